@@ -1,0 +1,1 @@
+//! Spark's aggregate functions as mergeable column kernels.

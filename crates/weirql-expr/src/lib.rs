@@ -1,0 +1,1 @@
+//! Spark's expressions: typing, casts, operators and scalar functions.

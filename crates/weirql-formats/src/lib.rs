@@ -1,0 +1,4 @@
+//! Bytes to Arrow batches and back.
+
+pub mod read;
+pub mod write;

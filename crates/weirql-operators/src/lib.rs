@@ -1,0 +1,1 @@
+//! Incremental operators and their state.

@@ -1,0 +1,1 @@
+//! Statements to checked streaming plans.

@@ -1,0 +1,158 @@
+//! The one error type, which says whose move it is.
+
+use std::fmt;
+
+use arrow::error::ArrowError;
+
+/// A result whose error is weirql's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Who has to act on an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The SQL or an option is wrong, or asks for something that cannot be done.
+    Query,
+    /// A row or value cannot be read or computed.
+    Data,
+    /// A file, pipe or device failed.
+    Io,
+    /// A bug in weirql.
+    Internal,
+}
+
+/// A place in SQL text. Both numbers start at 1, and columns count characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    /// The line.
+    pub line: usize,
+    /// The column.
+    pub column: usize,
+}
+
+/// A stretch of SQL text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The first character.
+    pub start: Position,
+    /// The character after the last.
+    pub end: Position,
+}
+
+/// What went wrong, where in the SQL if it is the SQL's fault, and how to mend it.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    help: Option<String>,
+    span: Option<Span>,
+    label: Option<String>,
+}
+
+impl Error {
+    fn new(kind: ErrorKind, message: String) -> Self {
+        Self(Box::new(Details { kind, message, help: None, span: None, label: None }))
+    }
+
+    /// The SQL or an option is at fault.
+    pub fn query(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Query, message.into())
+    }
+
+    /// A row or value is at fault.
+    pub fn data(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Data, message.into())
+    }
+
+    /// The outside world failed at `action`, such as `cannot open events.csv`.
+    pub fn io(action: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Io, format!("{action}: {cause}"))
+    }
+
+    /// weirql is at fault.
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Internal, message.into())
+            .with_help("this is a bug in weirql; please report it with the query")
+    }
+
+    /// Says how to mend the fault.
+    #[must_use]
+    pub fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    /// Points at the SQL, unless the error already points somewhere more exact.
+    #[must_use]
+    pub fn at(mut self, span: impl Into<Option<Span>>) -> Self {
+        self.0.span = self.0.span.or(span.into());
+        self
+    }
+
+    /// Sets the few words shown beside the caret.
+    #[must_use]
+    pub fn with_label(mut self, label: impl Into<String>) -> Self {
+        self.0.label = Some(label.into());
+        self
+    }
+
+    /// Puts `context` and a colon before the message.
+    #[must_use]
+    pub fn context(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    /// Who has to act.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The cause.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The fix, if one is known.
+    pub fn help(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
+    /// The SQL at fault.
+    pub fn span(&self) -> Option<Span> {
+        self.0.span
+    }
+
+    /// The words beside the caret.
+    pub fn label(&self) -> Option<&str> {
+        self.0.label.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.message())?;
+        self.help().map_or(Ok(()), |help| write!(f, "\nhelp: {help}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        match error {
+            ArrowError::ExternalError(cause) => match cause.downcast::<Self>() {
+                Ok(ours) => *ours,
+                Err(other) => Self::data(other.to_string()),
+            },
+            ArrowError::IoError(action, cause) => Self::io(action, cause),
+            ArrowError::SchemaError(_) | ArrowError::NotYetImplemented(_) => {
+                Self::internal(error.to_string())
+            }
+            other => Self::data(other.to_string()),
+        }
+    }
+}
