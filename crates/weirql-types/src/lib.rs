@@ -1,9 +1,24 @@
 //! Spark's types, times and text forms on Arrow, and weirql's error.
 
+mod calendar;
+pub mod display;
 mod error;
+mod floats;
+mod interval;
 mod nearest;
 mod options;
+pub mod parse;
+mod pattern;
+mod scanner;
+mod types;
+mod zone;
 
+pub use calendar::{MAX_TIMESTAMP, MIN_TIMESTAMP};
 pub use error::{Error, ErrorKind, Position, Result, Span};
+pub use floats::normalize_floats;
+pub use interval::Interval;
 pub use nearest::nearest;
 pub use options::Options;
+pub use pattern::DatePattern;
+pub use types::{array_type, map_type, struct_type, timestamp_ntz_type, timestamp_type, type_name};
+pub use zone::Zone;

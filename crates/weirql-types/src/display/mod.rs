@@ -1,0 +1,56 @@
+//! Values to text: as `CAST(x AS STRING)` gives them, and as JSON. The bytes are always UTF-8.
+
+mod json;
+pub(crate) mod number;
+mod text;
+pub(crate) mod time;
+
+pub use json::{json, json_string};
+pub use number::{double, float};
+pub use text::text;
+pub use time::timestamp_iso;
+
+/// Appends the given row of an array to a buffer.
+pub type Cells<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
+
+/// Appends each of `items` with `write`, and `separator` between them.
+fn separated<T>(
+    items: impl IntoIterator<Item = T>,
+    separator: &str,
+    out: &mut Vec<u8>,
+    write: impl Fn(T, &mut Vec<u8>),
+) {
+    for (place, item) in items.into_iter().enumerate() {
+        if place > 0 {
+            out.extend_from_slice(separator.as_bytes());
+        }
+        write(item, out);
+    }
+}
+
+/// A writer for rows that each span a run of `items`, between two brackets.
+fn runs<'a>(
+    offsets: &'a [i32],
+    brackets: [u8; 2],
+    separator: &'a str,
+    items: Cells<'a>,
+) -> Cells<'a> {
+    Box::new(move |row, out| {
+        out.push(brackets[0]);
+        separated(offsets[row] as usize..offsets[row + 1] as usize, separator, out, &items);
+        out.push(brackets[1]);
+    })
+}
+
+/// Extends `cells` to the null rows of `array`, which it writes as `null`.
+fn or_null<'a>(array: &dyn arrow::array::Array, cells: Cells<'a>) -> Cells<'a> {
+    match array.logical_nulls() {
+        None => cells,
+        Some(nulls) => Box::new(move |row, out| {
+            if nulls.is_null(row) { out.extend_from_slice(b"null") } else { cells(row, out) }
+        }),
+    }
+}
+
+#[cfg(test)]
+mod tests;
