@@ -1,1 +1,30 @@
 //! Spark's expressions: typing, casts, operators and scalar functions.
+//!
+//! [`analyze`] turns SQL into a typed [`Expr`] in one pass, inserting every implicit cast.
+//! [`Expr::compile`] folds its constants and gives a [`Program`] of DataFusion physical expressions.
+
+mod access;
+mod analyze;
+mod arithmetic;
+mod calendar;
+mod cast;
+mod coerce;
+mod compare;
+mod decimal;
+mod expr;
+mod functions;
+mod interval;
+mod kernel;
+mod literal;
+mod logic;
+mod operator;
+mod physical;
+mod program;
+mod time_arithmetic;
+
+pub use analyze::{Named, Scope, analyze, analyze_argument};
+pub use coerce::common_type;
+pub use expr::Expr;
+pub use functions::function_names;
+pub use interval::interval_literal;
+pub use program::Program;

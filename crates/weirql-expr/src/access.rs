@@ -1,0 +1,132 @@
+//! Reaching into structs, arrays and maps.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, ListArray};
+use arrow::datatypes::{DataType, Field, Fields};
+use weirql_types::{Error, Result, Zone, array_type, nearest};
+
+use crate::coerce::{implicit, map_parts, mismatch, same_name, sql_name};
+use crate::compare::comparator;
+use crate::expr::{Expr, Kind};
+use crate::kernel::{Spec, with_nulls};
+
+const FIELD: &str = "field ";
+
+pub(crate) fn field(parent: Expr, name: &str) -> Result<Expr> {
+    let (fields, in_array) = match parent.data_type() {
+        DataType::Map(..) => return map_value(parent, Expr::of(name), Zone::UTC),
+        DataType::Struct(fields) => (fields, false),
+        DataType::List(item) if let DataType::Struct(fields) = item.data_type() => (fields, true),
+        other => {
+            return Err(Error::query(format!("{} has no field {name}", sql_name(other)))
+                .with_help("only structs, arrays of structs and maps have fields"));
+        }
+    };
+    let index = position(fields, name)?;
+    let (spec, data_type) =
+        (Spec::new(format!("{FIELD}{index}")).infallible(), fields[index].data_type().clone());
+    let child = move |structs: &ArrayRef| {
+        with_nulls(structs.as_struct().column(index).clone(), structs.nulls())
+    };
+    if !in_array {
+        return Ok(spec.call([parent], data_type, move |args| child(&args.column(0)?)));
+    }
+    Ok(spec.call([parent], array_type(data_type), move |args| {
+        let (_, offsets, structs, nulls) = args.column(0)?.as_list::<i32>().clone().into_parts();
+        let values = child(&structs)?;
+        let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+        Ok(Arc::new(ListArray::try_new(item, offsets, values, nulls)?))
+    }))
+}
+
+/// How many struct fields `expr` takes in a row: 2 for `a.b.c`.
+pub(crate) fn field_depth(expr: &Expr) -> usize {
+    match expr.kind() {
+        Kind::Call(kernel) if kernel.key().starts_with(FIELD) => 1 + field_depth(&expr.args()[0]),
+        _ => 0,
+    }
+}
+
+fn position(fields: &Fields, name: &str) -> Result<usize> {
+    let names = || fields.iter().map(|field| field.name().as_str());
+    let mut matches = names().enumerate().filter(|(_, field)| same_name(field, name));
+    match (matches.next(), matches.next()) {
+        (Some((index, _)), None) => Ok(index),
+        (Some(_), Some(_)) => Err(Error::query(format!("the struct has two fields called {name}"))),
+        _ => Err(Error::query(format!("the struct has no field {name}")).with_help(match nearest(
+            name,
+            names(),
+        ) {
+            Some(known) => format!("did you mean {known}?"),
+            None => format!("its fields are {}", names().collect::<Vec<_>>().join(", ")),
+        })),
+    }
+}
+
+/// `parent[key]`.
+pub(crate) fn subscript(parent: Expr, key: Expr, zone: Zone) -> Result<Expr> {
+    match (parent.data_type(), key.constant_text()) {
+        (DataType::Map(..), _) => map_value(parent, key, zone),
+        (DataType::Struct(_) | DataType::List(_), Some(name)) => field(parent, &name),
+        (DataType::List(_), _) if !key.data_type().is_integer() && !key.data_type().is_null() => {
+            Err(mismatch("an array's index", "an integer", key.data_type()))
+        }
+        _ => element(parent, key, Origin::Zero, false),
+    }
+}
+
+/// The index of an array's first element.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Origin {
+    Zero,
+    /// Negative indices then count from the end.
+    One,
+}
+
+/// An element of an array. If `lenient`, an index past the end gives null.
+pub(crate) fn element(array: Expr, index: Expr, origin: Origin, lenient: bool) -> Result<Expr> {
+    let DataType::List(item) = array.data_type().clone() else {
+        return Err(mismatch("what is indexed", "an array or a map", array.data_type()));
+    };
+    let index = implicit(index, &DataType::Int32, "an array's index", Zone::UTC)?;
+    let spec = Spec::new(format!("element from {origin:?}, lenient {lenient}"));
+    Ok(spec.call([array, index], item.data_type().clone(), move |args| {
+        let ((elements, range), index) = (args.lists(0), args.longs(1));
+        args.pick(&elements, |row| {
+            let (mut range, index) = (range(row), index(row));
+            let (length, distance) = (range.len(), index.unsigned_abs() as usize);
+            let (found, fix) = match (origin, index) {
+                (Origin::Zero, _) => (range.nth(distance).filter(|_| index >= 0), "get"),
+                (Origin::One, 0) => return Err(zero_index()),
+                (Origin::One, 1..) => (range.nth(distance - 1), "try_element_at"),
+                (Origin::One, _) => (range.nth_back(distance - 1), "try_element_at"),
+            };
+            if found.is_none() && !lenient {
+                let cause = format!("index {index} is out of bounds for an array of {length}");
+                return Err(Error::data(cause)
+                    .with_help(format!("use {fix}(array, index) to get NULL for such rows")));
+            }
+            Ok(found)
+        })
+    }))
+}
+
+pub(crate) fn zero_index() -> Error {
+    Error::data("index 0 is not valid here").with_help("the first is 1, and the last is -1")
+}
+
+/// A map's value for a key, or null.
+pub(crate) fn map_value(map: Expr, key: Expr, zone: Zone) -> Result<Expr> {
+    let Some((key_type, value_type)) = map_parts(map.data_type()) else {
+        return Err(mismatch("what is indexed", "a map", map.data_type()));
+    };
+    let (key, value_type) = (implicit(key, key_type, "the key", zone)?, value_type.clone());
+    Ok(Spec::new("map value").infallible().call([map, key], value_type, |args| {
+        let ((entries, range), key) = (args.lists(0), &args.operands[1]);
+        let order = comparator(entries.as_struct().column(0), &key.array)?;
+        args.pick(entries.as_struct().column(1), |row| {
+            Ok(range(row).find(|entry| order(*entry, key.index(row)).is_eq()))
+        })
+    }))
+}

@@ -1,0 +1,233 @@
+//! The pass from SQL syntax to typed, named expressions.
+
+mod call;
+mod predicate;
+
+use arrow::datatypes::DataType;
+use sqlparser::ast::{self, BinaryOperator, CastKind, Expr as Sql, UnaryOperator};
+use weirql_syntax::span_of;
+use weirql_types::{Error, Result, Zone};
+
+use crate::arithmetic::Sign;
+use crate::coerce::sql_name;
+use crate::expr::Expr;
+use crate::{access, cast, functions, interval, literal, logic, operator};
+
+/// How deep an expression may nest. A chain of `AND` or of `OR` counts as one level.
+const MAX_DEPTH: usize = 256;
+
+/// An expression with Spark's default name for its column.
+#[derive(Clone, Debug)]
+pub struct Named {
+    /// The expression.
+    pub expr: Expr,
+    /// The name.
+    pub name: String,
+}
+
+/// What the names in an expression mean.
+pub trait Scope {
+    /// The SQL time zone.
+    fn zone(&self) -> Zone;
+
+    /// Resolves a possibly dotted name, struct fields included. The result is named by the last part.
+    fn column(&mut self, parts: &[ast::Ident]) -> Result<Named>;
+
+    /// Is asked first about every function call, and answers `None` for a scalar function.
+    fn call(&mut self, call: &ast::Function) -> Result<Option<Named>>;
+}
+
+/// Types an expression, and names it as an item of a `SELECT` list.
+pub fn analyze(expr: &ast::Expr, scope: &mut dyn Scope) -> Result<Named> {
+    let term = Analyzer::new(scope).term(expr)?;
+    Ok(Named { expr: term.expr, name: term.label.unwrap_or(term.sql) })
+}
+
+/// As [`analyze`], but with the name that the expression has inside another's: the `CAST(a AS INT)`
+/// of `sum(CAST(a AS INT))`, which on its own is called `a`.
+pub fn analyze_argument(expr: &ast::Expr, scope: &mut dyn Scope) -> Result<Named> {
+    let term = Analyzer::new(scope).term(expr)?;
+    Ok(Named { expr: term.expr, name: term.sql })
+}
+
+/// An analysed expression.
+#[derive(Clone)]
+pub(crate) struct Term {
+    pub(crate) expr: Expr,
+    /// How it appears within the name of a larger expression.
+    pub(crate) sql: String,
+    /// The column or field that it is, or is a cast of.
+    pub(crate) label: Option<String>,
+}
+
+impl Term {
+    pub(crate) fn new(expr: Expr, sql: String) -> Self {
+        Self { expr, sql, label: None }
+    }
+
+    pub(crate) fn negated(self, negated: bool) -> Result<Self> {
+        if !negated {
+            return Ok(self);
+        }
+        Ok(Self::new(logic::not(self.expr)?, format!("(NOT {})", self.sql)))
+    }
+
+    /// The name of the column or field that it is.
+    pub(crate) fn reference(&self) -> Option<&str> {
+        self.label.as_deref().filter(|label| self.sql.ends_with(label))
+    }
+
+    fn field(self, name: &str) -> Result<Self> {
+        let sql = match self.expr.data_type() {
+            DataType::Map(..) => format!("{}[{name}]", self.sql),
+            _ => format!("{}.{name}", self.sql),
+        };
+        Ok(Self::new(self.expr.field(name)?, sql))
+    }
+}
+
+impl From<(Expr, String)> for Term {
+    fn from((expr, sql): (Expr, String)) -> Self {
+        Self::new(expr, sql)
+    }
+}
+
+struct Analyzer<'a> {
+    scope: &'a mut dyn Scope,
+    zone: Zone,
+    depth: usize,
+}
+
+impl<'a> Analyzer<'a> {
+    fn new(scope: &'a mut dyn Scope) -> Self {
+        Self { zone: scope.zone(), scope, depth: 0 }
+    }
+
+    fn term(&mut self, sql: &Sql) -> Result<Term> {
+        self.depth += 1;
+        let term = if self.depth > MAX_DEPTH { Err(too_deep(sql)) } else { self.dispatch(sql) };
+        self.depth -= 1;
+        term.map_err(|error| located(error, sql))
+    }
+
+    fn terms<'s>(&mut self, sql: impl IntoIterator<Item = &'s Sql>) -> Result<Vec<Term>> {
+        sql.into_iter().map(|sql| self.term(sql)).collect()
+    }
+
+    /// The forms that nest deepest come first, in a small stack frame.
+    fn dispatch(&mut self, sql: &Sql) -> Result<Term> {
+        match sql {
+            Sql::Nested(inner) => self.term(inner),
+            Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
+                self.chain(sql, op)
+            }
+            Sql::BinaryOp { left, op, right } => {
+                operator::apply(op, self.term(left)?, self.term(right)?, self.zone)
+            }
+            Sql::UnaryOp { op, expr } => self.unary(*op, expr),
+            Sql::Function(call) => self.function(call),
+            Sql::Case { operand, conditions, else_result, .. } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())
+            }
+            Sql::Cast { kind, expr, data_type, .. } => self.cast(kind, expr, data_type),
+            Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
+            Sql::Identifier(name) => self.column(std::slice::from_ref(name)),
+            Sql::CompoundIdentifier(parts) => self.column(parts),
+            Sql::Value(value) => literal::value(&value.value).map(Term::from),
+            Sql::TypedString(text) => literal::typed(text, self.zone).map(Term::from),
+            Sql::Interval(length) => interval::literal(length).map(Term::from),
+            _ => self.predicate(sql),
+        }
+    }
+
+    fn column(&mut self, parts: &[ast::Ident]) -> Result<Term> {
+        let Named { expr, name } = self.scope.column(parts)?;
+        // Within a larger name, a table's name is dropped but a struct's is kept.
+        let path = &parts[parts.len().saturating_sub(access::field_depth(&expr) + 1)..];
+        let sql = path.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".");
+        Ok(Term { expr, sql, label: Some(name) })
+    }
+
+    fn unary(&mut self, op: UnaryOperator, operand: &Sql) -> Result<Term> {
+        if op == UnaryOperator::Minus
+            && let Sql::Value(value) = operand
+            && let ast::Value::Number(digits, _) = &value.value
+        {
+            return literal::number(&format!("-{digits}")).map(Term::from);
+        }
+        let operand = self.term(operand)?;
+        let sql = format!("({op} {})", operand.sql);
+        match op {
+            UnaryOperator::Not => operand.negated(true),
+            UnaryOperator::Plus => Ok(Term::new(Sign::Keep.apply(operand.expr)?, sql)),
+            UnaryOperator::Minus => Ok(Term::new(Sign::Flip.apply(operand.expr)?, sql)),
+            UnaryOperator::BitwiseNot => {
+                let sql = format!("~{}", operand.sql);
+                Ok(Term::new(functions::operator("~", [operand], self.zone)?, sql))
+            }
+            _ => Err(Error::query(format!("the operator {op} is not supported"))),
+        }
+    }
+
+    fn cast(&mut self, kind: &CastKind, operand: &Sql, to: &ast::DataType) -> Result<Term> {
+        let (operand, to) = (self.term(operand)?, weirql_syntax::data_type(to)?);
+        let lenient = *kind == CastKind::TryCast;
+        let word = if lenient { "TRY_CAST" } else { "CAST" };
+        Ok(Term {
+            sql: format!("{word}({} AS {})", operand.sql, sql_name(&to)),
+            expr: cast::cast(operand.expr, &to, self.zone, lenient)?,
+            label: operand.label,
+        })
+    }
+
+    fn access(&mut self, root: &Sql, chain: &[ast::AccessExpr]) -> Result<Term> {
+        // The leading names may begin with a table's, so the scope resolves them together.
+        let mut names = match root {
+            Sql::Identifier(name) => vec![name.clone()],
+            Sql::CompoundIdentifier(parts) => parts.clone(),
+            _ => Vec::new(),
+        };
+        let mut chain = chain;
+        while !names.is_empty()
+            && let [ast::AccessExpr::Dot(Sql::Identifier(name)), rest @ ..] = chain
+        {
+            names.push(name.clone());
+            chain = rest;
+        }
+        let mut term = if names.is_empty() { self.term(root)? } else { self.column(&names)? };
+        for step in chain {
+            term = match step {
+                ast::AccessExpr::Dot(Sql::Identifier(name)) => term.field(&name.value)?,
+                ast::AccessExpr::Subscript(ast::Subscript::Index { index }) => {
+                    let key = self.term(index)?;
+                    match (term.expr.data_type(), key.expr.constant_text()) {
+                        (DataType::Struct(_), Some(name)) => term.field(&name)?,
+                        _ => Term::new(
+                            access::subscript(term.expr, key.expr, self.zone)?,
+                            format!("{}[{}]", term.sql, key.sql),
+                        ),
+                    }
+                }
+                _ => {
+                    return Err(Error::query(format!("{step} is not a field or an index"))
+                        .with_help("for part of an array, use slice(array, start, length)"));
+                }
+            };
+        }
+        Ok(term)
+    }
+}
+
+fn located(error: Error, sql: &Sql) -> Error {
+    if error.span().is_some() { error } else { error.at(span_of(sql)) }
+}
+
+fn too_deep(mut sql: &Sql) -> Error {
+    // Finding the span of all that is left would recurse just as deep.
+    while let Sql::BinaryOp { right: inner, .. } | Sql::Nested(inner) = sql {
+        sql = inner;
+    }
+    Error::query(format!("the expression nests more than {MAX_DEPTH} levels deep"))
+        .with_help("compute a part of it in a subquery")
+        .at(span_of(sql))
+}

@@ -1,0 +1,250 @@
+//! Arithmetic on numbers, which fails on overflow and on division by zero.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType::{self, *};
+use arrow::datatypes::i256;
+use weirql_types::{Error, Result, Zone};
+
+use crate::coerce::{common_type, mismatch, sql_name};
+use crate::decimal::{Shape, power, shifted};
+use crate::expr::Expr;
+use crate::kernel::{Args, Spec};
+use crate::time_arithmetic;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Arithmetic {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    WholeDivide,
+    Remainder,
+    PositiveRemainder,
+}
+
+use Arithmetic::*;
+
+impl Arithmetic {
+    pub(crate) fn symbol(self) -> &'static str {
+        ["+", "-", "*", "/", "div", "%", "pmod"][self as usize]
+    }
+
+    /// Applies the operator. If `lenient`, a row that would fail gives null.
+    pub(crate) fn apply(self, left: Expr, right: Expr, zone: Zone, lenient: bool) -> Result<Expr> {
+        let (a, b) = (left.data_type(), right.data_type());
+        if a.is_temporal() || b.is_temporal() {
+            return time_arithmetic::apply(self, left, right, zone, lenient);
+        }
+        let common = match common_type(a, b) {
+            Some(Null) if self == WholeDivide => Int64,
+            Some(Null) => Float64,
+            Some(common) if common.is_numeric() => common,
+            _ => return Err(self.refusal(a, b)),
+        };
+        let spec = Spec::new(self.symbol()).lenient(lenient);
+        let common = match (self, common) {
+            (_, common @ Decimal128(..)) => return self.on_decimals(spec, [left, right], &common),
+            (WholeDivide, Float32 | Float64) => return Err(self.refusal(a, b)),
+            (WholeDivide, _) => Int64,
+            (_, common) => common,
+        };
+        let widened = if self == Divide { Float64 } else { common.clone() };
+        let widen = |operand: Expr| operand.cast(&common, zone)?.cast(&widened, zone);
+        let operands = [widen(left)?, widen(right)?];
+        if widened.is_integer() {
+            return Ok(spec.call(operands, widened, move |args| self.integers(args)));
+        }
+        let spec = if self.divides() { spec } else { spec.infallible() };
+        Ok(spec.call(operands, widened, move |args| self.floats(args)))
+    }
+
+    fn divides(self) -> bool {
+        !matches!(self, Add | Subtract | Multiply)
+    }
+
+    pub(crate) fn refusal(self, a: &DataType, b: &DataType) -> Error {
+        let (a_name, b_name) = (sql_name(a), sql_name(b));
+        Error::query(format!("cannot compute {a_name} {} {b_name}", self.symbol())).with_help(
+            match (self, a, b) {
+                (Add, Utf8, Utf8) => "join strings with ||, or CAST them to numbers",
+                (Add | Subtract, Timestamp(..), _) => "use an interval, as in ts + INTERVAL 1 HOUR",
+                (Add | Subtract, Date32, _) => "use an INT of days, or an interval",
+                (WholeDivide, ..) => "div takes integers and decimals; for others use floor(a / b)",
+                _ => "CAST the operands to numbers",
+            },
+        )
+    }
+
+    /// The error for a row that has no result.
+    pub(crate) fn failure(self, args: &Args, row: usize, by_zero: bool) -> Error {
+        let sum = format!("{} {} {}", args.show(0, row), self.symbol(), args.show(1, row));
+        let lenient = match self {
+            Add => "try_add(a, b)",
+            Subtract => "try_subtract(a, b)",
+            Multiply => "try_multiply(a, b)",
+            Divide => "try_divide(a, b)",
+            Remainder => "try_mod(a, b)",
+            WholeDivide => "a div nullif(b, 0)",
+            PositiveRemainder => "pmod(a, nullif(b, 0))",
+        };
+        if by_zero && self.divides() {
+            return Error::data(format!("division by zero in {sum}"))
+                .with_help(format!("use {lenient} to get NULL for such rows"));
+        }
+        Error::data(format!("{} overflow in {sum}", sql_name(args.output)))
+            .with_help(format!("CAST an operand to a wider type, or use {lenient} to get NULL"))
+    }
+
+    pub(crate) fn integers(self, args: &Args) -> Result<ArrayRef> {
+        let (a, b) = (args.longs(0), args.longs(1));
+        let fail = |row| self.failure(args, row, b(row) == 0);
+        let rest = |row| (b(row) != 0).then(|| a(row).wrapping_rem(b(row)));
+        match self {
+            Add => args.map_integer(|row| a(row).checked_add(b(row)), fail),
+            Subtract => args.map_integer(|row| a(row).checked_sub(b(row)), fail),
+            Multiply => args.map_integer(|row| a(row).checked_mul(b(row)), fail),
+            Divide | WholeDivide => args.map_integer(|row| a(row).checked_div(b(row)), fail),
+            Remainder => args.map_integer(rest, fail),
+            PositiveRemainder => {
+                let lift = |rest: i64, by: i64| if rest < 0 && by > 0 { rest + by } else { rest };
+                args.map_integer(|row| Some(lift(rest(row)?, b(row))), fail)
+            }
+        }
+    }
+
+    /// A double has over twice a float's digits, so computing floats as doubles rounds them rightly.
+    fn floats(self, args: &Args) -> Result<ArrayRef> {
+        let (a, b) = (args.doubles(0), args.doubles(1));
+        let (divisor, fail) =
+            (|row| Some(b(row)).filter(|b| *b != 0.0), |row| self.failure(args, row, true));
+        match self {
+            Add => args.map_float(|row| Some(a(row) + b(row)), fail),
+            Subtract => args.map_float(|row| Some(a(row) - b(row)), fail),
+            Multiply => args.map_float(|row| Some(a(row) * b(row)), fail),
+            Divide | WholeDivide => args.map_float(|row| Some(a(row) / divisor(row)?), fail),
+            Remainder => args.map_float(|row| Some(a(row) % divisor(row)?), fail),
+            PositiveRemainder => {
+                let lift = |rest: f64, by: f64| if rest < 0.0 { (rest + by) % by } else { rest };
+                args.map_float(|row| Some(lift(a(row) % divisor(row)?, b(row))), fail)
+            }
+        }
+    }
+
+    fn on_decimals(self, spec: Spec, operands: [Expr; 2], common: &DataType) -> Result<Expr> {
+        let [a, b] = operands.each_ref().map(|operand| {
+            Shape::of_operand(operand).or(Shape::of(common)).expect("the common type is a decimal")
+        });
+        let scale = a.scale.max(b.scale);
+        let result = match self {
+            Add | Subtract => Shape::fitting(a.whole().max(b.whole()) + 1, scale, 6),
+            Multiply => Shape::fitting(a.whole() + b.whole() + 1, a.scale + b.scale, 6),
+            Divide => Shape::fitting(a.whole() + b.scale, (a.scale + b.precision + 1).max(6), 6),
+            WholeDivide => Shape::fitting(38, 0, 0),
+            Remainder => Shape::fitting(a.whole().min(b.whole()), scale, 6),
+            PositiveRemainder => Shape::fitting(a.whole().min(b.whole()), scale, 6),
+        };
+        let [left, right] = operands;
+        let operands =
+            [left.cast(&a.data_type(), Zone::UTC)?, right.cast(&b.data_type(), Zone::UTC)?];
+        let output = if self == WholeDivide { Int64 } else { result.data_type() };
+        Ok(spec.call(operands, output, move |args| {
+            let (x, y) = (args.values::<i128>(0), args.values::<i128>(1));
+            let fail = |row| self.failure(args, row, y(row) == 0);
+            let value = |row| {
+                let (x, y) = ((x(row), a.scale), (y(row), b.scale));
+                self.narrow_decimal(x, y, result).or_else(|| self.wide_decimal(x, y, result))
+            };
+            match self {
+                WholeDivide => args.map_integer(|row| value(row)?.try_into().ok(), fail),
+                _ => args.map_or_fail(value, fail),
+            }
+        }))
+    }
+
+    /// The common cases, where 128 bits are enough. An operand is its unscaled value and its scale.
+    #[inline]
+    fn narrow_decimal(self, a: (i128, i32), b: (i128, i32), result: Shape) -> Option<i128> {
+        let scale = a.1.max(b.1);
+        let aligned = |(value, own): (i128, i32)| value.checked_mul(power(scale - own)?);
+        match self {
+            Add => result.fit(aligned(a)?.checked_add(aligned(b)?)?, scale),
+            Subtract => result.fit(aligned(a)?.checked_sub(aligned(b)?)?, scale),
+            Multiply => result.fit(a.0.checked_mul(b.0)?, a.1 + b.1),
+            _ => None,
+        }
+    }
+
+    fn wide_decimal(self, a: (i128, i32), b: (i128, i32), result: Shape) -> Option<i128> {
+        let scale = a.1.max(b.1);
+        let (x, y) = (shifted(a.0, scale - a.1)?, shifted(b.0, scale - b.1)?);
+        let (value, scale) = match self {
+            Add => (x.checked_add(y)?, scale),
+            Subtract => (x.checked_sub(y)?, scale),
+            Multiply => (i256::from_i128(a.0).checked_mul(i256::from_i128(b.0))?, a.1 + b.1),
+            Divide => {
+                let numerator = shifted(a.0, result.scale - a.1 + b.1)?;
+                return result.fit_ratio(numerator, i256::from_i128(b.0));
+            }
+            WholeDivide => (x.checked_div(y)?, 0),
+            Remainder | PositiveRemainder => {
+                let rest = x.checked_rem(y)?;
+                let lifted = self == PositiveRemainder && rest.is_negative() && y.is_positive();
+                (if lifted { rest + y } else { rest }, scale)
+            }
+        };
+        result.fit_ratio(value, shifted(1, scale - result.scale)?)
+    }
+}
+
+/// `value` as a number; a string or an untyped null becomes a double.
+pub(crate) fn numeric(value: Expr, what: &str) -> Result<Expr> {
+    match value.data_type() {
+        Utf8 | Null => value.cast(&Float64, Zone::UTC),
+        data_type if data_type.is_numeric() => Ok(value),
+        other => Err(mismatch(what, "a number", other)),
+    }
+}
+
+/// What a unary operator does to the sign of a number or an interval.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Sign {
+    Keep,
+    Flip,
+    Drop,
+}
+
+impl Sign {
+    pub(crate) fn apply(self, value: Expr) -> Result<Expr> {
+        let units = matches!(value.data_type(), Duration(_) | Interval(_)).then(|| value.units());
+        let value = if units.is_some() { value } else { numeric(value, "the operand")? };
+        if self == Self::Keep {
+            return Ok(value);
+        }
+        let (data_type, flip) = (value.data_type().clone(), self == Self::Flip);
+        let signed = Spec::new(format!("{self:?} sign")).call([value], data_type, move |args| {
+            let fail = |row| {
+                let (type_name, value) = (sql_name(args.output), args.show(0, row));
+                Error::data(format!("{type_name} overflow in changing the sign of {value}"))
+                    .with_help("CAST the value to a wider type")
+            };
+            match args.output {
+                Float32 | Float64 => {
+                    let x = args.doubles(0);
+                    args.map_float(|row| Some(if flip { -x(row) } else { x(row).abs() }), fail)
+                }
+                Decimal128(..) => {
+                    let x = args.values::<i128>(0);
+                    args.map(|row| if flip { x(row).wrapping_neg() } else { x(row).wrapping_abs() })
+                }
+                _ => {
+                    let x = args.longs(0);
+                    args.map_integer(
+                        |i| if flip { x(i).checked_neg() } else { x(i).checked_abs() },
+                        fail,
+                    )
+                }
+            }
+        });
+        Ok(signed.with_units(units))
+    }
+}

@@ -1,0 +1,137 @@
+//! `CAST` and `TRY_CAST`: which are allowed, and which kernel does each.
+
+mod nested;
+mod number;
+mod text;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::DataType::{self, *};
+use weirql_types::{Error, Result, Zone};
+
+use crate::calendar::{self, DAY, day_of, zone_of};
+use crate::coerce::{map_parts, sql_name};
+use crate::decimal::Shape;
+use crate::expr::{Expr, Kind};
+use crate::interval::Units;
+use crate::kernel::{Args, Spec};
+
+/// Casts `value`. If `lenient`, a value that does not convert gives null.
+pub(crate) fn cast(value: Expr, to: &DataType, zone: Zone, lenient: bool) -> Result<Expr> {
+    let from = value.data_type();
+    if from == to {
+        return Ok(value);
+    }
+    if *from == Null && matches!(value.kind(), Kind::Literal(_)) {
+        return Expr::null(to);
+    }
+    if !is_allowed(from, to, lenient) {
+        return Err(refusal(from, to));
+    }
+    // Leaving out a zone that makes no difference keeps equal casts equal.
+    let zone = if has_instant(from) || has_instant(to) { zone } else { Zone::UTC };
+    let cast = Cast { zone, units: value.units() };
+    let spec = Spec::new(format!("cast in {zone}")).lenient(lenient);
+    let spec = if always_converts(from, to) { spec.infallible() } else { spec };
+    Ok(spec.call([value], to.clone(), move |args| cast.run(args)))
+}
+
+fn is_allowed(from: &DataType, to: &DataType, lenient: bool) -> bool {
+    if let (Some(from), Some(to)) = (map_parts(from), map_parts(to)) {
+        // A key cannot become null.
+        let keys_hold = !lenient || always_converts(from.0, to.0);
+        return keys_hold && is_allowed(from.0, to.0, lenient) && is_allowed(from.1, to.1, lenient);
+    }
+    match (from, to) {
+        _ if from == to => true,
+        (Null, _) | (_, Utf8) => true,
+        (Utf8, Boolean | Binary | Date32 | Timestamp(..)) => true,
+        (Date32 | Timestamp(..), Date32 | Timestamp(..)) => true,
+        (Utf8 | Boolean | Timestamp(_, Some(_)), _) => to.is_numeric(),
+        (Duration(_) | Interval(_), _) => Shape::of(to).is_some(),
+        (List(from), List(to)) => is_allowed(from.data_type(), to.data_type(), lenient),
+        (Struct(from), Struct(to)) => {
+            let mut pairs = from.iter().zip(to);
+            from.len() == to.len()
+                && pairs.all(|(from, to)| is_allowed(from.data_type(), to.data_type(), lenient))
+        }
+        (_, Boolean | Timestamp(_, Some(_))) => from.is_numeric(),
+        _ => from.is_numeric() && to.is_numeric(),
+    }
+}
+
+fn always_converts(from: &DataType, to: &DataType) -> bool {
+    match (Shape::of(from), Shape::of(to)) {
+        _ if from == to || *from == Null || *to == Utf8 => true,
+        (Some(a), Some(b)) if from.is_integer() || !to.is_integer() => {
+            b.whole() >= a.whole() && b.scale >= a.scale
+        }
+        _ => from.is_numeric() && (to.is_floating() || *to == Boolean),
+    }
+}
+
+fn has_instant(data_type: &DataType) -> bool {
+    match data_type {
+        List(inner) | Map(inner, _) => has_instant(inner.data_type()),
+        Struct(fields) => fields.iter().any(|field| has_instant(field.data_type())),
+        other => matches!(other, Timestamp(_, Some(_))),
+    }
+}
+
+fn refusal(from: &DataType, to: &DataType) -> Error {
+    let error = Error::query(format!("cannot cast {} to {}", sql_name(from), sql_name(to)));
+    match (from, to) {
+        (Date32, _) if to.is_numeric() => error.with_help("use unix_date(date)"),
+        (_, Date32) if from.is_numeric() => error.with_help("use date_from_unix_date(days)"),
+        (_, Duration(_) | Interval(_)) => {
+            error.with_help("multiply an interval instead, as in n * INTERVAL 1 SECOND")
+        }
+        _ => error,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Cast {
+    zone: Zone,
+    units: Units,
+}
+
+impl Cast {
+    fn run(self, args: &Args) -> Result<ArrayRef> {
+        match (args.data_type(0), args.output) {
+            (from, to) if from == to => args.column(0),
+            (Null, to) => Ok(new_null_array(to, args.rows)),
+            (_, Utf8) => text::format(args, self),
+            (Utf8, _) => text::parse(args, self.zone),
+            (List(_) | Map(..) | Struct(_), _) => nested::convert(args, self.zone),
+            (Date32 | Timestamp(..), Date32 | Timestamp(..)) => self.between_times(args),
+            _ => number::convert(args, self.units),
+        }
+    }
+
+    /// All go by way of the wall clock.
+    fn between_times(self, args: &Args) -> Result<ArrayRef> {
+        let (from, to) = (zone_of(args.data_type(0), self.zone), zone_of(args.output, self.zone));
+        let (value, unit) = (args.longs(0), if *args.data_type(0) == Date32 { DAY } else { 1 });
+        let local = |row| Some(from.to_local(value(row).checked_mul(unit)?));
+        match args.output {
+            Date32 => args.map_or_fail(|row| local(row).map(day_of), failure(args)),
+            _ => args
+                .map_or_fail(|row| calendar::timestamp(to.to_instant(local(row)?)), failure(args)),
+        }
+    }
+}
+
+/// The error for a row whose value does not convert.
+fn failure<'a>(args: &'a Args) -> impl Fn(usize) -> Error + 'a {
+    move |row| {
+        let (value, to) = (args.show(0, row), sql_name(args.output));
+        let error = Error::data(match (args.data_type(0), args.output) {
+            (Utf8, _) => format!("cannot cast {value} to {to}"),
+            (_, Timestamp(..)) => {
+                format!("cannot cast {value} to {to}: not in the years 1 to 9999")
+            }
+            _ => format!("cannot cast {value} to {to}: overflow"),
+        });
+        error.with_help(format!("use try_cast(... AS {to}) to get NULL for such values"))
+    }
+}

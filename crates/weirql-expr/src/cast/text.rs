@@ -1,0 +1,47 @@
+//! Casts from and to strings.
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::DataType::*;
+use weirql_types::{Result, Zone, display, parse};
+
+use super::{Cast, failure};
+use crate::kernel::Args;
+
+pub(super) fn format(args: &Args, cast: Cast) -> Result<ArrayRef> {
+    let column = args.column(0)?;
+    match column.data_type() {
+        Duration(_) | Interval(_) => {
+            let value = args.longs(0);
+            args.map_text(|row, out| cast.units.write(value(row), &mut out.bytes))
+        }
+        Binary => {
+            let bytes = column.as_binary::<i32>();
+            args.map_text(|row, out| out.push(&String::from_utf8_lossy(bytes.value(row))))
+        }
+        _ => {
+            let write = display::text(&column, cast.zone)?;
+            args.map_text(|row, out| write(row, &mut out.bytes))
+        }
+    }
+}
+
+pub(super) fn parse(args: &Args, zone: Zone) -> Result<ArrayRef> {
+    let strings = args.strings(0);
+    let (text, fail) = (|row| strings(row).as_bytes(), failure(args));
+    match *args.output {
+        Binary => args.map_text(|row, out| out.push(strings(row))),
+        Boolean => args.try_map_bool(|row| match parse::boolean(text(row)) {
+            None if !args.lenient => Err(fail(row)),
+            value => Ok(value),
+        }),
+        Float32 => args.map_or_fail(|row| parse::float(text(row)), fail),
+        Float64 => args.map_or_fail(|row| parse::double(text(row)), fail),
+        Decimal128(digits, scale) => {
+            args.map_or_fail(|row| parse::decimal(text(row), digits, scale), fail)
+        }
+        Date32 => args.map_or_fail(|row| parse::date(text(row)), fail),
+        Timestamp(_, None) => args.map_or_fail(|row| parse::timestamp_ntz(text(row)), fail),
+        Timestamp(..) => args.map_or_fail(|row| parse::timestamp(text(row), zone), fail),
+        _ => args.map_integer(|row| parse::integer(text(row)), fail),
+    }
+}

@@ -1,0 +1,154 @@
+//! Decimals: the types of results, and exact arithmetic on unscaled values.
+
+use std::io::Write;
+
+use arrow::datatypes::{DataType, i256};
+use datafusion_common::ScalarValue;
+
+use crate::expr::{Expr, Kind};
+
+const MAX_PRECISION: i32 = 38;
+
+/// A decimal type.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    pub(crate) precision: i32,
+    pub(crate) scale: i32,
+}
+
+impl Shape {
+    /// The decimal type that holds every value of a decimal or an integer type.
+    pub(crate) fn of(data_type: &DataType) -> Option<Self> {
+        let (precision, scale) = match *data_type {
+            DataType::Decimal128(precision, scale) => (precision.into(), scale.into()),
+            DataType::Int8 => (3, 0),
+            DataType::Int16 => (5, 0),
+            DataType::Int32 => (10, 0),
+            DataType::Int64 => (20, 0),
+            _ => return None,
+        };
+        Some(Self { precision, scale })
+    }
+
+    /// As [`Self::of`], but an integer literal takes only the digits that it has.
+    pub(crate) fn of_operand(operand: &Expr) -> Option<Self> {
+        let value: i64 = match operand.kind() {
+            Kind::Literal(ScalarValue::Int16(Some(value))) => (*value).into(),
+            Kind::Literal(ScalarValue::Int32(Some(value))) => (*value).into(),
+            Kind::Literal(ScalarValue::Int64(Some(value))) => *value,
+            _ => return Self::of(operand.data_type()),
+        };
+        let precision = value.unsigned_abs().checked_ilog10().unwrap_or(0) as i32 + 1;
+        Some(Self { precision, scale: 0 })
+    }
+
+    /// The number of digits before the point.
+    pub(crate) fn whole(self) -> i32 {
+        self.precision - self.scale
+    }
+
+    /// The type with these digits before and after the point. If they are too many, those after the
+    /// point give way, down to `least_scale`.
+    pub(crate) fn fitting(whole: i32, scale: i32, least_scale: i32) -> Self {
+        let scale = scale.min((MAX_PRECISION - whole).max(least_scale));
+        Self { precision: (whole + scale).clamp(1, MAX_PRECISION), scale }
+    }
+
+    pub(crate) fn data_type(self) -> DataType {
+        DataType::Decimal128(self.precision as u8, self.scale as i8)
+    }
+
+    /// An unscaled value of the given scale in this type, rounded half up, if it fits.
+    #[inline]
+    pub(crate) fn fit(self, value: i128, scale: i32) -> Option<i128> {
+        let value = if scale <= self.scale {
+            value.checked_mul(power(self.scale - scale)?)?
+        } else {
+            power(scale - self.scale).map_or(0, |unit| Rounding::HalfUp.divide(value, unit))
+        };
+        (value.unsigned_abs() < power(self.precision)?.unsigned_abs()).then_some(value)
+    }
+
+    /// `numerator / denominator`, rounded half up, as an unscaled value of this type, if it fits.
+    pub(crate) fn fit_ratio(self, numerator: i256, denominator: i256) -> Option<i128> {
+        let (mut quotient, rest) = (numerator.checked_div(denominator)?, numerator % denominator);
+        if rest.wrapping_abs() >= denominator.wrapping_abs() - rest.wrapping_abs() {
+            quotient += numerator.signum() * denominator.signum();
+        }
+        self.fit(quotient.to_i128()?, self.scale)
+    }
+}
+
+/// Ten to the power of `exponent`, if an `i128` holds it.
+#[inline]
+pub(crate) fn power(exponent: i32) -> Option<i128> {
+    const POWERS: [i128; 39] = {
+        let (mut powers, mut i) = ([1; 39], 1);
+        while i < powers.len() {
+            powers[i] = powers[i - 1] * 10;
+            i += 1;
+        }
+        powers
+    };
+    POWERS.get(usize::try_from(exponent).ok()?).copied()
+}
+
+/// `value` times ten to the power of `exponent`, in 256 bits.
+pub(crate) fn shifted(value: i128, exponent: i32) -> Option<i256> {
+    let first = exponent.min(MAX_PRECISION);
+    let value = i256::from_i128(value).checked_mul(i256::from_i128(power(first)?))?;
+    value.checked_mul(i256::from_i128(power(exponent - first)?))
+}
+
+/// The double nearest to `value` divided by ten to the power of `scale`.
+pub(crate) fn to_double(value: i128, scale: i32) -> f64 {
+    // Both are exact as doubles, so the one division rounds correctly.
+    if value.unsigned_abs() < 1 << 53
+        && let Some(unit) = power(scale).filter(|_| scale <= 22)
+    {
+        return value as i64 as f64 / unit as f64;
+    }
+    with_text(format_args!("{value}e{}", -scale), |text| text.parse().ok()).unwrap_or(f64::NAN)
+}
+
+/// The shortest decimal that reads back as a finite `value`: its digits and its scale.
+pub(crate) fn from_double(value: f64) -> Option<(i128, i32)> {
+    with_text(format_args!("{:e}", value.abs()), |text| {
+        let (mantissa, exponent) = text.split_once('e')?;
+        let digits = mantissa.bytes().filter(u8::is_ascii_digit);
+        let (unscaled, count) = digits
+            .fold((0, 0), |(sum, count), digit| (sum * 10 + i128::from(digit - b'0'), count + 1));
+        let unscaled = if value < 0.0 { -unscaled } else { unscaled };
+        Some((unscaled, count - 1 - exponent.parse::<i32>().ok()?))
+    })
+}
+
+fn with_text<T>(number: std::fmt::Arguments, f: impl FnOnce(&str) -> Option<T>) -> Option<T> {
+    let mut cursor = std::io::Cursor::new([0; 64]);
+    cursor.write_fmt(number).ok()?;
+    f(str::from_utf8(&cursor.get_ref()[..cursor.position() as usize]).ok()?)
+}
+
+/// What becomes of the digits that are dropped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rounding {
+    HalfUp,
+    HalfEven,
+    Ceiling,
+    Floor,
+}
+
+impl Rounding {
+    /// `value / unit` for a positive `unit`.
+    #[inline]
+    pub(crate) fn divide(self, value: i128, unit: i128) -> i128 {
+        let (quotient, rest) = (value / unit, (value % unit).abs());
+        let away = match self {
+            Self::HalfUp => rest >= unit - rest,
+            Self::HalfEven => rest > unit - rest || (rest == unit - rest && quotient % 2 != 0),
+            Self::Ceiling => rest != 0 && value > 0,
+            Self::Floor => rest != 0 && value < 0,
+        };
+        if away { quotient + value.signum() } else { quotient }
+    }
+}

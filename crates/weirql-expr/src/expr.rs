@@ -1,0 +1,190 @@
+//! The typed expression tree.
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Schema};
+use datafusion_common::ScalarValue;
+use weirql_types::{Result, Zone};
+
+use crate::interval::Units;
+use crate::kernel::Kernel;
+use crate::physical::from_datafusion;
+use crate::{Program, access, cast};
+
+/// A typed expression over numbered columns. It is cheap to clone, and equality is structural.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Expr(Arc<Node>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Node {
+    kind: Kind,
+    args: Vec<Expr>,
+    data_type: DataType,
+    /// The fields of an interval, which Spark keeps in its type and Arrow has no place for.
+    units: Option<Units>,
+    has_columns: bool,
+    deterministic: bool,
+    can_fail: bool,
+}
+
+/// What a node does with its arguments.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Kind {
+    Column(usize),
+    Literal(ScalarValue),
+    /// The micro-batch's clock reading.
+    Clock,
+    And,
+    Or,
+    Coalesce,
+    /// Pairs of condition and result, then the result for all other rows.
+    Case,
+    Call(Kernel),
+}
+
+impl Expr {
+    pub(crate) fn new(kind: Kind, args: Vec<Self>, data_type: DataType) -> Self {
+        let (volatile, fails) = match &kind {
+            Kind::Clock => (true, false),
+            Kind::Call(kernel) => (kernel.is_volatile(), kernel.can_fail()),
+            _ => (false, false),
+        };
+        Self(Arc::new(Node {
+            has_columns: matches!(kind, Kind::Column(_)) || args.iter().any(|a| a.0.has_columns),
+            deterministic: !volatile && args.iter().all(Self::is_deterministic),
+            can_fail: fails || args.iter().any(Self::can_fail),
+            units: None,
+            kind,
+            args,
+            data_type,
+        }))
+    }
+
+    /// The input column at `index`.
+    pub fn column(index: usize, data_type: DataType) -> Self {
+        Self::new(Kind::Column(index), Vec::new(), data_type)
+    }
+
+    /// A fixed value.
+    pub fn literal(value: ScalarValue) -> Self {
+        let data_type = value.data_type();
+        Self::new(Kind::Literal(value), Vec::new(), data_type)
+    }
+
+    /// The null of a type.
+    pub fn null(data_type: &DataType) -> Result<Self> {
+        let value = ScalarValue::try_new_null(data_type).map_err(from_datafusion)?;
+        Ok(Self::new(Kind::Literal(value), Vec::new(), data_type.clone()))
+    }
+
+    pub(crate) fn of(value: impl Into<ScalarValue>) -> Self {
+        Self::literal(value.into())
+    }
+
+    /// The type of the result.
+    pub fn data_type(&self) -> &DataType {
+        &self.0.data_type
+    }
+
+    /// The column's index, if this is a bare column.
+    pub fn as_column(&self) -> Option<usize> {
+        match self.0.kind {
+            Kind::Column(index) => Some(index),
+            _ => None,
+        }
+    }
+
+    /// The value, if the expression has no columns and is deterministic.
+    pub fn constant(&self) -> Result<Option<ScalarValue>> {
+        if let Kind::Literal(value) = self.kind() {
+            return Ok(Some(value.clone()));
+        }
+        if !self.is_constant() {
+            return Ok(None);
+        }
+        let value = self.compile()?.evaluate(&one_row()?, 0)?;
+        ScalarValue::try_from_array(&value, 0).map(Some).map_err(from_datafusion)
+    }
+
+    /// Calls `f` with the index of each column that is read, as often as it occurs.
+    pub fn visit_columns(&self, f: &mut dyn FnMut(usize)) {
+        match self.as_column() {
+            Some(index) => f(index),
+            None => self.args().iter().for_each(|arg| arg.visit_columns(f)),
+        }
+    }
+
+    /// Top-down: where `f` gives an expression, which must be of the same type, that replaces the
+    /// subtree and is not descended into.
+    #[must_use]
+    pub fn rewrite(&self, f: &mut dyn FnMut(&Self) -> Option<Self>) -> Self {
+        if let Some(replacement) = f(self) {
+            return replacement;
+        }
+        if self.args().is_empty() {
+            return self.clone();
+        }
+        let args = self.args().iter().map(|arg| arg.rewrite(f)).collect();
+        Self::new(self.kind().clone(), args, self.data_type().clone()).with_units(self.0.units)
+    }
+
+    /// False for `rand()`, `uuid()` and anything that reads the clock.
+    pub fn is_deterministic(&self) -> bool {
+        self.0.deterministic
+    }
+
+    /// The ANSI `CAST`, which does nothing for the same type.
+    pub fn cast(self, to: &DataType, zone: Zone) -> Result<Self> {
+        cast::cast(self, to, zone, false)
+    }
+
+    /// A field of a struct or of an array of structs, ignoring case, or a map's value for that key.
+    pub fn field(self, name: &str) -> Result<Self> {
+        access::field(self, name)
+    }
+
+    /// Prepares the expression for evaluation.
+    pub fn compile(&self) -> Result<Program> {
+        Program::new(self)
+    }
+
+    pub(crate) fn kind(&self) -> &Kind {
+        &self.0.kind
+    }
+
+    pub(crate) fn args(&self) -> &[Self] {
+        &self.0.args
+    }
+
+    pub(crate) fn can_fail(&self) -> bool {
+        self.0.can_fail
+    }
+
+    pub(crate) fn is_constant(&self) -> bool {
+        !self.0.has_columns && self.0.deterministic
+    }
+
+    /// The text of a constant string. One that fails or is null is left to be met when it is reached.
+    pub(crate) fn constant_text(&self) -> Option<String> {
+        match self.constant() {
+            Ok(Some(ScalarValue::Utf8(text))) => text,
+            _ => None,
+        }
+    }
+
+    pub(crate) fn units(&self) -> Units {
+        self.0.units.unwrap_or_else(|| Units::widest(self.data_type()))
+    }
+
+    pub(crate) fn with_units(mut self, units: impl Into<Option<Units>>) -> Self {
+        Arc::make_mut(&mut self.0).units = units.into();
+        self
+    }
+}
+
+/// The input on which a constant is evaluated.
+pub(crate) fn one_row() -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(1));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options)?)
+}

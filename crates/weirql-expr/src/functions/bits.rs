@@ -1,0 +1,54 @@
+//! Functions and operators on the bits of integers.
+
+use arrow::datatypes::DataType::*;
+use weirql_types::{Error, Result};
+
+use super::{Call, Function, function};
+use crate::coerce::{mismatch, unify};
+use crate::expr::Expr;
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    function("&(a, b)", "Bitwise and.", |c| bitwise(c, |a, b| a & b)),
+    function("|(a, b)", "Bitwise or.", |c| bitwise(c, |a, b| a | b)),
+    function("^(a, b)", "Bitwise exclusive or.", |c| bitwise(c, |a, b| a ^ b)),
+    function("~(a INTEGRAL)", "Bitwise not.", |c| {
+        c.args.push(Expr::of(-1_i8));
+        bitwise(c, |a, b| a ^ b)
+    }),
+    function("shiftleft(n, bits INT)", "`n << bits`.", |c| {
+        shift(c, i32::wrapping_shl, i64::wrapping_shl)
+    }),
+    function("shiftright(n, bits INT)", "`n >> bits`, keeping the sign.", |c| {
+        shift(c, i32::wrapping_shr, i64::wrapping_shr)
+    }),
+    function("shiftrightunsigned(n, bits INT)", "`n >> bits`, filling with zeros.", |c| {
+        shift(
+            c,
+            |n, bits| n.cast_unsigned().wrapping_shr(bits).cast_signed(),
+            |n, bits| n.cast_unsigned().wrapping_shr(bits).cast_signed(),
+        )
+    }),
+];
+
+fn bitwise(c: &mut Call, op: impl Fn(i64, i64) -> i64 + Send + Sync + 'static) -> Result<Expr> {
+    let data_type;
+    (c.args, data_type) = unify(&c.args, "the operands", c.zone)?;
+    if !data_type.is_integer() {
+        return Err(mismatch(&format!("an operand of {}", c.name), "an integer", &data_type));
+    }
+    c.infallible().kernel(data_type, move |a| {
+        let (x, y) = (a.longs(0), a.longs(1));
+        a.map_integer(|i| Some(op(x(i), y(i))), |_| Error::internal("bits outgrew their type"))
+    })
+}
+
+fn shift(c: &mut Call, int: fn(i32, u32) -> i32, long: fn(i64, u32) -> i64) -> Result<Expr> {
+    let data_type = if c.data_type(0) == Int64 { Int64 } else { Int32 };
+    c.cast(0, &data_type)?.infallible().kernel(data_type, move |a| {
+        let (n, bits) = (a.longs(0), a.longs(1));
+        match a.output {
+            Int32 => a.map(|i| int(n(i) as i32, bits(i) as u32)),
+            _ => a.map(|i| long(n(i), bits(i) as u32)),
+        }
+    })
+}

@@ -1,0 +1,138 @@
+//! A call being built: its arguments, and the ways of making a kernel of them.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field};
+use datafusion_common::ScalarValue;
+use datafusion_common::config::ConfigOptions;
+use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
+use weirql_types::{Error, Result, Zone};
+
+use super::signature::Signature;
+use crate::analyze::Term;
+use crate::coerce::implicit;
+use crate::expr::Expr;
+use crate::kernel::{Args, Spec, with_nulls};
+use crate::physical::from_datafusion;
+
+pub(super) struct Call {
+    /// The name that the function was called by.
+    pub(super) name: String,
+    pub(super) args: Vec<Expr>,
+    pub(super) zone: Zone,
+    /// The arguments as the default column name shows them.
+    pub(super) shown: Vec<String>,
+    /// The default column name, where it is not the function's name and `shown`.
+    pub(super) title: Option<String>,
+    /// The column that the first argument is, which a cast is named after.
+    pub(super) first_label: Option<String>,
+    pub(super) keeps_label: bool,
+    /// How the kernel behaves: by default it can fail, and a null argument gives null.
+    spec: Spec,
+}
+
+impl Call {
+    pub(super) fn new(name: &str, signature: Signature, args: Vec<Term>, zone: Zone) -> Self {
+        let first_label = args.first().and_then(|arg| arg.label.clone());
+        let (args, shown) = args.into_iter().map(|arg| (arg.expr, arg.sql)).unzip();
+        let spec = Spec::new(format!("{} in {zone}", signature.names().next().unwrap_or(name)));
+        let name = name.into();
+        Self { name, args, zone, shown, title: None, first_label, keeps_label: false, spec }
+    }
+
+    pub(super) fn into_term(self, expr: Expr) -> Term {
+        let sql = self.title.unwrap_or_else(|| format!("{}({})", self.name, self.shown.join(", ")));
+        Term { expr, sql, label: self.first_label.filter(|_| self.keeps_label) }
+    }
+
+    pub(super) fn arg(&self, index: usize) -> Expr {
+        self.args[index].clone()
+    }
+
+    pub(super) fn data_type(&self, index: usize) -> DataType {
+        self.args[index].data_type().clone()
+    }
+
+    /// Casts an argument, if that may be done unasked.
+    pub(super) fn cast(&mut self, index: usize, to: &DataType) -> Result<&mut Self> {
+        let what = format!("argument {} of {}", index + 1, self.name);
+        self.args[index] = implicit(self.arg(index), to, &what, self.zone)?;
+        Ok(self)
+    }
+
+    /// Changes the function's name in the default column name.
+    pub(super) fn named(&mut self, name: &str) -> &mut Self {
+        self.name = name.into();
+        self
+    }
+
+    /// Puts the function's name in capitals in the default column name.
+    pub(super) fn capitals(&mut self) -> &mut Self {
+        self.name.make_ascii_uppercase();
+        self
+    }
+
+    pub(super) fn titled(&mut self, title: impl FnOnce(&[String]) -> String) -> &mut Self {
+        self.title = Some(title(&self.shown));
+        self
+    }
+
+    pub(super) fn infallible(&mut self) -> &mut Self {
+        self.with_spec(Spec::infallible)
+    }
+
+    pub(super) fn sees_nulls(&mut self) -> &mut Self {
+        self.with_spec(Spec::sees_nulls)
+    }
+
+    pub(super) fn with_spec(&mut self, change: impl FnOnce(Spec) -> Spec) -> &mut Self {
+        self.spec = change(self.spec.clone());
+        self
+    }
+
+    /// An argument that must be known while planning.
+    pub(super) fn constant(&self, index: usize) -> Result<ScalarValue> {
+        self.args[index].constant().ok().flatten().ok_or_else(|| {
+            Error::query(format!("argument {} of {} must be a constant", index + 1, self.name))
+        })
+    }
+
+    /// Applies `run` to the arguments.
+    pub(super) fn kernel(
+        &self,
+        data_type: DataType,
+        run: impl Fn(&Args) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Result<Expr> {
+        Ok(self.spec.clone().call(self.args.clone(), data_type, run))
+    }
+
+    /// Applies one of DataFusion's functions to the arguments.
+    pub(super) fn datafusion(&self, data_type: DataType, udf: Arc<ScalarUDF>) -> Result<Expr> {
+        let config = Arc::new(ConfigOptions::default());
+        self.kernel(data_type, move |args| {
+            let result = invoke(&udf, args, &config).map_err(from_datafusion)?;
+            with_nulls(arrow::compute::cast(&result, args.output)?, args.skipped.as_ref())
+        })
+    }
+}
+
+fn invoke(
+    udf: &ScalarUDF,
+    args: &Args,
+    config: &Arc<ConfigOptions>,
+) -> datafusion_common::Result<ArrayRef> {
+    let field = |data_type: &DataType| Arc::new(Field::new("", data_type.clone(), true));
+    let values = args.operands.iter().map(|operand| match operand.is_scalar() {
+        true => ScalarValue::try_from_array(&operand.array, 0).map(ColumnarValue::Scalar),
+        false => Ok(ColumnarValue::Array(operand.array.clone())),
+    });
+    let result = udf.inner().invoke_with_args(ScalarFunctionArgs {
+        args: values.collect::<datafusion_common::Result<_>>()?,
+        arg_fields: args.operands.iter().map(|operand| field(operand.array.data_type())).collect(),
+        number_rows: args.rows,
+        return_field: field(args.output),
+        config_options: config.clone(),
+    });
+    result?.into_array(args.rows)
+}

@@ -1,0 +1,99 @@
+//! The table of scalar functions. Adding one is adding an entry to a family's `FUNCTIONS`.
+
+mod bits;
+mod call;
+mod conditional;
+mod signature;
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use weirql_types::{Error, Result, Zone, nearest};
+
+use crate::analyze::Term;
+use crate::expr::Expr;
+use call::Call;
+use signature::Signature;
+
+/// The families, under their headings in the manual.
+const FAMILIES: &[(&str, &[Function])] =
+    &[("Nulls and conditions", conditional::FUNCTIONS), ("Bits", bits::FUNCTIONS)];
+
+/// Names that the planner resolves, which are offered for a misspelling too.
+const PLANNER_NAMES: &str = "avg collect_list collect_set count count_if first grouping last max \
+    median min percentile stddev sum variance window window_time";
+
+/// Spark's functions that weirql lacks, by what they do.
+const UNSUPPORTED: &[(&str, &str)] = &[
+    (
+        "functions that take a lambda",
+        "aggregate exists filter forall map_filter map_zip_with reduce transform transform_keys \
+         transform_values zip_with",
+    ),
+    (
+        "functions that generate rows",
+        "explode explode_outer inline inline_outer json_tuple posexplode posexplode_outer stack",
+    ),
+    ("JSON functions", "from_json get_json_object json_array_length json_object_keys to_json"),
+    ("hash functions", "crc32 hash md5 sha sha1 sha2 xxhash64"),
+    ("URL functions", "parse_url try_parse_url url_decode url_encode"),
+];
+
+struct Function {
+    /// The names and parameters, in the form that [`Signature`] reads.
+    signature: &'static str,
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the manual's generator reads it"))]
+    about: &'static str,
+    /// Is given the arguments already counted, filled in and cast as the signature says.
+    build: fn(&mut Call) -> Result<Expr>,
+}
+
+const fn function(
+    signature: &'static str,
+    about: &'static str,
+    build: fn(&mut Call) -> Result<Expr>,
+) -> Function {
+    Function { signature, about, build }
+}
+
+static BY_NAME: LazyLock<BTreeMap<&str, &Function>> = LazyLock::new(|| {
+    let all = FAMILIES.iter().flat_map(|(_, family)| *family);
+    all.flat_map(|f| Signature::new(f.signature).names().map(move |name| (name, f))).collect()
+});
+
+/// The names of all scalar functions, sorted.
+pub fn function_names() -> Vec<&'static str> {
+    BY_NAME.keys().copied().filter(|name| name.starts_with(char::is_alphabetic)).collect()
+}
+
+fn find(name: &str) -> Result<&'static Function> {
+    BY_NAME.get(name).copied().ok_or_else(|| {
+        let lists = |(_, names): &&(&str, &str)| names.split(' ').any(|known| known == name);
+        if let Some((kind, _)) = UNSUPPORTED.iter().find(lists) {
+            return Error::query(format!("{name} is not supported: weirql has no {kind}"));
+        }
+        let known = PLANNER_NAMES.split(' ').chain(function_names());
+        Error::query(format!("unknown function {name}")).with_help(match nearest(name, known) {
+            Some(known) => format!("did you mean {known}?"),
+            None => "SHOW FUNCTIONS lists them all".into(),
+        })
+    })
+}
+
+pub(crate) fn check_known(name: &str) -> Result<()> {
+    find(name).map(drop)
+}
+
+/// Calls the function with this lower-case name.
+pub(crate) fn call(name: &str, args: Vec<Term>, zone: Zone) -> Result<Term> {
+    let function = find(name)?;
+    let signature = Signature::new(function.signature);
+    let mut call = Call::new(name, signature, signature.bind(name, args, zone)?, zone);
+    let expr = (function.build)(&mut call)?;
+    Ok(call.into_term(expr))
+}
+
+/// Calls the function that an operator stands for.
+pub(crate) fn operator(name: &str, args: impl Into<Vec<Term>>, zone: Zone) -> Result<Expr> {
+    Ok(call(name, args.into(), zone)?.expr)
+}

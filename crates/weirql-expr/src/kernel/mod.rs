@@ -1,0 +1,125 @@
+//! Kernels: functions from columns to a column, each written as a rule for one row.
+
+mod read;
+mod write;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, new_null_array};
+use arrow::datatypes::DataType;
+use weirql_types::Result;
+
+pub(crate) use read::{Args, Operand};
+pub(crate) use write::{Text, with_nulls};
+
+use crate::expr::{Expr, Kind};
+
+type Run = dyn Fn(&Args) -> Result<ArrayRef> + Send + Sync;
+
+/// How a kernel behaves, apart from its code.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Spec {
+    key: String,
+    can_fail: bool,
+    lenient: bool,
+    sees_nulls: bool,
+    volatile: bool,
+}
+
+impl Spec {
+    /// Kernels with equal keys, arguments and result types count as equal, so `key` must tell
+    /// whatever else the code depends on.
+    pub(crate) fn new(key: impl Into<String>) -> Self {
+        Self { key: key.into(), can_fail: true, lenient: false, sees_nulls: false, volatile: false }
+    }
+
+    /// No value makes the kernel fail, so it needs no guarding from rows that do not reach it.
+    pub(crate) fn infallible(self) -> Self {
+        Self { can_fail: false, ..self }
+    }
+
+    /// If `lenient`, a row that would fail gives null.
+    pub(crate) fn lenient(self, lenient: bool) -> Self {
+        Self { lenient, can_fail: self.can_fail && !lenient, ..self }
+    }
+
+    /// The code is also run for rows with a null argument, which otherwise give null.
+    pub(crate) fn sees_nulls(self) -> Self {
+        Self { sees_nulls: true, ..self }
+    }
+
+    /// Each row gets a value of its own, whatever the arguments.
+    pub(crate) fn volatile(self) -> Self {
+        Self { volatile: true, ..self }
+    }
+
+    /// The expression that applies `run` to `args`.
+    pub(crate) fn call(
+        self,
+        args: impl Into<Vec<Expr>>,
+        data_type: DataType,
+        run: impl Fn(&Args) -> Result<ArrayRef> + Send + Sync + 'static,
+    ) -> Expr {
+        Expr::new(Kind::Call(Kernel { spec: self, run: Arc::new(run) }), args.into(), data_type)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Kernel {
+    spec: Spec,
+    run: Arc<Run>,
+}
+
+impl Kernel {
+    pub(crate) fn key(&self) -> &str {
+        &self.spec.key
+    }
+
+    pub(crate) fn can_fail(&self) -> bool {
+        self.spec.can_fail
+    }
+
+    pub(crate) fn is_volatile(&self) -> bool {
+        self.spec.volatile
+    }
+
+    pub(crate) fn run(
+        &self,
+        operands: Vec<Operand>,
+        rows: usize,
+        output: &DataType,
+    ) -> Result<ArrayRef> {
+        let mut args = Args { operands, rows, output, lenient: self.spec.lenient, skipped: None };
+        if !self.spec.sees_nulls {
+            args.skipped = args.any_null();
+        }
+        if *output == DataType::Null && !self.can_fail()
+            || args.skipped.as_ref().is_some_and(|nulls| nulls.null_count() == rows)
+        {
+            return Ok(new_null_array(output, rows));
+        }
+        (self.run)(&args)
+    }
+}
+
+impl PartialEq for Kernel {
+    fn eq(&self, other: &Self) -> bool {
+        self.spec == other.spec
+    }
+}
+
+impl Eq for Kernel {}
+
+impl Hash for Kernel {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.spec.hash(state);
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.key())
+    }
+}

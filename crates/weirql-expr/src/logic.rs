@@ -1,0 +1,57 @@
+//! Three-valued logic, and choosing among values.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::compute;
+use arrow::datatypes::DataType;
+use weirql_types::{Result, Zone};
+
+use crate::coerce::{implicit, mismatch, unify};
+use crate::expr::{Expr, Kind};
+use crate::kernel::Spec;
+
+/// An operand of `AND`, `OR` or `NOT`.
+pub(crate) fn boolean(value: Expr, what: &str) -> Result<Expr> {
+    implicit(value, &DataType::Boolean, what, Zone::UTC)
+}
+
+pub(crate) fn not(value: Expr) -> Result<Expr> {
+    let value = boolean(value, "the operand of NOT")?;
+    Ok(Spec::new("not").infallible().call([value], DataType::Boolean, |args| {
+        Ok(Arc::new(compute::not(args.column(0)?.as_boolean())?))
+    }))
+}
+
+/// `IS NULL` if `null`, else `IS NOT NULL`.
+pub(crate) fn null_test(value: Expr, null: bool) -> Expr {
+    let test = if null { compute::is_null } else { compute::is_not_null };
+    let spec = Spec::new(if null { "is null" } else { "is not null" }).infallible().sees_nulls();
+    spec.call([value], DataType::Boolean, move |args| Ok(Arc::new(test(&args.column(0)?)?)))
+}
+
+/// The result of the first branch whose condition is true, or else `otherwise`.
+pub(crate) fn case(
+    branches: Vec<(Expr, Expr)>,
+    otherwise: Option<Expr>,
+    zone: Zone,
+) -> Result<Expr> {
+    let (conditions, mut results): (Vec<_>, Vec<_>) = branches.into_iter().unzip();
+    results.extend(otherwise);
+    let (results, data_type) = unify(&results, "the branches", zone)?;
+    let (mut args, mut results) = (Vec::new(), results.into_iter());
+    for condition in conditions {
+        if !matches!(condition.data_type(), DataType::Boolean | DataType::Null) {
+            return Err(mismatch("a condition", "BOOLEAN", condition.data_type()));
+        }
+        args.push(condition.cast(&DataType::Boolean, zone)?);
+        args.extend(results.next());
+    }
+    args.extend(results);
+    Ok(Expr::new(Kind::Case, args, data_type))
+}
+
+pub(crate) fn coalesce(values: &[Expr], zone: Zone) -> Result<Expr> {
+    let (values, data_type) = unify(values, "the arguments", zone)?;
+    Ok(Expr::new(Kind::Coalesce, values, data_type))
+}

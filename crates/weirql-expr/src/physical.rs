@@ -1,0 +1,174 @@
+//! The physical expression for what DataFusion's own would evaluate differently from Spark.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{and_kleene, is_null, or_kleene};
+use arrow::datatypes::{DataType, Schema};
+use datafusion_common::{DataFusionError, Result, ScalarValue};
+use datafusion_expr::ColumnarValue;
+use datafusion_physical_expr::PhysicalExpr;
+use weirql_types::Error;
+
+use crate::kernel::{Kernel, Operand};
+
+/// Recovers our own error from DataFusion's wrapping.
+pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
+    match error.find_root() {
+        DataFusionError::External(cause) => match cause.downcast_ref::<Error>() {
+            Some(ours) => ours.clone(),
+            None => Error::data(cause.to_string()),
+        },
+        DataFusionError::Internal(message) => Error::internal(message),
+        other => Error::data(other.message()),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Operation {
+    And,
+    Or,
+    Coalesce,
+    Call(Kernel),
+}
+
+/// A compiled argument, and whether some row could make it fail.
+#[derive(Clone, Debug, Eq)]
+pub(crate) struct Argument {
+    pub(crate) expr: Arc<dyn PhysicalExpr>,
+    pub(crate) can_fail: bool,
+}
+
+impl PartialEq for Argument {
+    fn eq(&self, other: &Self) -> bool {
+        *self.expr == *other.expr
+    }
+}
+
+impl Hash for Argument {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.expr.hash(state);
+    }
+}
+
+impl Argument {
+    fn on_all(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        self.expr.evaluate(batch)?.into_array(batch.num_rows())
+    }
+
+    /// Rows that are not `wanted` get any value. They are spared only if they could fail, since
+    /// filtering costs more than most kernels.
+    fn on(&self, wanted: &BooleanArray, batch: &RecordBatch) -> Result<ArrayRef> {
+        if !self.can_fail {
+            return self.on_all(batch);
+        }
+        self.expr.evaluate_selection(batch, wanted)?.into_array(batch.num_rows())
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SparkExpr {
+    operation: Operation,
+    args: Vec<Argument>,
+    data_type: DataType,
+}
+
+impl SparkExpr {
+    pub(crate) fn new(operation: Operation, args: Vec<Argument>, data_type: DataType) -> Self {
+        Self { operation, args, data_type }
+    }
+
+    /// `AND` if `decisive` is false, `OR` if it is true.
+    fn connect(&self, decisive: bool, batch: &RecordBatch) -> Result<ArrayRef> {
+        let mut result = self.args[0].on_all(batch)?.as_boolean().clone();
+        for term in &self.args[1..] {
+            let mut open = if decisive { !result.values() } else { result.values().clone() };
+            if let Some(nulls) = result.nulls() {
+                open = &open | &!nulls.inner();
+            }
+            if open.count_set_bits() == 0 {
+                break;
+            }
+            let next = term.on(&BooleanArray::new(open, None), batch)?;
+            let combine = if decisive { or_kleene } else { and_kleene };
+            result = combine(&result, next.as_boolean())?;
+        }
+        Ok(Arc::new(result))
+    }
+
+    fn coalesce(&self, batch: &RecordBatch) -> Result<ArrayRef> {
+        let mut result = self.args[0].on_all(batch)?;
+        for fallback in &self.args[1..] {
+            if result.logical_null_count() == 0 {
+                break;
+            }
+            let missing = is_null(&result)?;
+            result = zip(&missing, &fallback.on(&missing, batch)?, &result)?;
+        }
+        Ok(result)
+    }
+
+    fn call(&self, kernel: &Kernel, batch: &RecordBatch) -> Result<ColumnarValue> {
+        let mut operands = Vec::with_capacity(self.args.len());
+        for arg in &self.args {
+            operands.push(match arg.expr.evaluate(batch)? {
+                ColumnarValue::Array(array) => Operand::column(array),
+                ColumnarValue::Scalar(value) => Operand::scalar(value.to_array()?),
+            });
+        }
+        let once = !kernel.is_volatile() && operands.iter().all(Operand::is_scalar);
+        let result = kernel
+            .run(operands, if once { 1 } else { batch.num_rows() }, &self.data_type)
+            .map_err(|error| DataFusionError::External(Box::new(error)))?;
+        Ok(if once { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
+    }
+}
+
+impl PhysicalExpr for SparkExpr {
+    fn data_type(&self, _: &Schema) -> Result<DataType> {
+        Ok(self.data_type.clone())
+    }
+
+    fn nullable(&self, _: &Schema) -> Result<bool> {
+        Ok(true)
+    }
+
+    fn evaluate(&self, batch: &RecordBatch) -> Result<ColumnarValue> {
+        if batch.num_rows() == 0 {
+            return Ok(new_empty_array(&self.data_type).into());
+        }
+        match &self.operation {
+            Operation::And => self.connect(false, batch).map(Into::into),
+            Operation::Or => self.connect(true, batch).map(Into::into),
+            Operation::Coalesce => self.coalesce(batch).map(Into::into),
+            Operation::Call(kernel) => self.call(kernel, batch),
+        }
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn PhysicalExpr>> {
+        self.args.iter().map(|arg| &arg.expr).collect()
+    }
+
+    fn with_new_children(
+        self: Arc<Self>,
+        children: Vec<Arc<dyn PhysicalExpr>>,
+    ) -> Result<Arc<dyn PhysicalExpr>> {
+        let args = children.into_iter().zip(&self.args);
+        let args = args.map(|(expr, old)| Argument { expr, can_fail: old.can_fail }).collect();
+        Ok(Arc::new(Self::new(self.operation.clone(), args, self.data_type.clone())))
+    }
+
+    fn fmt_sql(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for SparkExpr {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let args: Vec<_> = self.args.iter().map(|arg| arg.expr.to_string()).collect();
+        write!(f, "{:?}({})", self.operation, args.join(", "))
+    }
+}

@@ -1,0 +1,124 @@
+//! Compiles an expression to DataFusion's physical expressions, folding its constants.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, RecordBatch, RecordBatchOptions, TimestampMicrosecondArray, new_empty_array,
+};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion_common::ScalarValue;
+use datafusion_physical_expr::PhysicalExpr;
+use datafusion_physical_expr::expressions::{CaseExpr, Column, Literal};
+use weirql_types::{Error, Result, timestamp_type};
+
+use crate::expr::{Expr, Kind, one_row};
+use crate::physical::{Argument, Operation, SparkExpr, from_datafusion};
+
+/// A compiled expression, which threads may share.
+#[derive(Clone, Debug)]
+pub struct Program {
+    root: Arc<dyn PhysicalExpr>,
+    data_type: DataType,
+    /// What `root` reads. Being only that keeps it cheap to filter rows for a guarded branch.
+    inputs: Vec<Input>,
+    schema: SchemaRef,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Input {
+    Column(usize),
+    Clock,
+}
+
+impl Program {
+    pub(crate) fn new(expr: &Expr) -> Result<Self> {
+        let mut compiler = Compiler::default();
+        let root = compiler.compile(expr)?.expr;
+        let schema = Arc::new(Schema::new(compiler.fields));
+        Ok(Self { root, data_type: expr.data_type().clone(), inputs: compiler.inputs, schema })
+    }
+
+    /// The value for each row of `batch`, whose columns are taken by index. `now_micros` is what
+    /// `current_timestamp()` gives.
+    pub fn evaluate(&self, batch: &RecordBatch, now_micros: i64) -> Result<ArrayRef> {
+        let rows = batch.num_rows();
+        if rows == 0 {
+            return Ok(new_empty_array(&self.data_type));
+        }
+        let columns = self.inputs.iter().map(|input| match *input {
+            Input::Column(index) => batch.columns().get(index).cloned().ok_or_else(|| {
+                Error::internal(format!("an expression reads column {index}, which is missing"))
+            }),
+            Input::Clock => {
+                let now = TimestampMicrosecondArray::from_value(now_micros, rows);
+                Ok(Arc::new(now.with_data_type(timestamp_type())) as ArrayRef)
+            }
+        });
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let columns = columns.collect::<Result<_>>()?;
+        let input = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
+            .map_err(|cause| Error::internal(format!("an expression's input is amiss: {cause}")))?;
+        self.root.evaluate(&input).and_then(|value| value.into_array(rows)).map_err(from_datafusion)
+    }
+}
+
+#[derive(Default)]
+struct Compiler {
+    inputs: Vec<Input>,
+    fields: Vec<Field>,
+}
+
+impl Compiler {
+    fn compile(&mut self, expr: &Expr) -> Result<Argument> {
+        let mut args = Vec::with_capacity(expr.args().len());
+        for arg in expr.args() {
+            args.push(self.compile(arg)?);
+        }
+        self.node(expr, args)
+    }
+
+    fn node(&mut self, expr: &Expr, args: Vec<Argument>) -> Result<Argument> {
+        let own_failure = matches!(expr.kind(), Kind::Call(kernel) if kernel.can_fail());
+        let can_fail = own_failure || args.iter().any(|arg| arg.can_fail);
+        let data_type = expr.data_type().clone();
+        let spark = |operation, args| Arc::new(SparkExpr::new(operation, args, data_type));
+        let physical: Arc<dyn PhysicalExpr> = match expr.kind() {
+            Kind::Literal(value) => return Ok(literal(value.clone())),
+            Kind::Column(index) => self.input(Input::Column(*index), expr.data_type()),
+            Kind::Clock => self.input(Input::Clock, expr.data_type()),
+            Kind::Case => case(&args)?,
+            Kind::And => spark(Operation::And, args),
+            Kind::Or => spark(Operation::Or, args),
+            Kind::Coalesce => spark(Operation::Coalesce, args),
+            Kind::Call(kernel) => spark(Operation::Call(kernel.clone()), args),
+        };
+        // A constant that fails stays as it is, so that it fails only when a row reaches it.
+        if expr.is_constant()
+            && let Ok(value) = physical.evaluate(&one_row()?).and_then(|value| value.into_array(1))
+            && let Ok(value) = ScalarValue::try_from_array(&value, 0)
+        {
+            return Ok(literal(value));
+        }
+        Ok(Argument { expr: physical, can_fail })
+    }
+
+    fn input(&mut self, input: Input, data_type: &DataType) -> Arc<dyn PhysicalExpr> {
+        let index = self.inputs.iter().position(|known| *known == input).unwrap_or_else(|| {
+            self.inputs.push(input);
+            self.fields.push(Field::new(format!("{input:?}"), data_type.clone(), true));
+            self.inputs.len() - 1
+        });
+        Arc::new(Column::new(self.fields[index].name(), index))
+    }
+}
+
+fn literal(value: ScalarValue) -> Argument {
+    Argument { expr: Arc::new(Literal::new(value)), can_fail: false }
+}
+
+fn case(args: &[Argument]) -> Result<Arc<dyn PhysicalExpr>> {
+    let (pairs, rest) = args.as_chunks();
+    let branches = pairs.iter().map(|[when, then]| (when.expr.clone(), then.expr.clone()));
+    let otherwise = rest.first().map(|arg| arg.expr.clone());
+    Ok(Arc::new(CaseExpr::try_new(None, branches.collect(), otherwise).map_err(from_datafusion)?))
+}

@@ -1,0 +1,136 @@
+//! Arithmetic on dates, timestamps and intervals.
+
+use arrow::datatypes::DataType::{self, *};
+use arrow::datatypes::{TimeUnit, i256};
+use weirql_types::{Result, Zone, timestamp_type};
+
+use crate::arithmetic::Arithmetic::{self, *};
+use crate::arithmetic::numeric;
+use crate::calendar::{self, DAY, out_of_range, zone_of};
+use crate::coerce::unify;
+use crate::decimal::{Shape, shifted};
+use crate::expr::Expr;
+use crate::interval::Units;
+use crate::kernel::Spec;
+
+pub(crate) const DAY_TIME: DataType = Duration(TimeUnit::Microsecond);
+
+pub(crate) fn apply(
+    op: Arithmetic,
+    left: Expr,
+    right: Expr,
+    zone: Zone,
+    lenient: bool,
+) -> Result<Expr> {
+    let (a, b) = (left.data_type().clone(), right.data_type().clone());
+    let spec = Spec::new(format!("{} in {zone}", op.symbol())).lenient(lenient);
+    let is_interval = |data_type: &DataType| matches!(data_type, Duration(_) | Interval(_));
+    let is_factor =
+        |data_type: &DataType| data_type.is_numeric() || matches!(data_type, Utf8 | Null);
+    match (op, &a, &b) {
+        (Add, Duration(_) | Interval(_), Date32 | Timestamp(..) | Utf8)
+        | (Add, Int8 | Int16 | Int32 | Null, Date32 | Timestamp(..)) => {
+            apply(op, right, left, zone, lenient)
+        }
+        (Add, Date32 | Timestamp(..), Null) => {
+            apply(op, left, Expr::null(&DAY_TIME)?, zone, lenient)
+        }
+        (Add | Subtract, Date32, Int8 | Int16 | Int32) => Ok(add_days(spec, op, [left, right], 1)),
+        (Add | Subtract, Date32, Duration(_)) if right.units() == Units::DAYS => {
+            Ok(add_days(spec, op, [left, right], DAY))
+        }
+        (Add | Subtract, Date32 | Utf8, Duration(_)) => {
+            let moved = apply(op, left.cast(&timestamp_type(), zone)?, right, zone, lenient)?;
+            if a == Utf8 { moved.cast(&Utf8, zone) } else { Ok(moved) }
+        }
+        (Add | Subtract, Date32 | Timestamp(..), Duration(_) | Interval(_)) => {
+            Ok(add_interval(spec, op, [left, right], zone))
+        }
+        (Subtract, Date32 | Timestamp(..) | Utf8 | Null, Date32 | Timestamp(..) | Utf8 | Null) => {
+            difference(spec, &[left, right], zone)
+        }
+        (Add | Subtract, ..) if a == b && is_interval(&a) || a == Null || b == Null => {
+            let units = [&left, &right].into_iter().filter(|side| *side.data_type() != Null);
+            let units = units.map(Expr::units).reduce(Units::union);
+            let (operands, data_type) = unify(&[left, right], "the operands", zone)?;
+            Ok(spec.call(operands, data_type, move |args| op.integers(args)).with_units(units))
+        }
+        (WholeDivide, ..) if a == b && is_interval(&a) => {
+            Ok(spec.call([left, right], Int64, move |args| op.integers(args)))
+        }
+        (Multiply, ..) if is_factor(&a) && is_interval(&b) => scale(spec, op, right, left),
+        (Multiply | Divide, ..) if is_interval(&a) && is_factor(&b) => scale(spec, op, left, right),
+        _ => Err(op.refusal(&a, &b)),
+    }
+}
+
+fn sign(op: Arithmetic) -> i64 {
+    if op == Subtract { -1 } else { 1 }
+}
+
+/// Moves a date by an amount of which `per_day` make a day.
+pub(crate) fn add_days(spec: Spec, op: Arithmetic, operands: [Expr; 2], per_day: i64) -> Expr {
+    spec.call(operands, Date32, move |args| {
+        let (day, amount) = (args.longs(0), args.longs(1));
+        let moved = |row| calendar::date(day(row) + sign(op) * (amount(row) / per_day));
+        args.map_or_fail(moved, out_of_range(args))
+    })
+}
+
+fn add_interval(spec: Spec, op: Arithmetic, operands: [Expr; 2], zone: Zone) -> Expr {
+    let data_type = operands[0].data_type().clone();
+    let zone = zone_of(&data_type, zone);
+    spec.call(operands, data_type, move |args| {
+        let (time, length, fail) = (args.longs(0), args.longs(1), out_of_range(args));
+        let amount = |row| length(row).checked_mul(sign(op));
+        match (args.output, args.data_type(1)) {
+            (Date32, _) => {
+                args.map_or_fail(|i| calendar::add_months(time(i) as i32, amount(i)?), fail)
+            }
+            (_, Interval(_)) => args
+                .map_or_fail(|i| calendar::add_months_to_instant(time(i), amount(i)?, zone), fail),
+            _ => args.map_or_fail(|i| calendar::add_day_time(time(i), amount(i)?, zone), fail),
+        }
+    })
+}
+
+/// Spark subtracts wall clocks, so noon to noon is a day even when the clocks change in between.
+fn difference(spec: Spec, operands: &[Expr], zone: Zone) -> Result<Expr> {
+    let (operands, data_type) = unify(operands, "the operands", zone)?;
+    let (zone, unit) = (zone_of(&data_type, zone), if data_type == Date32 { DAY } else { 1 });
+    let length = spec.call(operands, DAY_TIME, move |args| {
+        let (end, start) = (args.longs(0), args.longs(1));
+        args.map_or_fail(
+            |row| zone.to_local(end(row)).checked_sub(zone.to_local(start(row)))?.checked_mul(unit),
+            |row| Subtract.failure(args, row, false),
+        )
+    });
+    Ok(length.with_units((data_type == Date32).then_some(Units::DAYS)))
+}
+
+/// Multiplies or divides an interval by a number, rounding half up.
+fn scale(spec: Spec, op: Arithmetic, interval: Expr, factor: Expr) -> Result<Expr> {
+    let (factor, data_type) = (numeric(factor, "the factor")?, interval.data_type().clone());
+    let Some(shape) = Shape::of(factor.data_type()) else {
+        return Ok(spec.call([interval, factor], data_type, move |args| {
+            let (length, by) = (args.longs(0), args.doubles(1));
+            let scaled = |row| {
+                let length = length(row) as f64;
+                let exact = if op == Multiply { length * by(row) } else { length / by(row) };
+                (exact.abs() < i64::MAX as f64).then(|| exact.round() as i64)
+            };
+            args.map_integer(scaled, |row| op.failure(args, row, by(row) == 0.0))
+        }));
+    };
+    let factor = factor.cast(&shape.data_type(), Zone::UTC)?;
+    Ok(spec.call([interval, factor], data_type, move |args| {
+        let (length, by) = (args.longs(0), args.values::<i128>(1));
+        let scaled = |row| {
+            let (by, one) = (i256::from_i128(by(row)), shifted(1, shape.scale)?);
+            let (times, over) = if op == Multiply { (by, one) } else { (one, by) };
+            let numerator = i256::from(length(row)).checked_mul(times)?;
+            Shape::fitting(38, 0, 0).fit_ratio(numerator, over)?.try_into().ok()
+        };
+        args.map_integer(scaled, |row| op.failure(args, row, by(row) == 0))
+    }))
+}
