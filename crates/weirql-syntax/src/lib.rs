@@ -1,1 +1,21 @@
 //! SQL text to statements, with source spans.
+//!
+//! sqlparser parses queries and expressions, under a dialect that gives it Spark's grammar. The
+//! statements around them, and the `WATERMARK` and `EMIT` clauses, are parsed here.
+
+mod dialect;
+mod interval;
+mod lexer;
+mod location;
+mod parse;
+mod statement;
+mod types;
+mod watermark;
+
+pub use location::span_of;
+pub use parse::{parse_expr, parse_script};
+pub use statement::{
+    ColumnDefinition, Emit, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
+    SourceDefinition, Statement, StatementKind, WatermarkClause,
+};
+pub use types::data_type;

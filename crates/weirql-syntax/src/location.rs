@@ -1,0 +1,61 @@
+//! sqlparser's locations and errors as weirql's.
+
+use sqlparser::ast::Spanned;
+use sqlparser::parser::ParserError;
+use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan};
+use weirql_types::{Error, Position, Span};
+
+use crate::parse::MAX_NESTING;
+use crate::watermark;
+
+/// Where a piece of syntax stands in the text, if the parser recorded it.
+pub fn span_of(node: &impl Spanned) -> Option<Span> {
+    convert(node.span())
+}
+
+pub(crate) fn convert(span: tokenizer::Span) -> Option<Span> {
+    (span.start.line > 0).then(|| Span { start: position(span.start), end: position(span.end) })
+}
+
+pub(crate) fn position(location: Location) -> Position {
+    Position { line: location.line as usize, column: location.column as usize }
+}
+
+/// An error at `token`, in the form that sqlparser gives its own.
+pub(crate) fn error_at(token: &TokenWithSpan, message: impl std::fmt::Display) -> ParserError {
+    ParserError::ParserError(format!("{message}{}", token.span.start))
+}
+
+/// Explains a parser error, and points at the token that it names, or else at the last one.
+pub(crate) fn explain(error: ParserError, tokens: &[TokenWithSpan]) -> Error {
+    let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
+        return Error::query(format!("the statement nests more than {MAX_NESTING} levels deep"))
+            .with_help("move inner parts into views or CTEs")
+            .at(tokens.first().and_then(|token| convert(token.span)));
+    };
+    let (message, location) = split_location(&text);
+    let token = tokens.iter().find(|token| Some(token.span.start) == location).or(tokens.last());
+    let span = token.and_then(|token| convert(token.span));
+    if token.is_some_and(|token| location.is_some() && watermark::is_marker(&token.token)) {
+        return Error::query("WATERMARK cannot stand here")
+            .with_help("put it straight after a stream or subquery in FROM, before the alias")
+            .at(span);
+    }
+    let message = message
+        .replacen("Expected: ", "expected ", 1)
+        .replace(&format!("found: {}", Token::EOF), "found the end of the statement")
+        .replacen("found: ", "found ", 1);
+    match message.split_once("; help: ") {
+        Some((message, help)) => Error::query(message).with_help(help).at(span),
+        None => Error::query(format!("syntax error: {message}")).at(span),
+    }
+}
+
+/// sqlparser puts the location only in the message's text.
+fn split_location(text: &str) -> (&str, Option<Location>) {
+    let parsed = text.rsplit_once(" at Line: ").and_then(|(message, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((message, Some(Location::new(line.parse().ok()?, column.parse().ok()?))))
+    });
+    parsed.unwrap_or((text, None))
+}

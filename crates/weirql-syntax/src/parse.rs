@@ -1,0 +1,302 @@
+//! Tokens to statements.
+
+use sqlparser::ast::{Expr, Ident};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{IsOptional, Parser, ParserError};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+use weirql_types::{Error, Options, Result, nearest};
+
+use crate::dialect::WeirqlDialect;
+use crate::lexer::{is_word, tokenize};
+use crate::location::{convert, error_at, explain};
+use crate::statement::{
+    ColumnDefinition, Emit, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
+    SourceDefinition, Statement, StatementKind,
+};
+use crate::{types, watermark};
+
+pub(crate) const MAX_NESTING: usize = 256;
+const MAX_STATEMENT_BYTES: usize = 1 << 20;
+
+const OBJECTS: &[(&str, ObjectKind)] = &[
+    ("STREAM", ObjectKind::Stream),
+    ("TABLE", ObjectKind::Table),
+    ("VIEW", ObjectKind::View),
+    ("SINK", ObjectKind::Sink),
+];
+const LISTS: &[(&str, ShowKind)] = &[
+    ("STREAMS", ShowKind::Objects(ObjectKind::Stream)),
+    ("TABLES", ShowKind::Objects(ObjectKind::Table)),
+    ("VIEWS", ShowKind::Objects(ObjectKind::View)),
+    ("SINKS", ShowKind::Objects(ObjectKind::Sink)),
+    ("FUNCTIONS", ShowKind::Functions),
+];
+const MODES: &[(&str, OutputMode)] = &[
+    ("APPEND", OutputMode::Append),
+    ("UPDATE", OutputMode::Update),
+    ("COMPLETE", OutputMode::Complete),
+    ("CHANGES", OutputMode::Changes),
+];
+
+type Parsed<T> = Result<T, ParserError>;
+
+/// Parses statements separated by semicolons.
+pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
+    tokenize(text)?
+        .split(|token| token.token == Token::SemiColon)
+        .filter(|tokens| !tokens.is_empty())
+        .map(|tokens| {
+            let span = convert(tokens[0].span);
+            let bytes: usize = tokens.iter().map(|token| token.token.to_string().len()).sum();
+            if bytes > MAX_STATEMENT_BYTES {
+                return Err(Error::query("the statement is longer than the limit of 1 MiB")
+                    .with_help("move parts of it into views")
+                    .at(span));
+            }
+            Ok(Statement { kind: parse_all(tokens.to_vec(), statement)?, span })
+        })
+        .collect()
+}
+
+/// Parses one expression.
+pub fn parse_expr(text: &str) -> Result<Expr> {
+    parse_all(tokenize(text)?, |parser| parser.parse_expr())
+}
+
+/// Runs `parse`, which must use every token.
+pub(crate) fn parse_all<T>(
+    tokens: Vec<TokenWithSpan>,
+    parse: impl FnOnce(&mut Parser) -> Parsed<T>,
+) -> Result<T> {
+    let mut parser = parser_over(tokens);
+    to_end(&mut parser, parse).map_err(|error| explain(error, &parser.into_tokens()))
+}
+
+fn parser_over(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
+    Parser::new(&WeirqlDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens)
+}
+
+fn to_end<T>(parser: &mut Parser, parse: impl FnOnce(&mut Parser) -> Parsed<T>) -> Parsed<T> {
+    let parsed = parse(parser)?;
+    match parser.peek_token_ref() {
+        end if end.token == Token::EOF => Ok(parsed),
+        other => parser.expected_ref("the end of the statement", other),
+    }
+}
+
+fn take_word(parser: &mut Parser, word: &str) -> bool {
+    let found = is_word(&parser.peek_token_ref().token, word);
+    if found {
+        parser.advance_token();
+    }
+    found
+}
+
+pub(crate) fn expect_word(parser: &mut Parser, word: &str) -> Parsed<()> {
+    one_of(parser, &[(word, ())])
+}
+
+fn one_of<T: Copy>(parser: &mut Parser, choices: &[(&str, T)]) -> Parsed<T> {
+    let token = parser.next_token();
+    if let Some((_, choice)) = choices.iter().find(|(word, _)| is_word(&token.token, word)) {
+        return Ok(*choice);
+    }
+    let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
+    let message = format!("Expected: {}, found: {token}", words.join(" or "));
+    Err(match nearest(&token.to_string(), words) {
+        Some(near) => error_at(&token, format!("{message}; help: did you mean {near}?")),
+        None => error_at(&token, message),
+    })
+}
+
+fn statement(parser: &mut Parser) -> Parsed<StatementKind> {
+    let first = &parser.peek_token_ref().token;
+    let starts_query = ["SELECT", "WITH", "VALUES", "INSERT"].iter().any(|w| is_word(first, w));
+    if starts_query || *first == Token::LParen {
+        return run(parser, false);
+    }
+    type Rest = fn(&mut Parser) -> Parsed<StatementKind>;
+    let describe: Rest = |parser| parser.parse_identifier().map(StatementKind::Describe);
+    let rest = one_of::<Rest>(
+        parser,
+        &[
+            ("SELECT", |parser| run(parser, false)),
+            ("INSERT", |parser| run(parser, false)),
+            ("CREATE", create),
+            ("EXPLAIN", |parser| run(parser, true)),
+            ("DESCRIBE", describe),
+            ("DESC", describe),
+            ("DROP", drop_object),
+            ("SHOW", |parser| one_of(parser, LISTS).map(StatementKind::Show)),
+            ("SET", set),
+        ],
+    )?;
+    rest(parser)
+}
+
+fn run(parser: &mut Parser, explain: bool) -> Parsed<StatementKind> {
+    if explain && take_word(parser, "ANALYZE") {
+        let message = "EXPLAIN ANALYZE is not supported; help: use EXPLAIN";
+        return Err(error_at(parser.get_current_token(), message));
+    }
+    let mut sink = None;
+    if take_word(parser, "INSERT") {
+        expect_word(parser, "INTO")?;
+        sink = Some(parser.parse_identifier()?);
+    }
+    let (query, emit) = query(parser)?;
+    Ok(StatementKind::Run { explain, sink, query, emit })
+}
+
+/// Parses the rest of the statement as `query [EMIT mode]`.
+fn query(parser: &mut Parser) -> Parsed<(Query, Option<Emit>)> {
+    // `EMIT` comes off first, or it would be taken for an alias.
+    let mut tokens = Vec::new();
+    while parser.peek_token_ref().token != Token::EOF {
+        tokens.push(parser.next_token());
+    }
+    let mut emit = None;
+    if let [.., before, word, mode] = tokens.as_slice()
+        && is_word(&word.token, "EMIT")
+        && !["BY", "FROM"].iter().any(|clause| is_word(&before.token, clause))
+    {
+        let span = convert(word.span.union(&mode.span));
+        emit = Some(Emit { mode: one_of(&mut parser_over(vec![mode.clone()]), MODES)?, span });
+        tokens.truncate(tokens.len() - 2);
+    }
+    let (tokens, watermarks) = watermark::lift(&mut parser_over(tokens))?;
+    // The caller's parser takes the marked tokens, so that errors are explained against them.
+    *parser = parser_over(tokens);
+    Ok((Query { body: parser.parse_query()?, watermarks }, emit))
+}
+
+fn create(parser: &mut Parser) -> Parsed<StatementKind> {
+    let replace = parser.parse_keywords(&[Keyword::OR, Keyword::REPLACE]);
+    // Everything lasts as long as the process, so the word changes nothing.
+    let _temporary = take_word(parser, "TEMPORARY") || take_word(parser, "TEMP");
+    let kind = one_of(parser, OBJECTS)?;
+    let name = parser.parse_identifier()?;
+    match kind {
+        ObjectKind::Stream | ObjectKind::Table => create_source(parser, kind, name, replace),
+        ObjectKind::View => {
+            let columns = parser.parse_parenthesized_column_list(IsOptional::Optional, false)?;
+            let keyword = parser.expect_keyword(Keyword::AS)?;
+            let (query, None) = query(parser)? else {
+                let message =
+                    "a view has no output mode; help: put EMIT on the query that reads it";
+                return Err(error_at(&keyword, message));
+            };
+            Ok(StatementKind::CreateView { name, columns, replace, query })
+        }
+        ObjectKind::Sink => {
+            let (format, options) = using(parser)?;
+            let mut partitioned_by = Vec::new();
+            if parser.parse_keywords(&[Keyword::PARTITIONED, Keyword::BY]) {
+                partitioned_by =
+                    parser.parse_parenthesized_column_list(IsOptional::Mandatory, false)?;
+            }
+            let sink = SinkDefinition { name, replace, format, options, partitioned_by };
+            Ok(StatementKind::CreateSink(sink))
+        }
+    }
+}
+
+fn create_source(
+    parser: &mut Parser,
+    kind: ObjectKind,
+    name: Ident,
+    replace: bool,
+) -> Parsed<StatementKind> {
+    let (mut columns, mut watermark) = (Vec::new(), None);
+    if parser.consume_token(&Token::LParen) {
+        parser.parse_comma_separated(|parser| {
+            let [first, second] = parser.peek_tokens_with_location();
+            if !(is_word(&first.token, "WATERMARK") && is_word(&second.token, "FOR")) {
+                columns.push(column(parser)?);
+            } else if watermark.replace(watermark::parse_declaration(parser)?).is_some() {
+                return Err(error_at(&first, "a stream has one watermark; help: remove one"));
+            }
+            Ok(())
+        })?;
+        parser.expect_token(&Token::RParen)?;
+    }
+    let (format, options) = using(parser)?;
+    let source = SourceDefinition { kind, name, replace, columns, watermark, format, options };
+    Ok(StatementKind::CreateSource(Box::new(source)))
+}
+
+fn column(parser: &mut Parser) -> Parsed<ColumnDefinition> {
+    let name = parser.parse_identifier()?;
+    let column = if parser.parse_keyword(Keyword::AS) {
+        ColumnDefinition::Computed(name, Box::new(parser.parse_expr()?))
+    } else {
+        ColumnDefinition::Stored(name, types::parse(parser)?)
+    };
+    if parser.parse_keywords(&[Keyword::NOT, Keyword::NULL]) {
+        let message = "NOT NULL is not supported; help: filter with WHERE column IS NOT NULL";
+        return Err(error_at(parser.get_current_token(), message));
+    }
+    types::skip_comment(parser)?;
+    Ok(column)
+}
+
+/// `USING format [OPTIONS (key [=] value, ...)]`
+fn using(parser: &mut Parser) -> Parsed<(Ident, Options)> {
+    expect_word(parser, "USING")?;
+    let format = parser.parse_identifier()?;
+    let mut options = Options::default();
+    if take_word(parser, "OPTIONS") {
+        parser.expect_token(&Token::LParen)?;
+        parser.parse_comma_separated(|parser| {
+            let first = parser.peek_token();
+            let key = dotted_key(parser)?;
+            let _optional = parser.consume_token(&Token::Eq);
+            let value = setting_value(parser)?;
+            options.insert(&key.value, &value.value, convert(key.span.union(&value.span))).map_err(
+                |error| error_at(&first, error.to_string().replace("\nhelp: ", "; help: ")),
+            )
+        })?;
+        parser.expect_token(&Token::RParen)?;
+    }
+    Ok((format, options))
+}
+
+fn dotted_key(parser: &mut Parser) -> Parsed<Ident> {
+    let mut key = parser.parse_identifier()?;
+    key.span = parser.get_current_token().span;
+    while parser.consume_token(&Token::Period) {
+        let part = parser.parse_identifier()?;
+        key = Ident::with_span(key.span.union(&part.span), format!("{}.{}", key.value, part.value));
+    }
+    Ok(key)
+}
+
+fn setting_value(parser: &mut Parser) -> Parsed<Ident> {
+    let token = parser.next_token();
+    match &token.token {
+        Token::SingleQuotedString(text) | Token::Number(text, _) => {
+            Ok(Ident::with_span(token.span, text))
+        }
+        word if is_word(word, "true") || is_word(word, "false") => {
+            Ok(Ident::with_span(token.span, word.to_string()))
+        }
+        _ => parser.expected("a value in quotes", token),
+    }
+}
+
+fn drop_object(parser: &mut Parser) -> Parsed<StatementKind> {
+    let kind = one_of(parser, OBJECTS)?;
+    let if_exists = parser.parse_keywords(&[Keyword::IF, Keyword::EXISTS]);
+    Ok(StatementKind::Drop { kind, if_exists, name: parser.parse_identifier()? })
+}
+
+fn set(parser: &mut Parser) -> Parsed<StatementKind> {
+    let key = if parser.parse_keywords(&[Keyword::TIME, Keyword::ZONE]) {
+        Ident::with_span(parser.get_current_token().span, "timeZone")
+    } else {
+        let key = dotted_key(parser)?;
+        parser.expect_token(&Token::Eq)?;
+        key
+    };
+    Ok(StatementKind::Set { key, value: setting_value(parser)? })
+}

@@ -1,0 +1,196 @@
+//! The statements of weirql's SQL.
+
+use std::fmt;
+
+use arrow::datatypes::DataType;
+use sqlparser::ast::{self, Expr, Ident, TableAlias};
+use sqlparser::tokenizer;
+use weirql_types::{Options, Span};
+
+/// One statement of a script.
+#[derive(Debug)]
+pub struct Statement {
+    /// What it says.
+    pub kind: StatementKind,
+    /// Its first word.
+    pub span: Option<Span>,
+}
+
+/// What a statement says.
+#[derive(Debug)]
+pub enum StatementKind {
+    /// `CREATE [OR REPLACE] STREAM | TABLE ...`
+    CreateSource(Box<SourceDefinition>),
+    /// `CREATE [OR REPLACE] [TEMPORARY] VIEW name [(columns)] AS query`
+    CreateView {
+        /// The view's name.
+        name: Ident,
+        /// New names for the query's columns, or none.
+        columns: Vec<Ident>,
+        /// Whether `OR REPLACE` was given.
+        replace: bool,
+        /// What the view stands for.
+        query: Query,
+    },
+    /// `CREATE [OR REPLACE] SINK ...`
+    CreateSink(SinkDefinition),
+    /// `[EXPLAIN] [INSERT INTO sink] query [EMIT mode]`
+    Run {
+        /// Whether to show the plan and not run it.
+        explain: bool,
+        /// Where the rows go; stdout if none.
+        sink: Option<Ident>,
+        /// The query.
+        query: Query,
+        /// The output mode, if one was asked for.
+        emit: Option<Emit>,
+    },
+    /// `DESCRIBE name | 'path'`; a path is an identifier in single quotes.
+    Describe(Ident),
+    /// `DROP kind [IF EXISTS] name`
+    Drop {
+        /// What the object must be.
+        kind: ObjectKind,
+        /// Its name.
+        name: Ident,
+        /// Whether a missing object is fine.
+        if_exists: bool,
+    },
+    /// `SHOW ...`
+    Show(ShowKind),
+    /// `SET key = value`. `SET TIME ZONE` has the key `timeZone`.
+    Set {
+        /// The setting's name.
+        key: Ident,
+        /// Its new value.
+        value: Ident,
+    },
+}
+
+/// A stream or table, as declared.
+#[derive(Debug)]
+pub struct SourceDefinition {
+    /// A stream or a table.
+    pub kind: ObjectKind,
+    /// Its name.
+    pub name: Ident,
+    /// Whether `OR REPLACE` was given.
+    pub replace: bool,
+    /// Its columns. If none is stored, the stored ones are inferred.
+    pub columns: Vec<ColumnDefinition>,
+    /// Its `WATERMARK FOR`.
+    pub watermark: Option<WatermarkClause>,
+    /// The word after `USING`.
+    pub format: Ident,
+    /// Its options.
+    pub options: Options,
+}
+
+/// A column in `CREATE STREAM` or `CREATE TABLE`.
+#[derive(Debug)]
+pub enum ColumnDefinition {
+    /// `name TYPE`
+    Stored(Ident, DataType),
+    /// `name AS expr`
+    Computed(Ident, Box<Expr>),
+}
+
+/// A sink, as declared.
+#[derive(Debug)]
+pub struct SinkDefinition {
+    /// Its name.
+    pub name: Ident,
+    /// Whether `OR REPLACE` was given.
+    pub replace: bool,
+    /// The word after `USING`.
+    pub format: Ident,
+    /// Its options.
+    pub options: Options,
+    /// The columns of `PARTITIONED BY`.
+    pub partitioned_by: Vec<Ident>,
+}
+
+/// A query, with the `WATERMARK` clauses that sqlparser's tree cannot hold.
+#[derive(Debug)]
+pub struct Query {
+    /// The query. Each `WATERMARK` clause shows in it as a table alias.
+    pub body: Box<ast::Query>,
+    pub(crate) watermarks: Vec<WatermarkClause>,
+}
+
+impl Query {
+    /// The clause that `alias` stands in for, if it is not a real alias.
+    pub fn watermark(&self, alias: &TableAlias) -> Option<&WatermarkClause> {
+        self.watermarks.iter().find(|clause| clause.keyword == alias.name.span)
+    }
+}
+
+/// `WATERMARK time [AS name] DELAY OF delay [alias]`, or its form in a column list.
+#[derive(Debug)]
+pub struct WatermarkClause {
+    pub(crate) keyword: tokenizer::Span,
+    /// The event time.
+    pub time: Expr,
+    /// The name of a new column that holds it.
+    pub name: Option<Ident>,
+    /// An interval literal; none means no delay.
+    pub delay: Option<Expr>,
+    /// The relation's alias.
+    pub alias: Option<TableAlias>,
+}
+
+/// An `EMIT` clause.
+#[derive(Clone, Copy, Debug)]
+pub struct Emit {
+    /// The mode that it names.
+    pub mode: OutputMode,
+    /// Where it stands.
+    pub span: Option<Span>,
+}
+
+/// What each micro-batch of a query gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutputMode {
+    /// Rows that will never change.
+    Append,
+    /// The current row of each group that got input.
+    Update,
+    /// The whole result.
+    Complete,
+    /// Insertions and retractions.
+    Changes,
+}
+
+impl fmt::Display for OutputMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// The kinds of thing that have a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ObjectKind {
+    /// Rows that arrive over time.
+    Stream,
+    /// Rows that are all there.
+    Table,
+    /// A named query.
+    View,
+    /// A place for results.
+    Sink,
+}
+
+impl fmt::Display for ObjectKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What `SHOW` lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ShowKind {
+    /// The named things of one kind.
+    Objects(ObjectKind),
+    /// The functions.
+    Functions,
+}
