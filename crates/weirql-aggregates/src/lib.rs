@@ -1,1 +1,23 @@
 //! Spark's aggregate functions as mergeable column kernels.
+
+mod accumulator;
+mod call;
+mod codec;
+mod collect;
+mod extreme;
+mod fold;
+mod function;
+mod histogram;
+mod logic;
+mod percentile;
+mod pick;
+mod selection;
+mod statistics;
+mod sum;
+
+pub use accumulator::{Accumulator, Rows};
+pub use call::Argument;
+pub use function::AggregateFunction;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,110 @@
+//! Checking the arguments of a call.
+
+use std::ops::RangeInclusive;
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use weirql_types::{Error, Result, type_name};
+
+/// What the planner knows of one argument.
+#[derive(Clone, Debug)]
+pub struct Argument {
+    /// Its type, before any cast.
+    pub data_type: DataType,
+    /// Its value, if that is the same for every row.
+    pub constant: Option<ScalarValue>,
+}
+
+pub(crate) struct Call<'a> {
+    pub(crate) name: &'static str,
+    pub(crate) arguments: &'a [Argument],
+}
+
+impl Call<'_> {
+    /// Checks the number of arguments. `usage` names them for the error.
+    pub(crate) fn takes(&self, counts: RangeInclusive<usize>, usage: &str) -> Result<()> {
+        let (name, given) = (self.name, self.arguments.len());
+        if counts.contains(&given) {
+            return Ok(());
+        }
+        let plural = if given == 1 { "" } else { "s" };
+        Err(Error::query(format!("`{name}` cannot take {given} argument{plural}"))
+            .with_help(format!("call it as {name}({usage})")))
+    }
+
+    /// The type of the only argument.
+    pub(crate) fn only(&self) -> Result<&DataType> {
+        self.takes(1..=1, "value")?;
+        Ok(self.type_of(0))
+    }
+
+    pub(crate) fn type_of(&self, place: usize) -> &DataType {
+        &self.arguments[place].data_type
+    }
+
+    /// The error for an argument that is not `wanted`, such as `a number`.
+    pub(crate) fn wrong_type(&self, place: usize, wanted: &str) -> Error {
+        let found = type_name(self.type_of(place));
+        let which = if self.arguments.len() > 1 {
+            format!(" as argument {}", place + 1)
+        } else {
+            String::new()
+        };
+        Error::query(format!("`{}` needs {wanted}{which}, not {found}", self.name))
+            .with_help("convert the argument, as with CAST(value AS type)")
+    }
+
+    /// The type of an argument that must be a number. Text and `NULL` count as `DOUBLE`.
+    pub(crate) fn number(&self, place: usize) -> Result<DataType> {
+        match self.type_of(place) {
+            DataType::Null | DataType::Utf8 => Ok(DataType::Float64),
+            number if number.is_numeric() => Ok(number.clone()),
+            _ => Err(self.wrong_type(place, "a number")),
+        }
+    }
+
+    /// The type of an argument whose values must be comparable.
+    pub(crate) fn comparable(&self, place: usize) -> Result<&DataType> {
+        if has_map(self.type_of(place)) {
+            return Err(self
+                .wrong_type(place, "values that can be compared")
+                .with_help("maps cannot be compared; use their entries, keys or values"));
+        }
+        Ok(self.type_of(place))
+    }
+
+    /// A constant argument, as one row of type `to`. `what` names it for the error.
+    pub(crate) fn constant(&self, place: usize, to: &DataType, what: &str) -> Result<ArrayRef> {
+        let value = self.arguments[place].constant.as_ref();
+        value
+            .and_then(|value| cast(&value.to_array().ok()?, to).ok())
+            .filter(|value| value.is_valid(0))
+            .ok_or_else(|| self.wrong_constant(place, what))
+    }
+
+    pub(crate) fn wrong_constant(&self, place: usize, what: &str) -> Error {
+        Error::query(format!("argument {} of `{}` must be {what}", place + 1, self.name))
+            .with_help("write it as a constant that is not null")
+    }
+
+    /// An optional constant `true` or `false`.
+    pub(crate) fn flag(&self, place: usize) -> Result<bool> {
+        const WHAT: &str = "true or false";
+        match self.arguments.get(place).map(|argument| &argument.data_type) {
+            None => Ok(false),
+            Some(t @ DataType::Boolean) => Ok(self.constant(place, t, WHAT)?.as_boolean().value(0)),
+            Some(_) => Err(self.wrong_constant(place, WHAT)),
+        }
+    }
+}
+
+fn has_map(t: &DataType) -> bool {
+    match t {
+        DataType::Map(..) => true,
+        DataType::List(item) => has_map(item.data_type()),
+        DataType::Struct(fields) => fields.iter().any(|field| has_map(field.data_type())),
+        _ => false,
+    }
+}

@@ -1,0 +1,124 @@
+//! The aggregate functions by name.
+
+use std::cmp::Ordering::{Greater, Less};
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field};
+use weirql_types::{Error, Result, nearest};
+
+use crate::call::{Argument, Call};
+use crate::statistics::Of::{Population, Sample};
+use crate::sum::OnOverflow::{Fail, Null};
+use crate::{Accumulator, collect, extreme, histogram, logic, percentile, pick, statistics, sum};
+
+type Define = fn(&Call<'_>) -> Result<Kernel>;
+
+const FUNCTIONS: &[(&[&str], Define)] = &[
+    (&["count"], |call| Ok(logic::count(call))),
+    (&["count_if"], logic::count_if),
+    (&["bool_and", "every"], logic::all),
+    (&["bool_or", "some", "any"], logic::any),
+    (&["bit_and"], logic::bit_and),
+    (&["bit_or"], logic::bit_or),
+    (&["bit_xor"], logic::bit_xor),
+    (&["sum"], |call| sum::sum(call, Fail)),
+    (&["try_sum"], |call| sum::sum(call, Null)),
+    (&["avg", "mean"], |call| sum::avg(call, Fail)),
+    (&["try_avg"], |call| sum::avg(call, Null)),
+    (&["min"], |call| extreme::extreme(call, Less)),
+    (&["max"], |call| extreme::extreme(call, Greater)),
+    (&["min_by"], |call| pick::by_key(call, Less)),
+    (&["max_by"], |call| pick::by_key(call, Greater)),
+    (&["first", "first_value", "any_value"], |call| pick::by_arrival(call, Less)),
+    (&["last", "last_value"], |call| pick::by_arrival(call, Greater)),
+    (&["stddev", "std", "stddev_samp"], |call| statistics::deviation(call, Sample)),
+    (&["stddev_pop"], |call| statistics::deviation(call, Population)),
+    (&["variance", "var_samp"], |call| statistics::variance(call, Sample)),
+    (&["var_pop"], |call| statistics::variance(call, Population)),
+    (&["skewness"], statistics::skewness),
+    (&["kurtosis"], statistics::kurtosis),
+    (&["corr"], statistics::correlation),
+    (&["covar_samp"], |call| statistics::covariance(call, Sample)),
+    (&["covar_pop"], |call| statistics::covariance(call, Population)),
+    (&["collect_list", "array_agg"], collect::list),
+    (&["collect_set"], histogram::set),
+    (&["mode"], histogram::mode),
+    (&["median"], percentile::median),
+    (&["percentile"], percentile::interpolated),
+    (&["percentile_approx", "approx_percentile"], percentile::nearest_rank),
+];
+
+/// A function for certain argument types: its types, and the maker of its accumulators.
+pub(crate) struct Kernel {
+    pub(crate) input_types: Vec<DataType>,
+    pub(crate) data_type: DataType,
+    /// The names and types of the state's columns.
+    pub(crate) state: Vec<(&'static str, DataType)>,
+    pub(crate) accumulator: Box<dyn Fn() -> Box<dyn Accumulator> + Send + Sync>,
+}
+
+/// An aggregate function whose arguments have been checked. It is cheap to clone.
+#[derive(Clone)]
+pub struct AggregateFunction {
+    name: &'static str,
+    kernel: Arc<Kernel>,
+}
+
+impl AggregateFunction {
+    /// Whether `name`, in lower case, is an aggregate function.
+    pub fn exists(name: &str) -> bool {
+        find(name).is_some()
+    }
+
+    /// The name of every aggregate function, in alphabetical order.
+    pub fn names() -> Vec<&'static str> {
+        let mut names: Vec<_> = FUNCTIONS.iter().flat_map(|(names, _)| *names).copied().collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// Checks a call. `count(*)` has no arguments, and `first(x) IGNORE NULLS` is `first(x, true)`.
+    pub fn new(name: &str, arguments: &[Argument]) -> Result<Self> {
+        let Some((name, define)) = find(name) else {
+            let error = Error::query(format!("there is no aggregate function `{name}`"));
+            return Err(match nearest(name, Self::names()) {
+                Some(near) => error.with_help(format!("did you mean `{near}`?")),
+                None => error,
+            });
+        };
+        Ok(Self { name, kernel: Arc::new(define(&Call { name, arguments })?) })
+    }
+
+    /// The types to cast the leading arguments to. Accumulators are given those arguments only.
+    pub fn input_types(&self) -> &[DataType] {
+        &self.kernel.input_types
+    }
+
+    /// The type of the result.
+    pub fn data_type(&self) -> &DataType {
+        &self.kernel.data_type
+    }
+
+    /// The columns of [`Accumulator::state`]. The layout is stable, so that it can be stored.
+    pub fn state_fields(&self) -> Vec<Field> {
+        self.kernel.state.iter().map(|(name, t)| Field::new(*name, t.clone(), true)).collect()
+    }
+
+    /// A new accumulator, with no groups. It costs one small allocation.
+    pub fn accumulator(&self) -> Box<dyn Accumulator> {
+        (self.kernel.accumulator)()
+    }
+}
+
+fn find(name: &str) -> Option<(&'static str, Define)> {
+    FUNCTIONS
+        .iter()
+        .find_map(|(names, define)| Some((*names.iter().find(|known| **known == name)?, *define)))
+}
+
+impl fmt::Debug for AggregateFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:?}", self.name, self.input_types())
+    }
+}

@@ -1,0 +1,107 @@
+//! Counting, and the functions of booleans and bits.
+
+use std::ops::{BitAnd, BitOr, BitXor};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Int8Type, Int16Type, Int32Type, Int64Type};
+use weirql_types::Result;
+
+use crate::Rows;
+use crate::call::Call;
+use crate::fold::{Fold, Tally};
+use crate::function::Kernel;
+
+/// The rows in which no argument is null.
+pub(crate) fn count(call: &Call<'_>) -> Kernel {
+    let update = |tallies: &mut [Tally<i64, 0>], rows: Rows<'_>| {
+        rows.visit(rows.arguments, |_, group| tallies[group].count += 1);
+    };
+    let inputs = call.arguments.iter().map(|argument| argument.data_type.clone()).collect();
+    Fold::<Int64Type, 0>::new([], [], update, |_, _| []).finish(
+        inputs,
+        DataType::Int64,
+        |tallies| Ok(counts(tallies.iter().map(|t| t.count))),
+    )
+}
+
+pub(crate) fn count_if(call: &Call<'_>) -> Result<Kernel> {
+    Ok(trues(call)?.finish(vec![DataType::Boolean], DataType::Int64, |tallies| {
+        Ok(counts(tallies.iter().map(|tally| tally.values[0])))
+    }))
+}
+
+fn counts(counts: impl Iterator<Item = i64>) -> ArrayRef {
+    Arc::new(Int64Array::from_iter_values(counts))
+}
+
+pub(crate) fn all(call: &Call<'_>) -> Result<Kernel> {
+    quantify(call, |tally| tally.values[0] == tally.count)
+}
+
+pub(crate) fn any(call: &Call<'_>) -> Result<Kernel> {
+    quantify(call, |tally| tally.values[0] > 0)
+}
+
+fn quantify(call: &Call<'_>, holds: fn(&Tally<i64, 1>) -> bool) -> Result<Kernel> {
+    Ok(trues(call)?.finish(vec![DataType::Boolean], DataType::Boolean, move |tallies| {
+        let results = tallies.iter().map(|tally| (tally.count > 0).then(|| holds(tally)));
+        Ok(Arc::new(results.collect::<BooleanArray>()))
+    }))
+}
+
+fn trues(call: &Call<'_>) -> Result<Fold<Int64Type, 1>> {
+    if !matches!(call.only()?, DataType::Boolean | DataType::Null | DataType::Utf8) {
+        return Err(call.wrong_type(0, "a boolean"));
+    }
+    let update = |tallies: &mut [Tally<i64, 1>], rows: Rows<'_>| {
+        let values = rows.arguments[0].as_boolean().values();
+        rows.visit(rows.arguments, |row, group| {
+            tallies[group].count += 1;
+            tallies[group].values[0] += i64::from(values.value(row));
+        });
+    };
+    Ok(Fold::new(["trues"], [0], update, |a, b| [a.values[0] + b.values[0]]))
+}
+
+#[derive(Clone, Copy)]
+enum Bitwise {
+    And,
+    Or,
+    Xor,
+}
+
+pub(crate) fn bit_and(call: &Call<'_>) -> Result<Kernel> {
+    bitwise(call, Bitwise::And)
+}
+
+pub(crate) fn bit_or(call: &Call<'_>) -> Result<Kernel> {
+    bitwise(call, Bitwise::Or)
+}
+
+pub(crate) fn bit_xor(call: &Call<'_>) -> Result<Kernel> {
+    bitwise(call, Bitwise::Xor)
+}
+
+fn bitwise(call: &Call<'_>, operator: Bitwise) -> Result<Kernel> {
+    match call.only()? {
+        DataType::Int8 => Ok(bits::<Int8Type, _>(operator)),
+        DataType::Int16 => Ok(bits::<Int16Type, _>(operator)),
+        DataType::Int32 | DataType::Null => Ok(bits::<Int32Type, _>(operator)),
+        DataType::Int64 => Ok(bits::<Int64Type, _>(operator)),
+        _ => Err(call.wrong_type(0, "an integer")),
+    }
+}
+
+fn bits<T, V>(operator: Bitwise) -> Kernel
+where
+    T: ArrowPrimitiveType<Native = V>,
+    V: From<i8> + BitAnd<Output = V> + BitOr<Output = V> + BitXor<Output = V> + 'static,
+{
+    let fold = match operator {
+        Bitwise::And => Fold::<T, 1>::reduce::<T>("bits", (-1).into(), |x| x, V::bitand),
+        Bitwise::Or => Fold::reduce::<T>("bits", 0.into(), |x| x, V::bitor),
+        Bitwise::Xor => Fold::reduce::<T>("bits", 0.into(), |x| x, V::bitxor),
+    };
+    fold.finish_as_is(&T::DATA_TYPE)
+}
