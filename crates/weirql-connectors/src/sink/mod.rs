@@ -1,1 +1,96 @@
-//! Sinks.
+//! Where results go: the console, folders of files, or nowhere.
+
+mod console;
+mod files;
+mod noop;
+mod partition;
+mod staging;
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::SchemaRef;
+pub use console::{ConsoleFormat, console};
+use weirql_formats::write::FileFormat;
+use weirql_types::{Error, Options, Result, Zone, nearest};
+
+/// A sink as `CREATE SINK` declares it.
+#[derive(Clone, Debug)]
+pub struct SinkSpec {
+    /// The name after `USING`, in lower case.
+    pub format: String,
+    /// Its `OPTIONS`.
+    pub options: Options,
+    /// The columns of `PARTITIONED BY`.
+    pub partitioned_by: Vec<String>,
+    /// The folder that a relative `path` starts from.
+    pub base_dir: PathBuf,
+    /// The SQL time zone, in which timestamps are written as text.
+    pub zone: Zone,
+}
+
+/// A declared sink, whose options have been checked.
+pub trait SinkFactory: Send + Sync + Debug {
+    /// A few words for `EXPLAIN`.
+    fn describe(&self) -> String;
+
+    /// Refuses columns that the sink cannot take. It touches no file.
+    fn check(&self, schema: &SchemaRef) -> Result<()>;
+
+    /// Starts a run. With `replace`, each micro-batch takes the place of the run's result so far.
+    fn open(&self, schema: SchemaRef, replace: bool) -> Result<Box<dyn Sink>>;
+}
+
+/// The micro-batch that rows belong to.
+#[derive(Clone, Copy, Debug)]
+pub struct BatchInfo {
+    /// Its number, from 0.
+    pub id: u64,
+    /// The watermark in force during it, in microseconds.
+    pub watermark: Option<i64>,
+}
+
+/// Takes each micro-batch as a `begin`, any number of `write`s, and a `commit`.
+///
+/// No file shows a row of a micro-batch that is not committed.
+pub trait Sink: Send {
+    /// Starts a micro-batch, and forgets one that was begun and not committed.
+    fn begin(&mut self, batch: &BatchInfo) -> Result<()>;
+
+    /// Adds rows to the micro-batch.
+    fn write(&mut self, rows: &RecordBatch) -> Result<()>;
+
+    /// Makes the micro-batch visible.
+    fn commit(&mut self) -> Result<()>;
+
+    /// Whether the reader has gone, as from a closed pipe. That is no error; later calls do nothing.
+    fn is_closed(&self) -> bool;
+}
+
+/// Checks a declaration, and touches no file. A `console` sink comes from [`console`] instead.
+pub fn define(spec: SinkSpec) -> Result<Arc<dyn SinkFactory>> {
+    const FORMATS: [&str; 5] = ["json", "csv", "parquet", "console", "noop"];
+    if spec.format == "noop" {
+        return Ok(Arc::new(noop::Noop::new(&spec)?));
+    }
+    if let Some(format) = FileFormat::new(&spec.format, &spec.options, &["path"], spec.zone)? {
+        return Ok(Arc::new(files::Folder::new(spec, format)?));
+    }
+    let help = match nearest(&spec.format, FORMATS) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => format!("the formats are {}", FORMATS.join(", ")),
+    };
+    Err(Error::query(format!("there is no sink format `{}`", spec.format)).with_help(help))
+}
+
+/// `rows` under the column names that the sink was opened with.
+fn named(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+    RecordBatch::try_new_with_options(Arc::clone(schema), rows.columns().to_vec(), &options)
+        .map_err(|cause| Error::internal(format!("a sink was given the wrong columns: {cause}")))
+}
+
+#[cfg(test)]
+mod tests;

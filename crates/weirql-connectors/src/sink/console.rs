@@ -1,0 +1,196 @@
+//! Results as text on a terminal or in a pipe.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use weirql_formats::write::{Csv, Table, json_objects};
+use weirql_types::{Error, Result, Zone, display, type_name};
+
+use super::{BatchInfo, Sink};
+
+/// A micro-batch is held back until it commits, so that a failed one prints nothing. Past this many
+/// bytes it is printed as it comes, to bound memory.
+const MAX_HELD: usize = 32 << 20;
+/// How often the size is looked at, however many rows arrive together.
+const ROWS_AT_A_TIME: usize = 4096;
+
+/// How results are printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ConsoleFormat {
+    /// An aligned table for each micro-batch that has rows.
+    Table,
+    /// A JSON object for each row.
+    Jsonl,
+    /// One header, and a line for each row.
+    Csv,
+    /// A JSON object for each micro-batch, with its watermark, columns and rows.
+    Batches,
+}
+
+/// A sink that prints to `out`, and flushes it at each commit.
+///
+/// With `headings`, each table comes under `Batch: N`.
+pub fn console(
+    out: Box<dyn Write + Send>,
+    format: ConsoleFormat,
+    schema: SchemaRef,
+    zone: Zone,
+    headings: bool,
+) -> Result<Box<dyn Sink>> {
+    Ok(Box::new(Console::new(out, format, schema, zone, headings, MAX_HELD)))
+}
+
+pub(super) struct Console {
+    /// None once the reader has gone.
+    out: Option<BufWriter<Box<dyn Write + Send>>>,
+    format: ConsoleFormat,
+    schema: SchemaRef,
+    zone: Zone,
+    headings: bool,
+    max_held: usize,
+    /// What is held back: this text, and then the table.
+    text: Vec<u8>,
+    table: Table,
+    batch_id: u64,
+    batch_has_rows: bool,
+    has_printed: bool,
+}
+
+impl Console {
+    pub(super) fn new(
+        out: Box<dyn Write + Send>,
+        format: ConsoleFormat,
+        schema: SchemaRef,
+        zone: Zone,
+        headings: bool,
+        max_held: usize,
+    ) -> Self {
+        Self {
+            out: Some(BufWriter::new(out)),
+            table: Table::new(&schema, zone),
+            format,
+            schema,
+            zone,
+            headings,
+            max_held,
+            text: Vec::new(),
+            batch_id: 0,
+            batch_has_rows: false,
+            has_printed: false,
+        }
+    }
+
+    /// Starts the object of the `batches` format, up to its first row.
+    fn open_batch_object(&mut self, batch: &BatchInfo) {
+        let watermark = batch.watermark.map_or("null".to_owned(), |watermark| {
+            format!("\"{}\"", display::timestamp_iso(watermark, Zone::UTC))
+        });
+        let text = &mut self.text;
+        text.extend(
+            format!(r#"{{"batchId":{},"watermark":{watermark},"columns":["#, batch.id).bytes(),
+        );
+        for (place, field) in self.schema.fields().iter().enumerate() {
+            text.extend_from_slice(if place == 0 { b"[" } else { b",[" });
+            display::json_string(field.name(), text);
+            text.push(b',');
+            display::json_string(&type_name(field.data_type()), text);
+            text.push(b']');
+        }
+        text.extend_from_slice(br#"],"rows":["#);
+    }
+
+    /// Adds one row or more to what is held back.
+    fn hold(&mut self, rows: &RecordBatch) -> Result<()> {
+        let is_first = !std::mem::replace(&mut self.batch_has_rows, true);
+        match self.format {
+            ConsoleFormat::Table => {
+                if is_first && self.headings {
+                    let gap = if self.has_printed { "\n" } else { "" };
+                    self.text.extend(format!("{gap}Batch: {}\n", self.batch_id).bytes());
+                }
+                self.table.push(rows)
+            }
+            ConsoleFormat::Jsonl => json_objects(rows, self.zone, b'\n', &mut self.text),
+            ConsoleFormat::Csv => Csv::new(self.zone).rows(rows, &mut self.text),
+            ConsoleFormat::Batches => {
+                self.text.extend((!is_first).then_some(b','));
+                json_objects(rows, self.zone, b',', &mut self.text)?;
+                self.text.pop();
+                Ok(())
+            }
+        }
+    }
+
+    fn print(&mut self) -> Result<()> {
+        let Some(out) = &mut self.out else {
+            return Ok(());
+        };
+        let printed = print(&self.text, &self.table, out);
+        self.has_printed |= !self.text.is_empty();
+        self.forget();
+        match printed {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => {
+                self.out = None;
+                Ok(())
+            }
+            other => other.map_err(|cause| Error::io("cannot write the results", cause)),
+        }
+    }
+
+    fn forget(&mut self) {
+        self.text.clear();
+        if !self.table.is_empty() {
+            self.table = Table::new(&self.schema, self.zone);
+        }
+    }
+}
+
+fn print(text: &[u8], table: &Table, out: &mut impl Write) -> io::Result<()> {
+    out.write_all(text)?;
+    if !table.is_empty() {
+        table.draw(out)?;
+    }
+    out.flush()
+}
+
+impl Sink for Console {
+    fn begin(&mut self, batch: &BatchInfo) -> Result<()> {
+        self.forget();
+        self.batch_id = batch.id;
+        self.batch_has_rows = false;
+        match self.format {
+            ConsoleFormat::Csv if !self.has_printed => {
+                Csv::new(self.zone).header(&self.schema, &mut self.text)
+            }
+            ConsoleFormat::Batches => self.open_batch_object(batch),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        let rows = super::named(rows, &self.schema)?;
+        for start in (0..rows.num_rows()).step_by(ROWS_AT_A_TIME) {
+            if self.is_closed() {
+                break;
+            }
+            self.hold(&rows.slice(start, ROWS_AT_A_TIME.min(rows.num_rows() - start)))?;
+            if self.text.len() + self.table.size() > self.max_held {
+                self.print()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        if self.format == ConsoleFormat::Batches {
+            self.text.extend_from_slice(b"]}\n");
+        }
+        self.print()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.out.is_none()
+    }
+}

@@ -1,0 +1,167 @@
+//! The sink that writes a folder of JSON, CSV or Parquet files.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use weirql_formats::write::{FileFormat, FileWriter};
+use weirql_types::{Error, Result, Zone};
+
+use super::partition::Partitions;
+use super::staging::Staging;
+use super::{BatchInfo, Sink, SinkFactory, SinkSpec};
+
+/// Partitioned rows are written out once this many bytes of them wait.
+const MAX_WAITING: usize = 64 << 20;
+
+#[derive(Clone, Debug)]
+pub(super) struct Folder {
+    path: PathBuf,
+    format: FileFormat,
+    partitioned_by: Vec<String>,
+    zone: Zone,
+    description: String,
+    pub(super) max_waiting: usize,
+}
+
+impl Folder {
+    pub(super) fn new(spec: SinkSpec, format: FileFormat) -> Result<Self> {
+        let SinkSpec { format: name, options, partitioned_by, base_dir, zone } = spec;
+        let path = options.parse("path", "a folder on this machine", |path| {
+            (!matches!(path, "" | "-") && !path.contains("://")).then(|| path.to_owned())
+        })?;
+        let path = path.ok_or_else(|| {
+            Error::query(format!("the {name} sink needs a folder"))
+                .with_help("add OPTIONS (path 'results')")
+        })?;
+        let mut description = format!("{name} files in {path}");
+        if !partitioned_by.is_empty() {
+            description += &format!(", partitioned by {}", partitioned_by.join(", "));
+        }
+        let path = base_dir.join(path);
+        Ok(Self { path, format, partitioned_by, zone, description, max_waiting: MAX_WAITING })
+    }
+
+    /// Checks the columns, and splits them into those of the folders and those of the files.
+    fn partitions(&self, schema: &SchemaRef) -> Result<Partitions> {
+        let mut seen = HashSet::new();
+        if let Some(field) = schema.fields().iter().find(|f| !seen.insert(f.name().to_lowercase()))
+        {
+            return Err(Error::query(format!(
+                "a file cannot have two columns called `{}`",
+                field.name()
+            ))
+            .with_help("rename one with AS"));
+        }
+        let partitions = Partitions::new(&self.partitioned_by, schema, self.zone)?;
+        self.format.check(partitions.file_schema())?;
+        Ok(partitions)
+    }
+
+    fn in_context(&self, error: Error) -> Error {
+        error.context(self.path.display())
+    }
+}
+
+impl SinkFactory for Folder {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn check(&self, schema: &SchemaRef) -> Result<()> {
+        self.partitions(schema).map(drop)
+    }
+
+    fn open(&self, schema: SchemaRef, replace: bool) -> Result<Box<dyn Sink>> {
+        let partitions = self.partitions(&schema)?;
+        let output = Output {
+            open: None,
+            staging: Staging::new(&self.path, self.format.extension(), replace)?,
+            folder: self.clone(),
+            schema: partitions.file_schema().clone(),
+        };
+        Ok(Box::new(FileSink { schema, partitions, output }))
+    }
+}
+
+/// Writes one file at a time.
+struct Output {
+    /// It comes first so that it is closed before `staging` deletes it.
+    open: Option<Box<dyn FileWriter>>,
+    staging: Staging,
+    folder: Folder,
+    schema: SchemaRef,
+}
+
+impl Output {
+    /// Adds rows to the open file, or else to a new one in `subfolder`.
+    fn write(&mut self, subfolder: &str, rows: &RecordBatch) -> Result<()> {
+        let writer = match &mut self.open {
+            Some(writer) => writer,
+            none => {
+                let file = Box::new(self.staging.create(subfolder)?);
+                none.insert(self.folder.format.writer(file, &self.schema)?)
+            }
+        };
+        writer.write(rows).map_err(|error| self.folder.in_context(error))
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.open
+            .take()
+            .map_or(Ok(()), FileWriter::finish)
+            .map_err(|error| self.folder.in_context(error))
+    }
+}
+
+struct FileSink {
+    schema: SchemaRef,
+    partitions: Partitions,
+    output: Output,
+}
+
+impl FileSink {
+    fn write_waiting(&mut self) -> Result<()> {
+        self.partitions.drain(|subfolder, pieces| {
+            for rows in pieces {
+                self.output.write(subfolder, &rows?)?;
+            }
+            self.output.close()
+        })
+    }
+}
+
+impl Sink for FileSink {
+    fn begin(&mut self, batch: &BatchInfo) -> Result<()> {
+        self.partitions.clear();
+        self.output.open = None;
+        self.output.staging.begin(batch.id);
+        Ok(())
+    }
+
+    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        let rows = super::named(rows, &self.schema)?;
+        if !self.partitions.is_partitioned() {
+            return self.output.write("", &rows);
+        }
+        self.partitions.push(&rows)?;
+        if self.partitions.size() > self.output.folder.max_waiting {
+            self.write_waiting()?;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.write_waiting()?;
+        self.output.close()?;
+        self.output.staging.commit()
+    }
+
+    fn is_closed(&self) -> bool {
+        false
+    }
+}

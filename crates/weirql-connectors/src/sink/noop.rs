@@ -1,0 +1,53 @@
+//! The sink that discards its rows.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use weirql_types::{Error, Result};
+
+use super::{BatchInfo, Sink, SinkFactory, SinkSpec};
+
+#[derive(Debug)]
+pub(super) struct Noop;
+
+impl Noop {
+    pub(super) fn new(spec: &SinkSpec) -> Result<Self> {
+        spec.options.allow_only(&[], "the noop sink")?;
+        if !spec.partitioned_by.is_empty() {
+            return Err(Error::query("the noop sink has no files to partition")
+                .with_help("remove PARTITIONED BY"));
+        }
+        Ok(Self)
+    }
+}
+
+impl SinkFactory for Noop {
+    fn describe(&self) -> String {
+        "noop".to_owned()
+    }
+
+    fn check(&self, _: &SchemaRef) -> Result<()> {
+        Ok(())
+    }
+
+    fn open(&self, _: SchemaRef, _: bool) -> Result<Box<dyn Sink>> {
+        Ok(Box::new(Self))
+    }
+}
+
+impl Sink for Noop {
+    fn begin(&mut self, _: &BatchInfo) -> Result<()> {
+        Ok(())
+    }
+
+    fn write(&mut self, _: &RecordBatch) -> Result<()> {
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    fn is_closed(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,171 @@
+//! `PARTITIONED BY`: sorting rows into folders named `column=value`, as Hive does.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch};
+use arrow::compute::interleave_record_batch;
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use weirql_types::{Error, Result, Zone, display, nearest, type_name};
+
+/// The folder's value for null and for the empty string.
+const NO_VALUE: &[u8] = b"__HIVE_DEFAULT_PARTITION__";
+/// The rows that are copied together when a folder's rows are gathered.
+const ROWS_AT_A_TIME: usize = 8192;
+/// About what a column costs beyond its values.
+const COLUMN_OVERHEAD: usize = 256;
+
+/// Holds rows and knows each one's folder.
+///
+/// Rows wait here so that folders can be written one after another. However many folders a
+/// micro-batch has, and however its rows are mixed, one file is open and files are not tiny.
+pub(super) struct Partitions {
+    /// The place of each partition column, and the start of its folders' names.
+    keys: Vec<(usize, Vec<u8>)>,
+    /// The places and schema of the other columns, which go in the files.
+    kept: Vec<usize>,
+    file_schema: SchemaRef,
+    zone: Zone,
+    pieces: Vec<RecordBatch>,
+    /// For each folder's relative path, its rows as a piece and a place in it.
+    folders: HashMap<Vec<u8>, Vec<(usize, usize)>>,
+    size: usize,
+}
+
+impl Partitions {
+    pub(super) fn new(names: &[String], schema: &Schema, zone: Zone) -> Result<Self> {
+        let mut keys: Vec<(usize, Vec<u8>)> = Vec::new();
+        for name in names {
+            let place = find(name, schema)?;
+            if keys.iter().any(|(earlier, _)| *earlier == place) {
+                return Err(Error::query(format!("PARTITIONED BY names `{name}` twice"))
+                    .with_help("keep one of them"));
+            }
+            let mut prefix = if keys.is_empty() { Vec::new() } else { vec![b'/'] };
+            escape(schema.field(place).name().as_bytes(), &mut prefix);
+            prefix.push(b'=');
+            keys.push((place, prefix));
+        }
+        let kept: Vec<_> = (0..schema.fields().len())
+            .filter(|place| keys.iter().all(|(key, _)| key != place))
+            .collect();
+        if kept.is_empty() {
+            return Err(Error::query("no column is left to write in the files")
+                .with_help("select a column that is not in PARTITIONED BY"));
+        }
+        let file_schema = Arc::new(schema.project(&kept)?);
+        Ok(Self {
+            keys,
+            kept,
+            file_schema,
+            zone,
+            pieces: Vec::new(),
+            folders: HashMap::new(),
+            size: 0,
+        })
+    }
+
+    pub(super) fn is_partitioned(&self) -> bool {
+        !self.keys.is_empty()
+    }
+
+    pub(super) fn file_schema(&self) -> &SchemaRef {
+        &self.file_schema
+    }
+
+    /// About how many bytes are held.
+    pub(super) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(super) fn push(&mut self, rows: &RecordBatch) -> Result<()> {
+        let keys = self.keys.iter().map(|(place, prefix)| {
+            let column = rows.column(*place);
+            Ok((prefix, column.logical_nulls(), display::text(column, self.zone)?))
+        });
+        let keys = keys.collect::<Result<Vec<_>>>()?;
+        let (mut path, mut value) = (Vec::new(), Vec::new());
+        for row in 0..rows.num_rows() {
+            path.clear();
+            for (prefix, nulls, text) in &keys {
+                value.clear();
+                if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                    text(row, &mut value);
+                }
+                path.extend_from_slice(prefix);
+                escape(if value.is_empty() { NO_VALUE } else { &value }, &mut path);
+            }
+            let place = (self.pieces.len(), row);
+            self.size += size_of_val(&place);
+            match self.folders.get_mut(&path) {
+                Some(places) => places.push(place),
+                None => {
+                    self.size += path.len();
+                    self.folders.insert(path.clone(), vec![place]);
+                }
+            }
+        }
+        let piece = rows.project(&self.kept)?;
+        for column in piece.columns() {
+            self.size += column.to_data().get_slice_memory_size()? + COLUMN_OVERHEAD;
+        }
+        self.pieces.push(piece);
+        Ok(())
+    }
+
+    /// Calls `write` with each folder's path and rows, and then forgets them.
+    pub(super) fn drain(
+        &mut self,
+        mut write: impl FnMut(&str, &mut dyn Iterator<Item = Result<RecordBatch>>) -> Result<()>,
+    ) -> Result<()> {
+        let pieces: Vec<_> = self.pieces.iter().collect();
+        for (path, places) in &self.folders {
+            let gather = |places| Ok(interleave_record_batch(&pieces, places)?);
+            write(&String::from_utf8_lossy(path), &mut places.chunks(ROWS_AT_A_TIME).map(gather))?;
+        }
+        self.clear();
+        Ok(())
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.pieces.clear();
+        self.folders.clear();
+        self.size = 0;
+    }
+}
+
+/// The place of a column that can name folders.
+fn find(name: &str, schema: &Schema) -> Result<usize> {
+    let names = schema.fields().iter().map(|field| field.name().as_str());
+    let Some(place) = names.clone().position(|known| known.to_lowercase() == name.to_lowercase())
+    else {
+        let help = match nearest(name, names.clone()) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => format!("its columns are {}", names.collect::<Vec<_>>().join(", ")),
+        };
+        return Err(Error::query(format!("the query has no column `{name}` to partition by"))
+            .with_help(help));
+    };
+    let t = schema.field(place).data_type();
+    if t.is_nested() || *t == DataType::Binary {
+        return Err(Error::query(format!("cannot partition by `{name}` of type {}", type_name(t)))
+            .with_help("partition by a string, number or date, such as to_date(window.start)"));
+    }
+    Ok(place)
+}
+
+/// Writes as `%XX` each byte that means something in a path, a glob or a URL.
+fn escape(text: &[u8], out: &mut Vec<u8>) {
+    const HEX: &[u8; 16] = b"0123456789ABCDEF";
+    for &byte in text {
+        if byte.is_ascii_control() || br##""#%'*/:<=>?[\]^{|"##.contains(&byte) {
+            out.extend_from_slice(&[
+                b'%',
+                HEX[usize::from(byte >> 4)],
+                HEX[usize::from(byte & 15)],
+            ]);
+        } else {
+            out.push(byte);
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The formats of whole files, and their options.
+
+use std::fmt;
+use std::io::Write;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use weirql_types::{Error, Options, Result, Zone};
+
+use super::Csv;
+use super::parquet::Parquet;
+use super::text_file::{Lines, TextFile};
+
+/// Writes one file, in bounded memory.
+pub trait FileWriter: Send {
+    /// Adds rows.
+    fn write(&mut self, rows: &RecordBatch) -> Result<()>;
+
+    /// Writes all that is held back. Until then the file is not whole.
+    fn finish(self: Box<Self>) -> Result<()>;
+}
+
+/// A file format with its options settled.
+#[derive(Clone, Debug)]
+pub struct FileFormat(Kind);
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Text(TextFile),
+    Parquet(Parquet),
+}
+
+impl FileFormat {
+    /// The format called `name`, or `None` if there is no such format.
+    ///
+    /// An option is refused unless it is the format's own or one of `other_options`.
+    pub fn new(
+        name: &str,
+        options: &Options,
+        other_options: &[&str],
+        zone: Zone,
+    ) -> Result<Option<Self>> {
+        let allow = |own: &[&str]| {
+            let known = [other_options, own, &["compression"]].concat();
+            options.allow_only(&known, &format!("the {name} sink"))
+        };
+        let kind = match name {
+            "json" => {
+                allow(&[])?;
+                Kind::Text(TextFile::new(Lines::Json(zone), options)?)
+            }
+            "csv" => {
+                allow(&["header", "sep", "nullValue"])?;
+                let header = options.flag("header")?.unwrap_or(false);
+                let csv = Csv::from_options(options, zone)?;
+                Kind::Text(TextFile::new(Lines::Csv { csv, header }, options)?)
+            }
+            "parquet" => {
+                allow(&[])?;
+                Kind::Parquet(Parquet::new(options)?)
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(Self(kind)))
+    }
+
+    /// How a file's name ends, such as `csv.gz`.
+    pub fn extension(&self) -> String {
+        match &self.0 {
+            Kind::Text(text) => text.extension(),
+            Kind::Parquet(_) => "parquet".to_owned(),
+        }
+    }
+
+    /// Refuses columns that the format cannot hold.
+    pub fn check(&self, schema: &Schema) -> Result<()> {
+        match self.0 {
+            Kind::Text(_) => Ok(()),
+            Kind::Parquet(_) => Parquet::check(schema),
+        }
+    }
+
+    /// Starts a file in `out`.
+    pub fn writer(
+        &self,
+        out: Box<dyn Write + Send>,
+        schema: &SchemaRef,
+    ) -> Result<Box<dyn FileWriter>> {
+        match &self.0 {
+            Kind::Text(text) => text.writer(out, schema),
+            Kind::Parquet(parquet) => parquet.writer(out, schema),
+        }
+    }
+}
+
+pub(super) fn write_error(cause: impl fmt::Display) -> Error {
+    Error::io("cannot write", cause)
+}

@@ -1,0 +1,159 @@
+//! Files of JSON Lines or CSV, plain or compressed.
+
+use std::io::Write;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
+use flate2::write::GzEncoder;
+use weirql_types::{Options, Result, Zone};
+
+use super::file::write_error;
+use super::{Csv, FileWriter, json_objects};
+
+/// Text is passed on once there is this much, so that small writes share a system call.
+const BUFFER_SIZE: usize = 256 << 10;
+/// The rows that are encoded at a time, which bounds the buffer however many arrive together.
+const ROWS_AT_A_TIME: usize = 4096;
+
+#[derive(Clone, Debug)]
+pub(super) enum Lines {
+    Json(Zone),
+    Csv { csv: Csv, header: bool },
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Compression {
+    None,
+    Gzip,
+    Zstd,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct TextFile {
+    lines: Lines,
+    compression: Compression,
+}
+
+impl TextFile {
+    pub(super) fn new(lines: Lines, options: &Options) -> Result<Self> {
+        let compression = options.parse("compression", "'none', 'gzip' or 'zstd'", |name| {
+            match name.to_lowercase().as_str() {
+                "none" | "uncompressed" => Some(Compression::None),
+                "gzip" => Some(Compression::Gzip),
+                "zstd" => Some(Compression::Zstd),
+                _ => None,
+            }
+        })?;
+        Ok(Self { lines, compression: compression.unwrap_or(Compression::None) })
+    }
+
+    pub(super) fn extension(&self) -> String {
+        let format = if matches!(self.lines, Lines::Json(_)) { "json" } else { "csv" };
+        match self.compression {
+            Compression::None => format.to_owned(),
+            Compression::Gzip => format!("{format}.gz"),
+            Compression::Zstd => format!("{format}.zst"),
+        }
+    }
+
+    pub(super) fn writer(&self, out: Out, schema: &Schema) -> Result<Box<dyn FileWriter>> {
+        let stream = match self.compression {
+            Compression::None => Stream::Plain(out),
+            Compression::Gzip => Stream::Gzip(GzEncoder::new(out, flate2::Compression::default())),
+            Compression::Zstd => Stream::Zstd(
+                zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL).map_err(write_error)?,
+            ),
+        };
+        let mut text = Vec::new();
+        if let Lines::Csv { csv, header: true } = &self.lines {
+            csv.header(schema, &mut text);
+        }
+        Ok(Box::new(Writer { lines: self.lines.clone(), text, stream }))
+    }
+}
+
+type Out = Box<dyn Write + Send>;
+
+enum Stream {
+    Plain(Out),
+    Gzip(GzEncoder<Out>),
+    Zstd(zstd::Encoder<'static, Out>),
+}
+
+struct Writer {
+    lines: Lines,
+    text: Vec<u8>,
+    stream: Stream,
+}
+
+impl Writer {
+    fn pass_on(&mut self) -> Result<()> {
+        let out: &mut dyn Write = match &mut self.stream {
+            Stream::Plain(out) => out,
+            Stream::Gzip(out) => out,
+            Stream::Zstd(out) => out,
+        };
+        out.write_all(&self.text).map_err(write_error)?;
+        self.text.clear();
+        Ok(())
+    }
+}
+
+impl FileWriter for Writer {
+    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        for start in (0..rows.num_rows()).step_by(ROWS_AT_A_TIME) {
+            let rows = rows.slice(start, ROWS_AT_A_TIME.min(rows.num_rows() - start));
+            match &self.lines {
+                Lines::Json(zone) => json_objects(&rows, *zone, b'\n', &mut self.text)?,
+                Lines::Csv { csv, .. } => csv.rows(&rows, &mut self.text)?,
+            }
+            if self.text.len() >= BUFFER_SIZE {
+                self.pass_on()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.pass_on()?;
+        let out = match self.stream {
+            Stream::Plain(out) => Ok(out),
+            Stream::Gzip(encoder) => encoder.finish(),
+            Stream::Zstd(encoder) => encoder.finish(),
+        };
+        out.and_then(|mut out| out.flush()).map_err(write_error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::{Read, read_to_string};
+    use std::sync::Arc;
+
+    use arrow::array::{ArrayRef, Int32Array};
+
+    use super::*;
+
+    #[test]
+    fn long_files_read_back_under_each_compression() {
+        let numbers: ArrayRef = Arc::new(Int32Array::from_iter_values(0..30_000));
+        let rows = RecordBatch::try_from_iter([("n", numbers)]).unwrap();
+        let expected: String = (0..30_000).map(|n| format!("{{\"n\":{n}}}\n")).collect();
+        for compression in [Compression::None, Compression::Gzip, Compression::Zstd] {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let format = TextFile { lines: Lines::Json(Zone::UTC), compression };
+            let mut writer =
+                format.writer(Box::new(file.reopen().unwrap()), &rows.schema()).unwrap();
+            writer.write(&rows).unwrap();
+            writer.finish().unwrap();
+            let file = File::open(file.path()).unwrap();
+            let reader: Box<dyn Read> = match compression {
+                Compression::None => Box::new(file),
+                Compression::Gzip => Box::new(flate2::read::GzDecoder::new(file)),
+                Compression::Zstd => Box::new(zstd::Decoder::new(file).unwrap()),
+            };
+            assert!(read_to_string(reader).unwrap() == expected, "{compression:?}");
+        }
+    }
+}
