@@ -1,1 +1,122 @@
-//! Sources.
+//! Sources: where input comes from, and how it is divided into micro-batches.
+
+mod files;
+mod ledger;
+mod listing;
+mod location;
+mod pipe;
+mod piped;
+mod rate;
+mod stored;
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use weirql_formats::read::Format;
+pub use weirql_formats::read::{Malformed, Piece, PieceReport, ScanColumn};
+use weirql_types::{Error, Options, Result, Zone, nearest};
+
+/// A micro-batch ends after about this much input, unless an option sets its size.
+const BATCH_BYTES: u64 = 64 << 20;
+
+/// What `CREATE STREAM`, `CREATE TABLE` or `FROM 'path'` says about a source.
+#[derive(Clone, Debug)]
+pub struct SourceSpec {
+    /// The name after `USING`, in lower case. With `None`, the path and the content decide.
+    pub format: Option<String>,
+    /// The declared columns. With `None`, they are inferred.
+    pub columns: Option<SchemaRef>,
+    /// The options, `path` among them.
+    pub options: Options,
+    /// Where relative paths start.
+    pub base_dir: PathBuf,
+    /// The SQL time zone.
+    pub zone: Zone,
+    /// Whether the source reads what is there and ends, even from a directory.
+    pub is_table: bool,
+    /// The most bytes in a record.
+    pub record_size: usize,
+}
+
+/// Checks a source's options and path, and infers its columns if none are declared.
+///
+/// Inference from stdin waits for a first line, and keeps what it saw for the queries.
+pub fn define(spec: SourceSpec) -> Result<Arc<dyn SourceFactory>> {
+    const KNOWN: [&str; 5] = ["json", "csv", "parquet", "text", "rate"];
+    let Some(name) = spec.format.as_deref() else { return stored::define(&spec, None) };
+    if name == "rate" {
+        return rate::define(&spec);
+    }
+    if let Some(format) = Format::named(name) {
+        return stored::define(&spec, Some(format));
+    }
+    let known = format!("the sources are {}", KNOWN.join(", "));
+    Err(match name {
+        "kafka" | "socket" | "nexmark" => {
+            Error::query(format!("the {name} source is not supported yet"))
+                .with_help(format!("{known}; the path '-' reads what another program pipes in"))
+        }
+        _ => Error::query(format!("there is no source `{name}`")).with_help(
+            nearest(name, KNOWN).map_or(known, |near| format!("did you mean `{near}`?")),
+        ),
+    })
+}
+
+/// A defined source, which each query that reads it opens.
+pub trait SourceFactory: Send + Sync + Debug {
+    /// Its columns.
+    fn schema(&self) -> SchemaRef;
+
+    /// Whether its input comes to an end: that of a single file, of stdin and of a table does.
+    fn ends(&self) -> bool;
+
+    /// Whether its input is stdin.
+    fn reads_stdin(&self) -> bool;
+
+    /// A few words for `EXPLAIN`, such as `json 'events/'`.
+    fn describe(&self) -> String;
+
+    /// Starts a reading, without waiting for input.
+    ///
+    /// Readings of stdin each get all of it if they are all opened before any begins a batch. They
+    /// then keep pace with the slowest, so drop one that is no longer read.
+    fn open(&self, scan: Scan) -> Result<Box<dyn Source>>;
+}
+
+/// What a query wants from a source.
+#[derive(Clone, Debug, Default)]
+pub struct Scan {
+    /// The columns to decode, in order, each at most once. There may be none.
+    pub columns: Vec<ScanColumn>,
+    /// Whether the input is what is there when the first batch begins. Stdin is still read to its end.
+    pub available_now: bool,
+}
+
+/// One query's reading of a source.
+pub trait Source: Send {
+    /// Starts a micro-batch if there is input. It never waits.
+    fn begin_batch(&mut self, now_micros: i64) -> Result<Availability>;
+
+    /// The batch's next piece in input order, or `None` once all are handed out.
+    ///
+    /// The next batch may begin while they are being decoded.
+    fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>>;
+
+    /// The warnings raised since the last call. Decoding a piece can raise them too.
+    fn take_warnings(&mut self) -> Vec<String>;
+}
+
+/// Whether a source has a micro-batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Availability {
+    /// One has begun.
+    Batch,
+    /// There is nothing now; ask again soon.
+    Idle,
+    /// All that `available_now` covers is read, but the stream has not ended.
+    CaughtUp,
+    /// There will be no more input.
+    Ended,
+}

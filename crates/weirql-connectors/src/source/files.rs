@@ -1,0 +1,165 @@
+//! A query's reading of a file, a directory or a glob.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use weirql_formats::read::{Cut, Decoder, FileReader, Step};
+use weirql_types::{Error, Result};
+
+use super::ledger::{Fingerprint, Job, Ledger, Wait};
+use super::listing::{self, Listing};
+use super::location::Files;
+use super::{Availability, BATCH_BYTES, Piece, Source};
+
+/// Which files to read, and in what batches.
+#[derive(Clone, Debug)]
+pub(super) struct FileSet {
+    pub(super) files: Files,
+    pub(super) base_dir: PathBuf,
+    pub(super) files_per_batch: Option<usize>,
+    pub(super) ends: bool,
+}
+
+pub(super) struct FileSource {
+    set: FileSet,
+    decoder: Arc<Decoder>,
+    /// Whether the first listing is also the last.
+    is_final: bool,
+    /// The last listing, and when it was made.
+    listed: Option<(Listing, i64)>,
+    ledger: Ledger,
+    queue: VecDeque<Job>,
+    current: Option<Reading>,
+    /// A piece that was cut to learn whether there is one.
+    ahead: Option<Cut>,
+    /// What the batch may still take.
+    files_left: usize,
+    bytes_left: u64,
+    warnings: Vec<String>,
+}
+
+struct Reading {
+    job: Job,
+    fingerprint: Fingerprint,
+    reader: FileReader,
+}
+
+impl FileSource {
+    pub(super) fn new(set: FileSet, decoder: Arc<Decoder>, available_now: bool) -> Self {
+        Self {
+            is_final: set.ends || available_now,
+            set,
+            decoder,
+            listed: None,
+            ledger: Ledger::default(),
+            queue: VecDeque::new(),
+            current: None,
+            ahead: None,
+            files_left: 0,
+            bytes_left: 0,
+            warnings: Vec::new(),
+        }
+    }
+
+    fn look_for_files(&mut self, now: i64) -> Result<()> {
+        let is_due =
+            |(listing, at): &(Listing, i64)| !self.is_final && listing.is_stale(now.abs_diff(*at));
+        if self.listed.as_ref().is_none_or(is_due) {
+            let mut listing = Listing::of(&self.set.files)?;
+            self.queue = self.ledger.due(mem::take(&mut listing.files), now, self.is_final).into();
+            self.listed = Some((listing, now));
+        }
+        Ok(())
+    }
+
+    /// The next piece of the files that the batch may take.
+    fn cut(&mut self) -> Result<Option<Cut>> {
+        loop {
+            let Some(Reading { job, fingerprint, reader }) = &mut self.current else {
+                let Some(job) = self.queue.pop_front_if(|_| self.files_left > 0) else {
+                    return Ok(None);
+                };
+                self.files_left -= 1;
+                self.current = self.open(job)?;
+                continue;
+            };
+            let wait = match reader.step()? {
+                Step::Cut(cut) => return Ok(Some(cut)),
+                Step::CutShort(error) if job.is_abandoned => return Err(error),
+                Step::CutShort(_) => Wait::Completion,
+                Step::LineWaits => Wait::Stillness,
+                Step::Done => Wait::Change,
+            };
+            self.ledger.record(&job.path, *fingerprint, reader, wait);
+            self.current = None;
+        }
+    }
+
+    fn open(&mut self, job: Job) -> Result<Option<Reading>> {
+        let Some((mut file, stamp)) = listing::open(&job.path, &self.set.base_dir)? else {
+            let name = listing::display_name(&job.path, &self.set.base_dir);
+            if matches!(self.set.files, Files::One(_)) {
+                return Err(Error::io(format!("cannot open {name}"), "it has been deleted"));
+            }
+            self.warnings.push(format!("{name} was moved or deleted before all of it was read"));
+            return Ok(None);
+        };
+        if stamp.id == job.stamp.id && stamp.len >= job.stamp.len {
+            file.len = job.stamp.len;
+        } else if !self.is_final {
+            // It has been replaced since it was listed. The next listing tells by what.
+            return Ok(None);
+        }
+        let resumption = self.ledger.resume(&job.path, &file)?;
+        if resumption.is_overwritten {
+            self.warnings.push(format!("{} was overwritten, and is read as a new file", file.name));
+        }
+        let fingerprint = Fingerprint::of(&file, file.len)?;
+        let reader = FileReader::new(self.decoder.clone(), file, resumption.position, job.is_still);
+        Ok(Some(Reading { job, fingerprint, reader }))
+    }
+}
+
+impl Source for FileSource {
+    fn begin_batch(&mut self, now_micros: i64) -> Result<Availability> {
+        if self.ahead.is_none() && self.queue.is_empty() {
+            self.look_for_files(now_micros)?;
+        }
+        while self.ahead.is_some() || !self.queue.is_empty() {
+            self.files_left = self.set.files_per_batch.unwrap_or(usize::MAX);
+            self.bytes_left =
+                if self.set.files_per_batch.is_some() { u64::MAX } else { BATCH_BYTES };
+            if self.ahead.is_some() || self.queue.iter().take(self.files_left).any(|job| job.is_new)
+            {
+                return Ok(Availability::Batch);
+            }
+            // A file that has changed makes a batch only if it has gained a row.
+            self.ahead = self.cut()?;
+            if self.ahead.is_some() {
+                return Ok(Availability::Batch);
+            }
+        }
+        Ok(match (self.set.ends, self.is_final) {
+            (true, _) => Availability::Ended,
+            (false, true) => Availability::CaughtUp,
+            (false, false) => Availability::Idle,
+        })
+    }
+
+    fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>> {
+        if self.ahead.is_none() {
+            self.ahead = self.cut()?;
+        }
+        let cut = self.ahead.take_if(|_| self.bytes_left > 0);
+        Ok(cut.map(|cut| {
+            self.bytes_left = self.bytes_left.saturating_sub(cut.bytes);
+            cut.piece
+        }))
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        [mem::take(&mut self.warnings), self.decoder.take_warnings()].concat()
+    }
+}

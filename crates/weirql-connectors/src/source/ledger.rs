@@ -1,0 +1,183 @@
+//! Which files have been read, how far, and which are due to be read on.
+
+use std::collections::{HashMap, HashSet};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use weirql_formats::read::{FileReader, OpenFile, Position};
+use weirql_types::Result;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::listing::Stamp;
+
+/// A last line without a line break is taken once its file has been still for this long.
+const STILL_MICROS: i64 = 1_000_000;
+
+/// A file that is cut short is given up on once it has been still for this long.
+const ABANDONED_MICROS: i64 = 10_000_000;
+
+/// How much of each end of a file tells whether it has been overwritten.
+const FINGERPRINT_BYTES: u64 = 4096;
+
+/// A file that is due to be read.
+#[derive(Debug)]
+pub(super) struct Job {
+    pub(super) path: PathBuf,
+    pub(super) stamp: Stamp,
+    /// Whether it has never been read, and so counts towards a batch even if it is empty.
+    pub(super) is_new: bool,
+    pub(super) is_still: bool,
+    pub(super) is_abandoned: bool,
+}
+
+/// What a file is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wait {
+    /// Nothing: it has bytes that have not been looked at.
+    Turn,
+    /// To change: all of it is read.
+    Change,
+    /// To be still, so that its last line can be taken.
+    Stillness,
+    /// To be completed.
+    Completion,
+}
+
+/// Where to go on reading a file.
+pub(super) struct Resumption {
+    pub(super) position: Position,
+    /// Whether that is its start, because what was read before is no longer there.
+    pub(super) is_overwritten: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Ledger(HashMap<PathBuf, Entry>);
+
+#[derive(Debug)]
+struct Entry {
+    stamp: Stamp,
+    /// When the file was first seen with that stamp.
+    seen_micros: i64,
+    wait: Wait,
+    read: Option<Progress>,
+}
+
+#[derive(Debug)]
+struct Progress {
+    fingerprint: Fingerprint,
+    position: Position,
+    is_packed: bool,
+}
+
+/// The length of a file when it was read, and a hash of its first and last bytes then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Fingerprint {
+    len: u64,
+    hash: u64,
+}
+
+impl Fingerprint {
+    pub(super) fn of(file: &OpenFile, len: u64) -> Result<Self> {
+        let part = len.min(FINGERPRINT_BYTES);
+        let mut ends = file.reader(0).take(part).chain(file.reader(len - part).take(part));
+        let mut bytes = Vec::with_capacity(2 * part as usize);
+        ends.read_to_end(&mut bytes).map_err(|cause| file.error(cause))?;
+        Ok(Self { len, hash: xxh3_64(&bytes) })
+    }
+}
+
+impl Ledger {
+    /// Takes in a listing and gives the files to read, in its order.
+    ///
+    /// If it `is_final`, no file is waited for.
+    pub(super) fn due(
+        &mut self,
+        files: Vec<(PathBuf, Stamp)>,
+        now: i64,
+        is_final: bool,
+    ) -> Vec<Job> {
+        self.follow_renames(&files);
+        let job = |(path, stamp): (PathBuf, Stamp)| {
+            let unread = Entry { stamp, seen_micros: now, wait: Wait::Turn, read: None };
+            let entry = self.0.entry(path.clone()).or_insert(unread);
+            if entry.stamp != stamp {
+                (entry.stamp, entry.seen_micros, entry.wait) = (stamp, now, Wait::Turn);
+            }
+            // A file's own time may be ahead of our clock.
+            let quiet = now.saturating_sub(stamp.modified_micros.min(entry.seen_micros));
+            let is_still = is_final || quiet >= STILL_MICROS;
+            let is_abandoned = is_final || quiet >= ABANDONED_MICROS;
+            // An empty file is most likely about to be written, and a packed one is costly to resume.
+            let is_packed = entry.read.as_ref().is_some_and(|read| read.is_packed);
+            let is_due = match entry.wait {
+                Wait::Turn => is_still || !(stamp.len == 0 || is_packed),
+                Wait::Change => false,
+                Wait::Stillness => is_still,
+                Wait::Completion => is_abandoned,
+            };
+            is_due.then_some(Job {
+                path,
+                stamp,
+                is_new: entry.read.is_none(),
+                is_still,
+                is_abandoned,
+            })
+        };
+        files.into_iter().filter_map(job).collect()
+    }
+
+    pub(super) fn resume(&self, path: &Path, file: &OpenFile) -> Result<Resumption> {
+        let read = self.0.get(path).and_then(|entry| entry.read.as_ref());
+        let kept = match read {
+            Some(read) if Fingerprint::of(file, read.fingerprint.len)? == read.fingerprint => {
+                Some(read)
+            }
+            _ => None,
+        };
+        Ok(Resumption {
+            position: kept.map(|read| read.position.clone()).unwrap_or_default(),
+            is_overwritten: read.is_some() && kept.is_none(),
+        })
+    }
+
+    /// Notes that `reader` has gone as far as it can in the file that had this `fingerprint`.
+    pub(super) fn record(
+        &mut self,
+        path: &Path,
+        fingerprint: Fingerprint,
+        reader: &FileReader,
+        wait: Wait,
+    ) {
+        if let Some(entry) = self.0.get_mut(path) {
+            let (position, is_packed) = (reader.position(), reader.is_packed());
+            entry.read = Some(Progress { fingerprint, position, is_packed });
+            entry.wait = wait;
+        }
+    }
+
+    /// Moves the entry of each file that now has another name and no longer its old one.
+    fn follow_renames(&mut self, files: &[(PathBuf, Stamp)]) {
+        let is_known = |(path, stamp): &&(PathBuf, Stamp)| {
+            self.0.get(path).is_some_and(|entry| entry.stamp.id == stamp.id)
+        };
+        let mut arrivals: HashMap<_, _> = files
+            .iter()
+            .filter(|file| !is_known(file))
+            .map(|(path, stamp)| (stamp.id, path))
+            .collect();
+        if arrivals.is_empty() {
+            return;
+        }
+        let in_place: HashSet<_> = files.iter().filter(is_known).map(|(path, _)| path).collect();
+        let mut targets = Vec::new();
+        let moved = self.0.extract_if(|path, entry| {
+            let has_moved = arrivals.contains_key(&entry.stamp.id) && !in_place.contains(path);
+            if has_moved {
+                targets.extend(arrivals.remove(&entry.stamp.id).cloned());
+            }
+            has_moved
+        });
+        let moved: Vec<_> = moved.map(|(_, entry)| entry).collect();
+        self.0.extend(targets.into_iter().zip(moved));
+    }
+}

@@ -1,0 +1,162 @@
+//! Listing a source's files, and knowing when it is worth listing them again.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use weirql_formats::read::OpenFile;
+use weirql_types::{Error, Result};
+
+use super::location::Files;
+
+/// An unchanged directory is listed this seldom for each entry, which keeps an idle query's cost
+/// under a hundredth of a core. Only a listing shows that a file has grown.
+const PAUSE_MICROS_PER_ENTRY: u64 = 1000;
+const MAX_PAUSE_MICROS: u64 = 10_000_000;
+
+/// How many of the most recently changed directories are checked for new files on every poll.
+const WATCHED_DIRECTORIES: usize = 8;
+
+/// What stays the same when a file is renamed. Inode numbers are reused, hence the time of birth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct FileId {
+    device: u64,
+    inode: u64,
+    born: Option<SystemTime>,
+}
+
+/// A file as it was at one moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub(super) id: FileId,
+    pub(super) len: u64,
+    pub(super) modified_micros: i64,
+}
+
+impl Stamp {
+    fn of(metadata: &Metadata) -> Self {
+        let micros = metadata.mtime().saturating_mul(1_000_000);
+        Self {
+            id: FileId {
+                device: metadata.dev(),
+                inode: metadata.ino(),
+                born: metadata.created().ok(),
+            },
+            len: metadata.len(),
+            modified_micros: micros.saturating_add(metadata.mtime_nsec() / 1000),
+        }
+    }
+}
+
+/// A source's files at one moment.
+#[derive(Debug, Default)]
+pub(super) struct Listing {
+    /// In order of modification time, then name.
+    pub(super) files: Vec<(PathBuf, Stamp)>,
+    directories: Vec<(PathBuf, Stamp)>,
+    entries: u64,
+}
+
+impl Listing {
+    pub(super) fn of(files: &Files) -> Result<Self> {
+        let mut listing = Self::default();
+        let mut visited = HashSet::new();
+        match files {
+            Files::One(path) => {
+                let found = fs::metadata(path).map_err(|cause| open_error(path, cause))?;
+                listing.files.push((path.clone(), Stamp::of(&found)));
+            }
+            Files::Directory(path) => listing.add(path.clone(), &mut visited)?,
+            Files::Glob { root, pattern } => {
+                let found = fs::metadata(root).map(|found| (root.clone(), Stamp::of(&found)));
+                listing.directories.extend(found);
+                for path in glob::glob(pattern).map_err(|error| Error::query(error.to_string()))? {
+                    let path = match path {
+                        Ok(path) => path,
+                        Err(error) if error.error().kind() == io::ErrorKind::NotFound => continue,
+                        Err(error) => return Err(open_error(error.path(), error.error())),
+                    };
+                    // The library drops a leading `./` from what it finds.
+                    let root = root.strip_prefix(".").unwrap_or(root);
+                    let found = path.strip_prefix(".").unwrap_or(&path);
+                    if !found.strip_prefix(root).unwrap_or(found).iter().any(is_skipped) {
+                        listing.add(path, &mut visited)?;
+                    }
+                }
+            }
+        }
+        listing.files.sort_by(|(a, at_a), (b, at_b)| {
+            at_a.modified_micros.cmp(&at_b.modified_micros).then_with(|| a.cmp(b))
+        });
+        // A glob can match both a directory and the files in it.
+        listing.files.dedup_by(|(a, _), (b, _)| a == b);
+        listing.directories.sort_by_key(|(_, stamp)| Reverse(stamp.modified_micros));
+        listing.directories.truncate(WATCHED_DIRECTORIES);
+        Ok(listing)
+    }
+
+    /// Whether to list again, `age_micros` after this listing was made.
+    pub(super) fn is_stale(&self, age_micros: u64) -> bool {
+        let has_changed = |(path, stamp): &(PathBuf, Stamp)| {
+            fs::metadata(path).ok().is_none_or(|now| Stamp::of(&now) != *stamp)
+        };
+        age_micros >= (self.entries * PAUSE_MICROS_PER_ENTRY).min(MAX_PAUSE_MICROS)
+            || self.directories.iter().any(has_changed)
+    }
+
+    /// Adds a file, or all that is under a directory. What vanishes meanwhile is left out.
+    fn add(&mut self, path: PathBuf, visited: &mut HashSet<FileId>) -> Result<()> {
+        self.entries += 1;
+        let Some(found) = unless_gone(&path, fs::metadata(&path))? else { return Ok(()) };
+        let stamp = Stamp::of(&found);
+        if found.is_file() {
+            self.files.push((path, stamp));
+        } else if found.is_dir() && visited.insert(stamp.id) {
+            for entry in unless_gone(&path, fs::read_dir(&path))?.into_iter().flatten() {
+                let entry = unless_gone(&path, entry)?;
+                if let Some(entry) = entry.filter(|entry| !is_skipped(&entry.file_name())) {
+                    self.add(entry.path(), visited)?;
+                }
+            }
+            self.directories.push((path, stamp));
+        }
+        Ok(())
+    }
+}
+
+/// Whether a name is that of a hidden or unfinished file.
+fn is_skipped(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    name.starts_with(['.', '_'])
+        || [".tmp", ".part", ".crdownload", "._COPYING_"].iter().any(|end| name.ends_with(end))
+}
+
+/// Opens all of a file, unless it is gone. Messages name it from `base_dir`.
+pub(super) fn open(path: &Path, base_dir: &Path) -> Result<Option<(OpenFile, Stamp)>> {
+    let Some(file) = unless_gone(path, File::open(path))? else { return Ok(None) };
+    let stamp = Stamp::of(&file.metadata().map_err(|cause| open_error(path, cause))?);
+    let name = display_name(path, base_dir).into();
+    Ok(Some((OpenFile { name, file: Arc::new(file), len: stamp.len }, stamp)))
+}
+
+pub(super) fn display_name(path: &Path, base_dir: &Path) -> String {
+    let name = path.strip_prefix(base_dir).unwrap_or(path).to_string_lossy();
+    name.replace(char::is_control, "?")
+}
+
+fn unless_gone<T>(path: &Path, outcome: io::Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some).map_err(|cause| open_error(path, cause)),
+    }
+}
+
+fn open_error(path: &Path, cause: impl std::fmt::Display) -> Error {
+    Error::io(format!("cannot open {}", path.display()), cause)
+}

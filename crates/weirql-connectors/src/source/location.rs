@@ -1,0 +1,94 @@
+//! What the option `path` points at.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use weirql_types::{Error, Result, nearest};
+
+#[derive(Clone, Debug)]
+pub(super) enum Location {
+    Stdin,
+    /// A named pipe or a device, which can be read only once.
+    Pipe(PathBuf),
+    Files(Files),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Files {
+    One(PathBuf),
+    Directory(PathBuf),
+    /// `root` is the part of `pattern` before its first wildcard.
+    Glob {
+        root: PathBuf,
+        pattern: String,
+    },
+}
+
+impl Location {
+    pub(super) fn find(path: &str, base_dir: &Path) -> Result<Self> {
+        if path == "-" || path == "/dev/stdin" {
+            return Ok(Self::Stdin);
+        }
+        if path.is_empty() {
+            return Err(Error::query("the path is empty")
+                .with_help("give a file, a directory, a glob, or '-' for stdin"));
+        }
+        let path = path.strip_prefix("file://").unwrap_or(path);
+        if let Some((scheme, _)) = path.split_once("://") {
+            return Err(Error::query(format!("reading from {scheme}:// is not supported yet"))
+                .with_help("copy the files to a local directory, or pipe them to the path '-'"));
+        }
+        let home = path.strip_prefix("~/").zip(std::env::home_dir());
+        let (base_dir, path) = home.map_or((base_dir.into(), path), |(rest, home)| (home, rest));
+        let full = base_dir.join(path);
+        match fs::metadata(&full) {
+            Ok(found) if found.is_file() => Ok(Self::Files(Files::One(full))),
+            Ok(found) if found.is_dir() => Ok(Self::Files(Files::Directory(full))),
+            Ok(_) => Ok(Self::Pipe(full)),
+            Err(_) if has_wildcard(path) => glob(path, &base_dir).map(Self::Files),
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Err(missing(&full)),
+            Err(cause) => Err(Error::io(format!("cannot open {}", full.display()), cause)),
+        }
+    }
+}
+
+fn has_wildcard(text: &str) -> bool {
+    text.contains(['*', '?', '['])
+}
+
+fn glob(path: &str, base_dir: &Path) -> Result<Files> {
+    let invalid = |cause: &str| {
+        Error::query(format!("'{path}' is not a valid glob: {cause}"))
+            .with_help("a glob takes *, ?, [a-z], and ** for any depth of directories")
+    };
+    if path.contains('{') && path.contains(',') {
+        return Err(invalid("alternatives in braces are not supported"));
+    }
+    let parts = Path::new(path).iter();
+    let fixed = parts.clone().take_while(|part| !has_wildcard(&part.to_string_lossy())).count();
+    let root = base_dir.join(parts.clone().take(fixed).collect::<PathBuf>());
+    let root = if root.as_os_str().is_empty() { PathBuf::from(".") } else { root };
+    let escaped = PathBuf::from(glob::Pattern::escape(&root.to_string_lossy()));
+    let pattern =
+        escaped.join(parts.skip(fixed).collect::<PathBuf>()).to_string_lossy().into_owned();
+    glob::Pattern::new(&pattern).map_err(|error| invalid(error.msg))?;
+    if !root.is_dir() {
+        return Err(missing(&root));
+    }
+    Ok(Files::Glob { root, pattern })
+}
+
+fn missing(path: &Path) -> Error {
+    let parent = path.parent().map(|parent| Path::new(".").join(parent));
+    let entries = parent.and_then(|parent| fs::read_dir(parent).ok()).into_iter().flatten();
+    let names: Vec<_> =
+        entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let help = match nearest(&name, names.iter().map(String::as_str)) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None => "a relative path starts at the query file, or else at the working directory; \
+                 a directory has to exist before it is watched"
+            .to_owned(),
+    };
+    Error::query(format!("there is no file or directory {}", path.display())).with_help(help)
+}

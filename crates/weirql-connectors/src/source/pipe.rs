@@ -1,0 +1,203 @@
+//! Input that can be read only once, such as stdin: one thread reads it for all who want it.
+
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::io::{self, Read};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use weirql_formats::read::{Encoding, Unpacked, read_error};
+use weirql_types::{Error, Result};
+
+const BLOCK: usize = 256 << 10;
+
+/// The thread stops reading while it holds this much that some reader has yet to take.
+const CAPACITY: usize = 16 << 20;
+
+/// What a block costs apart from its text, so that many tiny ones fill the capacity too.
+const BLOCK_OVERHEAD: usize = 64;
+
+type Opener = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
+
+/// The text of a pipe, in blocks.
+pub(super) struct Pipe {
+    pub(super) name: String,
+    pub(super) encoding: Option<&'static Encoding>,
+    /// Whether the input is all there already, as that of `< file` is, so that waiting is brief.
+    pub(super) is_file: bool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Present until the first read, so that a query that is only planned leaves the input alone.
+    opener: Option<Opener>,
+    blocks: VecDeque<Arc<[u8]>>,
+    /// The number of the first block that is held.
+    first: usize,
+    held_bytes: usize,
+    /// The number of the block that each tap takes next.
+    taps: HashMap<usize, usize>,
+    taps_made: usize,
+    end: Option<Result<()>>,
+}
+
+/// One reader's place in a pipe.
+pub(super) struct Tap {
+    pipe: Arc<Pipe>,
+    id: usize,
+}
+
+pub(super) enum Flow {
+    Text(Arc<[u8]>),
+    Quiet,
+    Ended,
+}
+
+impl Pipe {
+    pub(super) fn new<R: Read + Send + 'static>(
+        name: &str,
+        encoding: Option<&'static Encoding>,
+        is_file: bool,
+        open: impl FnOnce() -> io::Result<R> + Send + 'static,
+    ) -> Arc<Self> {
+        let opener: Opener = Box::new(|| Ok(Box::new(open()?)));
+        let state = Mutex::new(State { opener: Some(opener), ..State::default() });
+        Arc::new(Self { name: name.to_owned(), encoding, is_file, state, changed: Condvar::new() })
+    }
+
+    /// A reader from the start, for as long as that is held.
+    pub(super) fn tap(self: &Arc<Self>) -> Result<Tap> {
+        let mut state = self.lock();
+        if state.first > 0 {
+            return Err(Error::query(format!("{} has already been read", self.name))
+                .with_help("save the input to a file, which any number of queries can read"));
+        }
+        let id = state.taps_made;
+        state.taps_made += 1;
+        state.taps.insert(id, 0);
+        Ok(Tap { pipe: self.clone(), id })
+    }
+
+    /// Up to about `len` bytes from the start, and whether they are all. Readers still get them.
+    ///
+    /// It waits for `lines` lines, and then only briefly for more.
+    pub(super) fn peek(self: &Arc<Self>, len: usize, lines: usize) -> Result<(Vec<u8>, bool)> {
+        const PATIENCE: Duration = Duration::from_millis(300);
+        // This one stays at the start, so that nothing is let go.
+        let _anchor = self.tap()?;
+        let tap = self.tap()?;
+        let mut text = Vec::new();
+        let mut breaks = 0;
+        let mut deadline: Option<Instant> = None;
+        while text.len() < len && !tap.is_held_up() {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            match tap.take(left.unwrap_or(PATIENCE))? {
+                Flow::Text(block) => {
+                    breaks += block.iter().filter(|byte| **byte == b'\n').count();
+                    text.extend_from_slice(&block);
+                }
+                Flow::Ended => return Ok((text, true)),
+                Flow::Quiet if deadline.is_some() => break,
+                Flow::Quiet => {}
+            }
+            if breaks >= lines && !self.is_file && !text.trim_ascii().is_empty() {
+                deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
+            }
+        }
+        Ok((text, false))
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn start(self: &Arc<Self>, opener: Opener) -> Result<()> {
+        let pipe = self.clone();
+        let read = move || {
+            let end = pipe.pump(opener).map_err(|cause| read_error(&pipe.name, cause));
+            pipe.lock().end = Some(end);
+            pipe.changed.notify_all();
+        };
+        // Nothing can interrupt a read, so the thread is left to end with its input or the process.
+        let spawned = thread::Builder::new().name("weirql-pipe".to_owned()).spawn(read);
+        spawned.map(drop).map_err(|cause| Error::io("cannot start a thread", cause))
+    }
+
+    fn pump(&self, opener: Opener) -> io::Result<()> {
+        let mut text = Unpacked::new(opener()?, self.encoding)?;
+        let mut buffer = vec![0; BLOCK];
+        loop {
+            let block: Arc<[u8]> = match text.read(&mut buffer) {
+                Ok(0) => return Ok(()),
+                Ok(len) => buffer[..len].into(),
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+                Err(cause) => return Err(cause),
+            };
+            let room = self.changed.wait_while(self.lock(), |state| !state.make_room());
+            let mut state = room.unwrap_or_else(PoisonError::into_inner);
+            state.held_bytes += block.len() + BLOCK_OVERHEAD;
+            state.blocks.push_back(block);
+            self.changed.notify_all();
+        }
+    }
+}
+
+impl State {
+    /// Lets go of blocks that every tap has taken, but only to make room. Says whether there is some.
+    fn make_room(&mut self) -> bool {
+        let taken = self.taps.values().min().copied().unwrap_or(0);
+        while self.held_bytes >= CAPACITY && self.first < taken {
+            self.held_bytes -=
+                self.blocks.pop_front().map_or(0, |block| block.len() + BLOCK_OVERHEAD);
+            self.first += 1;
+        }
+        self.held_bytes < CAPACITY
+    }
+
+    fn block_for(&self, tap: usize) -> Option<&Arc<[u8]>> {
+        self.blocks.get(self.taps[&tap] - self.first)
+    }
+}
+
+impl Tap {
+    /// The next block, if it comes within `patience`.
+    pub(super) fn take(&self, patience: Duration) -> Result<Flow> {
+        let pipe = &self.pipe;
+        let mut state = pipe.lock();
+        if let Some(opener) = state.opener.take() {
+            pipe.start(opener)?;
+        }
+        let is_quiet =
+            |state: &mut State| state.block_for(self.id).is_none() && state.end.is_none();
+        let waited = pipe.changed.wait_timeout_while(state, patience, is_quiet);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let Some(block) = state.block_for(self.id).cloned() else {
+            return state.end.clone().map_or(Ok(Flow::Quiet), |end| end.map(|()| Flow::Ended));
+        };
+        state.taps.entry(self.id).and_modify(|next| *next += 1);
+        pipe.changed.notify_all();
+        Ok(Flow::Text(block))
+    }
+
+    /// Whether this tap has all that is held, and a slower one keeps the pipe from being read on.
+    pub(super) fn is_held_up(&self) -> bool {
+        let mut state = self.pipe.lock();
+        state.block_for(self.id).is_none() && !state.make_room()
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        self.pipe.lock().taps.remove(&self.id);
+        self.pipe.changed.notify_all();
+    }
+}
+
+impl fmt::Debug for Pipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pipe").field(&self.name).finish()
+    }
+}

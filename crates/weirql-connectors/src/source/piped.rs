@@ -1,0 +1,95 @@
+//! A query's reading of stdin or a named pipe.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use weirql_formats::read::{Cut, Cutter, Decoder};
+use weirql_types::Result;
+
+use super::pipe::{Flow, Pipe, Tap};
+use super::{Availability, BATCH_BYTES, Piece, Source};
+
+/// A batch ends when its producer pauses for this long,
+const PAUSE: Duration = Duration::from_millis(20);
+
+/// or takes this long over one piece.
+const PIECE_PATIENCE: Duration = Duration::from_millis(60);
+
+pub(super) struct PipeSource {
+    tap: Tap,
+    is_file: bool,
+    decoder: Arc<Decoder>,
+    cutter: Cutter,
+    /// A piece that was cut to learn whether there is one.
+    ahead: Option<Cut>,
+    /// What the batch may still take.
+    bytes_left: u64,
+    has_ended: bool,
+    has_had_batch: bool,
+}
+
+impl PipeSource {
+    pub(super) fn new(pipe: &Arc<Pipe>, decoder: Arc<Decoder>) -> Result<Self> {
+        Ok(Self {
+            tap: pipe.tap()?,
+            is_file: pipe.is_file,
+            cutter: Cutter::new(decoder.clone(), &pipe.name),
+            decoder,
+            ahead: None,
+            bytes_left: 0,
+            has_ended: false,
+            has_had_batch: false,
+        })
+    }
+
+    /// Cuts a piece of what arrives within `patience`, and says whether the producer kept up.
+    fn cut(&mut self, patience: Duration) -> Result<(Option<Cut>, bool)> {
+        let deadline = Instant::now() + patience;
+        loop {
+            let mut keeps_up = true;
+            while keeps_up && !self.has_ended && self.cutter.room() > 0 {
+                let left = deadline.saturating_duration_since(Instant::now());
+                match self.tap.take(if self.is_file { PAUSE } else { left.min(PAUSE) })? {
+                    Flow::Text(text) => self.cutter.push(&text),
+                    Flow::Ended => self.has_ended = true,
+                    // A file's batches do not depend on timing.
+                    Flow::Quiet => keeps_up = self.is_file && !self.tap.is_held_up(),
+                }
+            }
+            let cut = self.cutter.cut(self.has_ended)?;
+            if cut.is_some() || self.has_ended || !keeps_up {
+                return Ok((cut, keeps_up));
+            }
+            if !self.is_file && Instant::now() >= deadline {
+                return Ok((None, false));
+            }
+        }
+    }
+}
+
+impl Source for PipeSource {
+    fn begin_batch(&mut self, _now_micros: i64) -> Result<Availability> {
+        (self.ahead, _) = self.cut(Duration::ZERO)?;
+        // Empty input is one empty batch, in which a count gives its zero.
+        if self.ahead.is_some() || (self.has_ended && !self.has_had_batch) {
+            self.has_had_batch = true;
+            self.bytes_left = BATCH_BYTES;
+            return Ok(Availability::Batch);
+        }
+        Ok(if self.has_ended { Availability::Ended } else { Availability::Idle })
+    }
+
+    fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>> {
+        let (cut, keeps_up) = match self.ahead.take() {
+            None if self.bytes_left > 0 => self.cut(PIECE_PATIENCE)?,
+            ahead => (ahead, true),
+        };
+        let taken = cut.as_ref().filter(|_| keeps_up).map_or(u64::MAX, |cut| cut.bytes);
+        self.bytes_left = self.bytes_left.saturating_sub(taken);
+        Ok(cut.map(|cut| cut.piece))
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.decoder.take_warnings()
+    }
+}

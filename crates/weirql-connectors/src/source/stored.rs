@@ -1,0 +1,238 @@
+//! Defining a source of stored or piped bytes: its place, its format and its columns.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::SchemaRef;
+use weirql_formats::read::{
+    Decoder, Encoding, FileReader, Format, Inference, Layout, OpenFile, Position, ReadOptions,
+    ScanColumn, Unpacked, is_parquet,
+};
+use weirql_types::{Error, Result};
+
+use super::files::{FileSet, FileSource};
+use super::listing::{self, Listing};
+use super::location::{Files, Location};
+use super::pipe::Pipe;
+use super::piped::PipeSource;
+use super::{Scan, Source, SourceFactory, SourceSpec};
+
+/// Columns are inferred from this much text, taken from at most this many files.
+const SAMPLE_BYTES: usize = 4 << 20;
+const SAMPLE_FILES: usize = 64;
+
+/// A format is judged by this much text.
+const HEAD_BYTES: usize = 64 << 10;
+
+#[derive(Debug)]
+struct Stored {
+    path: String,
+    input: Input,
+    layout: Layout,
+}
+
+#[derive(Debug)]
+enum Input {
+    Files(FileSet),
+    Pipe { pipe: Arc<Pipe>, is_stdin: bool },
+}
+
+pub(super) fn define(spec: &SourceSpec, format: Option<Format>) -> Result<Arc<dyn SourceFactory>> {
+    let options = &spec.options;
+    let Some(path) = options.get("path") else {
+        // A misspelt `path` is the likeliest cause.
+        read_options(spec, format.unwrap_or(Format::Csv))?;
+        return Err(Error::query("the source needs the option `path`").with_help(
+            "add OPTIONS (path '...') with a file, a directory, a glob, or '-' for stdin",
+        ));
+    };
+    let given = format.map(|format| read_options(spec, format)).transpose()?;
+    let at_path = |error: Error| error.at(options.span("path"));
+    let input = Input::new(spec, Location::find(path, &spec.base_dir).map_err(at_path)?)?;
+    let read = match given {
+        Some(read) => read,
+        None => read_options(spec, input.detect_format(spec, path).map_err(at_path)?)?,
+    };
+    if read.format() == Format::Parquet && matches!(input, Input::Pipe { .. }) {
+        return Err(at_path(Error::query(
+            "Parquet cannot be read from a pipe, since its index is at its end",
+        ))
+        .with_help("give the file's path"));
+    }
+    let layout = match &spec.columns {
+        Some(columns) => Layout::declared(read, columns.clone())?,
+        None => input.infer(spec, read, path).map_err(at_path)?,
+    };
+    input.check(&layout).map_err(at_path)?;
+    Ok(Arc::new(Stored { path: path.to_owned(), input, layout }))
+}
+
+fn read_options(spec: &SourceSpec, format: Format) -> Result<ReadOptions> {
+    let own = ["path", "maxFilesPerTrigger"];
+    ReadOptions::new(format, &spec.options, &own, spec.zone, spec.record_size)
+}
+
+impl Input {
+    fn new(spec: &SourceSpec, location: Location) -> Result<Self> {
+        let options = &spec.options;
+        let encoding = ReadOptions::encoding(options)?;
+        let files_per_batch = options.parse("maxFilesPerTrigger", "a number above 0", |value| {
+            value.parse().ok().filter(|count| *count > 0)
+        })?;
+        let (pipe, is_stdin) = match location {
+            Location::Files(files) => {
+                let ends = spec.is_table || matches!(files, Files::One(_));
+                let base_dir = spec.base_dir.clone();
+                return Ok(Self::Files(FileSet { files, base_dir, files_per_batch, ends }));
+            }
+            _ if files_per_batch.is_some() => {
+                return Err(Error::query("a pipe has no files for `maxFilesPerTrigger` to count")
+                    .with_help("leave the option out")
+                    .at(options.span("maxFilesPerTrigger")));
+            }
+            Location::Stdin => (stdin(encoding)?, true),
+            Location::Pipe(path) => {
+                let name = listing::display_name(&path, &spec.base_dir);
+                (Pipe::new(&name, encoding, false, move || File::open(path)), false)
+            }
+        };
+        Ok(Self::Pipe { pipe, is_stdin })
+    }
+
+    fn detect_format(&self, spec: &SourceSpec, path: &str) -> Result<Format> {
+        let set = match self {
+            Self::Files(set) => set,
+            Self::Pipe { pipe, .. } => {
+                return Ok(Format::of_text(Path::new(path), &pipe.peek(HEAD_BYTES, 1)?.0));
+            }
+        };
+        let first = first_files(set)?.find(|file| !file.as_ref().is_ok_and(|file| file.len == 0));
+        let Some(file) = first.transpose()? else {
+            return Format::of_path(Path::new(path)).ok_or_else(|| nothing_to_infer(path));
+        };
+        let name = Path::new(&*file.name);
+        match Format::of_path(name) {
+            _ if is_parquet(&file) => Ok(Format::Parquet),
+            Some(format) => Ok(format),
+            None => Ok(Format::of_text(name, &read_start(spec, &file, HEAD_BYTES)?.0)),
+        }
+    }
+
+    fn infer(&self, spec: &SourceSpec, read: ReadOptions, path: &str) -> Result<Layout> {
+        let format = read.format();
+        let first_lines = read.lines_to_infer();
+        let mut inference = Inference::new(read)?;
+        let mut failure = None;
+        match self {
+            _ if format == Format::Text => {}
+            Self::Pipe { pipe, .. } => {
+                let (text, is_all) = pipe.peek(SAMPLE_BYTES, first_lines)?;
+                inference.add_text(&pipe.name, &text, is_all)?;
+            }
+            Self::Files(set) => {
+                let mut room = SAMPLE_BYTES;
+                for file in first_files(set)? {
+                    let file = file?;
+                    let added = if format == Format::Parquet {
+                        inference.add_parquet(&file)
+                    } else {
+                        read_start(spec, &file, room).and_then(|(text, is_all)| {
+                            room -= text.len();
+                            inference.add_text(&file.name, &text, is_all)
+                        })
+                    };
+                    // The file may still be being written. If not, the run fails on it.
+                    failure = failure.or(added.err());
+                    if room == 0 {
+                        break;
+                    }
+                }
+            }
+        }
+        inference.finish().ok_or_else(|| failure.unwrap_or_else(|| nothing_to_infer(path)))
+    }
+
+    /// Refuses a single file whose start shows that it cannot fill the columns.
+    fn check(&self, layout: &Layout) -> Result<()> {
+        let Self::Files(set @ FileSet { files: Files::One(_), .. }) = self else { return Ok(()) };
+        let all = (0..layout.schema().fields().len())
+            .map(|index| ScanColumn { index, dictionary: false });
+        let decoder = Decoder::new(layout.clone(), all.collect(), true)?;
+        for file in first_files(set)? {
+            FileReader::new(decoder.clone(), file?, Position::default(), true).step()?;
+        }
+        Ok(())
+    }
+}
+
+/// The process's stdin, which all its sources share.
+fn stdin(encoding: Option<&'static Encoding>) -> Result<Arc<Pipe>> {
+    static STDIN: OnceLock<Arc<Pipe>> = OnceLock::new();
+    let pipe = STDIN.get_or_init(|| {
+        let found =
+            io::stdin().as_fd().try_clone_to_owned().and_then(|fd| File::from(fd).metadata());
+        Pipe::new("stdin", encoding, found.is_ok_and(|found| found.is_file()), || Ok(io::stdin()))
+    });
+    if pipe.encoding != encoding {
+        return Err(Error::query("another source reads stdin in another encoding")
+            .with_help("give both the same `encoding`"));
+    }
+    Ok(pipe.clone())
+}
+
+fn first_files(set: &FileSet) -> Result<impl Iterator<Item = Result<OpenFile>>> {
+    let mut files = Listing::of(&set.files)?.files;
+    files.sort_by_key(|(_, stamp)| stamp.len == 0);
+    let opened =
+        files.into_iter().filter_map(|(path, _)| listing::open(&path, &set.base_dir).transpose());
+    Ok(opened.take(SAMPLE_FILES).map(|opened| opened.map(|(file, _)| file)))
+}
+
+/// Up to `len` bytes of a file's text, and whether they are all of it.
+fn read_start(spec: &SourceSpec, file: &OpenFile, len: usize) -> Result<(Vec<u8>, bool)> {
+    let mut text = Vec::new();
+    let unpacked = Unpacked::new(file.reader(0), ReadOptions::encoding(&spec.options)?);
+    match unpacked.and_then(|unpacked| unpacked.take(len as u64).read_to_end(&mut text)) {
+        Err(cause) if text.is_empty() => Err(file.error(cause)),
+        outcome => Ok((text, outcome.is_ok_and(|read| read < len))),
+    }
+}
+
+fn nothing_to_infer(path: &str) -> Error {
+    Error::query(format!("'{path}' has no well-formed rows to infer columns from")).with_help(
+        "declare them, as in CREATE STREAM events (ts TIMESTAMP, n BIGINT) USING json OPTIONS (...)",
+    )
+}
+
+impl SourceFactory for Stored {
+    fn schema(&self) -> SchemaRef {
+        self.layout.schema().clone()
+    }
+
+    fn ends(&self) -> bool {
+        !matches!(self.input, Input::Files(FileSet { ends: false, .. }))
+    }
+
+    fn reads_stdin(&self) -> bool {
+        matches!(self.input, Input::Pipe { is_stdin: true, .. })
+    }
+
+    fn describe(&self) -> String {
+        format!("{} '{}'", self.layout.format(), self.path)
+    }
+
+    fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
+        let decoder =
+            |has_one_input| Decoder::new(self.layout.clone(), scan.columns, has_one_input);
+        Ok(match &self.input {
+            Input::Pipe { pipe, .. } => Box::new(PipeSource::new(pipe, decoder(true)?)?),
+            Input::Files(set) => {
+                let decoder = decoder(matches!(set.files, Files::One(_)))?;
+                Box::new(FileSource::new(set.clone(), decoder, scan.available_now))
+            }
+        })
+    }
+}

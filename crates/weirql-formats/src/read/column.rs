@@ -1,0 +1,290 @@
+//! Typed buffers that decoders write straight into, and that can take back a bad row.
+
+use std::mem;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, Date32Array, Decimal128Array,
+    Float32Array, Float64Array, Int64Array, ListArray, MapArray, NullArray, StringArray,
+    StructArray, TimestampMicrosecondArray,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Fields, TimeUnit};
+use weirql_types::{Error, Result, parse, type_name};
+
+use super::names::Names;
+use super::rules::{self, Rules};
+
+/// One column of the batch being built.
+pub(super) struct Column {
+    pub(super) data_type: DataType,
+    pub(super) values: Values,
+    len: usize,
+    /// The rows that are null, in order, so that a column without nulls pays nothing for them.
+    nulls: Vec<usize>,
+}
+
+/// A column's values, with a filler in the place of each null.
+pub(super) enum Values {
+    Void,
+    Boolean(Vec<bool>),
+    Integer(Vec<i64>, RangeInclusive<i64>),
+    Float(Vec<f32>),
+    Double(Vec<f64>),
+    Decimal(Vec<i128>, u8, i8),
+    Date(Vec<i32>),
+    Timestamp(Vec<i64>),
+    LocalTimestamp(Vec<i64>),
+    Bytes(Offsets, Vec<u8>),
+    List(Offsets, Box<Column>),
+    Map(Offsets, Box<[Column; 2]>),
+    Struct(Vec<Column>, Fields, Box<Names>),
+}
+
+/// Where each row of a variable-length column starts, and where the last one ends.
+pub(super) struct Offsets(Vec<i32>);
+
+impl Column {
+    pub(super) fn new(data_type: &DataType) -> Result<Self> {
+        let integer = |bits: u32| {
+            let max = i64::MAX >> (64 - bits);
+            Values::Integer(Vec::new(), -max - 1..=max)
+        };
+        let values = match data_type {
+            DataType::Null => Values::Void,
+            DataType::Boolean => Values::Boolean(Vec::new()),
+            DataType::Int8 => integer(8),
+            DataType::Int16 => integer(16),
+            DataType::Int32 => integer(32),
+            DataType::Int64 => integer(64),
+            DataType::Float32 => Values::Float(Vec::new()),
+            DataType::Float64 => Values::Double(Vec::new()),
+            DataType::Decimal128(digits, scale) => Values::Decimal(Vec::new(), *digits, *scale),
+            DataType::Date32 => Values::Date(Vec::new()),
+            DataType::Timestamp(TimeUnit::Microsecond, Some(_)) => Values::Timestamp(Vec::new()),
+            DataType::Timestamp(TimeUnit::Microsecond, None) => Values::LocalTimestamp(Vec::new()),
+            DataType::Utf8 | DataType::Binary => Values::Bytes(Offsets::new(), Vec::new()),
+            DataType::List(item) => {
+                Values::List(Offsets::new(), Box::new(Self::new(item.data_type())?))
+            }
+            DataType::Map(entries, _) => {
+                let [key, value] = [0, 1].map(|i| Self::new(entry_fields(entries)[i].data_type()));
+                Values::Map(Offsets::new(), Box::new([key?, value?]))
+            }
+            DataType::Struct(fields) => {
+                let columns = fields.iter().map(|field| Self::new(field.data_type()));
+                let names = Box::new(Names::of(fields));
+                Values::Struct(columns.collect::<Result<_>>()?, fields.clone(), names)
+            }
+            other => {
+                return Err(Error::query(format!("{} cannot be read from text", type_name(other)))
+                    .with_help("declare the column as STRING or a number, and convert it in SQL"));
+            }
+        };
+        Ok(Self { data_type: data_type.clone(), values, len: 0, nulls: Vec::new() })
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether the column takes any text as it is.
+    #[inline]
+    pub(super) fn is_text(&self) -> bool {
+        matches!(self.values, Values::Bytes(..))
+    }
+
+    #[inline]
+    pub(super) fn is_binary(&self) -> bool {
+        matches!(self.data_type, DataType::Binary)
+    }
+
+    /// Appends the value that `text` spells, or appends nothing and gives false.
+    ///
+    /// Text for a `STRING` column has to be UTF-8.
+    #[inline]
+    pub(super) fn push_text(&mut self, text: &[u8], rules: &Rules) -> bool {
+        #[inline]
+        fn push<T>(values: &mut Vec<T>, value: Option<T>) -> bool {
+            value.map(|value| values.push(value)).is_some()
+        }
+        let fits = match &mut self.values {
+            Values::Bytes(offsets, bytes) => {
+                bytes.extend_from_slice(text);
+                offsets.push(bytes.len());
+                true
+            }
+            Values::Integer(values, range) => {
+                push(values, rules::integer(text).filter(|value| range.contains(value)))
+            }
+            Values::Double(values) => push(values, parse::double(text)),
+            Values::Timestamp(values) => push(values, rules.timestamp(text)),
+            Values::Boolean(values) => push(values, parse::boolean(text)),
+            Values::Float(values) => push(values, parse::float(text)),
+            Values::Decimal(values, digits, scale) => {
+                push(values, parse::decimal(text, *digits, *scale))
+            }
+            Values::Date(values) => push(values, rules.date(text)),
+            Values::LocalTimestamp(values) => push(values, rules.timestamp_ntz(text)),
+            Values::Void | Values::List(..) | Values::Map(..) | Values::Struct(..) => false,
+        };
+        self.len += usize::from(fits);
+        fits
+    }
+
+    pub(super) fn push_null(&mut self) {
+        self.nulls.push(self.len);
+        match &mut self.values {
+            Values::Boolean(values) => values.push(false),
+            Values::Integer(values, _)
+            | Values::Timestamp(values)
+            | Values::LocalTimestamp(values) => values.push(0),
+            Values::Float(values) => values.push(0.0),
+            Values::Double(values) => values.push(0.0),
+            Values::Decimal(values, ..) => values.push(0),
+            Values::Date(values) => values.push(0),
+            Values::Bytes(offsets, bytes) => offsets.push(bytes.len()),
+            Values::Void | Values::List(..) | Values::Map(..) | Values::Struct(..) => {}
+        }
+        self.close_row();
+    }
+
+    /// Ends a row of a nested column, whose parts are already in the inner columns.
+    pub(super) fn close_row(&mut self) {
+        self.len += 1;
+        match &mut self.values {
+            Values::List(offsets, items) => offsets.push(items.len),
+            Values::Map(offsets, entries) => offsets.push(entries[0].len),
+            Values::Struct(fields, ..) => pad(fields, self.len),
+            _ => {}
+        }
+    }
+
+    /// Takes back all but the first `len` rows, and any part of an unfinished one.
+    pub(super) fn truncate(&mut self, len: usize) {
+        let len = len.min(self.len);
+        self.len = len;
+        while self.nulls.pop_if(|row| *row >= len).is_some() {}
+        match &mut self.values {
+            Values::Void => {}
+            Values::Boolean(values) => values.truncate(len),
+            Values::Integer(values, _)
+            | Values::Timestamp(values)
+            | Values::LocalTimestamp(values) => values.truncate(len),
+            Values::Float(values) => values.truncate(len),
+            Values::Double(values) => values.truncate(len),
+            Values::Decimal(values, ..) => values.truncate(len),
+            Values::Date(values) => values.truncate(len),
+            Values::Bytes(offsets, bytes) => bytes.truncate(offsets.truncate(len)),
+            Values::List(offsets, items) => items.truncate(offsets.truncate(len)),
+            Values::Map(offsets, entries) => truncate(&mut entries[..], offsets.truncate(len)),
+            Values::Struct(fields, ..) => truncate(fields, len),
+        }
+    }
+
+    /// Hands the rows over as an array and starts afresh.
+    pub(super) fn finish(&mut self) -> Result<ArrayRef> {
+        let len = mem::take(&mut self.len);
+        let nulls = (!self.nulls.is_empty()).then(|| {
+            let mut valid = BooleanBufferBuilder::new(len);
+            valid.append_n(len, true);
+            self.nulls.drain(..).for_each(|row| valid.set_bit(row, false));
+            NullBuffer::new(valid.finish())
+        });
+        let data_type = self.data_type.clone();
+        Ok(match (&mut self.values, &self.data_type) {
+            (Values::Boolean(values), _) => Arc::new(BooleanArray::new(take(values).into(), nulls)),
+            (Values::Integer(values, _), _) => {
+                cast(&Int64Array::new(take(values).into(), nulls), &data_type)?
+            }
+            (Values::Float(values), _) => Arc::new(Float32Array::new(take(values).into(), nulls)),
+            (Values::Double(values), _) => Arc::new(Float64Array::new(take(values).into(), nulls)),
+            (Values::Decimal(values, ..), _) => {
+                Arc::new(Decimal128Array::new(take(values).into(), nulls).with_data_type(data_type))
+            }
+            (Values::Date(values), _) => Arc::new(Date32Array::new(take(values).into(), nulls)),
+            (Values::Timestamp(values) | Values::LocalTimestamp(values), _) => {
+                let times = TimestampMicrosecondArray::new(take(values).into(), nulls);
+                Arc::new(times.with_data_type(data_type))
+            }
+            (Values::Bytes(offsets, bytes), DataType::Utf8) => {
+                Arc::new(StringArray::try_new(offsets.finish(), take(bytes).into(), nulls)?)
+            }
+            (Values::Bytes(offsets, bytes), _) => {
+                Arc::new(BinaryArray::try_new(offsets.finish(), take(bytes).into(), nulls)?)
+            }
+            (Values::List(offsets, items), DataType::List(item)) => Arc::new(ListArray::try_new(
+                item.clone(),
+                offsets.finish(),
+                items.finish()?,
+                nulls,
+            )?),
+            (Values::Map(offsets, entries), DataType::Map(entry, _)) => {
+                let fields = entry_fields(entry).clone();
+                let pairs = StructArray::try_new(fields, finish(&mut entries[..])?, None)?;
+                Arc::new(MapArray::try_new(entry.clone(), offsets.finish(), pairs, nulls, false)?)
+            }
+            (Values::Struct(columns, fields, _), _) => {
+                let arrays = finish(columns)?;
+                Arc::new(StructArray::try_new_with_length(fields.clone(), arrays, nulls, len)?)
+            }
+            _ => Arc::new(NullArray::new(len)),
+        })
+    }
+}
+
+/// Fills each column that is short of `len` rows with nulls.
+pub(super) fn pad(columns: &mut [Column], len: usize) {
+    for column in columns {
+        while column.len < len {
+            column.push_null();
+        }
+    }
+}
+
+pub(super) fn truncate(columns: &mut [Column], len: usize) {
+    columns.iter_mut().for_each(|column| column.truncate(len));
+}
+
+pub(super) fn finish(columns: &mut [Column]) -> Result<Vec<ArrayRef>> {
+    columns.iter_mut().map(Column::finish).collect()
+}
+
+/// The key and value fields of a map.
+pub(super) fn entry_fields(entries: &arrow::datatypes::Field) -> &Fields {
+    match entries.data_type() {
+        DataType::Struct(fields) => fields,
+        _ => unreachable!("a map's entries are structs"),
+    }
+}
+
+/// Takes the values, leaving room for as many again.
+fn take<T>(values: &mut Vec<T>) -> Vec<T> {
+    mem::replace(values, Vec::with_capacity(values.len() + values.len() / 16))
+}
+
+impl Offsets {
+    fn new() -> Self {
+        Self(vec![0])
+    }
+
+    #[inline]
+    fn push(&mut self, end: usize) {
+        self.0.push(i32::try_from(end).expect("the record size keeps a piece under 2 GiB"));
+    }
+
+    /// Keeps `len` rows, and gives the end of the last.
+    fn truncate(&mut self, len: usize) -> usize {
+        self.0.truncate(len + 1);
+        self.0[len] as usize
+    }
+
+    fn finish(&mut self) -> OffsetBuffer<i32> {
+        let offsets = take(&mut self.0);
+        self.0.push(0);
+        OffsetBuffer::new(offsets.into())
+    }
+}

@@ -1,0 +1,249 @@
+//! Detecting what the options leave open: the separator, a title, and the header.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use arrow::datatypes::Fields;
+use weirql_types::{Error, Result};
+
+use super::split::{Dialect, Ending, Records};
+use super::{is_missing, shape_of};
+use crate::read::column::Column;
+use crate::read::names::Names;
+use crate::read::report::shorten;
+use crate::read::rules::Rules;
+use crate::read::shape::Shape;
+use crate::read::{ReadOptions, lines};
+
+/// The last wins a tie: text with as many commas as semicolons has decimal commas.
+const SEPARATORS: [u8; 4] = [b',', b'|', b';', b'\t'];
+const SAMPLE_BYTES: usize = 64 << 10;
+const SAMPLE_ROWS: usize = 100;
+pub(super) const MAX_TITLE_ROWS: usize = 20;
+
+/// What comes before the rows of a CSV input.
+pub(super) struct Head<'a> {
+    pub(super) dialect: Dialect,
+    pub(super) header: Option<Vec<Cow<'a, [u8]>>>,
+    /// Where the header lies in the text, or else the first row.
+    pub(super) first: Range<usize>,
+    /// The usual number of fields in a row.
+    pub(super) width: usize,
+    /// The rows above the header that were passed over.
+    pub(super) title_rows: usize,
+    /// The length of it all.
+    pub(super) len: usize,
+}
+
+struct Row<'a> {
+    range: Range<usize>,
+    values: Vec<Cow<'a, [u8]>>,
+}
+
+/// The first rows that are not blank, as one dialect splits them.
+struct Sample<'a> {
+    dialect: Dialect,
+    rows: Vec<Row<'a>>,
+    width: usize,
+    /// How many of the rows have that width.
+    agreeing: usize,
+}
+
+impl<'a> Head<'a> {
+    /// Judges `text`, with the help of the `columns` if they are known. Blank text gives `None`.
+    pub(super) fn detect(
+        text: &'a [u8],
+        options: &ReadOptions,
+        columns: Option<&Fields>,
+    ) -> Option<Self> {
+        let names = columns.map(|all| Names::new(all.iter().map(|field| field.name().trim())));
+        let sample_with = |separator: &[u8], start| {
+            let (quote, escape) = (options.quote, options.escape);
+            Sample::new(text, start, Dialect { separator: separator.to_vec(), quote, escape })
+        };
+        // Excel reads and writes a first line that names the separator.
+        let (named, start) = match lines::line_from(text, 0) {
+            ([b's', b'e', b'p', b'=', separator], next) => (Some(vec![*separator]), next),
+            _ => (None, 0),
+        };
+        let sample = match options.separator.as_ref().or(named.as_ref()) {
+            Some(separator) => sample_with(separator, start),
+            None => {
+                let candidates = SEPARATORS.iter().filter(|it| Some(**it) != options.quote);
+                let samples = candidates.map(|separator| {
+                    let tight = sample_with(&[*separator], start);
+                    let spaced = sample_with(&[*separator, b' '], start);
+                    // Typed by hand, every separator has a space after it.
+                    let is_spaced = spaced.width > 1 && spaced.agreeing >= tight.agreeing;
+                    if is_spaced && tight.is_padded() { spaced } else { tight }
+                });
+                let score = |sample: &Sample| sample.score(names.as_ref(), columns);
+                let best = samples.filter(|it| score(it).0 > 0 || it.width > 1).max_by_key(score);
+                best.unwrap_or_else(|| sample_with(b",", start))
+            }
+        };
+
+        let is_header = |row: usize| match columns.zip(names.as_ref()) {
+            Some((columns, names)) => sample.is_header_of(row, columns, names, &options.rules),
+            None => sample.looks_like_header(row, &options.rules),
+        };
+        let may_have_title = options.header != Some(false) && options.skip_rows == 0;
+        let title_rows = Some(sample.title_rows())
+            .filter(|rows| may_have_title && *rows < sample.rows.len() && is_header(*rows))
+            .unwrap_or(0);
+        let first = sample.rows.get(title_rows)?;
+        let has_header = options.header.unwrap_or_else(|| is_header(title_rows));
+        Some(Self {
+            header: has_header.then(|| first.values.clone()),
+            first: first.range.clone(),
+            width: sample.width,
+            title_rows,
+            len: if has_header { first.range.end } else { start },
+            dialect: sample.dialect,
+        })
+    }
+
+    /// A name for each column, no two alike. Without a header they are `_c0` and on, as in Spark.
+    pub(super) fn names(&self, input: &str) -> Result<Vec<String>> {
+        let Some(header) = &self.header else {
+            return Ok((0..self.width).map(|index| format!("_c{index}")).collect());
+        };
+        let named = header.iter().rposition(|name| !name.trim_ascii().is_empty());
+        let mut taken = Names::default();
+        let mut names = Vec::new();
+        for (index, name) in header[..=named.unwrap_or(0)].iter().enumerate() {
+            let name = str::from_utf8(name).map_err(|_| {
+                Error::data(format!("the header of {input} is not UTF-8: '{}'", shorten(name)))
+                    .with_help("name its encoding, as in OPTIONS (encoding 'windows-1252')")
+            })?;
+            let mut name = name.trim().to_owned();
+            if name.is_empty() {
+                name = format!("_c{index}");
+            }
+            while taken.find(&name).is_some() {
+                name = format!("{name}{index}");
+            }
+            taken.add(&name, index);
+            names.push(name);
+        }
+        Ok(names)
+    }
+}
+
+/// Whether the rows of `text` all have the same number of fields, and more than one.
+pub(in crate::read) fn looks_like_csv(text: &[u8]) -> bool {
+    SEPARATORS.into_iter().any(|separator| {
+        let dialect = Dialect { separator: vec![separator], quote: Some(b'"'), escape: None };
+        let sample = Sample::new(text, 0, dialect);
+        sample.width > 1 && 10 * sample.agreeing >= 8 * (sample.rows.len() - sample.title_rows())
+    })
+}
+
+impl<'a> Sample<'a> {
+    fn new(text: &'a [u8], start: usize, dialect: Dialect) -> Self {
+        let mut rows = Vec::new();
+        let mut widths = Vec::new();
+        let mut records = Records::new(&text[start..], &dialect);
+        while rows.len() < SAMPLE_ROWS && (records.at < SAMPLE_BYTES || rows.is_empty()) {
+            let at = records.at;
+            let Some(ending) = records.advance() else { break };
+            let range = start + at..start + records.at;
+            let mut values = records.values();
+            if ending != Ending::Whole {
+                values = vec![Cow::Borrowed(text[range.clone()].trim_ascii())];
+            }
+            if values.iter().any(|value| !value.trim_ascii().is_empty()) {
+                widths.push(values.len());
+                rows.push(Row { range, values });
+            }
+        }
+        widths.sort_unstable();
+        let usual = widths.chunk_by(|a, b| a == b).max_by_key(|same| same.len());
+        let (width, agreeing) = usual.map_or((0, 0), |same| (same[0], same.len()));
+        Self { dialect, rows, width, agreeing }
+    }
+
+    /// How well the dialect fits: by the columns it names, then by their number, then by regularity.
+    fn score(
+        &self,
+        names: Option<&Names>,
+        columns: Option<&Fields>,
+    ) -> (usize, bool, usize, usize) {
+        let rows = self.rows.iter().take(MAX_TITLE_ROWS + 1);
+        let named = names.and_then(|names| rows.map(|row| row.count_names(names)).max());
+        let has_width = columns.is_some_and(|columns| columns.len() == self.width);
+        (named.unwrap_or(0), has_width, self.agreeing, self.width)
+    }
+
+    /// Whether a space follows every separator.
+    fn is_padded(&self) -> bool {
+        self.rows.iter().all(|row| row.values[1..].iter().all(|value| value.starts_with(b" ")))
+    }
+
+    /// The rows at the top that are comments, or fill too few fields to be a header.
+    fn title_rows(&self) -> usize {
+        let is_title = |row: &&Row| {
+            let filled = row.values.iter().filter(|value| !value.trim_ascii().is_empty()).count();
+            let is_comment = row.values[0].starts_with(b"#") && row.values.len() != self.width;
+            let is_lone = filled == 1 && !row.values[0].is_empty();
+            self.width > 1 && (is_comment || is_lone || 2 * row.values.len() <= self.width)
+        };
+        self.rows.iter().take(MAX_TITLE_ROWS).take_while(is_title).count()
+    }
+
+    /// Whether the row names the columns, or has words wherever they would have numbers or times.
+    fn is_header_of(&self, row: usize, columns: &Fields, names: &Names, rules: &Rules) -> bool {
+        let Some(row) = self.rows.get(row) else { return false };
+        let named = row.count_names(names);
+        if 2 * named > columns.len().min(row.values.len()) {
+            return true;
+        }
+        let is_word = |value: &[u8]| value.iter().any(u8::is_ascii_alphabetic);
+        if row.has_typed_value(rules) || !row.values.iter().any(|value| is_word(value)) {
+            return false;
+        }
+        if row.values.len() != columns.len() {
+            return named > 0 || self.has_word_above_values(row, rules);
+        }
+        let mut typed = columns.iter().zip(&row.values).filter_map(|(field, value)| {
+            let mut column = Column::new(field.data_type()).ok().filter(|it| !it.is_text())?;
+            let starts_as_word = value.trim_ascii().first().is_some_and(|it| !it.is_ascii_digit());
+            Some(starts_as_word && !is_missing(value, rules) && !column.push_text(value, rules))
+        });
+        typed.next() == Some(true) && typed.all(|is_misfit| is_misfit)
+    }
+
+    /// Whether the row is all words, or has one above a column of numbers or times.
+    fn looks_like_header(&self, row: usize, rules: &Rules) -> bool {
+        let Some(row) = self.rows.get(row) else { return false };
+        !row.has_typed_value(rules) || self.has_word_above_values(row, rules)
+    }
+
+    fn has_word_above_values(&self, row: &Row, rules: &Rules) -> bool {
+        row.values.iter().enumerate().any(|(index, value)| {
+            let mut below = Shape::Unknown;
+            let later = self.rows.iter().filter(|other| other.range.start > row.range.start);
+            for value in later.filter_map(|other| other.values.get(index)) {
+                below.widen(shape_of(value, rules));
+            }
+            matches!(shape_of(value, rules), Shape::Text)
+                && !value.trim_ascii().first().is_some_and(u8::is_ascii_digit)
+                && is_typed(&below)
+        })
+    }
+}
+
+impl Row<'_> {
+    fn count_names(&self, names: &Names) -> usize {
+        let is_name = |value: &[u8]| names.find(String::from_utf8_lossy(value).trim()).is_some();
+        self.values.iter().filter(|value| is_name(value)).count()
+    }
+
+    fn has_typed_value(&self, rules: &Rules) -> bool {
+        self.values.iter().any(|value| is_typed(&shape_of(value, rules)))
+    }
+}
+
+fn is_typed(shape: &Shape) -> bool {
+    !matches!(shape, Shape::Unknown | Shape::Text)
+}

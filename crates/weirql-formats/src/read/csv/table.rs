@@ -1,0 +1,121 @@
+//! How one CSV input's fields map to a query's columns.
+
+use weirql_types::Result;
+
+use super::head::{Head, MAX_TITLE_ROWS};
+use super::split::{Dialect, Ending, Field};
+use crate::read::decoder::list;
+use crate::read::report::{Fault, shorten};
+use crate::read::{Decoder, lines};
+
+/// The dialect and columns of one input.
+#[derive(Debug)]
+pub(in crate::read) struct Table {
+    pub(in crate::read) dialect: Dialect,
+    /// The number of fields in a row.
+    pub(super) width: usize,
+    /// For each output column, the field that holds it.
+    pub(super) sources: Vec<Option<usize>>,
+    /// The header's line, with its line break. It is empty if there is no header.
+    pub(super) header: Vec<u8>,
+}
+
+impl Table {
+    /// Reads the start of `input`, and says how many bytes precede its rows.
+    ///
+    /// Gives `None` if that takes more text, unless this `is_all` there is to go by.
+    pub(in crate::read) fn detect(
+        decoder: &Decoder,
+        input: &str,
+        text: &[u8],
+        is_all: bool,
+    ) -> Result<Option<(Self, usize)>> {
+        let text = if is_all { text } else { &text[..lines::whole_lines(text)] };
+        let columns = decoder.layout.schema.fields();
+        let Some(head) = Head::detect(text, decoder.options(), Some(columns)) else {
+            return Ok(None);
+        };
+        let first = &text[head.first.clone()];
+        let may_be_title = head.width == 1 && columns.len() > 1;
+        let may_go_on = head.dialect.whole_records(&text[head.first.start..]) == 0;
+        if !is_all
+            && (may_be_title || may_go_on)
+            && lines::count_breaks(text) <= MAX_TITLE_ROWS as u64
+        {
+            return Ok(None);
+        }
+        if head.title_rows > 0 {
+            decoder.warn("title", || {
+                format!(
+                    "{input}: what stands above the header is skipped, from '{}' on; \
+                     the option skipRows says how many lines to skip",
+                    shorten(lines::line_from(text.trim_ascii_start(), 0).0)
+                )
+            });
+        }
+
+        let by_position = decoder.scan.iter().map(|column| Some(column.index)).collect();
+        let (width, sources, header) = if head.header.is_some() {
+            let names = head.names(input)?;
+            let names: Vec<_> = names.iter().map(String::as_str).collect();
+            let shares_none = names.iter().all(|name| decoder.names.find(name).is_none());
+            let sources = if shares_none && names.len() == columns.len() {
+                decoder.warn("position", || {
+                    format!(
+                        "{input}: no name in the header ({}) is a column's, so its fields are \
+                         matched by position; if that line is a row, set header 'false'",
+                        list(&names)
+                    )
+                });
+                by_position
+            } else {
+                decoder.find_columns(input, &names)?
+            };
+            (names.len(), sources, first.to_vec())
+        } else {
+            (columns.len(), by_position, Vec::new())
+        };
+        Ok(Some((Self { dialect: head.dialect, width, sources, header }, head.len)))
+    }
+
+    /// What keeps `record` from being a row at all.
+    pub(super) fn check_structure(
+        &self,
+        record: &[u8],
+        ending: Ending,
+        limit: usize,
+    ) -> Option<Fault> {
+        Some(match ending {
+            _ if record.len() > limit => Fault::too_long(record, limit),
+            Ending::Unclosed => super::unclosed_quote(record),
+            Ending::StrayQuote => Fault::new(
+                record,
+                "has a quoted field that goes on after its closing quote",
+                "double the quotes within a field; if they follow a backslash, set \
+                 OPTIONS (escape '\\\\'); if quotes mean nothing here, set OPTIONS (quote '')",
+            ),
+            Ending::Whole if self.width > 1 && record == lines::line_from(&self.header, 0).0 => {
+                let help = "read the files from a directory or a glob, instead of joining them";
+                Fault::new(record, "repeats the header", help)
+            }
+            Ending::Whole => return None,
+        })
+    }
+
+    /// The fault of a record with too few or too many fields. Empty ones at the end do not count.
+    pub(super) fn check_width(&self, record: &[u8], fields: &[Field]) -> Option<Fault> {
+        let extra = fields.get(self.width..);
+        if extra.is_some_and(|extra| extra.iter().all(|field| field.range.is_empty())) {
+            return None;
+        }
+        let expected = if self.header.is_empty() { "the source" } else { "the header" };
+        let noun = if fields.len() == 1 { "field" } else { "fields" };
+        let cause = format!("has {} {noun}, but {expected} has {}", fields.len(), self.width);
+        let help = format!(
+            "fields are split at '{}', which the option sep changes, and one that holds it needs \
+             quotes; mode 'permissive' keeps such rows",
+            shorten(&self.dialect.separator)
+        );
+        Some(Fault::new(record, cause, help))
+    }
+}

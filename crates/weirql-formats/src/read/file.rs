@@ -1,0 +1,226 @@
+//! Reading a file of any format, from where it was left.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use weirql_types::{Error, Result};
+
+use super::parquet::ParquetReader;
+use super::{Cut, Cutter, Decoder, Format, Position, Unpacked, lines};
+
+/// A cut is looked for in this many bytes before the end of a full piece.
+const PROBE: u64 = 16 << 10;
+
+/// The first `len` bytes of an open file. What is written after them is left for another time.
+#[derive(Clone, Debug)]
+pub struct OpenFile {
+    /// What messages call it.
+    pub name: Arc<str>,
+    /// The file, which stays readable if it is renamed or deleted.
+    pub file: Arc<File>,
+    /// How much of it to read.
+    pub len: u64,
+}
+
+impl OpenFile {
+    /// A reader of the bytes from `start` on, which leaves the file's cursor alone.
+    pub fn reader(&self, start: u64) -> FileRange {
+        FileRange { file: self.file.clone(), at: start, end: self.len }
+    }
+
+    /// The error for a failure to read the file.
+    pub fn error(&self, cause: io::Error) -> Error {
+        read_error(&self.name, cause)
+    }
+}
+
+/// The error for a failure to read the [`Unpacked`] text of `input`.
+pub fn read_error(input: &str, cause: io::Error) -> Error {
+    if cause.kind() == io::ErrorKind::UnexpectedEof {
+        cut_short(input, "its compressed data stops before its end")
+    } else {
+        Error::io(format!("cannot read {input}"), cause)
+    }
+}
+
+pub(super) fn cut_short(input: &str, sign: &str) -> Error {
+    Error::data(format!("{input} is cut short: {sign}"))
+        .with_help("copy or write it again in full, or move it out of the source")
+}
+
+/// A stretch of a file.
+pub struct FileRange {
+    file: Arc<File>,
+    at: u64,
+    end: u64,
+}
+
+impl Read for FileRange {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.end.saturating_sub(self.at).min(buffer.len() as u64);
+        let read = self.file.read_at(&mut buffer[..len as usize], self.at)?;
+        self.at += read as u64;
+        Ok(read)
+    }
+}
+
+/// What a file gives next.
+pub enum Step {
+    /// A piece.
+    Cut(Cut),
+    /// Nothing: all of it is read.
+    Done,
+    /// Nothing, but its last line has no line break and may go on.
+    LineWaits,
+    /// Nothing, though its format says there is more. The error is for a file that stays so.
+    CutShort(Error),
+}
+
+/// Cuts a file into pieces.
+pub struct FileReader {
+    file: OpenFile,
+    decoder: Arc<Decoder>,
+    is_still: bool,
+    state: State,
+}
+
+enum State {
+    Unopened(Position),
+    Text(TextReader),
+    Parquet(ParquetReader),
+}
+
+struct TextReader {
+    cutter: Cutter,
+    /// `None` where the text is the file's own bytes.
+    unpacked: Option<Unpacked>,
+    /// Why there is no more text, once there is none.
+    end: Option<io::Result<()>>,
+}
+
+impl FileReader {
+    /// Reads `file` from `position`. A last line needs no line break if the file `is_still`.
+    pub fn new(decoder: Arc<Decoder>, file: OpenFile, position: Position, is_still: bool) -> Self {
+        Self { file, decoder, is_still, state: State::Unopened(position) }
+    }
+
+    /// Cuts the next piece, or says why there is none.
+    pub fn step(&mut self) -> Result<Step> {
+        match &mut self.state {
+            State::Text(reader) => reader.step(&self.file, &self.decoder, self.is_still),
+            State::Parquet(reader) => Ok(reader.cut().map_or(Step::Done, Step::Cut)),
+            State::Unopened(_) if self.file.len == 0 => Ok(Step::Done),
+            State::Unopened(position) if self.decoder.options().format == Format::Parquet => {
+                if let Some(error) = super::parquet::check_ends(&self.file)? {
+                    return Ok(Step::CutShort(error));
+                }
+                let reader = ParquetReader::open(&self.decoder, &self.file, position.offset)?;
+                self.state = State::Parquet(reader);
+                self.step()
+            }
+            State::Unopened(position) => {
+                match TextReader::open(&self.decoder, &self.file, position.clone()) {
+                    Ok(reader) => self.state = State::Text(reader),
+                    Err(cause) => return stop(&self.file, cause),
+                }
+                self.step()
+            }
+        }
+    }
+
+    /// The place after the last piece.
+    pub fn position(&self) -> Position {
+        match &self.state {
+            State::Unopened(position) => position.clone(),
+            State::Text(reader) => reader.cutter.position().clone(),
+            State::Parquet(reader) => {
+                let mut position = Position::default();
+                position.offset = reader.rows_cut();
+                position
+            }
+        }
+    }
+
+    /// Whether going on from the position means unpacking the file again from its start.
+    pub fn is_packed(&self) -> bool {
+        matches!(&self.state, State::Text(reader) if reader.unpacked.is_some())
+    }
+}
+
+fn stop(file: &OpenFile, cause: io::Error) -> Result<Step> {
+    match cause.kind() {
+        io::ErrorKind::UnexpectedEof => Ok(Step::CutShort(file.error(cause))),
+        _ => Err(file.error(cause)),
+    }
+}
+
+impl TextReader {
+    fn open(decoder: &Arc<Decoder>, file: &OpenFile, position: Position) -> io::Result<Self> {
+        let text = Unpacked::new(file.reader(0), decoder.options().encoding)?;
+        let mut unpacked = (!text.is_plain).then_some(text);
+        if let Some(text) = &mut unpacked {
+            io::copy(&mut text.take(position.offset), &mut io::sink())?;
+        }
+        let plain = unpacked.is_none().then(|| file.file.clone());
+        let cutter = Cutter::resume(decoder.clone(), file.name.clone(), plain, position);
+        Ok(Self { cutter, unpacked, end: None })
+    }
+
+    fn step(&mut self, file: &OpenFile, decoder: &Decoder, is_still: bool) -> Result<Step> {
+        if self.unpacked.is_none() && self.end.is_none() && self.cutter.is_by_line() {
+            let piece_size = decoder.options().piece_size as u64;
+            let found = probe(file, self.cutter.position().offset, piece_size);
+            if let Some(len) =
+                found.map_err(|cause| Error::io(format!("cannot read {}", file.name), cause))?
+            {
+                return Ok(Step::Cut(self.cutter.cut_unread(len)));
+            }
+        }
+        loop {
+            if self.end.is_none() {
+                self.end = self.fill(file).map(|has_more| (!has_more).then_some(())).transpose();
+            }
+            let is_whole = matches!(self.end, Some(Ok(())));
+            if let Some(cut) = self.cutter.cut(is_whole && is_still)? {
+                return Ok(Step::Cut(cut));
+            }
+            match self.end.take() {
+                None => {}
+                Some(Ok(())) if self.cutter.buffer.is_empty() => return Ok(Step::Done),
+                Some(Ok(())) => return Ok(Step::LineWaits),
+                Some(Err(cause)) => return stop(file, cause),
+            }
+        }
+    }
+
+    /// Fills the cutter, and says whether there may be more text.
+    fn fill(&mut self, file: &OpenFile) -> io::Result<bool> {
+        let room = self.cutter.room() as u64;
+        let at = self.cutter.position().offset + self.cutter.buffer.len() as u64;
+        let buffer = &mut self.cutter.buffer;
+        let read = if let Some(text) = &mut self.unpacked {
+            buffer.reserve(room as usize);
+            text.take(room).read_to_end(buffer)?
+        } else {
+            // Unlike a positioned read, this does not clear the buffer first.
+            let len = room.min(file.len.saturating_sub(at));
+            let mut plain = &*file.file;
+            buffer.reserve(len as usize);
+            plain.seek(SeekFrom::Start(at))?;
+            plain.take(len).read_to_end(buffer)?
+        };
+        Ok(read as u64 == room)
+    }
+}
+
+/// The length of a piece from `start` that ends in a line break, if there is one near its end.
+fn probe(file: &OpenFile, start: u64, piece_size: u64) -> io::Result<Option<usize>> {
+    let len = file.len.saturating_sub(start).min(piece_size);
+    let before = len.saturating_sub(PROBE);
+    let mut window = vec![0; (len - before) as usize];
+    file.file.read_exact_at(&mut window, start + before)?;
+    let whole = lines::whole_lines(&window);
+    Ok((whole > 0).then_some(before as usize + whole))
+}

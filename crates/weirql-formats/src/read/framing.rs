@@ -1,0 +1,54 @@
+//! How one input's text divides into records, as judged from its start.
+
+use std::sync::Arc;
+
+use weirql_types::Result;
+
+use super::{Decoder, Format, csv, json, lines};
+
+/// The kind of records that an input holds.
+#[derive(Clone, Debug)]
+pub(super) enum Framing {
+    TextLines,
+    JsonLines,
+    /// JSON objects that span lines, or share one in an array.
+    JsonDocuments,
+    Csv(Arc<csv::Table>),
+}
+
+impl Framing {
+    /// Judges `input` by the `text` it starts with, and says how many bytes precede its records.
+    ///
+    /// Gives `None` if that takes more text, unless this `is_all` there is to go by.
+    pub(super) fn detect(
+        decoder: &Decoder,
+        input: &str,
+        text: &[u8],
+        is_all: bool,
+    ) -> Result<Option<(Self, usize)>> {
+        Ok(match decoder.options().format {
+            Format::Json => json::framing(text, is_all).map(|framing| (framing, 0)),
+            Format::Csv => csv::Table::detect(decoder, input, text, is_all)?
+                .map(|(table, header_len)| (Self::Csv(Arc::new(table)), header_len)),
+            Format::Text | Format::Parquet => Some((Self::TextLines, 0)),
+        })
+    }
+
+    /// Whether every line break ends a record, so that a cut needs no look at what precedes it.
+    pub(super) fn is_by_line(&self) -> bool {
+        match self {
+            Self::TextLines | Self::JsonLines => true,
+            Self::JsonDocuments => false,
+            Self::Csv(table) => table.dialect.quote.is_none(),
+        }
+    }
+
+    /// The length of the whole records in `text`, which starts at a record.
+    pub(super) fn whole_records(&self, text: &[u8]) -> usize {
+        match self {
+            Self::TextLines | Self::JsonLines => lines::whole_lines(text),
+            Self::JsonDocuments => json::whole_documents(text),
+            Self::Csv(table) => table.dialect.whole_records(text),
+        }
+    }
+}

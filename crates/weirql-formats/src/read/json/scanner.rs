@@ -1,0 +1,223 @@
+//! The fast path for JSON lines, which predicts each key from the one before.
+//!
+//! A predicted key costs one comparison, with no search for its end and no look-up. Everything
+//! accepted is fully validated; at any doubt the scanner gives the line up to the plain path.
+
+use foldhash::HashMap;
+use jiter::Peek;
+
+use super::plain;
+use crate::read::column::Column;
+use crate::read::rows::Rows;
+use crate::read::rules::Rules;
+use crate::read::{lines, simd};
+
+/// Where keys are data, such as ids, there is no end to them and nothing to predict.
+const MAX_KEYS: usize = 4096;
+
+/// The keys seen so far, and which followed which.
+#[derive(Default)]
+pub(in crate::read) struct Scanner {
+    keys: Vec<Key>,
+    by_spelling: HashMap<Box<[u8]>, usize>,
+    /// The key that the last line started with.
+    first: Option<usize>,
+}
+
+struct Key {
+    /// The text from the brace or comma before the key up to its colon.
+    spelling: Box<[u8]>,
+    /// The first 16 bytes of the spelling, and which of them there are.
+    head: u128,
+    head_mask: u128,
+    target: Option<usize>,
+    next: Option<usize>,
+}
+
+impl Key {
+    fn new(spelling: &[u8], target: Option<usize>) -> Self {
+        let len = spelling.len().min(16);
+        let mut head = [0; 16];
+        head[..len].copy_from_slice(&spelling[..len]);
+        let (head, head_mask) = (u128::from_le_bytes(head), u128::MAX >> (8 * (16 - len)));
+        Self { spelling: spelling.into(), head, head_mask, target, next: None }
+    }
+
+    #[inline(always)]
+    fn starts(&self, text: &[u8]) -> bool {
+        match text.first_chunk() {
+            Some(head) if self.spelling.len() <= 16 => {
+                u128::from_le_bytes(*head) & self.head_mask == self.head
+            }
+            _ => text.starts_with(&self.spelling),
+        }
+    }
+}
+
+impl Scanner {
+    /// Appends the line at `at` of UTF-8 `text` to the columns, and gives the start of the next.
+    ///
+    /// Giving up may leave some of the line's values in the columns.
+    #[inline]
+    pub(super) fn line(&mut self, text: &[u8], mut at: usize, rows: &mut Rows) -> Option<usize> {
+        let rules = &rows.decoder.options().rules;
+        let mut previous = None;
+        let mut predicted = self.first;
+        let mut line = None;
+        loop {
+            let rest = text.get(at..)?;
+            let index = match predicted {
+                Some(index) if self.keys[index].starts(rest) => index,
+                _ => self.look_up(rest, previous, rows)?,
+            };
+            let key = &self.keys[index];
+            let column = key.target.map(|target| &mut rows.columns[target]);
+            at = skip_spaces(text, at + key.spelling.len());
+            at = skip_spaces(text, value(text, at, column, rules, &mut line)?);
+            if *text.get(at)? == b'}' {
+                break;
+            }
+            (previous, predicted) = (Some(index), key.next);
+        }
+        at = skip_spaces(text, at + 1);
+        at += match text[at..] {
+            [b'\n', ..] => 1,
+            [b'\r', b'\n', ..] => 2,
+            _ => return None,
+        };
+        for column in &mut rows.columns {
+            match column.len() - rows.len {
+                1 => {}
+                0 => column.push_null(),
+                _ => return None,
+            }
+        }
+        Some(at)
+    }
+
+    /// Finds the key that `text` starts with, and predicts it after `previous` from now on.
+    #[inline(never)]
+    fn look_up(&mut self, text: &[u8], previous: Option<usize>, rows: &Rows) -> Option<usize> {
+        let after = |at: usize, byte: u8| {
+            let at = skip_spaces(text, at);
+            (*text.get(at)? == byte).then_some(at + 1)
+        };
+        let name_start = after(after(0, if previous.is_some() { b',' } else { b'{' })?, b'"')?;
+        let name_end = simd::json_string_stop(text, name_start).filter(|end| text[*end] == b'"')?;
+        let spelling = &text[..after(name_end + 1, b':')?];
+        let index = match self.by_spelling.get(spelling) {
+            Some(index) => *index,
+            None if self.keys.len() == MAX_KEYS => return None,
+            None => {
+                let name = str::from_utf8(&text[name_start..name_end]).ok()?;
+                rows.decoder.notice_column(rows.input, name);
+                let target = rows.decoder.names.find(name).and_then(|i| rows.decoder.targets[i]);
+                self.keys.push(Key::new(spelling, target));
+                self.by_spelling.insert(spelling.into(), self.keys.len() - 1);
+                self.keys.len() - 1
+            }
+        };
+        *previous.map_or(&mut self.first, |previous| &mut self.keys[previous].next) = Some(index);
+        Some(index)
+    }
+}
+
+#[inline(always)]
+fn skip_spaces(text: &[u8], mut at: usize) -> usize {
+    while text.get(at) == Some(&b' ') {
+        at += 1;
+    }
+    at
+}
+
+/// Checks the value at `at`, appends it to the column if there is one, and gives its end.
+#[inline(always)]
+fn value(
+    text: &[u8],
+    at: usize,
+    column: Option<&mut Column>,
+    rules: &Rules,
+    line_end: &mut Option<usize>,
+) -> Option<usize> {
+    let word = |word: &[u8]| text[at..].starts_with(word).then_some(at + word.len());
+    let end = match *text.get(at)? {
+        b'"' => {
+            let end = simd::json_string_stop(text, at + 1)?;
+            if text[end] != b'"' {
+                return complex_value(text, at, column, rules, line_end);
+            }
+            let fits = column.is_none_or(|column| plain::string(&text[at + 1..end], column, rules));
+            return fits.then_some(end + 1);
+        }
+        b'0'..=b'9' | b'-' => number_end(text, at)?,
+        b't' => word(b"true")?,
+        b'f' => word(b"false")?,
+        b'n' => {
+            let end = word(b"null")?;
+            if let Some(column) = column {
+                column.push_null();
+            }
+            return Some(end);
+        }
+        b'{' | b'[' => return complex_value(text, at, column, rules, line_end),
+        _ => return None,
+    };
+    column.is_none_or(|column| plain::bare(&text[at..end], column, rules)).then_some(end)
+}
+
+/// Leaves an object, an array or a string with escapes to jiter, which must not see the next line.
+#[inline(never)]
+fn complex_value(
+    text: &[u8],
+    at: usize,
+    column: Option<&mut Column>,
+    rules: &Rules,
+    line_end: &mut Option<usize>,
+) -> Option<usize> {
+    let line_end = *line_end.get_or_insert_with(|| lines::line_from(text, at).1);
+    let mut jiter = plain::parser(&text[at..line_end]);
+    let peek = Peek::new(text[at]);
+    match column {
+        Some(column) => plain::value(&mut jiter, peek, column, rules).ok()?,
+        None => jiter.known_skip(peek).ok()?,
+    }
+    let json = jiter.slice_to_current(0);
+    (!plain::is_too_deep(json, 1)).then_some(at + json.len())
+}
+
+/// The end of the JSON number at `at`.
+#[inline(always)]
+fn number_end(text: &[u8], mut at: usize) -> Option<usize> {
+    at += usize::from(text[at] == b'-');
+    let is_zero = text.get(at) == Some(&b'0');
+    at = if is_zero { at + 1 } else { digits_end(text, at)? };
+    if text.get(at) == Some(&b'.') {
+        at = digits_end(text, at + 1)?;
+    }
+    if let Some(b'e' | b'E') = text.get(at) {
+        let has_sign = matches!(text.get(at + 1), Some(b'+' | b'-'));
+        at = digits_end(text, at + 1 + usize::from(has_sign))?;
+    }
+    Some(at)
+}
+
+/// The end of the one or more digits at `start`.
+///
+/// Eight are tested at once, because a loop over a varying number of them is mispredicted.
+#[inline(always)]
+fn digits_end(text: &[u8], start: usize) -> Option<usize> {
+    const EACH: u64 = u64::MAX / 255;
+    let mut at = start;
+    while let Some(bytes) = text.get(at..)?.first_chunk() {
+        let values = u64::from_le_bytes(*bytes) ^ (EACH * 0x30);
+        // A byte of ten or more gains its top bit. A carry reaches only the bytes after it.
+        let others = (values.wrapping_add(EACH * 0x76) | values) & (EACH * 0x80);
+        if others != 0 {
+            at += others.trailing_zeros() as usize / 8;
+            return (at > start).then_some(at);
+        }
+        at += 8;
+    }
+    at += text[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    (at > start).then_some(at)
+}

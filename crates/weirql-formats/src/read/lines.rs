@@ -1,0 +1,92 @@
+//! Lines: finding their ends, reading them as rows, and numbering them.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use weirql_types::Result;
+
+use super::report::Fault;
+use super::rows::Rows;
+
+/// The line that starts at `at`, without its line break, and where the next one starts.
+#[inline]
+pub(super) fn line_from(text: &[u8], at: usize) -> (&[u8], usize) {
+    let rest = &text[at..];
+    let (line, next) = match memchr::memchr(b'\n', rest) {
+        Some(end) => (&rest[..end], at + end + 1),
+        None => (rest, text.len()),
+    };
+    (line.strip_suffix(b"\r").unwrap_or(line), next)
+}
+
+/// The length of the lines in `text` that have their line break.
+pub(super) fn whole_lines(text: &[u8]) -> usize {
+    memchr::memrchr(b'\n', text).map_or(0, |end| end + 1)
+}
+
+pub(super) fn count_breaks(text: &[u8]) -> u64 {
+    memchr::memchr_iter(b'\n', text).count() as u64
+}
+
+pub(super) fn is_utf8(text: &[u8]) -> bool {
+    simdutf8::basic::from_utf8(text).is_ok()
+}
+
+/// Decodes the `text` format, where each line is a row, blank ones too.
+pub(super) fn decode(text: &[u8], rows: &mut Rows) -> Result<()> {
+    let options = rows.decoder.options();
+    let is_valid = rows.columns.is_empty() || is_utf8(text);
+    let mut at = 0;
+    while at < text.len() {
+        let (line, next) = line_from(text, at);
+        if line.len() > options.record_size {
+            rows.broken(at, Fault::too_long(line, options.record_size))?;
+        } else if !is_valid && !is_utf8(line) {
+            rows.broken(at, Fault::not_utf8(line))?;
+        } else {
+            if let Some(value) = rows.columns.first_mut() {
+                value.push_text(line, &options.rules);
+            }
+            rows.keep()?;
+        }
+        at = next;
+    }
+    Ok(())
+}
+
+/// Numbers the lines of a plain file on demand, so that a file without bad rows is never counted.
+///
+/// It counts from the last place asked for, so that bad rows all through a file cost one pass.
+#[derive(Clone, Debug, Default)]
+pub(super) struct LineCounter(Arc<Mutex<Counted>>);
+
+#[derive(Debug, Default)]
+struct Counted {
+    offset: u64,
+    breaks: u64,
+}
+
+impl LineCounter {
+    /// The line that byte `offset` is on. It is a guess if the file has since been cut short.
+    pub(super) fn line_at(&self, file: &File, offset: u64) -> u64 {
+        const BLOCK: u64 = 256 << 10;
+        let mut counted = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let (start, end) = (offset.min(counted.offset), offset.max(counted.offset));
+        let mut block = Vec::new();
+        let mut between = 0;
+        for at in (start..end).step_by(BLOCK as usize) {
+            block.resize(BLOCK.min(end - at) as usize, 0);
+            if file.read_exact_at(&mut block, at).is_ok() {
+                between += count_breaks(&block);
+            }
+        }
+        let breaks = if offset >= counted.offset {
+            counted.breaks + between
+        } else {
+            counted.breaks.saturating_sub(between)
+        };
+        *counted = Counted { offset, breaks };
+        breaks + 1
+    }
+}

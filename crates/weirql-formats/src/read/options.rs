@@ -1,0 +1,139 @@
+//! The options that say how to read a format.
+
+use encoding_rs::Encoding;
+use weirql_types::{Error, Options, Result, Zone};
+
+use super::Format;
+use super::report::Mode;
+use super::rules::Rules;
+
+const PIECE_SIZE: usize = 4 << 20;
+
+/// The text of one piece has to fit Arrow's 32-bit string offsets.
+const MAX_RECORD_SIZE: usize = 1 << 30;
+
+/// Options that weirql's interface names and no reader obeys yet, each with what to do meanwhile.
+const UNSUPPORTED: [(&str, &str); 4] = [
+    ("follow", "give a directory or a glob as the path: files in it are read on as they grow"),
+    ("pattern", "read the lines as text and take them apart with regexp_extract"),
+    ("decimal", "declare the column as STRING, then use replace and CAST"),
+    ("thousands", "declare the column as STRING, then use replace and CAST"),
+];
+
+/// A format and its checked options.
+#[derive(Clone, Debug)]
+pub struct ReadOptions {
+    pub(super) format: Format,
+    pub(super) mode: Mode,
+    pub(super) rules: Rules,
+    pub(super) encoding: Option<&'static Encoding>,
+    pub(super) skip_rows: u64,
+    pub(super) header: Option<bool>,
+    pub(super) separator: Option<Vec<u8>>,
+    pub(super) quote: Option<u8>,
+    pub(super) escape: Option<u8>,
+    pub(super) record_size: usize,
+    pub(super) piece_size: usize,
+}
+
+impl ReadOptions {
+    /// Reads `options`, refusing any that is neither the format's nor one of the `caller`'s.
+    ///
+    /// Times without an offset are in `zone`, unless the option `timeZone` names another.
+    pub fn new(
+        format: Format,
+        options: &Options,
+        caller: &[&str],
+        zone: Zone,
+        record_size: usize,
+    ) -> Result<Self> {
+        if let Some((key, help)) = UNSUPPORTED.iter().find(|(key, _)| options.get(key).is_some()) {
+            return Err(Error::query(format!("the option `{key}` is not supported yet"))
+                .with_help(*help)
+                .at(options.span(key)));
+        }
+        options.allow_only(&[caller, &keys(format)].concat(), &format!("the {format} source"))?;
+
+        let modes = "'dropmalformed', 'failfast' or 'permissive'";
+        let count = |value: &str| value.parse().ok();
+        let quote = character(options, "quote")?.unwrap_or(Some(b'"'));
+        Ok(Self {
+            format,
+            mode: options.parse("mode", modes, Mode::named)?.unwrap_or(Mode::DropMalformed),
+            rules: Rules::new(options, zone)?,
+            encoding: Self::encoding(options)?,
+            skip_rows: options.parse("skipRows", "a number of lines", count)?.unwrap_or(0),
+            header: options.flag("header")?,
+            separator: separator(options, quote)?,
+            quote,
+            escape: character(options, "escape")?.flatten().filter(|byte| Some(*byte) != quote),
+            record_size: record_size.min(MAX_RECORD_SIZE),
+            piece_size: PIECE_SIZE,
+        })
+    }
+
+    /// The encoding that `options` name, which is needed to look at text of an unknown format.
+    pub fn encoding(options: &Options) -> Result<Option<&'static Encoding>> {
+        let expected = "the name of an encoding, such as 'UTF-8', 'UTF-16LE' or 'windows-1252'";
+        options
+            .parse("encoding", expected, |name| Encoding::for_label_no_replacement(name.as_bytes()))
+    }
+
+    /// Aims for pieces of this many bytes of input.
+    #[must_use]
+    pub fn with_piece_size(mut self, bytes: usize) -> Self {
+        self.piece_size = bytes.max(1);
+        self
+    }
+
+    /// The fewest lines that show both the names and the types of the columns.
+    pub fn lines_to_infer(&self) -> usize {
+        let header = self.format == Format::Csv && self.header != Some(false);
+        usize::try_from(self.skip_rows)
+            .unwrap_or(usize::MAX)
+            .saturating_add(1 + usize::from(header))
+    }
+
+    /// The format.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+}
+
+fn keys(format: Format) -> Vec<&'static str> {
+    let lines = ["encoding", "skipRows"].as_slice();
+    let times = ["timestampFormat", "dateFormat", "timeZone"].as_slice();
+    let csv = ["header", "sep", "delimiter", "quote", "escape"].as_slice();
+    match format {
+        Format::Json => [&["mode", "nullValue"], lines, times].concat(),
+        Format::Csv => [&["mode", "nullValue"], lines, times, csv].concat(),
+        Format::Text => [&["mode"], lines].concat(),
+        Format::Parquet => [&["mode"], times].concat(),
+    }
+}
+
+/// An option that is one character, or empty to switch its feature off.
+fn character(options: &Options, key: &str) -> Result<Option<Option<u8>>> {
+    options.parse(key, "one ASCII character, or '' for none", |value| match value.as_bytes() {
+        [] | [0] => Some(None),
+        [b'\n' | b'\r'] => None,
+        [byte] => Some(Some(*byte)),
+        _ => None,
+    })
+}
+
+fn separator(options: &Options, quote: Option<u8>) -> Result<Option<Vec<u8>>> {
+    let read = |key| {
+        options.parse(key, "one or more characters, with no quote or line break", |value| {
+            let bytes = value.replace("\\t", "\t").into_bytes();
+            let is_taken = |byte: &u8| matches!(byte, b'\n' | b'\r') || Some(*byte) == quote;
+            (!bytes.is_empty() && !bytes.iter().any(is_taken)).then_some(bytes)
+        })
+    };
+    match (read("sep")?, read("delimiter")?) {
+        (Some(_), Some(_)) => Err(Error::query("`sep` and `delimiter` are the same option")
+            .with_help("keep one of them")
+            .at(options.span("delimiter"))),
+        (sep, delimiter) => Ok(sep.or(delimiter)),
+    }
+}

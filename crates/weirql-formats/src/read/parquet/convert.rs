@@ -1,0 +1,252 @@
+//! Bringing stored arrays to the declared types, noting each value that would be lost.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray, MapArray, StructArray,
+    make_array, new_null_array,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::{can_cast_types, cast, nullif};
+use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type, TimeUnit};
+use arrow::util::display::array_value_to_string;
+use weirql_types::{Error, MAX_TIMESTAMP, MIN_TIMESTAMP, Result, display, type_name};
+
+use super::types::natural;
+use crate::read::column::{Column, entry_fields};
+use crate::read::lines;
+use crate::read::names::Names;
+use crate::read::report::Fault;
+use crate::read::rules::{MICROS_PER_DAY, Rules};
+
+/// Converts the arrays of one batch. A value that does not fit becomes null and is noted.
+pub(super) struct Converter<'a> {
+    rules: &'a Rules,
+    /// The rows with such a value.
+    pub(super) misfits: Vec<(usize, Fault)>,
+}
+
+impl<'a> Converter<'a> {
+    pub(super) fn new(rules: &'a Rules) -> Self {
+        Self { rules, misfits: Vec::new() }
+    }
+
+    pub(super) fn convert_field(&mut self, array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
+        let mut inner = Self::new(self.rules);
+        let converted = inner.convert(array, to.data_type())?;
+        let named = inner.misfits.into_iter().map(|(row, fault)| (row, fault.within(to.name())));
+        self.misfits.extend(named);
+        Ok(converted)
+    }
+
+    /// Fails, even on an empty array, if the types do not go together.
+    pub(super) fn convert(&mut self, array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+        use DataType::*;
+        let from = array.data_type();
+        let own = natural(from);
+        match (from, to) {
+            (Null, _) => Ok(new_null_array(to, array.len())),
+            (Dictionary(_, values), _) => self.convert(&cast(array, values)?, to),
+            (Timestamp(..) | Date32 | Date64, Timestamp(..)) | (Duration(_), Duration(_)) => {
+                self.times(array, to)
+            }
+            (Struct(_), Struct(fields)) => self.structs(array.as_struct(), fields),
+            (List(_), List(item)) => self.lists(array.as_list(), item),
+            (Map(..), Map(entries, _)) => self.maps(array.as_map(), entries),
+            (
+                LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item),
+                List(_),
+            ) => self.convert(&cast(array, &List(item.clone()))?, to),
+            _ if from == to => Ok(array.clone()),
+            _ if own == *to && can_cast_types(from, to) => Ok(cast(array, to)?),
+            _ if from.is_numeric() && to.is_numeric() => self.numbers(array, to),
+            _ if own == Binary && *to == Utf8 => self.texts(array, to),
+            _ if own != Utf8 && *to == Utf8 => self.displayed(array, &own),
+            _ if own == Utf8 && !to.is_nested() && can_cast_types(from, &Utf8) => {
+                self.texts(&cast(array, &Utf8)?, to)
+            }
+            (_, Timestamp(..) | Date32 | Boolean) if from.is_numeric() => {
+                self.texts(&cast(array, &Utf8)?, to)
+            }
+            _ => Err(mismatch(&own, to)),
+        }
+    }
+
+    /// Floats round as they do when read from text; other numbers have to come back unchanged.
+    fn numbers(&mut self, array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+        let converted = cast(array, to)?;
+        if to.is_floating() {
+            return Ok(converted);
+        }
+        // Arrow's comparison tells -0.0 from 0.0.
+        let stored = weirql_types::normalize_floats(array);
+        let lost = distinct(&stored, &cast(&converted, array.data_type())?)?;
+        self.without(array, converted, &lost)
+    }
+
+    fn times(&mut self, array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+        let from = array.data_type();
+        let (factor, divisor) = match from {
+            DataType::Date32 => (MICROS_PER_DAY, 1),
+            DataType::Timestamp(unit, _) | DataType::Duration(unit) => match unit {
+                TimeUnit::Second => (1_000_000, 1),
+                TimeUnit::Millisecond => (1000, 1),
+                TimeUnit::Microsecond => (1, 1),
+                TimeUnit::Nanosecond => (1, 1000),
+            },
+            _ => (1000, 1),
+        };
+        let range = match to {
+            DataType::Duration(_) => i64::MIN + 1..=i64::MAX - 1,
+            _ => MIN_TIMESTAMP..=MAX_TIMESTAMP,
+        };
+        let mut micros = cast(array, &DataType::Int64)?.as_primitive::<Int64Type>().clone();
+        if factor != 1 {
+            micros = micros.unary(|count| count.saturating_mul(factor));
+        } else if divisor != 1 {
+            micros = micros.unary(|count| count.div_euclid(1000));
+        }
+        let is_instant =
+            |data_type: &DataType| matches!(data_type, DataType::Timestamp(_, Some(_)));
+        let zone = self.rules.zone;
+        if is_instant(from) != is_instant(to) && zone != weirql_types::Zone::UTC {
+            micros = micros.unary(|time| match range.contains(&time) {
+                true if is_instant(to) => zone.to_instant(time),
+                true => zone.to_local(time),
+                false => time,
+            });
+        }
+        let retype = |micros: &Int64Array| {
+            Ok::<_, Error>(make_array(
+                micros.to_data().into_builder().data_type(to.clone()).build()?,
+            ))
+        };
+        if micros.values().iter().fold(true, |all, time| all & range.contains(time)) {
+            return retype(&micros);
+        }
+        let lost = BooleanArray::from_unary(&micros, |time| !range.contains(&time));
+        for row in (0..lost.len()).filter(|row| lost.is_valid(*row) && lost.value(*row)) {
+            let help = "set mode 'permissive' to read such times as null";
+            let value = format!("{} microseconds", micros.value(row));
+            self.misfits
+                .push((row, Fault::new(value.as_bytes(), "is outside the years 1 to 9999", help)));
+        }
+        Ok(nullif(&retype(&micros)?, &lost)?)
+    }
+
+    /// Reads strings or bytes by the rules for text.
+    fn texts(&mut self, array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+        let mut column = Column::new(to).map_err(|_| mismatch(&natural(array.data_type()), to))?;
+        let bytes = cast(array, &DataType::Binary)?;
+        for (row, text) in bytes.as_binary::<i32>().iter().enumerate() {
+            match text {
+                None => {}
+                Some(text) if !lines::is_utf8(text) => {
+                    let help = "declare the column as BINARY";
+                    self.misfits.push((row, Fault::new(text, "is not valid UTF-8", help)));
+                }
+                Some(text) if column.push_text(text, self.rules) => continue,
+                Some(text) => self.misfits.push((row, self.rules.misfit(text, to))),
+            }
+            column.push_null();
+        }
+        column.finish()
+    }
+
+    /// Writes values of the type `own` as a cast to `STRING` does.
+    fn displayed(&mut self, array: &ArrayRef, own: &DataType) -> Result<ArrayRef> {
+        let values = self.convert(array, own)?;
+        let write = display::text(&values, self.rules.zone)?;
+        let mut column = Column::new(&DataType::Utf8)?;
+        let mut text = Vec::new();
+        for row in 0..values.len() {
+            if values.is_null(row) {
+                column.push_null();
+            } else {
+                text.clear();
+                write(row, &mut text);
+                column.push_text(&text, self.rules);
+            }
+        }
+        column.finish()
+    }
+
+    fn structs(&mut self, array: &StructArray, fields: &Fields) -> Result<ArrayRef> {
+        let names = Names::of(array.fields());
+        let children = fields.iter().map(|field| match names.find(field.name()) {
+            Some(stored) => self.convert_field(array.column(stored), field),
+            None => Ok(new_null_array(field.data_type(), array.len())),
+        });
+        let children = children.collect::<Result<_>>()?;
+        if !fields.is_empty() && fields.iter().all(|field| names.find(field.name()).is_none()) {
+            return Err(mismatch(&natural(array.data_type()), &DataType::Struct(fields.clone())));
+        }
+        let nulls = array.nulls().cloned();
+        Ok(Arc::new(StructArray::try_new_with_length(
+            fields.clone(),
+            children,
+            nulls,
+            array.len(),
+        )?))
+    }
+
+    fn lists(&mut self, array: &ListArray, item: &FieldRef) -> Result<ArrayRef> {
+        let items = self.items(array.values(), item.data_type(), array.offsets())?;
+        let (offsets, nulls) = (array.offsets().clone(), array.nulls().cloned());
+        Ok(Arc::new(ListArray::try_new(item.clone(), offsets, items, nulls)?))
+    }
+
+    fn maps(&mut self, array: &MapArray, entries: &FieldRef) -> Result<ArrayRef> {
+        let fields = entry_fields(entries);
+        let keys = self.items(array.keys(), fields[0].data_type(), array.offsets())?;
+        if keys.null_count() > 0 {
+            // A map has no way to hold a null key, so the row cannot be kept or set aside.
+            return Err(mismatch(&natural(array.keys().data_type()), fields[0].data_type()));
+        }
+        let values = self.items(array.values(), fields[1].data_type(), array.offsets())?;
+        let pairs = StructArray::try_new(fields.clone(), vec![keys, values], None)?;
+        let (offsets, nulls) = (array.offsets().clone(), array.nulls().cloned());
+        Ok(Arc::new(MapArray::try_new(entries.clone(), offsets, pairs, nulls, false)?))
+    }
+
+    /// Converts the items of lists or maps, and notes misfits under the rows that hold them.
+    fn items(
+        &mut self,
+        items: &ArrayRef,
+        to: &DataType,
+        offsets: &OffsetBuffer<i32>,
+    ) -> Result<ArrayRef> {
+        let mut inner = Self::new(self.rules);
+        let converted = inner.convert(items, to)?;
+        for (item, fault) in inner.misfits {
+            let starts = offsets.partition_point(|start| *start as usize <= item);
+            if (1..offsets.len()).contains(&starts) {
+                self.misfits.push((starts - 1, fault));
+            }
+        }
+        Ok(converted)
+    }
+
+    fn without(
+        &mut self,
+        stored: &ArrayRef,
+        converted: ArrayRef,
+        lost: &BooleanArray,
+    ) -> Result<ArrayRef> {
+        if lost.true_count() == 0 {
+            return Ok(converted);
+        }
+        for row in lost.values().set_indices() {
+            let value = array_value_to_string(stored, row)?;
+            self.misfits.push((row, self.rules.misfit(value.as_bytes(), converted.data_type())));
+        }
+        Ok(nullif(&converted, lost)?)
+    }
+}
+
+fn mismatch(stored: &DataType, declared: &DataType) -> Error {
+    let (stored, declared) = (type_name(stored), type_name(declared));
+    Error::data(format!("it is stored as {stored}, which cannot be read as {declared}"))
+        .with_help(format!("declare it as {stored}, and convert it in the query"))
+}

@@ -1,0 +1,282 @@
+//! Parquet files, whose pieces are row groups or parts of them.
+
+mod convert;
+mod types;
+
+use std::collections::VecDeque;
+use std::io::{BufReader, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array, new_null_array,
+};
+use arrow::compute::filter_record_batch;
+use arrow::datatypes::{Field, Int32Type};
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::file::reader::{ChunkReader, Length};
+use weirql_types::{Error, Result};
+
+use self::convert::Converter;
+use super::file::{FileRange, cut_short};
+use super::report::{Malformed, Place};
+use super::{BATCH_ROWS, Cut, Decoder, OpenFile, Output, Piece, PieceReport};
+
+/// A piece has at most one row for this many bytes of the piece size.
+const BYTES_PER_ROW: usize = 16;
+
+/// Whether the file starts as Parquet does.
+pub fn is_parquet(file: &OpenFile) -> bool {
+    let mut start = [0; 4];
+    file.file.read_exact_at(&mut start, 0).is_ok() && start == *b"PAR1"
+}
+
+/// Fails if the file is not Parquet, and gives an error if it only lacks its end.
+pub(super) fn check_ends(file: &OpenFile) -> Result<Option<Error>> {
+    let four_from = |start| {
+        let mut bytes = Vec::new();
+        file.reader(start).take(4).read_to_end(&mut bytes).map_err(|cause| file.error(cause))?;
+        Ok::<_, Error>(bytes)
+    };
+    if !b"PAR1".starts_with(&four_from(0)?) {
+        return Err(Error::data(format!("{} is not a Parquet file", file.name))
+            .with_help("name its format after USING; if it is compressed as a whole, unpack it"));
+    }
+    let has_footer = file.len >= 12 && four_from(file.len - 4)? == b"PAR1";
+    Ok((!has_footer).then(|| cut_short(&file.name, "it lacks the footer of a Parquet file")))
+}
+
+/// The file's columns, in weirql's types.
+pub(super) fn fields(file: &OpenFile) -> Result<Vec<Field>> {
+    check_ends(file)?.map_or(Ok(()), Err)?;
+    let metadata = load(file, &[])?;
+    let natural =
+        |field: &Arc<Field>| Field::new(field.name(), types::natural(field.data_type()), true);
+    Ok(metadata.schema().fields().iter().map(natural).collect())
+}
+
+/// Reads the footer, asking for the columns named in `dictionaries` as such where they are stored so.
+fn load(file: &OpenFile, dictionaries: &[&str]) -> Result<ArrowReaderMetadata> {
+    guard(file, || {
+        let stored = ArrowReaderMetadata::load(file, ArrowReaderOptions::new())?;
+        let schema = types::schema_to_read(&stored, dictionaries);
+        if schema.fields() == stored.schema().fields() {
+            return Ok(stored);
+        }
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+        ArrowReaderMetadata::try_new(stored.metadata().clone(), options)
+    })
+}
+
+/// Names the file in the Parquet library's errors. On some damaged files the library panics.
+fn guard<T, E: ToString>(file: &OpenFile, read: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    let cause = match panic::catch_unwind(AssertUnwindSafe(read)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(cause)) => cause.to_string(),
+        Err(_) => "its data contradicts itself".to_owned(),
+    };
+    Err(Error::data(format!("cannot read {} as Parquet: {cause}", file.name))
+        .with_help("if the file is damaged, write it again or move it out of the source"))
+}
+
+/// What the pieces of one file share.
+struct Plan {
+    decoder: Arc<Decoder>,
+    file: OpenFile,
+    metadata: ArrowReaderMetadata,
+    projection: ProjectionMask,
+    /// For each output column, its place among those read.
+    sources: Vec<Option<usize>>,
+}
+
+/// Some rows of one row group.
+struct Part {
+    plan: Arc<Plan>,
+    group: usize,
+    rows: Range<usize>,
+    /// The rows of the file before these.
+    before: u64,
+    bytes: u64,
+}
+
+pub(super) struct ParquetReader {
+    parts: VecDeque<Part>,
+    rows: u64,
+}
+
+impl ParquetReader {
+    /// Plans the pieces that follow the first `rows_cut` rows.
+    pub(super) fn open(decoder: &Arc<Decoder>, file: &OpenFile, rows_cut: u64) -> Result<Self> {
+        let plan = Arc::new(Plan::new(decoder, file)?);
+        let max_rows = decoder.options().piece_size.div_ceil(BYTES_PER_ROW);
+        let mut reader = Self { parts: VecDeque::new(), rows: 0 };
+        for (group, metadata) in plan.metadata.metadata().row_groups().iter().enumerate() {
+            let len = usize::try_from(metadata.num_rows()).unwrap_or(0);
+            let count = len.div_ceil(max_rows).clamp(1, 1024);
+            let bytes = metadata.total_byte_size().unsigned_abs() / count as u64;
+            for start in (0..len).step_by(len.div_ceil(count).max(1)) {
+                let rows = start..len.min(start + len.div_ceil(count));
+                let before = reader.rows;
+                reader.rows += rows.len() as u64;
+                if before >= rows_cut {
+                    // Rows that compress to nothing still take memory once decoded.
+                    let bytes = bytes.max((rows.len() * BYTES_PER_ROW) as u64);
+                    reader.parts.push_back(Part { plan: plan.clone(), group, rows, before, bytes });
+                }
+            }
+        }
+        Ok(reader)
+    }
+
+    pub(super) fn cut(&mut self) -> Option<Cut> {
+        let part = self.parts.pop_front()?;
+        Some(Cut { bytes: part.bytes, piece: Box::new(part) })
+    }
+
+    pub(super) fn rows_cut(&self) -> u64 {
+        self.parts.front().map_or(self.rows, |part| part.before)
+    }
+}
+
+impl Plan {
+    fn new(decoder: &Arc<Decoder>, file: &OpenFile) -> Result<Self> {
+        let output = decoder.output.fields();
+        let dictionaries = decoder.scan.iter().zip(output).filter(|(column, _)| column.dictionary);
+        let dictionaries: Vec<_> = dictionaries.map(|(_, field)| field.name().as_str()).collect();
+        let metadata = load(file, &dictionaries)?;
+        let stored = metadata.schema().fields();
+        let names: Vec<_> = stored.iter().map(|field| field.name().as_str()).collect();
+        let roots = decoder.find_columns(&file.name, &names)?;
+        for (field, root) in output.iter().zip(&roots) {
+            let Some(root) = root else { continue };
+            Converter::new(&decoder.options().rules)
+                .convert(&new_empty_array(stored[*root].data_type()), field.data_type())
+                .map_err(|error| {
+                    error.context(format!("{}, column `{}`", file.name, field.name()))
+                })?;
+        }
+
+        let mut read: Vec<_> = roots.iter().flatten().copied().collect();
+        read.sort_unstable();
+        read.dedup();
+        let sources = roots.iter().map(|root| read.binary_search(root.as_ref()?).ok()).collect();
+        let projection = ProjectionMask::roots(metadata.parquet_schema(), read);
+        Ok(Self { decoder: decoder.clone(), file: file.clone(), metadata, projection, sources })
+    }
+}
+
+impl Piece for Part {
+    fn decode(self: Box<Self>, out: Output) -> Result<PieceReport> {
+        let Plan { file, metadata, projection, .. } = &*self.plan;
+        let mut builder =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata.clone())
+                .with_row_groups(vec![self.group])
+                .with_projection(projection.clone())
+                .with_batch_size(BATCH_ROWS);
+        if self.rows.len() as i64 != metadata.metadata().row_group(self.group).num_rows() {
+            builder = builder.with_offset(self.rows.start).with_limit(self.rows.len());
+        }
+        let mut batches = guard(file, || builder.build())?;
+        let mut report = PieceReport::default();
+        let mut dictionaries = vec![None; self.plan.sources.len()];
+        while let Some(stored) = guard(file, || batches.next().transpose())? {
+            let batch = self.convert(&stored, &mut dictionaries, &mut report)?;
+            if batch.num_rows() > 0 {
+                out(batch)?;
+            }
+        }
+        Ok(report)
+    }
+}
+
+impl Part {
+    /// Brings a batch to the output's types, and accounts for its rows.
+    fn convert(
+        &self,
+        stored: &RecordBatch,
+        dictionaries: &mut [Option<ArrayRef>],
+        report: &mut PieceReport,
+    ) -> Result<RecordBatch> {
+        let Plan { decoder, file, sources, .. } = &*self.plan;
+        let len = stored.num_rows();
+        let mut converter = Converter::new(&decoder.options().rules);
+        let mut arrays = Vec::new();
+        for (index, field) in decoder.output.fields().iter().enumerate() {
+            let Some(array) = sources[index].map(|source| stored.column(source)) else {
+                arrays.push(new_null_array(field.data_type(), len));
+                continue;
+            };
+            let is_kept =
+                decoder.scan[index].dictionary && *array.data_type() == types::dictionary();
+            arrays.push(if is_kept {
+                share_values(array, &mut dictionaries[index])
+            } else {
+                converter.convert_field(array, field)?
+            });
+        }
+        let batch = decoder.batch(arrays, len)?;
+
+        let before = self.before + report.rows + report.malformed;
+        let mut misfits = converter.misfits;
+        misfits.sort_by_key(|(row, _)| *row);
+        misfits.dedup_by_key(|(row, _)| *row);
+        let mut kept = vec![true; if misfits.is_empty() { 0 } else { len }];
+        let mut counted = 0;
+        for (row, fault) in misfits {
+            report.rows += (row - counted) as u64;
+            let place = Place::Row(before + row as u64 + 1);
+            let describe = || Malformed { input: file.name.clone(), place, fault };
+            kept[row] = report.count_bad_row(decoder.options().mode, describe)?;
+            counted = row + usize::from(!kept[row]);
+        }
+        report.rows += (len - counted) as u64;
+        if kept.is_empty() {
+            return Ok(batch);
+        }
+        Ok(filter_record_batch(&batch, &BooleanArray::from(kept))?)
+    }
+}
+
+/// Gives the batches of one dictionary the same `Arc` of values, which operators know it again by.
+fn share_values(array: &ArrayRef, last: &mut Option<ArrayRef>) -> ArrayRef {
+    let dictionary = array.as_dictionary::<Int32Type>();
+    match last {
+        Some(values) if values.to_data().ptr_eq(&dictionary.values().to_data()) => {
+            Arc::new(dictionary.with_values(values.clone()))
+        }
+        _ => {
+            *last = Some(dictionary.values().clone());
+            array.clone()
+        }
+    }
+}
+
+impl Length for OpenFile {
+    fn len(&self) -> u64 {
+        self.len
+    }
+}
+
+// The library's own reader for a `File` moves its cursor, so workers could not share one.
+impl ChunkReader for OpenFile {
+    type T = BufReader<FileRange>;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
+        Ok(BufReader::with_capacity(1024, self.reader(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        if length as u64 > self.len.saturating_sub(start) {
+            return Err(parquet::errors::ParquetError::EOF("a page lies past the end".to_owned()));
+        }
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, start)?;
+        Ok(bytes.into())
+    }
+}

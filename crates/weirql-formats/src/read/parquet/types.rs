@@ -1,0 +1,119 @@
+//! The types to read a Parquet file's columns in, and the SQL types they stand for.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, IntervalUnit, Schema, TimeUnit};
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::basic::{Encoding, Type};
+use parquet::file::metadata::ColumnChunkMetaData;
+use weirql_types::{array_type, map_type, struct_type, timestamp_type};
+
+use crate::read::column::entry_fields;
+use crate::read::names::Names;
+
+pub(super) fn dictionary() -> DataType {
+    DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8))
+}
+
+/// The SQL type that holds every value of a stored one.
+///
+/// A time without a zone is a `TIMESTAMP` in the source's zone, as it is in CSV and JSON.
+pub(super) fn natural(stored: &DataType) -> DataType {
+    use DataType::*;
+    match stored {
+        Null | Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 => stored.clone(),
+        Interval(IntervalUnit::YearMonth) => stored.clone(),
+        UInt8 => Int16,
+        UInt16 => Int32,
+        UInt32 => Int64,
+        UInt64 => Decimal128(20, 0),
+        Float16 => Float32,
+        Decimal32(digits, scale)
+        | Decimal64(digits, scale)
+        | Decimal128(digits, scale)
+        | Decimal256(digits @ ..=38, scale) => Decimal128(*digits, *scale),
+        Date32 | Date64 => Date32,
+        Timestamp(..) => timestamp_type(),
+        Duration(_) => Duration(TimeUnit::Microsecond),
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
+        Dictionary(_, values) => natural(values),
+        List(item)
+        | LargeList(item)
+        | FixedSizeList(item, _)
+        | ListView(item)
+        | LargeListView(item) => array_type(natural(item.data_type())),
+        Struct(fields) => struct_type(fields.iter().map(|it| (it.name(), natural(it.data_type())))),
+        Map(entries, _) => {
+            let [key, value] = [0, 1].map(|i| natural(entry_fields(entries)[i].data_type()));
+            map_type(key, value)
+        }
+        _ => Utf8,
+    }
+}
+
+/// The file's Arrow schema, changed where the library's choice would lose values or time.
+pub(super) fn schema_to_read(stored: &ArrowReaderMetadata, dictionaries: &[&str]) -> Schema {
+    let dictionaries = Names::new(dictionaries.iter().copied());
+    let mut leaves = Leaves { stored, next: 0 };
+    let fields = stored.schema().fields().iter().map(|field| {
+        let leaf = leaves.next;
+        let field = leaves.retype(field);
+        let mut groups = stored.metadata().row_groups().iter();
+        if field.data_type().is_nested() || natural(field.data_type()) != DataType::Utf8 {
+            return field;
+        }
+        let is_string = stored.parquet_schema().column(leaf).physical_type() == Type::BYTE_ARRAY
+            && !field.data_type().is_numeric();
+        let is_dictionary = dictionaries.find(field.name()).is_some()
+            && groups.all(|group| is_all_dictionary(group.column(leaf)));
+        match (is_string, is_dictionary) {
+            (true, true) => with_type(&field, dictionary()),
+            (true, false) => with_type(&field, DataType::Utf8),
+            (false, _) => field,
+        }
+    });
+    Schema::new(fields.collect::<Vec<_>>())
+}
+
+/// Pages that are not keys into the dictionary would have to be hashed into a new one.
+fn is_all_dictionary(chunk: &ColumnChunkMetaData) -> bool {
+    let kinds = [Encoding::RLE_DICTIONARY, Encoding::PLAIN_DICTIONARY];
+    match chunk.page_encoding_stats_mask() {
+        Some(pages) => kinds.into_iter().any(|kind| pages.is_only(kind)),
+        None => chunk.encodings().any(|kind| kinds.contains(&kind)),
+    }
+}
+
+fn with_type(field: &Field, data_type: DataType) -> FieldRef {
+    Arc::new(field.clone().with_data_type(data_type))
+}
+
+/// Walks Arrow fields in step with Parquet's leaf columns.
+struct Leaves<'a> {
+    stored: &'a ArrowReaderMetadata,
+    next: usize,
+}
+
+impl Leaves<'_> {
+    /// Reads INT96 as the instant that it is, in microseconds: nanoseconds wrap after 2262.
+    fn retype(&mut self, field: &FieldRef) -> FieldRef {
+        use DataType::*;
+        let data_type = match field.data_type() {
+            List(item) => List(self.retype(item)),
+            LargeList(item) => LargeList(self.retype(item)),
+            ListView(item) => ListView(self.retype(item)),
+            LargeListView(item) => LargeListView(self.retype(item)),
+            FixedSizeList(item, len) => FixedSizeList(self.retype(item), *len),
+            Map(entries, is_sorted) => Map(self.retype(entries), *is_sorted),
+            Struct(fields) => Struct(fields.iter().map(|field| self.retype(field)).collect()),
+            leaf => {
+                self.next += 1;
+                match self.stored.parquet_schema().column(self.next - 1).physical_type() {
+                    Type::INT96 if !leaf.is_null() => timestamp_type(),
+                    _ => leaf.clone(),
+                }
+            }
+        };
+        with_type(field, data_type)
+    }
+}

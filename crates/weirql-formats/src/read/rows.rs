@@ -1,0 +1,90 @@
+//! The rows that a piece of text has given so far.
+
+use std::sync::Arc;
+
+use weirql_types::Result;
+
+use super::column::{self, Column};
+use super::report::{Fault, Malformed, Place};
+use super::{BATCH_ROWS, Decoder, Output, PieceReport};
+
+/// Gathers rows into batches and keeps the account of the bad ones.
+///
+/// A decoder appends a row's values to the columns, then calls one of `keep`, `misfit` and `broken`.
+pub(super) struct Rows<'a> {
+    pub(super) decoder: &'a Decoder,
+    pub(super) input: &'a Arc<str>,
+    pub(super) columns: Vec<Column>,
+    /// The finished rows in the columns.
+    pub(super) len: usize,
+    /// How far into the piece the text being decoded starts.
+    pub(super) base: usize,
+    line_at: &'a dyn Fn(usize) -> u64,
+    out: Output<'a>,
+    report: PieceReport,
+}
+
+impl<'a> Rows<'a> {
+    /// `line_at` gives the line of a byte of the piece. It is called only to describe a bad row.
+    pub(super) fn new(
+        decoder: &'a Decoder,
+        input: &'a Arc<str>,
+        line_at: &'a dyn Fn(usize) -> u64,
+        out: Output<'a>,
+    ) -> Result<Self> {
+        let columns = decoder.output.fields().iter().map(|field| Column::new(field.data_type()));
+        let columns = columns.collect::<Result<_>>()?;
+        let report = PieceReport::default();
+        Ok(Self { decoder, input, columns, len: 0, base: 0, line_at, out, report })
+    }
+
+    /// Ends a row that has a value in every column.
+    #[inline]
+    pub(super) fn keep(&mut self) -> Result<()> {
+        self.len += 1;
+        self.report.rows += 1;
+        if self.len == BATCH_ROWS { self.flush() } else { Ok(()) }
+    }
+
+    /// Ends the row at byte `at`, whose columns hold just the values that fit.
+    #[cold]
+    pub(super) fn misfit(&mut self, at: usize, fault: Fault) -> Result<()> {
+        let describe = || Malformed {
+            input: self.input.clone(),
+            place: Place::Line((self.line_at)(self.base + at)),
+            fault,
+        };
+        if self.report.count_bad_row(self.decoder.options().mode, describe)? {
+            column::pad(&mut self.columns, self.len + 1);
+            self.keep()
+        } else {
+            self.take_back();
+            Ok(())
+        }
+    }
+
+    /// Ends the row at byte `at`, none of whose values can be trusted.
+    #[cold]
+    pub(super) fn broken(&mut self, at: usize, fault: Fault) -> Result<()> {
+        self.take_back();
+        self.misfit(at, fault)
+    }
+
+    /// Forgets the values of the unfinished row.
+    pub(super) fn take_back(&mut self) {
+        column::truncate(&mut self.columns, self.len);
+    }
+
+    pub(super) fn finish(mut self) -> Result<PieceReport> {
+        if self.len > 0 {
+            self.flush()?;
+        }
+        Ok(self.report)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let batch = self.decoder.batch(column::finish(&mut self.columns)?, self.len)?;
+        self.len = 0;
+        (self.out)(batch)
+    }
+}

@@ -1,0 +1,153 @@
+//! How text in the input becomes times and whole numbers, and what to say when it does not.
+
+use arrow::datatypes::DataType;
+use weirql_types::{
+    DatePattern, MAX_TIMESTAMP, MIN_TIMESTAMP, Options, Result, Zone, parse, type_name,
+};
+
+use super::report::Fault;
+
+/// The units of `timestampFormat`, each with the decimal places that make it microseconds.
+const EPOCHS: [(&str, i8); 3] = [("epoch_seconds", 6), ("epoch_millis", 3), ("epoch_micros", 0)];
+
+/// How timestamps are written.
+#[derive(Clone, Debug)]
+pub(super) enum TimeFormat {
+    Iso,
+    Pattern(DatePattern),
+    Epoch { places: i8 },
+}
+
+/// The options that bear on single values.
+#[derive(Clone, Debug)]
+pub(super) struct Rules {
+    pub(super) zone: Zone,
+    pub(super) times: TimeFormat,
+    pub(super) dates: Option<DatePattern>,
+    pub(super) null_value: Option<Vec<u8>>,
+}
+
+impl Rules {
+    pub(super) fn new(options: &Options, zone: Zone) -> Result<Self> {
+        let pattern = |key| {
+            let parsed = options.get(key).map(DatePattern::for_parsing).transpose();
+            parsed.map_err(|error| error.at(options.span(key)))
+        };
+        let times = if options.get("timestampFormat").is_some_and(|it| it.starts_with("epoch")) {
+            let expected = "'epoch_seconds', 'epoch_millis', 'epoch_micros' or a pattern";
+            options.parse("timestampFormat", expected, |value| {
+                let (_, places) = EPOCHS.into_iter().find(|(name, _)| *name == value)?;
+                Some(TimeFormat::Epoch { places })
+            })?
+        } else {
+            pattern("timestampFormat")?.map(TimeFormat::Pattern)
+        };
+        let own_zone = options.get("timeZone").map(Zone::parse).transpose();
+        Ok(Self {
+            zone: own_zone.map_err(|error| error.at(options.span("timeZone")))?.unwrap_or(zone),
+            times: times.unwrap_or(TimeFormat::Iso),
+            dates: pattern("dateFormat")?,
+            null_value: options.get("nullValue").map(|value| value.as_bytes().to_vec()),
+        })
+    }
+
+    #[inline]
+    pub(super) fn timestamp(&self, text: &[u8]) -> Option<i64> {
+        match &self.times {
+            TimeFormat::Pattern(pattern) => pattern.parse(text.trim_ascii(), self.zone),
+            TimeFormat::Epoch { places } if is_number(text) => epoch(text, *places),
+            _ if is_number(text) => None,
+            _ => parse::timestamp(text, self.zone),
+        }
+    }
+
+    pub(super) fn timestamp_ntz(&self, text: &[u8]) -> Option<i64> {
+        match &self.times {
+            TimeFormat::Pattern(pattern) => pattern.parse_local(text.trim_ascii()),
+            TimeFormat::Epoch { places } if is_number(text) => epoch(text, *places),
+            _ if is_number(text) => None,
+            _ => parse::timestamp_ntz(text),
+        }
+    }
+
+    pub(super) fn date(&self, text: &[u8]) -> Option<i32> {
+        match &self.dates {
+            Some(pattern) => {
+                let micros = pattern.parse_local(text.trim_ascii())?;
+                i32::try_from(micros.div_euclid(MICROS_PER_DAY)).ok()
+            }
+            None if is_number(text) => None,
+            None => parse::date(text),
+        }
+    }
+
+    /// Explains why `text` is no value of `data_type`.
+    #[cold]
+    pub(super) fn misfit(&self, text: &[u8], data_type: &DataType) -> Fault {
+        let cause = format!("is not a valid {}", type_name(data_type));
+        let help = match data_type {
+            DataType::Timestamp(..) if is_number(text) => {
+                let unit = likely_unit(text);
+                let cause = format!("{cause} (timestampFormat '{unit}' reads such numbers)");
+                let help = format!(
+                    "name the number's unit, as in OPTIONS (timestampFormat '{unit}'); \
+                     the units are epoch_seconds, epoch_millis and epoch_micros"
+                );
+                return Fault::new(text, cause, help);
+            }
+            DataType::Timestamp(..) => {
+                "say how times are written, as in OPTIONS (timestampFormat 'dd/MM/yyyy HH:mm:ss')"
+            }
+            DataType::Date32 => {
+                "say how dates are written, as in OPTIONS (dateFormat 'dd/MM/yyyy')"
+            }
+            _ if data_type.is_numeric() && text.contains(&b',') => {
+                "numbers take a decimal point and no thousands marks; \
+                 declare the column as STRING, then use replace and CAST"
+            }
+            _ if data_type.is_numeric() && is_number(text) => {
+                "declare the column with a wider type, such as BIGINT, DOUBLE or DECIMAL(38, 9)"
+            }
+            _ => "declare the column with a type that fits all its values, such as STRING",
+        };
+        Fault::new(text, cause, help)
+    }
+}
+
+pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
+
+/// Reads a whole number, also as `12.0`, which is how data frames write one in a column with gaps.
+#[inline]
+pub(super) fn integer(text: &[u8]) -> Option<i64> {
+    parse::integer(text).or_else(|| {
+        let point = memchr::memchr(b'.', text)?;
+        let is_whole = text[point + 1..].trim_ascii_end().iter().all(|digit| *digit == b'0');
+        is_whole.then(|| parse::integer(&text[..point]))?
+    })
+}
+
+/// Whether `text` is a bare number, which a cast would take for a year.
+#[inline]
+fn is_number(text: &[u8]) -> bool {
+    if text.get(7) == Some(&b'-') && text[4] == b'-' {
+        return false;
+    }
+    let text = text.trim_ascii();
+    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    digits.first().is_some_and(u8::is_ascii_digit)
+        && digits.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+'))
+}
+
+fn epoch(text: &[u8], places: i8) -> Option<i64> {
+    let micros = match parse::integer(text) {
+        Some(whole) => whole.checked_mul(10_i64.pow(places.unsigned_abs().into()))?,
+        None => i64::try_from(parse::decimal(text, 38, places)?).ok()?,
+    };
+    (MIN_TIMESTAMP..=MAX_TIMESTAMP).contains(&micros).then_some(micros)
+}
+
+/// The unit that makes `number` a time near today. It is only ever suggested.
+fn likely_unit(number: &[u8]) -> &'static str {
+    let size = parse::double(number).unwrap_or(0.0).abs();
+    EPOCHS[usize::from(size >= 1e11) + usize::from(size >= 1e14)].0
+}

@@ -1,0 +1,159 @@
+//! The narrowest type that holds all the values seen.
+
+use std::mem;
+
+use arrow::datatypes::{DataType, Field};
+use weirql_types::{array_type, map_type, parse, struct_type, timestamp_type};
+
+use super::names::Names;
+use super::rules::{Rules, TimeFormat};
+
+/// A nested object with more keys than this has data for keys, and becomes a map.
+const MAX_STRUCT_FIELDS: usize = 200;
+
+#[derive(Debug, Default)]
+pub(super) enum Shape {
+    #[default]
+    Unknown,
+    Boolean,
+    Integer,
+    /// A whole number that neither `BIGINT` nor `DOUBLE` would keep.
+    LongInteger,
+    Double,
+    Date,
+    Timestamp,
+    Text,
+    List(Box<Shape>),
+    Object(Box<Members>),
+}
+
+impl Shape {
+    /// The shape of a CSV field or of a bare JSON value.
+    pub(super) fn of_text(text: &[u8], rules: &Rules) -> Self {
+        let text = text.trim_ascii();
+        let string = Self::of_string(text, rules);
+        if !matches!(string, Self::Text) {
+            return string;
+        }
+        if text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false") {
+            return Self::Boolean;
+        }
+        // A leading zero or plus belongs to a code or a telephone number, and a number would lose it.
+        match text.strip_prefix(b"-").unwrap_or(text) {
+            b"NaN" | b"Infinity" => Self::Double,
+            [b'0', b'0'..=b'9', ..] => Self::Text,
+            digits @ [_, ..] if digits.iter().all(u8::is_ascii_digit) => match digits.len() {
+                _ if parse::integer(text).is_some() => Self::Integer,
+                ..=38 => Self::LongInteger,
+                _ => Self::Text,
+            },
+            [b'0'..=b'9' | b'.', .., b'0'..=b'9' | b'.']
+                if parse::double(text).is_some_and(f64::is_finite) =>
+            {
+                Self::Double
+            }
+            _ => Self::Text,
+        }
+    }
+
+    /// The shape of a JSON string: a time, or else text.
+    pub(super) fn of_string(text: &[u8], rules: &Rules) -> Self {
+        // A cast also takes `2025-03` and `2025-03-03 and so on`, which are better left as text.
+        let has_iso_date = text.len() >= 10 && text[4] == b'-' && text[7] == b'-';
+        let may_be_date = rules.dates.is_some() || (has_iso_date && text.len() == 10);
+        let may_be_time = match rules.times {
+            TimeFormat::Pattern(_) => true,
+            _ => has_iso_date && text.get(13) == Some(&b':'),
+        };
+        if may_be_time && rules.timestamp(text).is_some() {
+            Self::Timestamp
+        } else if may_be_date && rules.date(text).is_some() {
+            Self::Date
+        } else {
+            Self::Text
+        }
+    }
+
+    /// Makes this hold the values of `other` too.
+    pub(super) fn widen(&mut self, other: Self) {
+        *self = match (mem::take(self), other) {
+            (Self::Unknown, shape) | (shape, Self::Unknown) => shape,
+            (Self::List(mut item), Self::List(other)) => {
+                item.widen(*other);
+                Self::List(item)
+            }
+            (Self::Object(mut members), Self::Object(others)) => {
+                members.start_object();
+                for other in others.members {
+                    members.member(&other.name).widen(other.shape);
+                }
+                Self::Object(members)
+            }
+            (shape, other) if mem::discriminant(&shape) == mem::discriminant(&other) => shape,
+            (Self::Integer, wider @ (Self::Double | Self::LongInteger))
+            | (wider @ (Self::Double | Self::LongInteger), Self::Integer)
+            | (Self::Date, wider @ Self::Timestamp)
+            | (wider @ Self::Timestamp, Self::Date) => wider,
+            _ => Self::Text,
+        };
+    }
+
+    fn into_type(self) -> DataType {
+        match self {
+            Self::Unknown | Self::Text => DataType::Utf8,
+            Self::Boolean => DataType::Boolean,
+            Self::Integer => DataType::Int64,
+            Self::LongInteger => DataType::Decimal128(38, 0),
+            Self::Double => DataType::Float64,
+            Self::Date => DataType::Date32,
+            Self::Timestamp => timestamp_type(),
+            Self::List(item) => array_type(item.into_type()),
+            Self::Object(object) if (1..=MAX_STRUCT_FIELDS).contains(&object.members.len()) => {
+                struct_type(object.members.into_iter().map(|it| (it.name, it.shape.into_type())))
+            }
+            Self::Object(object) => {
+                let mut value = Self::Unknown;
+                object.members.into_iter().for_each(|member| value.widen(member.shape));
+                map_type(DataType::Utf8, value.into_type())
+            }
+        }
+    }
+}
+
+/// Named shapes in the order first seen: the columns of rows, or the members of objects.
+#[derive(Debug, Default)]
+pub(super) struct Members {
+    members: Vec<Member>,
+    names: Names,
+    objects: usize,
+}
+
+#[derive(Debug)]
+struct Member {
+    name: String,
+    shape: Shape,
+    last_object: usize,
+}
+
+impl Members {
+    pub(super) fn start_object(&mut self) {
+        self.objects += 1;
+    }
+
+    /// The shape for `name`. Names that differ in case are one, unless one object has them both.
+    pub(super) fn member(&mut self, name: &str) -> &mut Shape {
+        let is_free = |index: &usize| self.members[*index].last_object != self.objects;
+        let known = self.names.find_exact(name).or_else(|| self.names.find(name).filter(is_free));
+        let index = known.unwrap_or_else(|| {
+            self.names.add(name, self.members.len());
+            self.members.push(Member { name: name.into(), shape: Shape::Unknown, last_object: 0 });
+            self.members.len() - 1
+        });
+        self.members[index].last_object = self.objects;
+        &mut self.members[index].shape
+    }
+
+    pub(super) fn into_fields(self) -> Vec<Field> {
+        self.members.into_iter().map(|it| Field::new(it.name, it.shape.into_type(), true)).collect()
+    }
+}
