@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
-use std::ffi::OsStr;
+
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use glob::Pattern;
 use weirql_formats::read::OpenFile;
 use weirql_types::{Error, Result};
 
@@ -66,35 +67,18 @@ pub(super) struct Listing {
 impl Listing {
     pub(super) fn of(files: &Files) -> Result<Self> {
         let mut listing = Self::default();
-        let mut visited = HashSet::new();
+
         match files {
             Files::One(path) => {
                 let found = fs::metadata(path).map_err(|cause| open_error(path, cause))?;
                 listing.files.push((path.clone(), Stamp::of(&found)));
             }
-            Files::Directory(path) => listing.add(path.clone(), &mut visited)?,
-            Files::Glob { root, pattern } => {
-                let found = fs::metadata(root).map(|found| (root.clone(), Stamp::of(&found)));
-                listing.directories.extend(found);
-                for path in glob::glob(pattern).map_err(|error| Error::query(error.to_string()))? {
-                    let path = match path {
-                        Ok(path) => path,
-                        Err(error) if error.error().kind() == io::ErrorKind::NotFound => continue,
-                        Err(error) => return Err(open_error(error.path(), error.error())),
-                    };
-                    // The library drops a leading `./` from what it finds.
-                    let root = root.strip_prefix(".").unwrap_or(root);
-                    let found = path.strip_prefix(".").unwrap_or(&path);
-                    if !found.strip_prefix(root).unwrap_or(found).iter().any(is_skipped) {
-                        listing.add(path, &mut visited)?;
-                    }
-                }
-            }
+            Files::Under { root, steps } => listing.add(root, steps, &mut HashSet::new())?,
         }
         listing.files.sort_by(|(a, at_a), (b, at_b)| {
             at_a.modified_micros.cmp(&at_b.modified_micros).then_with(|| a.cmp(b))
         });
-        // A glob can match both a directory and the files in it.
+        // A glob with `**` can lead to a file in more than one way.
         listing.files.dedup_by(|(a, _), (b, _)| a == b);
         listing.directories.sort_by_key(|(_, stamp)| Reverse(stamp.modified_micros));
         listing.directories.truncate(WATCHED_DIRECTORIES);
@@ -110,29 +94,47 @@ impl Listing {
             || self.directories.iter().any(has_changed)
     }
 
-    /// Adds a file, or all that is under a directory. What vanishes meanwhile is left out.
-    fn add(&mut self, path: PathBuf, visited: &mut HashSet<FileId>) -> Result<()> {
-        self.entries += 1;
-        let Some(found) = unless_gone(&path, fs::metadata(&path))? else { return Ok(()) };
+    /// Adds the files that `steps` lead to from `path`. What vanishes meanwhile is left out.
+    ///
+    /// `visited` holds each directory with its number of steps left, since links can make loops.
+    fn add(
+        &mut self,
+        path: &Path,
+        steps: &[Pattern],
+        visited: &mut HashSet<(FileId, usize)>,
+    ) -> Result<()> {
+        let Some(found) = unless_gone(path, fs::metadata(path))? else { return Ok(()) };
         let stamp = Stamp::of(&found);
-        if found.is_file() {
-            self.files.push((path, stamp));
-        } else if found.is_dir() && visited.insert(stamp.id) {
-            for entry in unless_gone(&path, fs::read_dir(&path))?.into_iter().flatten() {
-                let entry = unless_gone(&path, entry)?;
-                if let Some(entry) = entry.filter(|entry| !is_skipped(&entry.file_name())) {
-                    self.add(entry.path(), visited)?;
+        let is_any_depth = steps.first().is_some_and(|step| step.as_str() == "**");
+        if is_any_depth {
+            self.add(path, &steps[1..], visited)?;
+        }
+        if found.is_file() && steps.is_empty() {
+            self.files.push((path.to_owned(), stamp));
+        } else if found.is_dir() && visited.insert((stamp.id, steps.len())) {
+            self.directories.push((path.to_owned(), stamp));
+            let rest = if is_any_depth { steps } else { steps.get(1..).unwrap_or_default() };
+            for entry in unless_gone(path, fs::read_dir(path))?.into_iter().flatten() {
+                let Some(name) = unless_gone(path, entry)?.map(|entry| entry.file_name()) else {
+                    continue;
+                };
+                self.entries += 1;
+                let text = name.to_string_lossy();
+                let is_wanted = match steps.first() {
+                    Some(step) if step.as_str() == text => true,
+                    step => !is_skipped(&text) && step.is_none_or(|step| step.matches(&text)),
+                };
+                if is_wanted {
+                    self.add(&path.join(name), rest, visited)?;
                 }
             }
-            self.directories.push((path, stamp));
         }
         Ok(())
     }
 }
 
 /// Whether a name is that of a hidden or unfinished file.
-fn is_skipped(name: &OsStr) -> bool {
-    let name = name.to_string_lossy();
+fn is_skipped(name: &str) -> bool {
     name.starts_with(['.', '_'])
         || [".tmp", ".part", ".crdownload", "._COPYING_"].iter().any(|end| name.ends_with(end))
 }

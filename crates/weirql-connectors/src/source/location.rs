@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use glob::Pattern;
 use weirql_types::{Error, Result, nearest};
 
 #[derive(Clone, Debug)]
@@ -16,11 +17,10 @@ pub(super) enum Location {
 #[derive(Clone, Debug)]
 pub(super) enum Files {
     One(PathBuf),
-    Directory(PathBuf),
-    /// `root` is the part of `pattern` before its first wildcard.
-    Glob {
+    /// What the `steps` of a glob lead to from `root`, with all that is under it.
+    Under {
         root: PathBuf,
-        pattern: String,
+        steps: Vec<Pattern>,
     },
 }
 
@@ -43,7 +43,9 @@ impl Location {
         let full = base_dir.join(path);
         match fs::metadata(&full) {
             Ok(found) if found.is_file() => Ok(Self::Files(Files::One(full))),
-            Ok(found) if found.is_dir() => Ok(Self::Files(Files::Directory(full))),
+            Ok(found) if found.is_dir() => {
+                Ok(Self::Files(Files::Under { root: full, steps: Vec::new() }))
+            }
             Ok(_) => Ok(Self::Pipe(full)),
             Err(_) if has_wildcard(path) => glob(path, &base_dir).map(Self::Files),
             Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Err(missing(&full)),
@@ -68,14 +70,12 @@ fn glob(path: &str, base_dir: &Path) -> Result<Files> {
     let fixed = parts.clone().take_while(|part| !has_wildcard(&part.to_string_lossy())).count();
     let root = base_dir.join(parts.clone().take(fixed).collect::<PathBuf>());
     let root = if root.as_os_str().is_empty() { PathBuf::from(".") } else { root };
-    let escaped = PathBuf::from(glob::Pattern::escape(&root.to_string_lossy()));
-    let pattern =
-        escaped.join(parts.skip(fixed).collect::<PathBuf>()).to_string_lossy().into_owned();
-    glob::Pattern::new(&pattern).map_err(|error| invalid(error.msg))?;
+    let steps = parts.skip(fixed).map(|part| Pattern::new(&part.to_string_lossy()));
+    let steps = steps.collect::<Result<_, _>>().map_err(|error| invalid(error.msg))?;
     if !root.is_dir() {
         return Err(missing(&root));
     }
-    Ok(Files::Glob { root, pattern })
+    Ok(Files::Under { root, steps })
 }
 
 fn missing(path: &Path) -> Error {

@@ -8,6 +8,8 @@ mod pipe;
 mod piped;
 mod rate;
 mod stored;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Debug;
 use std::path::PathBuf;

@@ -132,7 +132,8 @@ impl Decoder {
                 continue;
             }
             let fault = format!("{input} has no column `{name}`");
-            let help = match nearest(name, stored.iter().copied()) {
+            let spare = stored.iter().copied().filter(|name| self.names.find(name).is_none());
+            let help = match nearest(name, spare) {
                 Some(near) => format!("did you mean `{}`?", shorten(near.as_bytes())),
                 None => format!("its columns are {}", list(stored)),
             };

@@ -23,6 +23,8 @@ mod rows;
 mod rules;
 mod shape;
 mod simd;
+#[cfg(test)]
+mod tests;
 mod unpack;
 
 use arrow::array::RecordBatch;

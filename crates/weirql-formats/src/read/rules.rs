@@ -1,5 +1,7 @@
 //! How text in the input becomes times and whole numbers, and what to say when it does not.
 
+use std::sync::LazyLock;
+
 use arrow::datatypes::DataType;
 use weirql_types::{
     DatePattern, MAX_TIMESTAMP, MIN_TIMESTAMP, Options, Result, Zone, parse, type_name,
@@ -9,6 +11,16 @@ use super::report::Fault;
 
 /// The units of `timestampFormat`, each with the decimal places that make it microseconds.
 const EPOCHS: [(&str, i8); 3] = [("epoch_seconds", 6), ("epoch_millis", 3), ("epoch_micros", 0)];
+
+/// Spellings of times beside ISO 8601 that can mean only one thing, unlike `03/04/2026`.
+static USUAL_TIMES: LazyLock<Vec<DatePattern>> = LazyLock::new(|| {
+    let days = ["yyyy/M/d", "d.M.yyyy", "d MMM yyyy", "d-MMM-yyyy", "MMM d, yyyy"];
+    let patterns = days.iter().map(|day| format!("{day}[ H:mm[:ss[.SSSSSS]]]"));
+    let access_log = "dd/MMM/yyyy:HH:mm:ss Z".to_owned();
+    let compile =
+        |pattern: String| DatePattern::for_parsing(&pattern).expect("the patterns are valid");
+    patterns.chain([access_log]).map(compile).collect()
+});
 
 /// How timestamps are written.
 #[derive(Clone, Debug)]
@@ -57,7 +69,7 @@ impl Rules {
             TimeFormat::Pattern(pattern) => pattern.parse(text.trim_ascii(), self.zone),
             TimeFormat::Epoch { places } if is_number(text) => epoch(text, *places),
             _ if is_number(text) => None,
-            _ => parse::timestamp(text, self.zone),
+            _ => parse::timestamp(text, self.zone).or_else(|| usual_time(text, self.zone)),
         }
     }
 
@@ -66,18 +78,16 @@ impl Rules {
             TimeFormat::Pattern(pattern) => pattern.parse_local(text.trim_ascii()),
             TimeFormat::Epoch { places } if is_number(text) => epoch(text, *places),
             _ if is_number(text) => None,
-            _ => parse::timestamp_ntz(text),
+            _ => parse::timestamp_ntz(text).or_else(|| usual_local_time(text)),
         }
     }
 
     pub(super) fn date(&self, text: &[u8]) -> Option<i32> {
+        let day = |micros: i64| i32::try_from(micros.div_euclid(MICROS_PER_DAY)).ok();
         match &self.dates {
-            Some(pattern) => {
-                let micros = pattern.parse_local(text.trim_ascii())?;
-                i32::try_from(micros.div_euclid(MICROS_PER_DAY)).ok()
-            }
+            Some(pattern) => day(pattern.parse_local(text.trim_ascii())?),
             None if is_number(text) => None,
-            None => parse::date(text),
+            None => parse::date(text).or_else(|| day(usual_local_time(text)?)),
         }
     }
 
@@ -116,26 +126,44 @@ impl Rules {
 
 pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
 
+#[cold]
+fn usual_time(text: &[u8], zone: Zone) -> Option<i64> {
+    USUAL_TIMES.iter().find_map(|pattern| pattern.parse(text.trim_ascii(), zone))
+}
+
+#[cold]
+pub(super) fn usual_local_time(text: &[u8]) -> Option<i64> {
+    USUAL_TIMES.iter().find_map(|pattern| pattern.parse_local(text.trim_ascii()))
+}
+
 /// Reads a whole number, also as `12.0`, which is how data frames write one in a column with gaps.
 #[inline]
 pub(super) fn integer(text: &[u8]) -> Option<i64> {
     parse::integer(text).or_else(|| {
         let point = memchr::memchr(b'.', text)?;
         let is_whole = text[point + 1..].trim_ascii_end().iter().all(|digit| *digit == b'0');
-        is_whole.then(|| parse::integer(&text[..point]))?
+        (is_whole && !may_be_thousands(text)).then(|| parse::integer(&text[..point]))?
     })
+}
+
+/// Whether `text` is like `1.200`, which is twelve hundred where numbers have a decimal comma.
+pub(super) fn may_be_thousands(text: &[u8]) -> bool {
+    let text = text.trim_ascii();
+    match text.strip_prefix(b"-").unwrap_or(text) {
+        [whole @ .., b'.', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'] => {
+            matches!(whole, [b'1'..=b'9', ..])
+                && whole.len() <= 3
+                && whole.iter().all(u8::is_ascii_digit)
+        }
+        _ => false,
+    }
 }
 
 /// Whether `text` is a bare number, which a cast would take for a year.
 #[inline]
 fn is_number(text: &[u8]) -> bool {
-    if text.get(7) == Some(&b'-') && text[4] == b'-' {
-        return false;
-    }
-    let text = text.trim_ascii();
-    let digits = text.strip_prefix(b"-").unwrap_or(text);
-    digits.first().is_some_and(u8::is_ascii_digit)
-        && digits.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b'e' | b'E' | b'+'))
+    let is_iso = text.get(7) == Some(&b'-') && text[4] == b'-';
+    !is_iso && parse::double(text).is_some_and(f64::is_finite)
 }
 
 fn epoch(text: &[u8], places: i8) -> Option<i64> {

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Field};
 use weirql_types::{array_type, map_type, parse, struct_type, timestamp_type};
 
 use super::names::Names;
-use super::rules::{Rules, TimeFormat};
+use super::rules::{self, Rules, TimeFormat};
 
 /// A nested object with more keys than this has data for keys, and becomes a map.
 const MAX_STRUCT_FIELDS: usize = 200;
@@ -60,10 +60,13 @@ impl Shape {
     pub(super) fn of_string(text: &[u8], rules: &Rules) -> Self {
         // A cast also takes `2025-03` and `2025-03-03 and so on`, which are better left as text.
         let has_iso_date = text.len() >= 10 && text[4] == b'-' && text[7] == b'-';
-        let may_be_date = rules.dates.is_some() || (has_iso_date && text.len() == 10);
+        let is_usual = !has_iso_date && text.len() >= 8 && rules::usual_local_time(text).is_some();
+        let has_clock = text.contains(&b':');
+        let may_be_date =
+            rules.dates.is_some() || (has_iso_date && text.len() == 10) || (is_usual && !has_clock);
         let may_be_time = match rules.times {
             TimeFormat::Pattern(_) => true,
-            _ => has_iso_date && text.get(13) == Some(&b':'),
+            _ => (has_iso_date && text.get(13) == Some(&b':')) || (is_usual && has_clock),
         };
         if may_be_time && rules.timestamp(text).is_some() {
             Self::Timestamp

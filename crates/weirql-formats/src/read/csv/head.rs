@@ -6,12 +6,12 @@ use std::ops::Range;
 use arrow::datatypes::Fields;
 use weirql_types::{Error, Result};
 
-use super::split::{Dialect, Ending, Records};
+use super::split::{Dialect, Ending, Quoting, Records};
 use super::{is_missing, shape_of};
 use crate::read::column::Column;
 use crate::read::names::Names;
 use crate::read::report::shorten;
-use crate::read::rules::Rules;
+use crate::read::rules::{Rules, may_be_thousands};
 use crate::read::shape::Shape;
 use crate::read::{ReadOptions, lines};
 
@@ -31,6 +31,10 @@ pub(super) struct Head<'a> {
     pub(super) width: usize,
     /// The rows above the header that were passed over.
     pub(super) title_rows: usize,
+    /// Whether even the header and the numbers are quoted, so that `""` is the only way to null.
+    pub(super) quotes_all: bool,
+    /// Whether some numbers have a decimal comma, and others a point that may mark thousands.
+    pub(super) has_doubtful_points: bool,
     /// The length of it all.
     pub(super) len: usize,
 }
@@ -38,6 +42,10 @@ pub(super) struct Head<'a> {
 struct Row<'a> {
     range: Range<usize>,
     values: Vec<Cow<'a, [u8]>>,
+    is_all_quoted: bool,
+    /// The number of separators that a space follows, and that an unquoted value does.
+    padded: usize,
+    tight: usize,
 }
 
 /// The first rows that are not blank, as one dialect splits them.
@@ -57,29 +65,31 @@ impl<'a> Head<'a> {
         columns: Option<&Fields>,
     ) -> Option<Self> {
         let names = columns.map(|all| Names::new(all.iter().map(|field| field.name().trim())));
-        let sample_with = |separator: &[u8], start| {
-            let (quote, escape) = (options.quote, options.escape);
-            Sample::new(text, start, Dialect { separator: separator.to_vec(), quote, escape })
-        };
         // Excel reads and writes a first line that names the separator.
         let (named, start) = match lines::line_from(text, 0) {
             ([b's', b'e', b'p', b'=', separator], next) => (Some(vec![*separator]), next),
             _ => (None, 0),
         };
+        let sample_with = |separator: &[u8], is_padded| {
+            let (quote, escape) = (options.quote, options.escape);
+            Sample::new(
+                text,
+                start,
+                Dialect { separator: separator.to_vec(), quote, escape, is_padded },
+            )
+        };
         let sample = match options.separator.as_ref().or(named.as_ref()) {
-            Some(separator) => sample_with(separator, start),
+            Some(separator) => sample_with(separator, false),
             None => {
                 let candidates = SEPARATORS.iter().filter(|it| Some(**it) != options.quote);
                 let samples = candidates.map(|separator| {
-                    let tight = sample_with(&[*separator], start);
-                    let spaced = sample_with(&[*separator, b' '], start);
                     // Typed by hand, every separator has a space after it.
-                    let is_spaced = spaced.width > 1 && spaced.agreeing >= tight.agreeing;
-                    if is_spaced && tight.is_padded() { spaced } else { tight }
+                    let padded = sample_with(&[*separator], true);
+                    if padded.is_padded() { padded } else { sample_with(&[*separator], false) }
                 });
                 let score = |sample: &Sample| sample.score(names.as_ref(), columns);
                 let best = samples.filter(|it| score(it).0 > 0 || it.width > 1).max_by_key(score);
-                best.unwrap_or_else(|| sample_with(b",", start))
+                best.unwrap_or_else(|| sample_with(b",", false))
             }
         };
 
@@ -98,6 +108,8 @@ impl<'a> Head<'a> {
             first: first.range.clone(),
             width: sample.width,
             title_rows,
+            quotes_all: has_header && sample.rows[title_rows..].iter().all(|row| row.is_all_quoted),
+            has_doubtful_points: sample.has_doubtful_points(),
             len: if has_header { first.range.end } else { start },
             dialect: sample.dialect,
         })
@@ -133,7 +145,12 @@ impl<'a> Head<'a> {
 /// Whether the rows of `text` all have the same number of fields, and more than one.
 pub(in crate::read) fn looks_like_csv(text: &[u8]) -> bool {
     SEPARATORS.into_iter().any(|separator| {
-        let dialect = Dialect { separator: vec![separator], quote: Some(b'"'), escape: None };
+        let dialect = Dialect {
+            separator: vec![separator],
+            quote: Some(b'"'),
+            escape: None,
+            is_padded: false,
+        };
         let sample = Sample::new(text, 0, dialect);
         sample.width > 1 && 10 * sample.agreeing >= 8 * (sample.rows.len() - sample.title_rows())
     })
@@ -154,7 +171,21 @@ impl<'a> Sample<'a> {
             }
             if values.iter().any(|value| !value.trim_ascii().is_empty()) {
                 widths.push(values.len());
-                rows.push(Row { range, values });
+                let is_all_quoted = records.fields.iter().all(|it| it.quoting != Quoting::Bare);
+                let later = records
+                    .fields
+                    .iter()
+                    .skip(1)
+                    .filter(|it| it.quoting == Quoting::Bare && !it.range.is_empty());
+                let padded =
+                    later.clone().filter(|it| text[start + it.range.start - 1] == b' ').count();
+                rows.push(Row {
+                    range,
+                    values,
+                    is_all_quoted,
+                    padded,
+                    tight: later.count() - padded,
+                });
             }
         }
         widths.sort_unstable();
@@ -175,9 +206,24 @@ impl<'a> Sample<'a> {
         (named.unwrap_or(0), has_width, self.agreeing, self.width)
     }
 
-    /// Whether a space follows every separator.
     fn is_padded(&self) -> bool {
-        self.rows.iter().all(|row| row.values[1..].iter().all(|value| value.starts_with(b" ")))
+        self.rows.iter().any(|row| row.padded > 0) && self.rows.iter().all(|row| row.tight == 0)
+    }
+
+    fn has_doubtful_points(&self) -> bool {
+        let has_decimal_comma = |value: &[u8]| match value.iter().rposition(|byte| *byte == b',') {
+            Some(comma) => {
+                let (whole, fraction) = (&value[..comma], &value[comma + 1..]);
+                whole.last().is_some_and(u8::is_ascii_digit)
+                    && whole.iter().all(|byte| byte.is_ascii_digit() || b"-.".contains(byte))
+                    && !fraction.is_empty()
+                    && fraction.iter().all(u8::is_ascii_digit)
+            }
+            None => false,
+        };
+        let values = || self.rows.iter().flat_map(|row| &row.values);
+        values().any(|value| has_decimal_comma(value))
+            && values().any(|value| may_be_thousands(value))
     }
 
     /// The rows at the top that are comments, or fill too few fields to be a header.
@@ -204,6 +250,11 @@ impl<'a> Sample<'a> {
         }
         if row.values.len() != columns.len() {
             return named > 0 || self.has_word_above_values(row, rules);
+        }
+        let is_own_name =
+            |(index, value): (usize, &Cow<[u8]>)| position_of(value, names) == Some(index);
+        if row.values.iter().enumerate().any(is_own_name) {
+            return true;
         }
         let mut typed = columns.iter().zip(&row.values).filter_map(|(field, value)| {
             let mut column = Column::new(field.data_type()).ok().filter(|it| !it.is_text())?;
@@ -235,13 +286,16 @@ impl<'a> Sample<'a> {
 
 impl Row<'_> {
     fn count_names(&self, names: &Names) -> usize {
-        let is_name = |value: &[u8]| names.find(String::from_utf8_lossy(value).trim()).is_some();
-        self.values.iter().filter(|value| is_name(value)).count()
+        self.values.iter().filter_map(|value| position_of(value, names)).count()
     }
 
     fn has_typed_value(&self, rules: &Rules) -> bool {
         self.values.iter().any(|value| is_typed(&shape_of(value, rules)))
     }
+}
+
+fn position_of(name: &[u8], names: &Names) -> Option<usize> {
+    names.find(String::from_utf8_lossy(name).trim())
 }
 
 fn is_typed(shape: &Shape) -> bool {

@@ -15,7 +15,7 @@ use super::column::Column;
 use super::lines;
 use super::report::Fault;
 use super::rows::Rows;
-use super::rules::Rules;
+use super::rules::{Rules, may_be_thousands};
 use super::shape::{Members, Shape};
 
 /// The usual spellings of a missing value, in any case.
@@ -34,15 +34,16 @@ pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> 
         let Some(ending) = records.advance() else { return Ok(()) };
         let record = &text[at..records.at];
         let mut fault = None;
+        // A record no longer than its separators and a line break may be blank.
         let is_usual = ending == Ending::Whole
             && records.fields.len() == table.width
             && table.width > 1
-            && record.len() <= options.record_size
+            && (table.width + 2..=options.record_size).contains(&record.len())
             && record != table.header;
         if !is_usual {
             let record = record.strip_suffix(b"\n").unwrap_or(record);
             let record = record.strip_suffix(b"\r").unwrap_or(record);
-            if record.trim_ascii().is_empty() {
+            if records.fields.len() == 1 && record.trim_ascii().is_empty() {
                 continue;
             }
             if let Some(broken) = table.check_structure(record, ending, options.record_size) {
@@ -50,6 +51,14 @@ pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> 
                 continue;
             }
             fault = table.check_width(record, &records.fields);
+            if fault.is_none() && record.len() < records.fields.len() {
+                decoder.warn("separators", || {
+                    format!(
+                        "{} has rows with no value in any field; they are kept, as rows of nulls",
+                        rows.input
+                    )
+                });
+            }
         }
 
         for (index, (column, source)) in rows.columns.iter_mut().zip(&table.sources).enumerate() {
@@ -62,7 +71,14 @@ pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> 
                 table.dialect.unescape(value, &mut unescaped);
                 value = &unescaped;
             }
-            if let Err(misfit) = push(value, field.quoting, is_valid, column, rules) {
+            // A quoted empty field is an empty string, so that it and null both read back as written.
+            let is_null = match value {
+                [] => field.quoting == Quoting::Bare || table.quotes_all,
+                _ => rules.null_value.as_deref() == Some(value),
+            };
+            if is_null {
+                column.push_null();
+            } else if let Err(misfit) = push(value, is_valid, column, rules) {
                 fault.get_or_insert_with(|| (*misfit).within(decoder.output.field(index).name()));
             }
         }
@@ -77,28 +93,19 @@ pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> 
 #[inline(always)]
 fn push(
     value: &[u8],
-    quoting: Quoting,
     is_valid: bool,
     column: &mut Column,
     rules: &Rules,
 ) -> Result<(), Box<Fault>> {
-    // A quoted empty field is an empty string, so that strings and nulls both read back as written.
-    let is_null = match value {
-        [] => quoting == Quoting::Bare,
-        _ => rules.null_value.as_deref() == Some(value),
-    };
-    if !is_null {
-        if !is_valid && !column.is_binary() && !lines::is_utf8(value) {
-            return Err(Box::new(Fault::not_utf8(value)));
-        }
-        if column.push_text(value, rules) {
-            return Ok(());
-        }
+    if !is_valid && !column.is_binary() && !lines::is_utf8(value) {
+        return Err(Box::new(Fault::not_utf8(value)));
+    }
+    if !column.push_text(value, rules) {
         if !is_missing(value, rules) {
             return Err(Box::new(rules.misfit(value, &column.data_type)));
         }
+        column.push_null();
     }
-    column.push_null();
     Ok(())
 }
 
@@ -117,8 +124,9 @@ fn shape_of(value: &[u8], rules: &Rules) -> Shape {
 }
 
 pub(super) fn unclosed_quote(line: &[u8]) -> Fault {
-    let help = "close the quote, or set OPTIONS (quote '') if quotes mean nothing in this input";
-    Fault::new(line, "opens a quote that is never closed", help)
+    let help = "double the quotes within a quoted field; if they follow a backslash, set \
+                OPTIONS (escape '\\\\'); if quotes mean nothing here, set OPTIONS (quote '')";
+    Fault::new(line, "has a quoted field that does not end with its closing quote", help)
 }
 
 /// Widens `columns` to hold the rows of `text`, and says whether it has a header.
@@ -139,7 +147,12 @@ pub(super) fn observe(
         if ending == Ending::Whole && fits && head.header.as_ref() != Some(&values) {
             for (shape, value) in shapes.iter_mut().zip(&values) {
                 if !matches!(shape, Shape::Text) {
-                    shape.widen(shape_of(value, &options.rules));
+                    let is_doubtful = head.has_doubtful_points && may_be_thousands(value);
+                    shape.widen(if is_doubtful {
+                        Shape::Text
+                    } else {
+                        shape_of(value, &options.rules)
+                    });
                 }
             }
         }

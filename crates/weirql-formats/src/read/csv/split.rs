@@ -13,6 +13,8 @@ pub(in crate::read) struct Dialect {
     pub(in crate::read) quote: Option<u8>,
     /// Makes a following quote, or itself, literal within quotes. A doubled quote always is.
     pub(super) escape: Option<u8>,
+    /// Whether a space after a separator belongs to it.
+    pub(super) is_padded: bool,
 }
 
 /// A field's place in the text, without the quotes around it.
@@ -116,6 +118,7 @@ impl<'a, 'd> Records<'a, 'd> {
                     return Ending::Whole;
                 }
                 start = mark + separator.len();
+                start += usize::from(self.dialect.is_padded && text.get(start) == Some(&b' '));
                 if separator.len() > 1 {
                     self.marks.seek(start);
                 }

@@ -18,6 +18,8 @@ pub(in crate::read) struct Table {
     pub(super) sources: Vec<Option<usize>>,
     /// The header's line, with its line break. It is empty if there is no header.
     pub(super) header: Vec<u8>,
+    /// Whether `""` is null, not an empty string.
+    pub(super) quotes_all: bool,
 }
 
 impl Table {
@@ -54,6 +56,12 @@ impl Table {
             });
         }
 
+        let reads_numbers = decoder.output.fields().iter().any(|it| it.data_type().is_numeric());
+        if head.has_doubtful_points && reads_numbers && !decoder.layout.is_inferred {
+            decoder.warn("points", || format!("{input} seems to have decimal commas, but a number such as 1.200 is read as 1.2; \
+                     declare such columns as STRING, then use replace and CAST"));
+        }
+
         let by_position = decoder.scan.iter().map(|column| Some(column.index)).collect();
         let (width, sources, header) = if head.header.is_some() {
             let names = head.names(input)?;
@@ -75,7 +83,8 @@ impl Table {
         } else {
             (columns.len(), by_position, Vec::new())
         };
-        Ok(Some((Self { dialect: head.dialect, width, sources, header }, head.len)))
+        let Head { dialect, quotes_all, len, .. } = head;
+        Ok(Some((Self { dialect, width, sources, header, quotes_all }, len)))
     }
 
     /// What keeps `record` from being a row at all.
@@ -87,13 +96,7 @@ impl Table {
     ) -> Option<Fault> {
         Some(match ending {
             _ if record.len() > limit => Fault::too_long(record, limit),
-            Ending::Unclosed => super::unclosed_quote(record),
-            Ending::StrayQuote => Fault::new(
-                record,
-                "has a quoted field that goes on after its closing quote",
-                "double the quotes within a field; if they follow a backslash, set \
-                 OPTIONS (escape '\\\\'); if quotes mean nothing here, set OPTIONS (quote '')",
-            ),
+            Ending::Unclosed | Ending::StrayQuote => super::unclosed_quote(record),
             Ending::Whole if self.width > 1 && record == lines::line_from(&self.header, 0).0 => {
                 let help = "read the files from a directory or a glob, instead of joining them";
                 Fault::new(record, "repeats the header", help)

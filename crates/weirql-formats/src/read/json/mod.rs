@@ -79,7 +79,7 @@ pub(super) fn framing(text: &[u8], is_all: bool) -> Option<Framing> {
     let first = first.trim_ascii_end();
     let has_break = text[..next].ends_with(b"\n");
     if !first.starts_with(b"{") {
-        return if first.is_empty() { undecided } else { Some(Framing::JsonLines) };
+        return if has_break { Some(Framing::JsonLines) } else { undecided };
     }
     let mut objects = documents::split(first);
     match objects.next() {
@@ -91,8 +91,21 @@ pub(super) fn framing(text: &[u8], is_all: bool) -> Option<Framing> {
         _ => match (first.last(), text[next..].trim_ascii_start().first()) {
             (_, None) => undecided,
             (Some(b'{' | b'[' | b','), Some(b'"' | b'}')) => Some(Framing::JsonDocuments),
-            _ if plain::starts_with_value(text) => Some(Framing::JsonDocuments),
-            _ => Some(Framing::JsonLines),
+            _ => match plain::parser(text).next_skip() {
+                Ok(()) => Some(Framing::JsonDocuments),
+                Err(error) if !plain::is_early_end(&error) => Some(Framing::JsonLines),
+                // A line that is cut off can take in the next one as a value, but no more.
+                Err(_)
+                    if text
+                        .split(|byte| *byte == b'\n')
+                        .filter(|line| !line.trim_ascii().is_empty())
+                        .nth(2)
+                        .is_some() =>
+                {
+                    Some(Framing::JsonDocuments)
+                }
+                Err(_) => undecided,
+            },
         },
     }
 }

@@ -37,8 +37,18 @@ pub(super) fn parser(json: &[u8]) -> Jiter<'_> {
     Jiter::new(json).with_allow_inf_nan()
 }
 
-pub(super) fn starts_with_value(text: &[u8]) -> bool {
-    parser(text).next_skip().is_ok()
+/// Whether the JSON was valid as far as it went.
+pub(super) fn is_early_end(error: &JiterError) -> bool {
+    use JsonErrorType::*;
+    matches!(
+        error.error_type,
+        JiterErrorType::JsonError(
+            EofWhileParsingList
+                | EofWhileParsingObject
+                | EofWhileParsingString
+                | EofWhileParsingValue
+        )
+    )
 }
 
 /// Whether `json`, which lies within `outer` objects and arrays, passes the limit on nesting.

@@ -1,0 +1,357 @@
+//! Tests of sources as a driver sees them. Time is stepped, never waited for.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::time::{Duration, UNIX_EPOCH};
+
+use arrow::datatypes::{DataType, Field, Schema};
+use arrow::util::display::array_value_to_string;
+use flate2::write::GzEncoder;
+use tempfile::TempDir;
+use weirql_formats::read::{Decoder, Layout, ReadOptions};
+
+use super::pipe::Pipe;
+use super::piped::PipeSource;
+use super::*;
+
+const START_MILLIS: u64 = 1_741_003_200_000;
+
+/// A directory, a clock, and a reading of CSV with the columns `k` and `v`.
+struct Bench {
+    dir: TempDir,
+    now_millis: u64,
+    source: Option<Box<dyn Source>>,
+    malformed: Vec<String>,
+}
+
+fn keys_and_values() -> SchemaRef {
+    let fields = [("k", DataType::Utf8), ("v", DataType::Int64)];
+    Arc::new(Schema::new(fields.map(|(name, kind)| Field::new(name, kind, true)).to_vec()))
+}
+
+fn both_columns() -> Vec<ScanColumn> {
+    [0, 1].map(|index| ScanColumn { index, dictionary: false }).to_vec()
+}
+
+fn gzip(text: &str) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(text.as_bytes()).unwrap();
+    encoder.finish().unwrap()
+}
+
+impl Bench {
+    fn new() -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        Self { dir, now_millis: START_MILLIS, source: None, malformed: Vec::new() }
+    }
+
+    fn watching() -> Self {
+        let mut bench = Self::new();
+        bench.open(bench.spec(&[("path", ".")]), false);
+        bench
+    }
+
+    fn spec(&self, given: &[(&str, &str)]) -> SourceSpec {
+        let mut options = Options::default();
+        given.iter().for_each(|(key, value)| options.insert(key, value, None).unwrap());
+        SourceSpec {
+            format: Some("csv".to_owned()),
+            columns: Some(keys_and_values()),
+            options,
+            base_dir: self.dir.path().to_owned(),
+            zone: Zone::UTC,
+            is_table: false,
+            record_size: 1 << 20,
+        }
+    }
+
+    fn open(&mut self, spec: SourceSpec, available_now: bool) {
+        let scan = Scan { columns: both_columns(), available_now };
+        self.source = Some(define(spec).unwrap().open(scan).unwrap());
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    /// Adds to a file, at the present time.
+    fn append(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        let mut file = File::options().create(true).append(true).open(self.path(name)).unwrap();
+        file.write_all(bytes.as_ref()).unwrap();
+        file.set_modified(UNIX_EPOCH + Duration::from_millis(self.now_millis)).unwrap();
+    }
+
+    fn rename(&self, from: &str, to: &str) {
+        fs::rename(self.path(from), self.path(to)).unwrap();
+    }
+
+    /// Lets time pass, and gives the next batch as `a,1 b,2`, or else the availability.
+    fn after(&mut self, millis: u64) -> String {
+        self.try_after(millis).unwrap()
+    }
+
+    fn try_after(&mut self, millis: u64) -> Result<String> {
+        self.now_millis += millis;
+        let source = self.source.as_mut().unwrap();
+        let availability = source.begin_batch(self.now_millis as i64 * 1000)?;
+        if availability != Availability::Batch {
+            return Ok(format!("{availability:?}"));
+        }
+        let mut rows = Vec::new();
+        while let Some(piece) = source.next_piece()? {
+            let report = piece.decode(&mut |batch| {
+                for row in 0..batch.num_rows() {
+                    let values = batch.columns().iter().map(|it| array_value_to_string(it, row));
+                    rows.push(values.collect::<Result<Vec<_>, _>>()?.join(","));
+                }
+                Ok(())
+            })?;
+            self.malformed.extend(report.examples.iter().map(ToString::to_string));
+        }
+        Ok(rows.join(" "))
+    }
+
+    fn polls<const N: usize>(&mut self) -> [String; N] {
+        std::array::from_fn(|_| self.after(100))
+    }
+
+    fn warnings(&mut self) -> Vec<String> {
+        self.source.as_mut().unwrap().take_warnings()
+    }
+}
+
+#[test]
+fn files_come_by_time_then_name_and_an_empty_one_is_a_batch() {
+    let mut bench = Bench::new();
+    bench.append("z/y.csv", "a,1");
+    bench.now_millis += 1;
+    for (name, text) in
+        [("b", "v,k\n2,b\n"), ("a", ""), ("_c", "x,0"), (".d/e", "x,0"), ("f.tmp", "x,0")]
+    {
+        bench.append(name, text);
+    }
+    bench.open(bench.spec(&[("path", "."), ("maxFilesPerTrigger", "1")]), true);
+    assert_eq!(bench.after(0), "a,1");
+    bench.append("b", "3,grown\n");
+    bench.append("later", "c,3\n");
+    assert_eq!(bench.polls(), ["", "b,2", "CaughtUp"]);
+}
+
+#[test]
+fn a_single_file_and_a_table_end() {
+    let mut bench = Bench::new();
+    bench.append("_empty", "");
+    bench.append("rows", "a,1");
+    bench.open(bench.spec(&[("path", "_empty")]), false);
+    assert_eq!(bench.polls(), ["", "Ended"]);
+    bench.open(SourceSpec { is_table: true, ..bench.spec(&[("path", ".")]) }, false);
+    assert_eq!(bench.polls(), ["a,1", "Ended"]);
+}
+
+#[test]
+fn a_glob_takes_what_matches_as_it_comes() {
+    let mut bench = Bench::new();
+    for name in ["_in/1/a.csv", "_in/1/_a.csv", "_in/1/a.txt", "_in/.2/a.csv"] {
+        bench.append(name, "a,1\n");
+    }
+    bench.open(bench.spec(&[("path", "./_in/*/*.csv")]), false);
+    assert_eq!(bench.polls(), ["a,1", "Idle"]);
+    bench.append("_in/1/b.csv", "b,2\n");
+    assert_eq!(bench.polls(), ["b,2", "Idle"]);
+
+    bench.append("_in/c.csv", "c,3\n");
+    std::os::unix::fs::symlink("..", bench.path("_in/1/loop")).unwrap();
+    bench.open(bench.spec(&[("path", "_in/**/*.csv")]), true);
+    assert_eq!(bench.polls(), ["a,1 b,2 c,3", "CaughtUp"]);
+}
+
+#[test]
+fn a_copy_in_progress_is_not_read() {
+    let mut bench = Bench::watching();
+    bench.append("x.csv._COPYING_", "a,1\n");
+    assert_eq!(bench.after(5000), "Idle");
+    bench.append("x.csv._COPYING_", "b,2\n");
+    bench.rename("x.csv._COPYING_", "x.csv");
+    assert_eq!(bench.polls(), ["a,1 b,2", "Idle"]);
+}
+
+#[test]
+fn half_a_line_waits_for_the_rest() {
+    let mut bench = Bench::watching();
+    bench.append("x.csv", "v,k\n1,a\n2");
+    assert_eq!([bench.after(0), bench.after(500)], ["a,1", "Idle"]);
+    bench.append("x.csv", "5,b\n3,\"c\n");
+    assert_eq!(bench.polls(), ["b,25", "Idle"]);
+    bench.append("x.csv", "\"\n");
+    assert_eq!(bench.polls(), ["c\n,3", "Idle"]);
+}
+
+#[test]
+fn a_line_that_goes_on_after_it_was_taken_is_reported() {
+    let mut bench = Bench::watching();
+    bench.append("x.csv", "a,1\nb,2");
+    assert_eq!([bench.after(0), bench.after(900), bench.after(100)], ["a,1", "Idle", "b,2"]);
+    bench.append("x.csv", "5\nc,3");
+    assert_eq!([bench.after(100), bench.after(1000)], ["", "c,3"]);
+    bench.append("x.csv", "\r\nd,4\n");
+    assert_eq!(bench.after(100), "d,4");
+    assert_eq!(bench.malformed.len(), 1);
+    assert!(bench.malformed[0].starts_with("x.csv, line 2: '5' is the rest of a line"));
+}
+
+#[test]
+fn a_rotated_file_is_read_on_and_an_overwritten_one_anew() {
+    let mut bench = Bench::watching();
+    bench.append("log", "a,1\n");
+    assert_eq!(bench.after(100), "a,1");
+    bench.append("log", "b,2\n");
+    bench.rename("log", "log.1");
+    bench.now_millis += 1;
+    bench.append("log", "a,1\n");
+    assert_eq!(bench.polls(), ["b,2 a,1", "Idle"]);
+    assert!(bench.warnings().is_empty());
+
+    File::create(bench.path("log")).unwrap();
+    bench.append("log", "c,3\nd,4\n");
+    assert_eq!(bench.polls(), ["c,3 d,4", "Idle"]);
+    assert_eq!(bench.warnings(), ["log was overwritten, and is read as a new file"]);
+}
+
+#[test]
+fn an_old_file_that_arrives_late_is_read_and_a_deleted_one_is_named() {
+    let mut bench = Bench::new();
+    bench.append("a", "a,1\n");
+    bench.append("b", "b,2\n");
+    bench.open(bench.spec(&[("path", "."), ("maxFilesPerTrigger", "1")]), false);
+    assert_eq!(bench.after(100), "a,1");
+    fs::remove_file(bench.path("b")).unwrap();
+    bench.now_millis -= 60_000;
+    bench.append("old", "k,w\nc,3\n");
+    bench.now_millis += 60_000;
+    assert_eq!(bench.polls(), ["", "c,", "Idle"]);
+    let warnings = bench.warnings();
+    assert_eq!(warnings[0], "b was moved or deleted before all of it was read");
+    assert!(warnings[1].starts_with("old has no column `v`, which is null"));
+}
+
+#[test]
+fn a_compressed_file_is_waited_for_but_not_for_ever() {
+    let mut bench = Bench::watching();
+    let (first, second) = (gzip("aaaa,1\nbbbb,2\nc"), gzip("ccc,3\n"));
+    bench.append("x.gz", [&first[..], &second[..5]].concat());
+    assert_eq!([bench.after(0), bench.after(5000)], ["aaaa,1 bbbb,2", "Idle"]);
+    bench.append("x.gz", &second[5..]);
+    assert_eq!([bench.after(100), bench.after(1000)], ["Idle", "cccc,3"]);
+
+    bench.append("y.gz", &second[..12]);
+    assert_eq!(bench.polls(), ["", "Idle"]);
+    assert!(bench.try_after(10_000).unwrap_err().message().starts_with("y.gz is cut short"));
+}
+
+#[test]
+fn a_large_file_is_cut_into_batches_by_size() {
+    let bench = Bench::new();
+    bench.append("big", format!("{}\n", "x".repeat(1023)).repeat(66 << 10));
+    let spec = SourceSpec {
+        format: Some("text".to_owned()),
+        columns: None,
+        ..bench.spec(&[("path", "big")])
+    };
+    let mut source = define(spec).unwrap().open(Scan::default()).unwrap();
+    let mut batches = Vec::new();
+    while source.begin_batch(0).unwrap() == Availability::Batch {
+        let pieces = std::iter::from_fn(|| source.next_piece().unwrap());
+        batches.push(pieces.map(|piece| piece.decode(&mut |_| Ok(())).unwrap().rows).sum::<u64>());
+    }
+    assert_eq!(batches.iter().sum::<u64>(), 66 << 10);
+    assert_eq!((batches.len(), batches[0] >> 10), (2, 64));
+}
+
+#[test]
+fn a_path_alone_gives_the_format_and_the_columns() {
+    let bench = Bench::new();
+    for (name, text, expected) in [
+        ("a.JSON.gz", gzip("{\"n\":1}"), "json n"),
+        ("b.log", b"{\"n\":1}\n".to_vec(), "json n"),
+        ("c", b"k;v\na;1\n".to_vec(), "csv k v"),
+        ("d.log", b"one, two\nthree, four\n".to_vec(), "text value"),
+    ] {
+        bench.append(name, text);
+        let source =
+            define(SourceSpec { format: None, columns: None, ..bench.spec(&[("path", name)]) })
+                .unwrap();
+        let names: Vec<_> = source.schema().fields().iter().map(|it| it.name().clone()).collect();
+        assert_eq!(source.describe().replace(&format!("'{name}'"), &names.join(" ")), expected);
+    }
+}
+
+#[test]
+fn refusals_name_the_cause() {
+    let bench = Bench::new();
+    bench.append("events.csv", "k,w\n");
+    for (options, expected) in [
+        (&[("path", "event.csv")][..], "did you mean `events.csv`?"),
+        (&[("pth", ".")], "did you mean `path`?"),
+        (&[("path", "events.csv")], "events.csv has no column `v`"),
+        (&[("path", "nowhere/*.csv")], "there is no file or directory"),
+        (&[("path", "s3://bucket/x")], "s3:// is not supported yet"),
+        (&[("path", "."), ("follow", "true")], "`follow` is not supported yet"),
+        (&[("path", "."), ("maxFilesPerTrigger", "0")], "a number above 0"),
+        (&[("path", "."), ("timestampFormat", "epoch_ms")], "'epoch_millis'"),
+    ] {
+        let error = define(bench.spec(options)).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn rate_gives_each_second_when_it_is_over() {
+    let mut bench = Bench::new();
+    let spec = bench.spec(&[("rowsPerSecond", "3")]);
+    bench.open(SourceSpec { format: Some("rate".to_owned()), columns: None, ..spec }, false);
+    assert_eq!([bench.after(0), bench.after(999)], ["Idle", "Idle"]);
+    let first = "2025-03-03T12:00:00Z,0 2025-03-03T12:00:00.333Z,1 2025-03-03T12:00:00.667Z,2";
+    assert_eq!(bench.after(1), first);
+    assert!(bench.after(2500).ends_with(" 2025-03-03T12:00:02.667Z,8"));
+}
+
+fn read_pipe(pipe: &Arc<Pipe>) -> Bench {
+    let options = ReadOptions::new(Format::Csv, &Options::default(), &[], Zone::UTC, 1 << 20);
+    let layout = Layout::declared(options.unwrap(), keys_and_values()).unwrap();
+    let decoder = Decoder::new(layout, both_columns(), true).unwrap();
+    Bench { source: Some(Box::new(PipeSource::new(pipe, decoder).unwrap())), ..Bench::new() }
+}
+
+fn next_news(bench: &mut Bench) -> String {
+    std::iter::repeat_with(|| bench.after(0)).find(|news| news != "Idle").unwrap()
+}
+
+#[test]
+fn a_pipe_gives_rows_as_they_come_to_all_its_readers() {
+    let (reader, mut writer) = io::pipe().unwrap();
+    let pipe = Pipe::new("stdin", None, false, || Ok(reader));
+    let [mut first, mut second] = [&pipe, &pipe].map(read_pipe);
+    assert_eq!(first.after(0), "Idle");
+    writer.write_all(b"a,1\nb,").unwrap();
+    assert_eq!(next_news(&mut first), "a,1");
+    writer.write_all(b"2").unwrap();
+    drop(writer);
+    assert_eq!([(); 2].map(|()| next_news(&mut first)), ["b,2", "Ended"]);
+    assert_eq!([(); 2].map(|()| next_news(&mut second)), ["a,1 b,2", "Ended"]);
+}
+
+#[test]
+fn what_inference_peeks_at_is_still_read() {
+    let pipe = Pipe::new("stdin", None, true, || Ok(io::Cursor::new(gzip("k,v\na,1\n"))));
+    assert_eq!(pipe.peek(100, 1).unwrap(), (b"k,v\na,1\n".to_vec(), true));
+    assert_eq!(read_pipe(&pipe).polls(), ["a,1", "Ended"]);
+}
+
+#[test]
+fn a_pipe_is_read_no_faster_than_it_is_taken() {
+    use std::io::Read;
+    let pipe = Pipe::new("stdin", None, true, || Ok(io::repeat(b'\n').take(64 << 20)));
+    let (text, is_all) = pipe.peek(usize::MAX, 1).unwrap();
+    assert_eq!((text.len() >> 20, is_all), (16, false));
+}

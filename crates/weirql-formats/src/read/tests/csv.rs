@@ -1,0 +1,212 @@
+use arrow::array::AsArray;
+use arrow::datatypes::DataType::{self, *};
+use rand::prelude::*;
+
+use super::{Format, Reading, scan};
+
+const ROWS: [&str; 2] = [r#"{"k":"a","v":1}"#, r#"{"k":"b","v":2}"#];
+
+fn csv(columns: &[(&'static str, DataType)]) -> Reading {
+    Reading::new(Format::Csv, columns)
+}
+
+fn keys_and_values() -> Reading {
+    csv(&[("k", Utf8), ("v", Int64)])
+}
+
+#[test]
+fn ordinary_spellings_give_the_same_rows() {
+    for text in [
+        "k,v\na,1\nb,2\n",
+        "\u{feff}k,v\r\n\r\na,1\r\n  \r\nb,2",
+        "\"k\";\"v\"\n\"a\";\"1\"\n\"b\";\"2\"\n",
+        "k\tv\na\t1\nb\t2\n",
+        "k, v\n\"a\", \"1\"\nb,\"2\"\n",
+        "sep=|\nk|v\na|1\nb|2\n",
+        "k,v,\na,1,\nb,2,\n",
+        "Monthly report\n\nk,v\na,1\nb,2\n",
+    ] {
+        for reading in [keys_and_values(), csv(&[])] {
+            let read = reading.every_way(text);
+            assert_eq!((read.rows, read.malformed), (ROWS.map(String::from).to_vec(), 0), "{text}");
+            assert_eq!(read.warnings.len(), usize::from(text.starts_with("Monthly")));
+        }
+    }
+}
+
+#[test]
+fn declared_columns_match_the_header_by_name() {
+    assert_eq!(keys_and_values().every_way("x, V ,K\n-,1,a\n-,2,b\n").rows, ROWS);
+    assert_eq!(keys_and_values().every_way("a,1\nb,2\n").rows, ROWS);
+    assert_eq!(keys_and_values().file("k,1\n").rows, [r#"{"k":"k","v":1}"#]);
+
+    let renamed = keys_and_values().file("key,value\na,1\nb,2\n");
+    assert_eq!(renamed.rows, ROWS);
+    assert!(renamed.warnings[0].contains("matched by position"));
+
+    let error = keys_and_values().error("k,vv,w\na,1,2\n");
+    assert_eq!(error, "in has no column `v`\nhelp: did you mean `vv`?");
+}
+
+#[test]
+fn options_overrule_detection() {
+    let options = [
+        ("skipRows", "2"),
+        ("header", "false"),
+        ("sep", "::"),
+        ("quote", "'"),
+        ("escape", "\\"),
+        ("nullValue", "?"),
+    ];
+    let reading = options.iter().fold(keys_and_values(), |it, (key, value)| it.option(key, value));
+    let read = reading.every_way("'one\ntwo\n'a\\'::\\\\\\x'::1\n?::?\n\"b:c::NA\n");
+    assert_eq!(read.rows, [r#"{"k":"a'::\\\\x","v":1}"#, r#"{"k":null,"v":null}"#]);
+    assert_eq!(read.examples, ["in, line 5, column `v`: 'NA' is not a valid bigint"]);
+}
+
+#[test]
+fn spellings_of_null_spare_strings() {
+    let read = keys_and_values().file("k,v\nNA,NA\n,\n\"\",\"\"\n");
+    assert!(read.warnings[0].ends_with("they are kept, as rows of nulls"));
+    assert_eq!(
+        read.rows,
+        [r#"{"k":"NA","v":null}"#, r#"{"k":null,"v":null}"#, r#"{"k":"","v":null}"#]
+    );
+}
+
+#[test]
+fn an_empty_string_is_null_where_every_field_is_quoted() {
+    let read = keys_and_values().file("\"k\",\"v\"\n\"\",\"1\"\n");
+    assert_eq!(read.rows, [r#"{"k":null,"v":1}"#]);
+}
+
+#[test]
+fn a_point_among_decimal_commas_is_not_read_in_silence() {
+    let text = "n;x\n1.000;1.234,5\n";
+    assert_eq!(csv(&[]).file(text).schema, "n string, x string");
+    assert!(csv(&[("n", Float64)]).file(text).warnings[0].contains("decimal commas"));
+    assert_eq!(csv(&[("n", Int64)]).file(text).malformed, 1);
+}
+
+#[test]
+fn times_are_detected_unless_they_are_ambiguous() {
+    let read = csv(&[]).file(
+        "a,b,c,d,e\n2025/03/04 12:01,4.3.2025,4 Mar 2025 9:01:02.5,04/Mar/2025:12:01:00 +0100,03/04/2025\n",
+    );
+    let expected = concat!(
+        r#"{"a":"2025-03-04T12:01:00.000Z","b":"2025-03-04","c":"2025-03-04T09:01:02.500Z","#,
+        r#""d":"2025-03-04T11:01:00.000Z","e":"03/04/2025"}"#
+    );
+    assert_eq!(read.rows, [expected]);
+    let declared = csv(&[("e", Date32)]).option("mode", "failfast");
+    assert!(declared.error("e\n03/04/2025").contains("dateFormat"));
+    let read = declared.option("dateFormat", "dd/MM/yyyy").file("e\n03/04/2025");
+    assert_eq!(read.rows, [r#"{"e":"2025-04-03"}"#]);
+}
+
+#[test]
+fn a_bad_quote_spoils_only_its_line() {
+    let read = keys_and_values()
+        .every_way("k,v\n\"x,0\n\"a\",1\n\"y\"z,0\n\"two\nlines\",no\n\"open,0\nb,2\nk,v\nc\n");
+    assert_eq!(read.rows, ROWS);
+    assert_eq!(read.malformed, 6);
+    assert_eq!(
+        read.examples,
+        [
+            "in, line 2: '\"x,0' has a quoted field that does not end with its closing quote",
+            "in, line 4: '\"y\"z,0' has a quoted field that does not end with its closing quote",
+            "in, line 5, column `v`: 'no' is not a valid bigint",
+            "in, line 7: '\"open,0' has a quoted field that does not end with its closing quote",
+            "in, line 9: 'k,v' repeats the header",
+        ]
+    );
+}
+
+#[test]
+fn an_open_quote_is_given_up_at_the_record_limit() {
+    let text = format!("k,v\n\"x,0\n{}", "a,1\n".repeat(100));
+    let read = Reading { record_size: 50, ..keys_and_values() }.trickle(text.as_bytes(), 7);
+    assert_eq!((read.rows.len(), read.malformed), (100, 1));
+}
+
+#[test]
+fn the_number_of_fields_counts_even_if_they_are_not_used() {
+    let text = "k,v\na\nb,2,3\nc,no\n";
+    assert_eq!(Reading { scan: scan(&[0]), ..keys_and_values() }.file(text).rows, [r#"{"k":"c"}"#]);
+    let read = keys_and_values().option("mode", "permissive").file(text);
+    assert_eq!(read.rows, [r#"{"k":"a","v":null}"#, ROWS[1], r#"{"k":"c","v":null}"#]);
+    assert_eq!(read.examples[0], "in, line 2: 'a' has 1 field, but the header has 2");
+}
+
+#[test]
+fn inference_loses_nothing() {
+    let read = csv(&[]).file(
+        "zip,tel,n,x,at,day,ok,size,,n\n\
+         00123,+4930,1,1,2025-03-03 12:01:00,2025-03-03,true,1d,1,03/04/2026\n\
+         12345,+4940,NA,.5,2025-03-03,,FALSE,2d,2,\n",
+    );
+    assert_eq!(
+        read.schema,
+        "zip string, tel string, n bigint, x double, at timestamp, day date, ok boolean, \
+         size string, _c8 bigint, n9 string"
+    );
+    assert_eq!((read.rows.len(), read.malformed), (2, 0));
+    assert_eq!(csv(&[]).file("a,1\nb,2\n").schema, "_c0 string, _c1 bigint");
+}
+
+#[test]
+fn fields_agree_with_the_csv_crate() {
+    const PARTS: [&str; 10] =
+        ["a", "é", " ", ",", ";", "\"", "\n", "\r\n", "\\", "a run of more than sixteen bytes"];
+    for seed in 0..60 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let separator = *b",;\t".choose(random).unwrap();
+        let mut writer = csv::WriterBuilder::new()
+            .delimiter(separator)
+            .terminator(
+                *[csv::Terminator::CRLF, csv::Terminator::Any(b'\n')].choose(random).unwrap(),
+            )
+            .quote_style(
+                *[csv::QuoteStyle::Necessary, csv::QuoteStyle::Always].choose(random).unwrap(),
+            )
+            .from_writer(Vec::new());
+        writer.write_record(["a", "b", "c"]).unwrap();
+        for _ in 0..40 {
+            let mut field = || {
+                (0..random.random_range(0..4))
+                    .map(|_| *PARTS.choose(random).unwrap())
+                    .collect::<String>()
+            };
+            writer.write_record([field(), field(), field()]).unwrap();
+        }
+        let text = writer.into_inner().unwrap();
+        let mut reader = csv::ReaderBuilder::new().delimiter(separator).from_reader(&text[..]);
+        let expected: Vec<Vec<String>> =
+            reader.records().map(|it| it.unwrap().iter().map(String::from).collect()).collect();
+
+        let reading = csv(&[("a", Utf8), ("b", Utf8), ("c", Utf8)]);
+        let size = 1 + seed as usize * 3;
+        for read in [reading.in_pieces_of(size).file(&text), reading.trickle(&text, size)] {
+            let rows = read.batches.iter().flat_map(|batch| {
+                let value =
+                    |row, column| batch.column(column).as_string::<i32>().value(row).to_owned();
+                (0..batch.num_rows())
+                    .map(move |row| (0..3).map(|column| value(row, column)).collect::<Vec<_>>())
+            });
+            assert_eq!(rows.collect::<Vec<_>>(), expected, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn noise_gives_the_same_rows_however_it_is_cut() {
+    for seed in 0..20 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let noise = (0..120).map(|_| *b"aa11,,,\"\"\n\n\r\\ \xff".choose(random).unwrap());
+        let text: Vec<_> = b"k,v\n".iter().copied().chain(noise).collect();
+        keys_and_values()
+            .option("sep", ",")
+            .option("escape", ["", "\\"][seed as usize % 2])
+            .every_way(text);
+    }
+}

@@ -1,0 +1,178 @@
+//! Tests of whole inputs, from stored bytes to rows.
+
+mod csv;
+mod json;
+mod parquet;
+mod text;
+
+use std::io::{Read, Write};
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, StructArray};
+use arrow::datatypes::{DataType, Field, Schema};
+use weirql_types::{Options, Result, Zone, display, type_name};
+
+use super::*;
+
+/// How to read an input.
+#[derive(Clone)]
+struct Reading {
+    format: Format,
+    /// Inferred if there are none.
+    columns: Vec<(&'static str, DataType)>,
+    options: Options,
+    scan: Option<Vec<ScanColumn>>,
+    piece_size: usize,
+    record_size: usize,
+}
+
+/// What came of it.
+#[derive(Debug, Default)]
+struct Outcome {
+    /// As in `a bigint, b string`.
+    schema: String,
+    batches: Vec<RecordBatch>,
+    /// As JSON.
+    rows: Vec<String>,
+    malformed: u64,
+    nulled: u64,
+    examples: Vec<String>,
+    warnings: Vec<String>,
+    pieces: usize,
+}
+
+impl Reading {
+    fn new(format: Format, columns: &[(&'static str, DataType)]) -> Self {
+        let (columns, options) = (columns.to_vec(), Options::default());
+        Self { format, columns, options, scan: None, piece_size: 1 << 20, record_size: 1 << 20 }
+    }
+
+    fn option(mut self, key: &str, value: &str) -> Self {
+        self.options.insert(key, value, None).unwrap();
+        self
+    }
+
+    fn in_pieces_of(&self, piece_size: usize) -> Self {
+        Self { piece_size, ..self.clone() }
+    }
+
+    fn file(&self, bytes: impl AsRef<[u8]>) -> Outcome {
+        self.try_file(bytes).unwrap()
+    }
+
+    fn error(&self, bytes: impl AsRef<[u8]>) -> String {
+        self.try_file(bytes).unwrap_err().to_string()
+    }
+
+    fn try_file(&self, bytes: impl AsRef<[u8]>) -> Result<Outcome> {
+        let file = open(bytes.as_ref());
+        let decoder = self.decoder(&file)?;
+        let mut reader = FileReader::new(decoder.clone(), file, Position::default(), true);
+        let mut cuts = Vec::new();
+        loop {
+            match reader.step()? {
+                Step::Cut(cut) => cuts.push(cut),
+                Step::CutShort(error) => return Err(error),
+                Step::Done => return Outcome::of(&decoder, cuts),
+                Step::LineWaits => panic!("a still file has no line to wait for"),
+            }
+        }
+    }
+
+    /// Reads text that arrives `step` bytes at a time, cutting as soon as it can.
+    fn trickle(&self, text: &[u8], step: usize) -> Outcome {
+        let decoder = self.decoder(&open(text)).unwrap();
+        let mut cutter = Cutter::new(decoder.clone(), "in");
+        let mut cuts = Vec::new();
+        for part in text.chunks(step).chain([&[][..]]) {
+            cutter.push(part);
+            cuts.extend(std::iter::from_fn(|| cutter.cut(part.is_empty()).unwrap()));
+        }
+        Outcome::of(&decoder, cuts).unwrap()
+    }
+
+    /// Reads `text` cut at every byte in both ways, and gives the one result.
+    fn every_way(&self, text: impl AsRef<[u8]>) -> Outcome {
+        let text = text.as_ref();
+        let whole = self.file(text);
+        for size in 1..=text.len().min(70) {
+            for other in [self.in_pieces_of(size).file(text), self.trickle(text, size)] {
+                assert_eq!(other.rows, whole.rows, "in pieces of {size}");
+                assert_eq!(other.malformed, whole.malformed, "in pieces of {size}");
+                assert!(other.examples.iter().take(5).eq(whole.examples.iter().take(5)));
+            }
+        }
+        whole
+    }
+
+    fn decoder(&self, file: &OpenFile) -> Result<Arc<Decoder>> {
+        let options =
+            ReadOptions::new(self.format, &self.options, &[], Zone::UTC, self.record_size)?
+                .with_piece_size(self.piece_size);
+        let layout = if self.columns.is_empty() {
+            let mut inference = Inference::new(options)?;
+            if self.format == Format::Parquet {
+                inference.add_parquet(file)?;
+            } else if self.format != Format::Text {
+                let mut text = Vec::new();
+                let mut unpacked =
+                    Unpacked::new(file.reader(0), ReadOptions::encoding(&self.options)?).unwrap();
+                unpacked.read_to_end(&mut text).unwrap();
+                inference.add_text("in", &text, true)?;
+            }
+            inference.finish().unwrap()
+        } else {
+            let fields =
+                self.columns.iter().map(|(name, kind)| Field::new(*name, kind.clone(), true));
+            Layout::declared(options, Arc::new(Schema::new(fields.collect::<Vec<_>>())))?
+        };
+        let all = (0..layout.schema().fields().len())
+            .map(|index| ScanColumn { index, dictionary: false });
+        Decoder::new(layout, self.scan.clone().unwrap_or(all.collect()), true)
+    }
+}
+
+fn open(bytes: &[u8]) -> OpenFile {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(bytes).unwrap();
+    OpenFile { name: "in".into(), file: Arc::new(file), len: bytes.len() as u64 }
+}
+
+fn scan(indices: &[usize]) -> Option<Vec<ScanColumn>> {
+    Some(indices.iter().map(|index| ScanColumn { index: *index, dictionary: false }).collect())
+}
+
+impl Outcome {
+    fn of(decoder: &Decoder, cuts: Vec<Cut>) -> Result<Self> {
+        let describe =
+            |field: &Arc<Field>| format!("{} {}", field.name(), type_name(field.data_type()));
+        let schema = decoder.output.fields().iter().map(describe).collect::<Vec<_>>().join(", ");
+        let mut outcome = Self { schema, pieces: cuts.len(), ..Self::default() };
+        for cut in cuts {
+            let before = outcome.rows.len() as u64;
+            let report = cut.piece.decode(&mut |batch| outcome.add(decoder, batch))?;
+            assert_eq!(outcome.rows.len() as u64 - before, report.rows);
+            outcome.malformed += report.malformed;
+            outcome.nulled += report.nulled;
+            outcome.examples.extend(report.examples.iter().map(ToString::to_string));
+        }
+        outcome.warnings = decoder.take_warnings();
+        Ok(outcome)
+    }
+
+    fn add(&mut self, decoder: &Decoder, batch: RecordBatch) -> Result<()> {
+        let types = decoder.output.fields().iter().map(|field| field.data_type());
+        let plain =
+            batch.columns().iter().zip(types).map(|(array, to)| arrow::compute::cast(array, to));
+        let plain = decoder.batch(plain.collect::<Result<_, _>>()?, batch.num_rows())?;
+        let rows = StructArray::from(plain);
+        let write = display::json(&rows, Zone::UTC)?;
+        for row in 0..batch.num_rows() {
+            let mut text = Vec::new();
+            write(row, &mut text);
+            self.rows.push(String::from_utf8(text).unwrap());
+        }
+        self.batches.push(batch);
+        Ok(())
+    }
+}
