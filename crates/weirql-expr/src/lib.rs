@@ -20,6 +20,8 @@ mod logic;
 mod operator;
 mod physical;
 mod program;
+#[cfg(test)]
+mod spark_answers;
 mod time_arithmetic;
 
 pub use analyze::{Named, Scope, analyze, analyze_argument};

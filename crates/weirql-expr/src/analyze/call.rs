@@ -28,7 +28,9 @@ impl Analyzer<'_> {
         };
         match (with_unit, &args[..]) {
             (Some(name), [Sql::Identifier(unit), first, second]) => {
-                let args = vec![word(&unit.value), self.term(first)?, self.term(second)?];
+                let unit =
+                    Term::new(Expr::of(unit.value.to_uppercase().as_str()), unit.value.clone());
+                let args = vec![unit, self.term(first)?, self.term(second)?];
                 functions::call(name, args, self.zone)
             }
             _ => self.call(&name, args),

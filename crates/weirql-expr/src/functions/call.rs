@@ -25,25 +25,30 @@ pub(super) struct Call {
     pub(super) shown: Vec<String>,
     /// The default column name, where it is not the function's name and `shown`.
     pub(super) title: Option<String>,
-    /// The column that the first argument is, which a cast is named after.
-    pub(super) first_label: Option<String>,
-    pub(super) keeps_label: bool,
+    /// The types that the arguments had before the signature's casts.
+    pub(super) written_types: Vec<DataType>,
     /// How the kernel behaves: by default it can fail, and a null argument gives null.
     spec: Spec,
 }
 
 impl Call {
-    pub(super) fn new(name: &str, signature: Signature, args: Vec<Term>, zone: Zone) -> Self {
-        let first_label = args.first().and_then(|arg| arg.label.clone());
+    pub(super) fn new(
+        name: &str,
+        signature: Signature,
+        args: Vec<Term>,
+        zone: Zone,
+    ) -> Result<Self> {
+        let written_types = args.iter().map(|arg| arg.expr.data_type().clone()).collect();
+        let args = signature.bind(name, args, zone)?;
         let (args, shown) = args.into_iter().map(|arg| (arg.expr, arg.sql)).unzip();
         let spec = Spec::new(format!("{} in {zone}", signature.names().next().unwrap_or(name)));
         let name = name.into();
-        Self { name, args, zone, shown, title: None, first_label, keeps_label: false, spec }
+        Ok(Self { name, args, zone, shown, title: None, written_types, spec })
     }
 
     pub(super) fn into_term(self, expr: Expr) -> Term {
         let sql = self.title.unwrap_or_else(|| format!("{}({})", self.name, self.shown.join(", ")));
-        Term { expr, sql, label: self.first_label.filter(|_| self.keeps_label) }
+        Term::new(expr, sql)
     }
 
     pub(super) fn arg(&self, index: usize) -> Expr {
@@ -58,6 +63,11 @@ impl Call {
     pub(super) fn cast(&mut self, index: usize, to: &DataType) -> Result<&mut Self> {
         let what = format!("argument {} of {}", index + 1, self.name);
         self.args[index] = implicit(self.arg(index), to, &what, self.zone)?;
+        Ok(self)
+    }
+
+    pub(super) fn cast_explicitly(&mut self, index: usize, to: &DataType) -> Result<&mut Self> {
+        self.args[index] = self.arg(index).cast(to, self.zone)?;
         Ok(self)
     }
 

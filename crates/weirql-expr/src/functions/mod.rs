@@ -2,8 +2,15 @@
 
 mod bits;
 mod call;
+mod collection;
 mod conditional;
+mod conversion;
+mod math;
+mod prepared;
+mod rounding;
 mod signature;
+mod text;
+mod time;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -16,8 +23,26 @@ use call::Call;
 use signature::Signature;
 
 /// The families, under their headings in the manual.
-const FAMILIES: &[(&str, &[Function])] =
-    &[("Nulls and conditions", conditional::FUNCTIONS), ("Bits", bits::FUNCTIONS)];
+const FAMILIES: &[(&str, &[Function])] = &[
+    ("Nulls and conditions", conditional::FUNCTIONS),
+    ("Casts", conversion::FUNCTIONS),
+    ("Numbers", math::FUNCTIONS),
+    ("Rounding", rounding::FUNCTIONS),
+    ("Bits", bits::FUNCTIONS),
+    ("Parts of dates and times", time::parts::FUNCTIONS),
+    ("Moving dates and times", time::shift::FUNCTIONS),
+    ("Times and numbers", time::epoch::FUNCTIONS),
+    ("Times and text", time::pattern::FUNCTIONS),
+    ("Strings", text::plain::FUNCTIONS),
+    ("Cutting and padding strings", text::piece::FUNCTIONS),
+    ("Joining strings", text::join::FUNCTIONS),
+    ("Formatting", text::format::FUNCTIONS),
+    ("Patterns", text::matching::FUNCTIONS),
+    ("Making arrays and structs", collection::build::FUNCTIONS),
+    ("Searching arrays", collection::search::FUNCTIONS),
+    ("Reshaping arrays", collection::reshape::FUNCTIONS),
+    ("Maps", collection::map::FUNCTIONS),
+];
 
 /// Names that the planner resolves, which are offered for a misspelling too.
 const PLANNER_NAMES: &str = "avg collect_list collect_set count count_if first grouping last max \
@@ -88,7 +113,7 @@ pub(crate) fn check_known(name: &str) -> Result<()> {
 pub(crate) fn call(name: &str, args: Vec<Term>, zone: Zone) -> Result<Term> {
     let function = find(name)?;
     let signature = Signature::new(function.signature);
-    let mut call = Call::new(name, signature, signature.bind(name, args, zone)?, zone);
+    let mut call = Call::new(name, signature, args, zone)?;
     let expr = (function.build)(&mut call)?;
     Ok(call.into_term(expr))
 }

@@ -11,7 +11,7 @@ use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
 use weirql_types::Result;
 
-pub(crate) use read::{Args, Operand};
+pub(crate) use read::{Args, Operand, null_test};
 pub(crate) use write::{Text, with_nulls};
 
 use crate::expr::{Expr, Kind};

@@ -47,6 +47,12 @@ impl Datum for Operand {
     }
 }
 
+/// Tells whether an element is null, which all of a `VOID` array's are.
+pub(crate) fn null_test(array: &ArrayRef) -> impl Fn(usize) -> bool + use<> {
+    let nulls = array.logical_nulls();
+    move |index| nulls.as_ref().is_some_and(|nulls| nulls.is_null(index))
+}
+
 /// One run of a kernel. The readers take an argument's position and give a function of the row.
 pub(crate) struct Args<'a> {
     pub(crate) operands: Vec<Operand>,
@@ -95,8 +101,8 @@ impl<'a> Args<'a> {
 
     pub(crate) fn is_null(&self, arg: usize) -> impl Fn(usize) -> bool {
         let operand = &self.operands[arg];
-        let nulls = operand.array.logical_nulls();
-        move |row| nulls.as_ref().is_some_and(|nulls| nulls.is_null(operand.index(row)))
+        let is_null = null_test(&operand.array);
+        move |row| is_null(operand.index(row))
     }
 
     /// Any type that is stored as `T`: dates as `i32`, timestamps as `i64`, decimals as `i128`.

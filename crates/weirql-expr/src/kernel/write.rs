@@ -23,7 +23,7 @@ pub(crate) struct Text {
 }
 
 impl Text {
-    pub(crate) fn new() -> Self {
+    fn new() -> Self {
         Self { bytes: Vec::new(), offsets: vec![0] }
     }
 
@@ -41,9 +41,15 @@ impl Text {
     }
 
     /// Ends the string being written.
-    pub(crate) fn end(&mut self) -> Result<()> {
+    fn end(&mut self) -> Result<()> {
         self.offsets.push(offset(self.bytes.len())?);
         Ok(())
+    }
+
+    /// Writes a whole string.
+    pub(crate) fn add(&mut self, text: &str) -> Result<()> {
+        self.push(text);
+        self.end()
     }
 
     fn finish(self, data_type: &DataType, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
@@ -74,7 +80,7 @@ pub(crate) fn with_nulls(array: ArrayRef, nulls: Option<&NullBuffer>) -> Result<
 
 impl Args<'_> {
     #[inline]
-    fn skips(&self, row: usize) -> bool {
+    pub(crate) fn skips(&self, row: usize) -> bool {
         self.skipped.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
@@ -205,7 +211,16 @@ impl Args<'_> {
         list(offsets, take(elements, &UInt32Array::from(indices), None)?, nulls)
     }
 
-    /// For every row, an array of the strings that `f` writes and ends.
+    /// [`Self::gather`] as a kernel's result.
+    pub(crate) fn map_list(
+        &self,
+        elements: &dyn Array,
+        f: impl FnMut(usize, &mut Vec<u32>) -> Result<bool>,
+    ) -> Result<ArrayRef> {
+        Ok(Arc::new(self.gather(elements, f)?))
+    }
+
+    /// For every row, an array of the strings that `f` adds.
     pub(crate) fn map_text_list(
         &self,
         mut f: impl FnMut(usize, &mut Text) -> Result<()>,

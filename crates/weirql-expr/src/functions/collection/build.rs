@@ -1,0 +1,169 @@
+//! Making arrays and structs.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, StructArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{cast, concat};
+use arrow::datatypes::DataType::*;
+use arrow::datatypes::Field;
+use weirql_types::{Error, Result, Zone, array_type, struct_type};
+
+use super::indices;
+use crate::coerce::{mismatch, unify};
+use crate::expr::Expr;
+use crate::functions::{Call, Function, function};
+use crate::kernel::{Args, Spec};
+
+/// The most elements that a function may generate in one run, which keeps a wrong count from
+/// exhausting memory.
+const MOST_GENERATED: i128 = 100_000_000;
+
+pub(in crate::functions) const FUNCTIONS: &[Function] = &[
+    function("array([value], ...)", "An array of the values.", |c| array(&c.args, c.zone)),
+    function(
+        "named_struct([name], [value], ...)",
+        "A struct. `struct(a, b AS c)` takes the names from its columns.",
+        named_struct,
+    ),
+    function("array_append(array ARRAY, value)", "The array with a value at its end.", |c| {
+        c.args[1] = array(&[c.match_element()?.arg(1)], c.zone)?;
+        concat_arrays(c)
+    }),
+    function("array_prepend(array ARRAY, value)", "The array with a value at its start.", |c| {
+        c.args = vec![array(&[c.match_element()?.arg(1)], c.zone)?, c.arg(0)];
+        concat_arrays(c)
+    }),
+    function("array_repeat(value, n INT)", "An array of `n` times the value.", |c| {
+        let data_type = array_type(c.data_type(0));
+        c.sees_nulls().kernel(data_type, |a| {
+            let (value, count, no_count) = (&a.operands[0], a.longs(1), a.is_null(1));
+            a.map_list(&value.array, |i, out| {
+                let count = if no_count(i) { 0 } else { count(i).max(0) };
+                check_generated(out.len(), count.into())?;
+                out.extend(std::iter::repeat_n(value.index(i) as u32, count as usize));
+                Ok(!no_count(i))
+            })
+        })
+    }),
+    function("flatten(arrays ARRAY)", "Joins an array of arrays; null if any is null.", |c| {
+        let inner @ List(_) = c.item_type() else {
+            return Err(mismatch("the argument of flatten", "an array of arrays", &c.data_type(0)));
+        };
+        c.infallible().kernel(inner, |a| {
+            let (inner, range) = a.lists(0);
+            let inner = inner.as_list::<i32>();
+            a.map_list(inner.values(), |i, out| {
+                let (range, offsets) = (range(i), inner.offsets());
+                let is_whole = range.clone().all(|array| inner.is_valid(array));
+                out.extend(
+                    (offsets[range.start] as u32..offsets[range.end] as u32).filter(|_| is_whole),
+                );
+                Ok(is_whole)
+            })
+        })
+    }),
+    function(
+        "sequence(from, to, [step])",
+        "The integers from one to the other, by default in steps of 1 or -1.",
+        sequence,
+    ),
+];
+
+pub(super) fn array(values: &[Expr], zone: Zone) -> Result<Expr> {
+    let (values, item) = unify(values, "the elements", zone)?;
+    Ok(Spec::new("array").infallible().sees_nulls().call(values, array_type(item), |a| {
+        let (elements, starts) = end_to_end(a.operands.iter().map(|operand| &operand.array))?;
+        a.map_list(&elements, |i, out| {
+            out.extend(indices(
+                a.operands.iter().zip(&starts).map(|(value, start)| start + value.index(i)),
+            ));
+            Ok(true)
+        })
+    }))
+}
+
+/// All of `parts` as one array, and where each starts in it.
+fn end_to_end<'a>(parts: impl Iterator<Item = &'a ArrayRef>) -> Result<(ArrayRef, Vec<usize>)> {
+    let parts: Vec<&dyn Array> = parts.map(AsRef::as_ref).collect();
+    let starts = parts.iter().scan(0, |end, part| Some(std::mem::replace(end, *end + part.len())));
+    let whole =
+        if parts.is_empty() { arrow::array::new_empty_array(&Null) } else { concat(&parts)? };
+    Ok((whole, starts.collect()))
+}
+
+pub(in crate::functions) fn concat_arrays(c: &mut Call) -> Result<Expr> {
+    let data_type;
+    (c.args, data_type) = unify(&c.args, "the arguments", c.zone)?;
+    c.infallible().kernel(data_type, |a| Ok(Arc::new(joined(a)?)))
+}
+
+/// Each row's arrays, or the entries of its maps, as one array.
+pub(super) fn joined(a: &Args) -> Result<ListArray> {
+    let lists: Vec<_> = (0..a.operands.len()).map(|arg| a.lists(arg)).collect();
+    let (elements, starts) = end_to_end(lists.iter().map(|(elements, _)| elements))?;
+    a.gather(&elements, |i, out| {
+        for ((_, range), start) in lists.iter().zip(&starts) {
+            out.extend(indices(range(i).map(|element| start + element)));
+        }
+        Ok(true)
+    })
+}
+
+fn named_struct(c: &mut Call) -> Result<Expr> {
+    let (pairs, rest) = c.args.as_chunks();
+    let fields =
+        pairs.iter().map(|[name, value]| Some((name.constant_text()?, value.data_type().clone())));
+    let Some(fields) = fields.collect::<Option<Vec<_>>>().filter(|_| rest.is_empty()) else {
+        return Err(Error::query("named_struct takes pairs of a constant name and a value")
+            .with_help("write it like named_struct('a', 1, 'b', x)"));
+    };
+    c.args = pairs.iter().map(|[_, value]| value.clone()).collect();
+    c.infallible().sees_nulls().kernel(struct_type(fields), |a| {
+        let Struct(fields) = a.output else {
+            return Err(Error::internal("a struct lost its type"));
+        };
+        Ok(Arc::new(StructArray::try_new_with_length(fields.clone(), a.columns()?, None, a.rows)?))
+    })
+}
+
+fn check_generated(so_far: usize, more: i128) -> Result<()> {
+    if so_far as i128 + more > MOST_GENERATED {
+        return Err(Error::data(format!(
+            "cannot generate more than {MOST_GENERATED} elements at once"
+        ))
+        .with_help("ask for shorter arrays"));
+    }
+    Ok(())
+}
+
+fn sequence(c: &mut Call) -> Result<Expr> {
+    let item;
+    (c.args, item) = unify(&c.args, "the arguments of sequence", c.zone)?;
+    if !item.is_integer() {
+        return Err(mismatch("an argument of sequence", "an integer", &item));
+    }
+    c.kernel(array_type(item.clone()), move |a| {
+        let (from, to, step) = (a.longs(0), a.longs(1), (a.operands.len() > 2).then(|| a.longs(2)));
+        let (mut values, mut lengths) = (Vec::new(), vec![0; a.rows]);
+        for i in (0..a.rows).filter(|i| !a.skips(*i)) {
+            let (from, distance) = (i128::from(from(i)), i128::from(to(i)) - i128::from(from(i)));
+            let step = step.as_ref().map_or(distance.signum(), |step| step(i).into());
+            if distance != 0 && distance.signum() != step.signum() {
+                return Err(Error::data(format!(
+                    "steps of {step} do not lead from {from} to {}",
+                    to(i)
+                ))
+                .with_help("give the step the sign of to - from"));
+            }
+            let count = distance.checked_div(step).unwrap_or(0) + 1;
+            check_generated(values.len(), count)?;
+            values.extend((0..count).map(|n| (from + n * step) as i64));
+            lengths[i] = count as usize;
+        }
+        let (field, values) =
+            (Field::new_list_field(item.clone(), true), cast(&Int64Array::from(values), &item)?);
+        let offsets = OffsetBuffer::from_lengths(lengths);
+        Ok(Arc::new(ListArray::try_new(field.into(), offsets, values, a.skipped.clone())?))
+    })
+}

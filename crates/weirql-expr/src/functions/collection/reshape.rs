@@ -1,0 +1,133 @@
+//! Arrays made of some of another's elements.
+
+use std::collections::HashSet;
+
+use arrow::array::ArrayRef;
+use arrow::row::{RowConverter, Rows, SortField};
+use datafusion_common::ScalarValue;
+use weirql_types::{Error, Result, normalize_floats};
+
+use super::build::concat_arrays;
+use super::indices;
+use crate::access::zero_index;
+use crate::coerce::unify;
+use crate::compare::comparator;
+use crate::expr::Expr;
+use crate::functions::{Call, Function, function};
+use crate::kernel::null_test;
+
+pub(in crate::functions) const FUNCTIONS: &[Function] = &[
+    function(
+        "slice(array ARRAY, start INT, length INT)",
+        "The elements from `start`: the first is 1 and the last is -1.",
+        slice,
+    ),
+    function(
+        "sort_array(array ARRAY, ascending BOOLEAN = true)",
+        "The array in order, where null is least.",
+        |c| sort(c, c.constant(1)? == ScalarValue::from(false), false),
+    ),
+    function("array_sort(array ARRAY)", "The array in ascending order, with nulls last.", |c| {
+        sort(c, false, true)
+    }),
+    function("array_compact(array ARRAY)", "The array without its nulls.", |c| {
+        let data_type = c.data_type(0);
+        c.infallible().kernel(data_type, |a| {
+            let (elements, range) = a.lists(0);
+            let is_null = null_test(&elements);
+            a.map_list(&elements, |i, out| {
+                out.extend(indices(range(i).filter(|element| !is_null(*element))));
+                Ok(true)
+            })
+        })
+    }),
+    function("array_remove(array ARRAY, value)", "The array without that value.", |c| {
+        let data_type = c.match_element()?.ordered()?.data_type(0);
+        c.infallible().kernel(data_type, |a| {
+            let ((elements, range), value) = (a.lists(0), &a.operands[1]);
+            let order = comparator(&elements, &value.array)?;
+            a.map_list(&elements, |i, out| {
+                out.extend(indices(range(i).filter(|at| order(*at, value.index(i)).is_ne())));
+                Ok(true)
+            })
+        })
+    }),
+    function("array_distinct(array ARRAY)", "The first of each element.", |c| distinct(c, false)),
+    function("array_union(a ARRAY, b ARRAY)", "The distinct elements of either.", |c| {
+        c.args = vec![concat_arrays(c)?];
+        distinct(c, false)
+    }),
+    function("array_intersect(a ARRAY, b ARRAY)", "The distinct elements of both.", |c| {
+        distinct(c, true)
+    }),
+    function("array_except(a ARRAY, b ARRAY)", "The distinct elements of `a` not in `b`.", |c| {
+        distinct(c, false)
+    }),
+];
+
+fn slice(c: &mut Call) -> Result<Expr> {
+    c.kernel(c.data_type(0), |a| {
+        let ((elements, range), start, length) = (a.lists(0), a.longs(1), a.longs(2));
+        a.map_list(&elements, |i, out| {
+            let skipped = match start(i) {
+                0 => return Err(zero_index()),
+                start @ 1.. => start - 1,
+                start => range(i).len() as i64 + start,
+            };
+            let length = usize::try_from(length(i)).map_err(|_| {
+                Error::data(format!("a slice cannot have the length {}", length(i)))
+                    .with_help("use greatest(length, 0)")
+            })?;
+            let skipped = usize::try_from(skipped).unwrap_or(usize::MAX);
+            out.extend(indices(range(i).skip(skipped).take(length)));
+            Ok(true)
+        })
+    })
+}
+
+fn sort(c: &mut Call, descending: bool, nulls_last: bool) -> Result<Expr> {
+    let data_type = c.data_type(0);
+    c.ordered()?.infallible().kernel(data_type, move |a| {
+        let (elements, range) = a.lists(0);
+        let (order, is_null) = (comparator(&elements, &elements)?, null_test(&elements));
+        a.map_list(&elements, |i, out| {
+            let start = out.len();
+            out.extend(indices(range(i)));
+            out[start..].sort_by(|&x, &y| {
+                let (x, y) = (x as usize, y as usize);
+                let order = if descending { order(y, x) } else { order(x, y) };
+                if nulls_last { is_null(x).cmp(&is_null(y)).then(order) } else { order }
+            });
+            Ok(true)
+        })
+    })
+}
+
+/// Elements of one type in a form that can be hashed, and that is equal when Spark's `=` says so.
+pub(super) fn hashable<const N: usize>(parts: [&ArrayRef; N]) -> Result<Vec<Rows>> {
+    let converter = RowConverter::new(vec![SortField::new(parts[0].data_type().clone())])?;
+    parts.iter().map(|part| Ok(converter.convert_columns(&[normalize_floats(part)])?)).collect()
+}
+
+/// The first of each element of the first array. If there is a second, only those that are `shared`
+/// with it, or only those that are not.
+fn distinct(c: &mut Call, shared: bool) -> Result<Expr> {
+    let data_type;
+    (c.args, data_type) = unify(&c.args, "the arguments", c.zone)?;
+    c.ordered()?.infallible().kernel(data_type, move |a| {
+        let ((elements, range), other) = (a.lists(0), (a.operands.len() > 1).then(|| a.lists(1)));
+        let none = elements.slice(0, 0);
+        let keys = hashable([&elements, other.as_ref().map_or(&none, |(others, _)| others)])?;
+        let mut seen = HashSet::new();
+        a.map_list(&elements, |i, out| {
+            seen.clear();
+            seen.extend(other.iter().flat_map(|(_, range)| range(i)).map(|at| keys[1].row(at)));
+            let is_kept = |at: &usize| match shared {
+                true => seen.remove(&keys[0].row(*at)),
+                false => seen.insert(keys[0].row(*at)),
+            };
+            out.extend(indices(range(i).filter(is_kept)));
+            Ok(true)
+        })
+    })
+}

@@ -1,0 +1,115 @@
+//! Finding things in arrays.
+
+use std::cmp::Ordering;
+
+use arrow::datatypes::DataType::*;
+use weirql_types::{Error, Result};
+
+use crate::access::{Origin, element, map_value};
+use crate::coerce::{mismatch, unify};
+use crate::compare::comparator;
+use crate::expr::Expr;
+use crate::functions::{Call, Function, function};
+use crate::kernel::null_test;
+
+pub(in crate::functions) const FUNCTIONS: &[Function] = &[
+    function(
+        "size or cardinality(collection)",
+        "The number of elements of an array or a map.",
+        size,
+    ),
+    function("array_size(array ARRAY)", "The number of elements.", size),
+    function(
+        "element_at(collection, key)",
+        "A map's value, or an array's element: the first is 1 and the last is -1.",
+        |c| element_at(c, false),
+    ),
+    function("try_element_at(collection, key)", "`element_at`, or null if out of bounds.", |c| {
+        element_at(c, true)
+    }),
+    function("get(array ARRAY, index INT)", "`array[index]`, or null if out of bounds.", |c| {
+        element(c.arg(0), c.arg(1), Origin::Zero, true)
+    }),
+    function(
+        "array_contains(array ARRAY, value)",
+        "Whether the value is an element; null if it is not but a null is.",
+        |c| {
+            if c.data_type(1) == Null {
+                return Err(Error::query("array_contains cannot look for NULL"));
+            }
+            c.match_element()?.ordered()?.infallible().kernel(Boolean, |a| {
+                let ((elements, range), value) = (a.lists(0), &a.operands[1]);
+                let (order, is_null) = (comparator(&elements, &value.array)?, null_test(&elements));
+                a.try_map_bool(|i| {
+                    let found = range(i).any(|element| order(element, value.index(i)).is_eq());
+                    Ok(Some(found).filter(|_| found || !range(i).any(&is_null)))
+                })
+            })
+        },
+    ),
+    function("array_position(array ARRAY, value)", "The value's first position, or 0.", |c| {
+        c.match_element()?.ordered()?.infallible().kernel(Int64, |a| {
+            let ((elements, range), value) = (a.lists(0), &a.operands[1]);
+            let order = comparator(&elements, &value.array)?;
+            let position = |i| range(i).position(|element| order(element, value.index(i)).is_eq());
+            a.map(|i| position(i).map_or(0, |position| position as i64 + 1))
+        })
+    }),
+    function(
+        "arrays_overlap(a ARRAY, b ARRAY)",
+        "Whether an element is in both; null if none is but a null might be.",
+        |c| {
+            c.args = unify(&c.args, "the arguments", c.zone)?.0;
+            c.ordered()?.infallible().kernel(Boolean, |a| {
+                let ((left, lefts), (right, rights)) = (a.lists(0), a.lists(1));
+                let (order, [left_null, right_null]) =
+                    (comparator(&left, &right)?, [&left, &right].map(null_test));
+                a.try_map_bool(|i| {
+                    let found =
+                        lefts(i).any(|l| !left_null(l) && rights(i).any(|r| order(l, r).is_eq()));
+                    let is_sure = found || lefts(i).is_empty() || rights(i).is_empty();
+                    Ok(Some(found).filter(|_| {
+                        is_sure || !(lefts(i).any(&left_null) || rights(i).any(&right_null))
+                    }))
+                })
+            })
+        },
+    ),
+    function("array_max(array ARRAY)", "The greatest element that is not null.", |c| {
+        extreme(c, Ordering::Greater)
+    }),
+    function("array_min(array ARRAY)", "The least element that is not null.", |c| {
+        extreme(c, Ordering::Less)
+    }),
+];
+
+fn size(c: &mut Call) -> Result<Expr> {
+    if !matches!(c.data_type(0), List(_) | Map(..)) {
+        return Err(mismatch(
+            &format!("the argument of {}", c.name),
+            "an array or a map",
+            &c.data_type(0),
+        ));
+    }
+    c.infallible().kernel(Int32, |a| {
+        let (_, range) = a.lists(0);
+        a.map(|i| range(i).len() as i32)
+    })
+}
+
+fn element_at(c: &mut Call, lenient: bool) -> Result<Expr> {
+    match c.data_type(0) {
+        Map(..) => map_value(c.arg(0), c.arg(1), c.zone),
+        _ => element(c.arg(0), c.arg(1), Origin::One, lenient),
+    }
+}
+
+fn extreme(c: &mut Call, wanted: Ordering) -> Result<Expr> {
+    let item = c.item_type();
+    c.ordered()?.infallible().kernel(item, move |a| {
+        let (elements, range) = a.lists(0);
+        let (order, is_null) = (comparator(&elements, &elements)?, null_test(&elements));
+        let better = |best, next| if order(next, best) == wanted { next } else { best };
+        a.pick(&elements, |i| Ok(range(i).filter(|element| !is_null(*element)).reduce(better)))
+    })
+}

@@ -1,0 +1,146 @@
+//! Measuring, searching and changing whole strings.
+
+use arrow::array::AsArray;
+use arrow::datatypes::DataType::*;
+use datafusion_functions::{string, unicode};
+use weirql_types::Result;
+
+use super::{length, split_after};
+use crate::expr::Expr;
+use crate::functions::{Call, Function, function};
+use crate::kernel::Spec;
+
+pub(in crate::functions) const FUNCTIONS: &[Function] = &[
+    function(
+        "length or len or char_length or character_length(str)",
+        "The number of characters, or of bytes in a `BINARY`.",
+        |c| match c.data_type(0) {
+            Binary => bytes(c, 1),
+            _ => c.cast(0, &Utf8)?.infallible().datafusion(Int32, unicode::character_length()),
+        },
+    ),
+    function("octet_length(str)", "The number of bytes.", |c| bytes(c, 1)),
+    function("bit_length(str)", "The number of bits.", |c| bytes(c, 8)),
+    function("upper or ucase(str STRING)", "In capitals.", |c| {
+        c.infallible().datafusion(Utf8, string::upper())
+    }),
+    function("lower or lcase(str STRING)", "In small letters.", |c| {
+        c.infallible().datafusion(Utf8, string::lower())
+    }),
+    function("initcap(str STRING)", "A capital first and after each space, the rest small.", |c| {
+        c.infallible().kernel(Utf8, |a| {
+            let text = a.strings(0);
+            a.map_text(|i, out| {
+                let mut starts_word = true;
+                for letter in text(i).chars() {
+                    let is_first = std::mem::replace(&mut starts_word, letter == ' ');
+                    letter.to_uppercase().take(is_first.into()).for_each(|c| out.push_char(c));
+                    let rest = letter.to_uppercase().skip(1).filter(|_| is_first);
+                    let rest = rest.chain(Some(letter).filter(|_| !is_first));
+                    rest.flat_map(char::to_lowercase).for_each(|c| out.push_char(c));
+                }
+            })
+        })
+    }),
+    function("contains(str STRING, part STRING)", "Whether `part` occurs in `str`.", |c| {
+        c.infallible().datafusion(Boolean, string::contains())
+    }),
+    function("startswith(str STRING, prefix STRING)", "Whether `str` starts so.", |c| {
+        c.infallible().datafusion(Boolean, string::starts_with())
+    }),
+    function("endswith(str STRING, suffix STRING)", "Whether `str` ends so.", |c| {
+        c.infallible().datafusion(Boolean, string::ends_with())
+    }),
+    function("instr(str STRING, part STRING)", "The position of `part`, or 0.", |c| {
+        c.infallible().datafusion(Int32, unicode::strpos())
+    }),
+    function(
+        "locate or position(part STRING, str STRING, start INT = 1)",
+        "The position of `part` at or after `start`, or 0.",
+        |c| {
+            c.infallible().sees_nulls().kernel(Int32, |a| {
+                let (part, text, start) = (a.strings(0), a.strings(1), a.longs(2));
+                let [no_part, no_text, no_start] = [0, 1, 2].map(|arg| a.is_null(arg));
+                a.map_or_null(|i| match no_start(i) {
+                    true => Some(0),
+                    false if no_part(i) || no_text(i) => None,
+                    false => Some(locate(part(i), text(i), start(i)) as i32),
+                })
+            })
+        },
+    ),
+    function(
+        "find_in_set(str STRING, list STRING)",
+        "The place of `str` among commas, or 0.",
+        |c| c.infallible().datafusion(Int32, unicode::find_in_set()),
+    ),
+    function("levenshtein(a STRING, b STRING)", "The edit distance.", |c| {
+        c.infallible().datafusion(Int32, string::levenshtein())
+    }),
+    function("replace(str STRING, old STRING, new STRING = '')", "Replaces every `old`.", |c| {
+        c.infallible().kernel(Utf8, |a| {
+            let (text, old, new) = (a.strings(0), a.strings(1), a.strings(2));
+            a.try_map_text(|i, out| {
+                let mut rest = text(i);
+                while let Some((before, after)) =
+                    rest.split_once(old(i)).filter(|_| !old(i).is_empty())
+                {
+                    out.make_room(new(i).len())?;
+                    out.push(before);
+                    out.push(new(i));
+                    rest = after;
+                }
+                out.push(rest);
+                Ok(true)
+            })
+        })
+    }),
+    function(
+        "translate(str STRING, from STRING, to STRING)",
+        "Replaces each character of `from` by its match in `to`, or drops it if there is none.",
+        |c| c.infallible().datafusion(Utf8, unicode::translate()),
+    ),
+    function("reverse(value)", "A string or an array, backwards.", |c| match c.data_type(0) {
+        array @ List(_) => c
+            .infallible()
+            .datafusion(array, datafusion_functions_nested::reverse::array_reverse_udf()),
+        _ => c.cast(0, &Utf8)?.infallible().datafusion(Utf8, unicode::reverse()),
+    }),
+    function("ascii(str STRING)", "The code point of the first character, or 0.", |c| {
+        c.infallible().datafusion(Int32, string::ascii())
+    }),
+    function("chr or char(n BIGINT)", "The character whose code is `n % 256`.", |c| {
+        c.infallible().kernel(Utf8, |a| {
+            let code = a.longs(0);
+            a.map_text(|i, out| {
+                if code(i) >= 0 {
+                    out.push_char(char::from(code(i) as u8));
+                }
+            })
+        })
+    }),
+    function("uuid()", "A random UUID.", |c| {
+        c.infallible().with_spec(Spec::volatile).datafusion(Utf8, string::uuid())
+    }),
+];
+
+fn bytes(c: &mut Call, per_byte: i32) -> Result<Expr> {
+    if c.data_type(0) != Binary {
+        c.cast(0, &Utf8)?.cast(0, &Binary)?;
+    }
+    c.infallible().kernel(Int32, move |a| {
+        let column = a.column(0)?;
+        let values = column.as_binary::<i32>();
+        a.map(|i| values.value_length(i).wrapping_mul(per_byte))
+    })
+}
+
+fn locate(part: &str, text: &str, start: i64) -> i64 {
+    let (_, rest) = split_after(text, start - 1);
+    match rest.find(part) {
+        _ if start < 1 => 0,
+        _ if part.is_empty() => 1,
+        Some(at) => start + length(&rest[..at]),
+        None => 0,
+    }
+}

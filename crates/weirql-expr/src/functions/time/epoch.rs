@@ -1,0 +1,180 @@
+//! The clock, and times made from numbers or turned into them.
+
+use arrow::datatypes::DataType::{self, *};
+use arrow::datatypes::IntervalUnit;
+use chrono::NaiveDate;
+use weirql_types::{Error, Result, Zone, timestamp_ntz_type, timestamp_type};
+
+use crate::calendar::{self, DAY, HOUR, MINUTE, SECOND, out_of_range};
+use crate::decimal::power;
+use crate::expr::{Expr, Kind};
+use crate::functions::prepared::Prepared;
+use crate::functions::{Call, Function, function};
+use crate::kernel::Args;
+use crate::time_arithmetic::DAY_TIME;
+
+pub(in crate::functions) const FUNCTIONS: &[Function] = &[
+    function("current_timestamp or now()", "The time at which the micro-batch began.", |_| {
+        Ok(now())
+    }),
+    function("current_date or curdate()", "The date on which the micro-batch began.", |c| {
+        now().cast(&Date32, c.named("current_date").zone)
+    }),
+    function("localtimestamp()", "`current_timestamp()` as a `TIMESTAMP_NTZ`.", |c| {
+        now().cast(&timestamp_ntz_type(), c.zone)
+    }),
+    function("current_timezone()", "The SQL time zone.", |c| {
+        Ok(Expr::of(c.zone.to_string().as_str()))
+    }),
+    function("unix_seconds(ts TIMESTAMP)", "Seconds since 1970.", |c| since_1970(c, SECOND)),
+    function("unix_millis(ts TIMESTAMP)", "Milliseconds since 1970.", |c| since_1970(c, 1000)),
+    function("unix_micros(ts TIMESTAMP)", "Microseconds since 1970.", |c| since_1970(c, 1)),
+    function("unix_date(date DATE)", "Days since 1970.", |c| {
+        c.infallible().kernel(Int32, |a| a.map(a.values::<i32>(0)))
+    }),
+    function("timestamp_seconds(n NUMBER)", "The time so many seconds after 1970.", |c| {
+        match c.data_type(0) {
+            Decimal128(_, scale @ 7..) => from_fine_seconds(c, scale),
+            Decimal128(..) => c.arg(0).cast(&timestamp_type(), c.zone),
+            Float32 | Float64 => c.kernel(timestamp_type(), |a| {
+                let seconds = a.doubles(0);
+                a.try_map(|i| match calendar::timestamp((seconds(i) * SECOND as f64) as i64) {
+                    _ if !seconds(i).is_finite() => Ok(None),
+                    None => Err(out_of_range(a)(i)),
+                    time => Ok(time),
+                })
+            }),
+            _ => after_1970(c, SECOND),
+        }
+    }),
+    function("timestamp_millis(n INTEGRAL)", "The time so many milliseconds after 1970.", |c| {
+        after_1970(c, 1000)
+    }),
+    function("timestamp_micros(n INTEGRAL)", "The time so many microseconds after 1970.", |c| {
+        after_1970(c, 1)
+    }),
+    function("date_from_unix_date(n INT)", "The date so many days after 1970.", |c| {
+        c.kernel(Date32, |a| {
+            let days = a.longs(0);
+            a.map_or_fail(|i| calendar::date(days(i)), out_of_range(a))
+        })
+    }),
+    function("make_date(year INT, month INT, day INT)", "The date with these parts.", |c| {
+        c.kernel(Date32, |a| a.map_or_fail(date_of_parts(a), no_such_time(a)))
+    }),
+    function(
+        "make_timestamp(year INT, month INT, day INT, hour INT, minute INT, second, [zone STRING])",
+        "The time with these parts.",
+        |c| make_timestamp(c, timestamp_type(), c.zone),
+    ),
+    function(
+        "make_timestamp_ntz(year INT, month INT, day INT, hour INT, minute INT, second)",
+        "The `TIMESTAMP_NTZ` with these parts.",
+        |c| make_timestamp(c, timestamp_ntz_type(), Zone::UTC),
+    ),
+    function(
+        "make_dt_interval(days INT = 0, hours INT = 0, minutes INT = 0, seconds = 0.000000)",
+        "The day-time interval with these parts.",
+        |c| {
+            c.cast(3, &Decimal128(18, 6))?.kernel(DAY_TIME, |a| {
+                let (days, hours, minutes, micros) =
+                    (a.longs(0), a.longs(1), a.longs(2), a.values::<i128>(3));
+                let total = |i| {
+                    let minutes = (days(i) * 24 + hours(i)) * 60 + minutes(i);
+                    minutes.checked_mul(MINUTE)?.checked_add(micros(i) as i64)
+                };
+                a.map_or_fail(total, too_long)
+            })
+        },
+    ),
+    function(
+        "make_ym_interval(years INT = 0, months INT = 0)",
+        "The year-month interval with these parts.",
+        |c| {
+            c.kernel(Interval(IntervalUnit::YearMonth), |a| {
+                let (years, months) = (a.longs(0), a.longs(1));
+                a.map_integer(|i| Some(years(i) * 12 + months(i)), too_long)
+            })
+        },
+    ),
+];
+
+pub(super) fn now() -> Expr {
+    Expr::new(Kind::Clock, Vec::new(), timestamp_type())
+}
+
+fn since_1970(c: &mut Call, unit: i64) -> Result<Expr> {
+    c.instant(0)?.infallible().kernel(Int64, move |a| {
+        let ts = a.longs(0);
+        a.map(|i| ts(i).div_euclid(unit))
+    })
+}
+
+fn after_1970(c: &mut Call, unit: i64) -> Result<Expr> {
+    c.kernel(timestamp_type(), move |a| {
+        let count = a.longs(0);
+        a.map_or_fail(|i| calendar::timestamp(count(i).checked_mul(unit)?), out_of_range(a))
+    })
+}
+
+/// Unlike a cast, this refuses to drop digits.
+fn from_fine_seconds(c: &mut Call, scale: i8) -> Result<Expr> {
+    let unit = power(i32::from(scale) - 6).expect("a scale is at most 38");
+    c.kernel(timestamp_type(), move |a| {
+        let seconds = a.values::<i128>(0);
+        a.try_map(|i| {
+            if seconds(i) % unit != 0 {
+                return Err(Error::data(format!(
+                    "{} seconds is finer than a microsecond",
+                    a.show(0, i)
+                ))
+                .with_help("use round(n, 6)"));
+            }
+            let micros = i64::try_from(seconds(i) / unit).ok().and_then(calendar::timestamp);
+            micros.map(Some).ok_or_else(|| out_of_range(a)(i))
+        })
+    })
+}
+
+fn date_of_parts<'a>(a: &'a Args) -> impl Fn(usize) -> Option<i32> + 'a {
+    let [year, month, day] = [0, 1, 2].map(|arg| a.values::<i32>(arg));
+    move |i| {
+        let date =
+            NaiveDate::from_ymd_opt(year(i), month(i).try_into().ok()?, day(i).try_into().ok()?)?;
+        calendar::date(date.to_epoch_days().into())
+    }
+}
+
+fn make_timestamp(c: &mut Call, data_type: DataType, default_zone: Zone) -> Result<Expr> {
+    if c.args.len() == 6 {
+        c.args.push(Expr::of(default_zone.to_string().as_str()));
+    }
+    let zone = Prepared::new(c, 6, Zone::parse)?;
+    c.cast(5, &Decimal128(16, 6))?.kernel(data_type, move |a| {
+        let (date, hour, minute, micros) =
+            (date_of_parts(a), a.longs(3), a.longs(4), a.values::<i128>(5));
+        let local = |i| {
+            // Second 60 is the start of the next minute.
+            let micros = Some(micros(i) as i64).filter(|micros| (0..=MINUTE).contains(micros))?;
+            let is_time = (0..24).contains(&hour(i)) && (0..60).contains(&minute(i));
+            let midnight = i64::from(date(i)?) * DAY;
+            is_time.then(|| midnight + hour(i) * HOUR + minute(i) * MINUTE + micros)
+        };
+        let mut zone = zone.reader(a);
+        a.try_map(|i| {
+            Ok(Some(zone.get(i)?.to_instant(local(i).ok_or_else(|| no_such_time(a)(i))?)))
+        })
+    })
+}
+
+fn no_such_time<'a>(a: &'a Args) -> impl Fn(usize) -> Error + 'a {
+    move |row| {
+        let parts: Vec<_> = (0..a.operands.len().min(6)).map(|arg| a.show(arg, row)).collect();
+        Error::data(format!("no date or time has the parts {}", parts.join(", ")))
+            .with_help("filter such rows out first, or parse their text with try_to_timestamp")
+    }
+}
+
+fn too_long(_: usize) -> Error {
+    Error::data("overflow in making an interval").with_help("check the unit of the numbers")
+}
