@@ -59,7 +59,12 @@ impl Scanner {
     ///
     /// Giving up may leave some of the line's values in the columns.
     #[inline]
-    pub(super) fn line(&mut self, text: &[u8], mut at: usize, rows: &mut Rows) -> Option<usize> {
+    pub(in crate::read) fn line(
+        &mut self,
+        text: &[u8],
+        mut at: usize,
+        rows: &mut Rows,
+    ) -> Option<usize> {
         let rules = &rows.decoder.options().rules;
         let mut previous = None;
         let mut predicted = self.first;

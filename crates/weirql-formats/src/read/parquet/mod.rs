@@ -14,7 +14,7 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array, new_null_array,
 };
 use arrow::compute::filter_record_batch;
-use arrow::datatypes::{Field, Int32Type};
+use arrow::datatypes::{Field, Int32Type, Schema};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
@@ -55,23 +55,29 @@ pub(super) fn check_ends(file: &OpenFile) -> Result<Option<Error>> {
 /// The file's columns, in weirql's types.
 pub(super) fn fields(file: &OpenFile) -> Result<Vec<Field>> {
     check_ends(file)?.map_or(Ok(()), Err)?;
-    let metadata = load(file, &[])?;
+    let metadata = load(file)?;
     let natural =
         |field: &Arc<Field>| Field::new(field.name(), types::natural(field.data_type()), true);
     Ok(metadata.schema().fields().iter().map(natural).collect())
 }
 
-/// Reads the footer, asking for the columns named in `dictionaries` as such where they are stored so.
-fn load(file: &OpenFile, dictionaries: &[&str]) -> Result<ArrowReaderMetadata> {
-    guard(file, || {
-        let stored = ArrowReaderMetadata::load(file, ArrowReaderOptions::new())?;
-        let schema = types::schema_to_read(&stored, dictionaries);
-        if schema.fields() == stored.schema().fields() {
-            return Ok(stored);
-        }
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
-        ArrowReaderMetadata::try_new(stored.metadata().clone(), options)
-    })
+/// Reads the footer.
+fn load(file: &OpenFile) -> Result<ArrowReaderMetadata> {
+    let stored = guard(file, || ArrowReaderMetadata::load(file, ArrowReaderOptions::new()))?;
+    let schema = guard(file, || Ok::<_, Error>(types::schema_to_read(&stored)))?;
+    with_schema(file, &stored, schema)
+}
+
+fn with_schema(
+    file: &OpenFile,
+    metadata: &ArrowReaderMetadata,
+    schema: Schema,
+) -> Result<ArrowReaderMetadata> {
+    if schema.fields() == metadata.schema().fields() {
+        return Ok(metadata.clone());
+    }
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(schema));
+    guard(file, || ArrowReaderMetadata::try_new(metadata.metadata().clone(), options))
 }
 
 /// Names the file in the Parquet library's errors. On some damaged files the library panics.
@@ -93,6 +99,8 @@ struct Plan {
     projection: ProjectionMask,
     /// For each output column, its place among those read.
     sources: Vec<Option<usize>>,
+    /// The file's columns that may be given as dictionaries.
+    dictionaries: Vec<usize>,
 }
 
 /// Some rows of one row group.
@@ -147,9 +155,7 @@ impl ParquetReader {
 impl Plan {
     fn new(decoder: &Arc<Decoder>, file: &OpenFile) -> Result<Self> {
         let output = decoder.output.fields();
-        let dictionaries = decoder.scan.iter().zip(output).filter(|(column, _)| column.dictionary);
-        let dictionaries: Vec<_> = dictionaries.map(|(_, field)| field.name().as_str()).collect();
-        let metadata = load(file, &dictionaries)?;
+        let metadata = load(file)?;
         let stored = metadata.schema().fields();
         let names: Vec<_> = stored.iter().map(|field| field.name().as_str()).collect();
         let roots = decoder.find_columns(&file.name, &names)?;
@@ -167,13 +173,18 @@ impl Plan {
         read.dedup();
         let sources = roots.iter().map(|root| read.binary_search(root.as_ref()?).ok()).collect();
         let projection = ProjectionMask::roots(metadata.parquet_schema(), read);
-        Ok(Self { decoder: decoder.clone(), file: file.clone(), metadata, projection, sources })
+        let wanted = roots.iter().zip(&decoder.scan).filter(|(_, column)| column.dictionary);
+        let dictionaries = wanted.filter_map(|(root, _)| *root).collect();
+        let (decoder, file) = (decoder.clone(), file.clone());
+        Ok(Self { decoder, file, metadata, projection, sources, dictionaries })
     }
 }
 
 impl Piece for Part {
     fn decode(self: Box<Self>, out: Output) -> Result<PieceReport> {
-        let Plan { file, metadata, projection, .. } = &*self.plan;
+        let Plan { file, metadata, projection, dictionaries, .. } = &*self.plan;
+        let schema = types::with_dictionaries(metadata, self.group, dictionaries);
+        let metadata = with_schema(file, metadata, schema)?;
         let mut builder =
             ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata.clone())
                 .with_row_groups(vec![self.group])

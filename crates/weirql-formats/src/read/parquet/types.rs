@@ -9,7 +9,6 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use weirql_types::{array_type, map_type, struct_type, timestamp_type};
 
 use crate::read::column::entry_fields;
-use crate::read::names::Names;
 
 pub(super) fn dictionary() -> DataType {
     DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8))
@@ -52,27 +51,31 @@ pub(super) fn natural(stored: &DataType) -> DataType {
 }
 
 /// The file's Arrow schema, changed where the library's choice would lose values or time.
-pub(super) fn schema_to_read(stored: &ArrowReaderMetadata, dictionaries: &[&str]) -> Schema {
-    let dictionaries = Names::new(dictionaries.iter().copied());
+pub(super) fn schema_to_read(stored: &ArrowReaderMetadata) -> Schema {
     let mut leaves = Leaves { stored, next: 0 };
-    let fields = stored.schema().fields().iter().map(|field| {
-        let leaf = leaves.next;
-        let field = leaves.retype(field);
-        let mut groups = stored.metadata().row_groups().iter();
-        if field.data_type().is_nested() || natural(field.data_type()) != DataType::Utf8 {
-            return field;
+    Schema::new(stored.schema().fields().iter().map(|it| leaves.retype(it)).collect::<Vec<_>>())
+}
+
+/// The schema with dictionaries for those of the `wanted` strings that the row group stores so.
+///
+/// Writers choose for each group, and often leave a short last one plain.
+pub(super) fn with_dictionaries(
+    file: &ArrowReaderMetadata,
+    group: usize,
+    wanted: &[usize],
+) -> Schema {
+    let mut fields = file.schema().fields().to_vec();
+    let chunks = file.metadata().row_group(group).columns();
+    for (leaf, chunk) in chunks.iter().enumerate() {
+        let root = file.parquet_schema().get_column_root_idx(leaf);
+        if wanted.contains(&root)
+            && *fields[root].data_type() == DataType::Utf8
+            && is_all_dictionary(chunk)
+        {
+            fields[root] = with_type(&fields[root], dictionary());
         }
-        let is_string = stored.parquet_schema().column(leaf).physical_type() == Type::BYTE_ARRAY
-            && !field.data_type().is_numeric();
-        let is_dictionary = dictionaries.find(field.name()).is_some()
-            && groups.all(|group| is_all_dictionary(group.column(leaf)));
-        match (is_string, is_dictionary) {
-            (true, true) => with_type(&field, dictionary()),
-            (true, false) => with_type(&field, DataType::Utf8),
-            (false, _) => field,
-        }
-    });
-    Schema::new(fields.collect::<Vec<_>>())
+    }
+    Schema::new(fields)
 }
 
 /// Pages that are not keys into the dictionary would have to be hashed into a new one.
@@ -95,7 +98,8 @@ struct Leaves<'a> {
 }
 
 impl Leaves<'_> {
-    /// Reads INT96 as the instant that it is, in microseconds: nanoseconds wrap after 2262.
+    /// Reads all kinds of strings as one, and INT96 as the instant that it is, in microseconds:
+    /// nanoseconds wrap after 2262.
     fn retype(&mut self, field: &FieldRef) -> FieldRef {
         use DataType::*;
         let data_type = match field.data_type() {
@@ -110,6 +114,7 @@ impl Leaves<'_> {
                 self.next += 1;
                 match self.stored.parquet_schema().column(self.next - 1).physical_type() {
                     Type::INT96 if !leaf.is_null() => timestamp_type(),
+                    Type::BYTE_ARRAY if natural(leaf) == Utf8 && !leaf.is_numeric() => Utf8,
                     _ => leaf.clone(),
                 }
             }

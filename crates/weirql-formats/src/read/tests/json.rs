@@ -3,7 +3,9 @@ use rand::prelude::*;
 use serde_json::Value;
 use weirql_types::{array_type, map_type, struct_type, timestamp_type};
 
-use super::{Format, Reading, scan};
+use super::{Format, Reading, open, scan};
+use crate::read::json::Scanner;
+use crate::read::rows::Rows;
 
 fn json(columns: &[(&'static str, DataType)]) -> Reading {
     Reading::new(Format::Json, columns)
@@ -207,6 +209,24 @@ fn random_lines(seed: u64) -> Vec<Vec<u8>> {
         line
     });
     [b"{}".to_vec()].into_iter().chain(damaged).collect()
+}
+
+#[test]
+fn the_scanner_takes_ordinary_lines_itself() {
+    let decoder = keys_and_values().decoder(&open(b"")).unwrap();
+    let (input, mut out) = ("in".into(), |_| Ok(()));
+    let mut rows = Rows::new(&decoder, &input, &|_| 0, &mut out).unwrap();
+    let mut scanner = Scanner::default();
+    for line in [
+        r#"{"k":"a","v":1,"x":-1.5e3}"#,
+        r#"{"k":"b","v":22,"x":true}"#,
+        r#"{"V": "3", "x": {"y": [1]}, "k": "\n" }"#,
+        r#"{"v":null}"#,
+    ] {
+        let line = format!("{line}\r\n");
+        assert_eq!(scanner.line(line.as_bytes(), 0, &mut rows), Some(line.len()), "{line}");
+        rows.keep().unwrap();
+    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{Int64Type, TimeUnit};
 use parquet::arrow::ArrowWriter;
 use parquet::data_type::{Int96, Int96Type};
+use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use weirql_types::{array_type, struct_type, timestamp_ntz_type, timestamp_type};
@@ -117,6 +118,24 @@ fn columns_that_cannot_be_filled_are_errors() {
     assert!(
         parquet(&[("amount", Int64)]).error(&file[..file.len() - 1]).starts_with("in is cut short")
     );
+}
+
+#[test]
+fn each_row_group_is_a_dictionary_only_if_it_is_stored_as_one() {
+    let batch = |distinct: i64| {
+        RecordBatch::try_from_iter([("k", numbers((0..5000).map(|n| n % distinct), Utf8))]).unwrap()
+    };
+    let properties = WriterProperties::builder().set_dictionary_page_size_limit(100).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), batch(1).schema(), Some(properties)).unwrap();
+    for distinct in [2, 5000] {
+        writer.write(&batch(distinct)).unwrap();
+        writer.flush().unwrap();
+    }
+    let scan = Some(vec![ScanColumn { index: 0, dictionary: true }]);
+    let read = Reading { scan, ..parquet(&[]) }.file(writer.into_inner().unwrap());
+    let is_plain: Vec<_> =
+        read.batches.iter().map(|it| *it.column(0).data_type() == Utf8).collect();
+    assert_eq!(is_plain, [false, true]);
 }
 
 #[test]
