@@ -107,7 +107,8 @@ impl Ledger {
             let quiet = now.saturating_sub(stamp.modified_micros.min(entry.seen_micros));
             let is_still = is_final || quiet >= STILL_MICROS;
             let is_abandoned = is_final || quiet >= ABANDONED_MICROS;
-            // An empty file is most likely about to be written, and a packed one is costly to resume.
+            // An empty file is most likely about to be written, and a packed one is
+            // costly to resume.
             let is_packed = entry.read.as_ref().is_some_and(|read| read.is_packed);
             let is_due = match entry.wait {
                 Wait::Turn => is_still || !(stamp.len == 0 || is_packed),

@@ -92,7 +92,8 @@ pub trait SourceFactory: Send + Sync + Debug {
 pub struct Scan {
     /// The columns to decode, in order, each at most once. There may be none.
     pub columns: Vec<ScanColumn>,
-    /// Whether the input is what is there when the first batch begins. Stdin is still read to its end.
+    /// Whether the input is what is there when the first batch begins. Stdin is still
+    /// read to its end.
     pub available_now: bool,
 }
 

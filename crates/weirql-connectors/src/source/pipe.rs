@@ -146,7 +146,8 @@ impl Pipe {
 }
 
 impl State {
-    /// Lets go of blocks that every tap has taken, but only to make room. Says whether there is some.
+    /// Lets go of blocks that every tap has taken, but only to make room. Says whether
+    /// there is some.
     fn make_room(&mut self) -> bool {
         let taken = self.taps.values().min().copied().unwrap_or(0);
         while self.held_bytes >= CAPACITY && self.first < taken {

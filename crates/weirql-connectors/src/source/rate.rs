@@ -39,8 +39,12 @@ pub(super) fn define(spec: &SourceSpec) -> Result<Arc<dyn SourceFactory>> {
     };
     let schema = spec.columns.clone().unwrap_or_else(|| Arc::new(Schema::new(own.to_vec())));
     if let Some(other) = schema.fields().iter().find(|field| !is_own(field)) {
-        return Err(Error::query(format!("the rate source cannot fill the column `{}`", other.name()))
-            .with_help("it has `timestamp TIMESTAMP` and `value BIGINT`; compute others, as in `k AS value % 10`"));
+        let name = other.name();
+        return Err(Error::query(format!("the rate source cannot fill the column `{name}`"))
+            .with_help(
+                "it has `timestamp TIMESTAMP` and `value BIGINT`; \
+             compute others, as in `k AS value % 10`",
+            ));
     }
     Ok(Arc::new(Rate { rows_per_second: rows_per_second.unwrap_or(1), schema }))
 }

@@ -202,9 +202,8 @@ fn read_start(spec: &SourceSpec, file: &OpenFile, len: usize) -> Result<(Vec<u8>
 }
 
 fn nothing_to_infer(path: &str) -> Error {
-    Error::query(format!("'{path}' has no well-formed rows to infer columns from")).with_help(
-        "declare them, as in CREATE STREAM events (ts TIMESTAMP, n BIGINT) USING json OPTIONS (...)",
-    )
+    Error::query(format!("'{path}' has no well-formed rows to infer columns from"))
+        .with_help("declare them, as in CREATE STREAM events (ts TIMESTAMP, n BIGINT) USING ...")
 }
 
 impl SourceFactory for Stored {

@@ -49,7 +49,8 @@ pub type Output<'a> = &'a mut dyn FnMut(RecordBatch) -> Result<()>;
 
 /// Some of the input, which can be decoded on any thread.
 pub trait Piece: Send {
-    /// Gives the rows to `out` in input order. Under `mode 'failfast'`, a malformed one is an error.
+    /// Gives the rows to `out` in input order. Under `mode 'failfast'`, a malformed one
+    /// is an error.
     fn decode(self: Box<Self>, out: Output) -> Result<PieceReport>;
 }
 

@@ -10,7 +10,8 @@ use super::{BATCH_ROWS, Decoder, Output, PieceReport};
 
 /// Gathers rows into batches and keeps the account of the bad ones.
 ///
-/// A decoder appends a row's values to the columns, then calls one of `keep`, `misfit` and `broken`.
+/// A decoder appends a row's values to the columns, then calls one of `keep`, `misfit`
+/// and `broken`.
 pub(super) struct Rows<'a> {
     pub(super) decoder: &'a Decoder,
     pub(super) input: &'a Arc<str>,

@@ -38,7 +38,8 @@ impl Shape {
         if text.eq_ignore_ascii_case(b"true") || text.eq_ignore_ascii_case(b"false") {
             return Self::Boolean;
         }
-        // A leading zero or plus belongs to a code or a telephone number, and a number would lose it.
+        // A leading zero or plus belongs to a code or a telephone number, and a number
+        // would lose it.
         match text.strip_prefix(b"-").unwrap_or(text) {
             b"NaN" | b"Infinity" => Self::Double,
             [b'0', b'0'..=b'9', ..] => Self::Text,

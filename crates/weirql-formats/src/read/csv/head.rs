@@ -194,7 +194,8 @@ impl<'a> Sample<'a> {
         Self { dialect, rows, width, agreeing }
     }
 
-    /// How well the dialect fits: by the columns it names, then by their number, then by regularity.
+    /// How well the dialect fits: by the columns it names, then by their number, then by
+    /// regularity.
     fn score(
         &self,
         names: Option<&Names>,

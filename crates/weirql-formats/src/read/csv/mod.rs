@@ -71,7 +71,8 @@ pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> 
                 table.dialect.unescape(value, &mut unescaped);
                 value = &unescaped;
             }
-            // A quoted empty field is an empty string, so that it and null both read back as written.
+            // A quoted empty field is an empty string, so that it and null both read back
+            // as written.
             let is_null = match value {
                 [] => field.quoting == Quoting::Bare || table.quotes_all,
                 _ => rules.null_value.as_deref() == Some(value),

@@ -58,8 +58,12 @@ impl Table {
 
         let reads_numbers = decoder.output.fields().iter().any(|it| it.data_type().is_numeric());
         if head.has_doubtful_points && reads_numbers && !decoder.layout.is_inferred {
-            decoder.warn("points", || format!("{input} seems to have decimal commas, but a number such as 1.200 is read as 1.2; \
-                     declare such columns as STRING, then use replace and CAST"));
+            decoder.warn("points", || {
+                format!(
+                    "{input} seems to have decimal commas, but a number such as 1.200 is read \
+                     as 1.2; declare such columns as STRING, then use replace and CAST"
+                )
+            });
         }
 
         let by_position = decoder.scan.iter().map(|column| Some(column.index)).collect();

@@ -7,7 +7,8 @@ use crate::read::simd;
 
 /// The stretches of `text` that should each be a row, and whether each is seen to end.
 ///
-/// The brackets and commas of an array around them are passed over, so any stretch may start a text.
+/// The brackets and commas of an array around them are passed over, so any stretch may
+/// start a text.
 pub(super) fn split(text: &[u8]) -> impl Iterator<Item = (Range<usize>, bool)> {
     let mut at = 0;
     iter::from_fn(move || {
