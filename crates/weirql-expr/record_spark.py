@@ -2,6 +2,7 @@
 
 Lines with "column" define the input table. To add a case, append a line such as
 {"sql": "upper(s)"} and run this with pyspark installed. With --all, every case is recorded anew.
+A "weirql" object in a case holds what weirql answers instead, and why; it is kept as it is.
 """
 
 import json
@@ -47,7 +48,7 @@ def texts(rows: DataFrame, sql: str) -> list[Any] | None:
 
 def record(case: Line, whole: DataFrame, single_rows: list[DataFrame]) -> Line:
     """The case with Spark's answer: a refusal, or a name, a type and each row's value."""
-    answer = {key: case[key] for key in ("sql", "zone") if key in case}
+    answer = {key: case[key] for key in ("sql", "zone", "weirql") if key in case}
     try:
         field = whole.selectExpr(case["sql"]).schema[0]
     except PySparkException as error:

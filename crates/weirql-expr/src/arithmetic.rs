@@ -3,6 +3,7 @@
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::i256;
+use datafusion_common::ScalarValue;
 use weirql_types::{Error, Result, Zone};
 
 use crate::coerce::{common_type, mismatch, sql_name};
@@ -51,10 +52,13 @@ impl Arithmetic {
         let widened = if self == Divide { Float64 } else { common.clone() };
         let widen = |operand: Expr| operand.cast(&common, zone)?.cast(&widened, zone);
         let operands = [widen(left)?, widen(right)?];
+        let is_safe =
+            if self.divides() { is_positive(&operands[1]) } else { widened.is_floating() };
+        let spec = if is_safe { spec.infallible() } else { spec };
         if widened.is_integer() {
             return Ok(spec.call(operands, widened, move |args| self.integers(args)));
         }
-        let spec = if self.divides() { spec } else { spec.infallible() };
+
         Ok(spec.call(operands, widened, move |args| self.floats(args)))
     }
 
@@ -140,8 +144,7 @@ impl Arithmetic {
             Multiply => Shape::fitting(a.whole() + b.whole() + 1, a.scale + b.scale, 6),
             Divide => Shape::fitting(a.whole() + b.scale, (a.scale + b.precision + 1).max(6), 6),
             WholeDivide => Shape::fitting(38, 0, 0),
-            Remainder => Shape::fitting(a.whole().min(b.whole()), scale, 6),
-            PositiveRemainder => Shape::fitting(a.whole().min(b.whole()), scale, 6),
+            Remainder | PositiveRemainder => Shape::fitting(a.whole().min(b.whole()), scale, 6),
         };
         let [left, right] = operands;
         let operands =
@@ -196,6 +199,11 @@ impl Arithmetic {
     }
 }
 
+fn is_positive(value: &Expr) -> bool {
+    let zero = ScalarValue::new_zero(value.data_type());
+    matches!((value.constant(), zero), (Ok(Some(value)), Ok(zero)) if value > zero)
+}
+
 /// `value` as a number; a string or an untyped null becomes a double.
 pub(crate) fn numeric(value: Expr, what: &str) -> Result<Expr> {
     match value.data_type() {
@@ -215,8 +223,9 @@ pub(crate) enum Sign {
 
 impl Sign {
     pub(crate) fn apply(self, value: Expr) -> Result<Expr> {
-        let units = matches!(value.data_type(), Duration(_) | Interval(_)).then(|| value.units());
-        let value = if units.is_some() { value } else { numeric(value, "the operand")? };
+        let units = value.knows_units().then(|| value.units());
+        let is_interval = matches!(value.data_type(), Duration(_) | Interval(_));
+        let value = if is_interval { value } else { numeric(value, "the operand")? };
         if self == Self::Keep {
             return Ok(value);
         }

@@ -109,12 +109,14 @@ pub(crate) fn is_in(values: &[Expr], zone: Zone) -> Result<Expr> {
 }
 
 fn in_set(value: Expr, items: Vec<ScalarValue>) -> datafusion_common::Result<Expr> {
-    let spec = Spec::new(format!("in {items:?}")).infallible();
+    // The kernel ignores this argument, which tells one list from another.
+    let list =
+        Expr::literal(ScalarValue::List(ScalarValue::new_list_nullable(&items, value.data_type())));
     let schema = Arc::new(Schema::new(vec![Field::new("value", value.data_type().clone(), true)]));
     let items = normalize_floats(&ScalarValue::iter_to_array(items)?);
     let set =
         InListExpr::try_new_from_array(Arc::new(Column::new("value", 0)), items, false, &schema)?;
-    Ok(spec.call([value], DataType::Boolean, move |args| {
+    Ok(Spec::new("in").infallible().call([value, list], DataType::Boolean, move |args| {
         let batch = RecordBatch::try_new(schema.clone(), vec![normalize_floats(&args.column(0)?)])?;
         set.evaluate(&batch).and_then(|found| found.into_array(args.rows)).map_err(from_datafusion)
     }))

@@ -23,6 +23,8 @@ struct Node {
     data_type: DataType,
     /// The fields of an interval, which Spark keeps in its type and Arrow has no place for.
     units: Option<Units>,
+    /// The number of nodes, counting a shared one each time.
+    size: usize,
     has_columns: bool,
     deterministic: bool,
     can_fail: bool,
@@ -54,6 +56,7 @@ impl Expr {
             has_columns: matches!(kind, Kind::Column(_)) || args.iter().any(|a| a.0.has_columns),
             deterministic: !volatile && args.iter().all(Self::is_deterministic),
             can_fail: fails || args.iter().any(Self::can_fail),
+            size: args.iter().map(Self::size).fold(1, usize::saturating_add),
             units: None,
             kind,
             args,
@@ -161,6 +164,10 @@ impl Expr {
         self.0.can_fail
     }
 
+    pub(crate) fn size(&self) -> usize {
+        self.0.size
+    }
+
     pub(crate) fn is_constant(&self) -> bool {
         !self.0.has_columns && self.0.deterministic
     }
@@ -175,6 +182,11 @@ impl Expr {
 
     pub(crate) fn units(&self) -> Units {
         self.0.units.unwrap_or_else(|| Units::widest(self.data_type()))
+    }
+
+    /// False for an interval that came through a column, which keeps no fields.
+    pub(crate) fn knows_units(&self) -> bool {
+        self.0.units.is_some()
     }
 
     pub(crate) fn with_units(mut self, units: impl Into<Option<Units>>) -> Self {

@@ -22,6 +22,8 @@ mod physical;
 mod program;
 #[cfg(test)]
 mod spark_answers;
+#[cfg(test)]
+mod tests;
 mod time_arithmetic;
 
 pub use analyze::{Named, Scope, analyze, analyze_argument};

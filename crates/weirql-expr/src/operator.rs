@@ -75,6 +75,7 @@ fn name(op: Arithmetic, left: &Term, right: &Term) -> String {
             }
         }
         (Date32 | Timestamp(..) | Utf8, Duration(_) | Interval(_)) => format!("{a} {symbol} {b}"),
+        (Date32 | Timestamp(..), Null) if op == Add => format!("{a} + {b}"),
         _ => format!("({a} {symbol} {b})"),
     }
 }

@@ -126,7 +126,7 @@ impl Table {
             return Err(format!("has the type {our_type}, not {spark_type}"));
         }
         self.check_values(&expr, case["values"].as_array().unwrap())?;
-        let wanted = case.get("weirql_name").unwrap_or(&case["name"]);
+        let wanted = &case["name"];
         if name == *wanted { Ok(()) } else { Err(format!("is named {name:?}, not {wanted}")) }
     }
 
@@ -163,10 +163,19 @@ impl Table {
     }
 }
 
+/// A case's `weirql` object holds the answers in which weirql differs on purpose, and why.
+fn with_departures(mut case: Value) -> Value {
+    if let Some(Value::Object(departures)) = case.get("weirql").cloned() {
+        case.as_object_mut().unwrap().extend(departures);
+    }
+    case
+}
+
 #[test]
 fn every_answer_is_sparks() {
     let mut table = Table::new();
     let faults: Vec<_> = lines_with("sql")
+        .map(with_departures)
         .filter_map(|case| Some(format!("{}: {}", case["sql"], table.check(&case).err()?)))
         .collect();
     assert!(faults.is_empty(), "{} answers differ:\n{}", faults.len(), faults.join("\n"));

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::{TimeUnit, i256};
-use weirql_types::{Result, Zone, timestamp_type};
+use weirql_types::{Result, Zone, timestamp_ntz_type, timestamp_type};
 
 use crate::arithmetic::Arithmetic::{self, *};
 use crate::arithmetic::numeric;
@@ -51,7 +51,8 @@ pub(crate) fn apply(
         }
         (Add | Subtract, ..) if a == b && is_interval(&a) || a == Null || b == Null => {
             let units = [&left, &right].into_iter().filter(|side| *side.data_type() != Null);
-            let units = units.map(Expr::units).reduce(Units::union);
+            let is_known = units.clone().all(Expr::knows_units);
+            let units = units.map(Expr::units).reduce(Units::union).filter(|_| is_known);
             let (operands, data_type) = unify(&[left, right], "the operands", zone)?;
             Ok(spec.call(operands, data_type, move |args| op.integers(args)).with_units(units))
         }
@@ -96,7 +97,13 @@ fn add_interval(spec: Spec, op: Arithmetic, operands: [Expr; 2], zone: Zone) -> 
 
 /// Spark subtracts wall clocks, so noon to noon is a day even when the clocks change in between.
 fn difference(spec: Spec, operands: &[Expr], zone: Zone) -> Result<Expr> {
-    let (operands, data_type) = unify(operands, "the operands", zone)?;
+    let ntz = timestamp_ntz_type();
+    let data_type = match operands.iter().any(|operand| *operand.data_type() == ntz) {
+        true => ntz,
+        false => unify(operands, "the operands", zone)?.1,
+    };
+    let operands = operands.iter().map(|operand| operand.clone().cast(&data_type, zone));
+    let operands = operands.collect::<Result<Vec<_>>>()?;
     let (zone, unit) = (zone_of(&data_type, zone), if data_type == Date32 { DAY } else { 1 });
     let length = spec.call(operands, DAY_TIME, move |args| {
         let (end, start) = (args.longs(0), args.longs(1));
@@ -105,14 +112,15 @@ fn difference(spec: Spec, operands: &[Expr], zone: Zone) -> Result<Expr> {
             |row| Subtract.failure(args, row, false),
         )
     });
-    Ok(length.with_units((data_type == Date32).then_some(Units::DAYS)))
+    Ok(length.with_units(if data_type == Date32 { Units::DAYS } else { Units::widest(&DAY_TIME) }))
 }
 
 /// Multiplies or divides an interval by a number, rounding half up.
 fn scale(spec: Spec, op: Arithmetic, interval: Expr, factor: Expr) -> Result<Expr> {
     let (factor, data_type) = (numeric(factor, "the factor")?, interval.data_type().clone());
+    let units = Units::widest(&data_type);
     let Some(shape) = Shape::of(factor.data_type()) else {
-        return Ok(spec.call([interval, factor], data_type, move |args| {
+        let scaled = spec.call([interval, factor], data_type, move |args| {
             let (length, by) = (args.longs(0), args.doubles(1));
             let scaled = |row| {
                 let length = length(row) as f64;
@@ -120,17 +128,20 @@ fn scale(spec: Spec, op: Arithmetic, interval: Expr, factor: Expr) -> Result<Exp
                 (exact.abs() < i64::MAX as f64).then(|| exact.round() as i64)
             };
             args.map_integer(scaled, |row| op.failure(args, row, by(row) == 0.0))
-        }));
+        });
+        return Ok(scaled.with_units(units));
     };
     let factor = factor.cast(&shape.data_type(), Zone::UTC)?;
-    Ok(spec.call([interval, factor], data_type, move |args| {
-        let (length, by) = (args.longs(0), args.values::<i128>(1));
-        let scaled = |row| {
-            let (by, one) = (i256::from_i128(by(row)), shifted(1, shape.scale)?);
-            let (times, over) = if op == Multiply { (by, one) } else { (one, by) };
-            let numerator = i256::from(length(row)).checked_mul(times)?;
-            Shape::fitting(38, 0, 0).fit_ratio(numerator, over)?.try_into().ok()
-        };
-        args.map_integer(scaled, |row| op.failure(args, row, by(row) == 0))
-    }))
+    Ok(spec
+        .call([interval, factor], data_type, move |args| {
+            let (length, by) = (args.longs(0), args.values::<i128>(1));
+            let scaled = |row| {
+                let (by, one) = (i256::from_i128(by(row)), shifted(1, shape.scale)?);
+                let (times, over) = if op == Multiply { (by, one) } else { (one, by) };
+                let numerator = i256::from(length(row)).checked_mul(times)?;
+                Shape::fitting(38, 0, 0).fit_ratio(numerator, over)?.try_into().ok()
+            };
+            args.map_integer(scaled, |row| op.failure(args, row, by(row) == 0))
+        })
+        .with_units(units))
 }

@@ -104,10 +104,29 @@ impl Analyzer<'_> {
             };
             shown.push(alias.map_or(term.sql.clone(), |alias| format!("{} AS {alias}", term.sql)));
             let numbered = format!("col{}", index + 1);
-            args.extend([word(alias.or(term.reference()).unwrap_or(&numbered)), term]);
+            args.extend([word(alias.or(last_name(value)).unwrap_or(&numbered)), term]);
         }
         let row = functions::call("named_struct", args, self.zone)?;
         Ok(if spelled { Term::new(row.expr, format!("struct({})", shown.join(", "))) } else { row })
+    }
+}
+
+/// The name with which a column, a field or a subscript ends.
+fn last_name(sql: &Sql) -> Option<&str> {
+    match sql {
+        Sql::Nested(inner) => last_name(inner),
+        Sql::Identifier(name) => Some(&name.value),
+        Sql::CompoundIdentifier(parts) => Some(&parts.last()?.value),
+        Sql::CompoundFieldAccess { access_chain, .. } => match access_chain.last()? {
+            ast::AccessExpr::Dot(name) => last_name(name),
+            ast::AccessExpr::Subscript(ast::Subscript::Index { index: Sql::Value(key) })
+                if let ast::Value::SingleQuotedString(key) = &key.value =>
+            {
+                Some(key)
+            }
+            ast::AccessExpr::Subscript(_) => None,
+        },
+        _ => None,
     }
 }
 

@@ -16,6 +16,10 @@ use crate::{access, cast, functions, interval, literal, logic, operator};
 /// How deep an expression may nest. A chain of `AND` or of `OR` counts as one level.
 const MAX_DEPTH: usize = 256;
 
+/// How many operations an expression may have. `BETWEEN`, `nullif` and the like repeat an operand,
+/// so nesting them doubles the count each time.
+const MAX_SIZE: usize = 1_000_000;
+
 /// An expression with Spark's default name for its column.
 #[derive(Clone, Debug)]
 pub struct Named {
@@ -56,7 +60,7 @@ pub(crate) struct Term {
     pub(crate) expr: Expr,
     /// How it appears within the name of a larger expression.
     pub(crate) sql: String,
-    /// The column or field that it is, or is a cast of.
+    /// The column or field that it is, or the column that it is a cast of.
     pub(crate) label: Option<String>,
 }
 
@@ -70,11 +74,6 @@ impl Term {
             return Ok(self);
         }
         Ok(Self::new(logic::not(self.expr)?, format!("(NOT {})", self.sql)))
-    }
-
-    /// The name of the column or field that it is.
-    pub(crate) fn reference(&self) -> Option<&str> {
-        self.label.as_deref().filter(|label| self.sql.ends_with(label))
     }
 
     fn field(self, name: &str) -> Result<Self> {
@@ -107,7 +106,7 @@ impl<'a> Analyzer<'a> {
         self.depth += 1;
         let term = if self.depth > MAX_DEPTH { Err(too_deep(sql)) } else { self.dispatch(sql) };
         self.depth -= 1;
-        term.map_err(|error| located(error, sql))
+        term.and_then(check_size).map_err(|error| located(error, sql))
     }
 
     fn terms<'s>(&mut self, sql: impl IntoIterator<Item = &'s Sql>) -> Result<Vec<Term>> {
@@ -173,10 +172,11 @@ impl<'a> Analyzer<'a> {
         let (operand, to) = (self.term(operand)?, weirql_syntax::data_type(to)?);
         let lenient = *kind == CastKind::TryCast;
         let word = if lenient { "TRY_CAST" } else { "CAST" };
+        let sql = format!("{word}({} AS {})", operand.sql, sql_name(&to));
         Ok(Term {
-            sql: format!("{word}({} AS {})", operand.sql, sql_name(&to)),
+            sql: if to.is_nested() { operand.sql } else { sql },
+            label: operand.label.filter(|_| access::field_depth(&operand.expr) == 0),
             expr: cast::cast(operand.expr, &to, self.zone, lenient)?,
-            label: operand.label,
         })
     }
 
@@ -219,7 +219,22 @@ impl<'a> Analyzer<'a> {
 }
 
 fn located(error: Error, sql: &Sql) -> Error {
-    if error.span().is_some() { error } else { error.at(span_of(sql)) }
+    match sql {
+        _ if error.span().is_some() => error,
+        // sqlparser gives these no span of their own.
+        Sql::RLike { pattern: part, .. } | Sql::Lambda(ast::LambdaFunction { body: part, .. }) => {
+            located(error, part)
+        }
+        _ => error.at(span_of(sql)),
+    }
+}
+
+fn check_size(term: Term) -> Result<Term> {
+    if term.expr.size() > MAX_SIZE {
+        return Err(Error::query(format!("the expression has more than {MAX_SIZE} operations"))
+            .with_help("compute a part of it in a subquery"));
+    }
+    Ok(term)
 }
 
 fn too_deep(mut sql: &Sql) -> Error {

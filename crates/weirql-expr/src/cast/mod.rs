@@ -27,6 +27,10 @@ pub(crate) fn cast(value: Expr, to: &DataType, zone: Zone, lenient: bool) -> Res
     if !is_allowed(from, to, lenient) {
         return Err(refusal(from, to));
     }
+    if matches!(from, Duration(_) | Interval(_)) && to.is_numeric() && !value.knows_units() {
+        return Err(Error::query("cannot tell which unit of this interval to count")
+            .with_help("name the unit, as in x div INTERVAL 1 SECOND"));
+    }
     // Leaving out a zone that makes no difference keeps equal casts equal.
     let zone = if has_instant(from) || has_instant(to) { zone } else { Zone::UTC };
     let cast = Cast { zone, units: value.units() };

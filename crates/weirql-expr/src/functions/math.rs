@@ -17,6 +17,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Sign::Keep.apply(c.titled(|args| format!("(+ {})", args[0])).arg(0))
     }),
     function("sign or signum(x DOUBLE)", "-1, 0 or 1.", |c| {
+        if c.name == "signum" {
+            c.capitals();
+        }
         unary(c, |x| if x == 0.0 { x } else { x.signum() })
     }),
     function("mod(a, b)", "`a % b`, which has the sign of `a`.", |c| {

@@ -5,6 +5,8 @@ mod call;
 mod collection;
 mod conditional;
 mod conversion;
+#[cfg(test)]
+mod manual;
 mod math;
 mod prepared;
 mod rounding;

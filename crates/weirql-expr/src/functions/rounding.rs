@@ -37,9 +37,11 @@ fn directed(c: &mut Call, mode: Rounding) -> Result<Expr> {
     match c.data_type(0) {
         Decimal128(_, 0) => Ok(c.arg(0)),
         Decimal128(..) => decimals(c, mode, 0),
-        Float32 | Float64 => c.infallible().kernel(Int64, move |a| {
+        Float32 | Float64 => c.kernel(Int64, move |a| {
             let x = a.doubles(0);
-            a.map(|i| if mode == Rounding::Floor { x(i).floor() } else { x(i).ceil() } as i64)
+            let whole = |i| if mode == Rounding::Floor { x(i).floor() } else { x(i).ceil() };
+            let fits = |x: &f64| x.is_nan() || (i64::MIN as f64..i64::MAX as f64).contains(x);
+            a.map_or_fail(|i| Some(whole(i)).filter(fits).map(|x| x as i64), overflow(a))
         }),
         _ => c.arg(0).cast(&Int64, c.zone),
     }
@@ -83,7 +85,7 @@ fn rescale(value: i128, scale: i32, places: i32, mode: Rounding) -> Option<i128>
 }
 
 /// Rounds the decimal that a double prints as, so 2.675 goes up although its exact value is less.
-pub(super) fn round_double(x: f64, places: i32, mode: Rounding) -> f64 {
+fn round_double(x: f64, places: i32, mode: Rounding) -> f64 {
     if let Some(unit) = power(places).filter(|_| places <= 22) {
         let scaled = x * unit as f64;
         // Away from a tie, the error of the product cannot change the answer.

@@ -20,11 +20,12 @@ const CAPACITY: usize = i32::MAX as usize;
 pub(crate) struct Text {
     pub(crate) bytes: Vec<u8>,
     offsets: Vec<i32>,
+    nulls: NullBufferBuilder,
 }
 
 impl Text {
     fn new() -> Self {
-        Self { bytes: Vec::new(), offsets: vec![0] }
+        Self { bytes: Vec::new(), offsets: vec![0], nulls: NullBufferBuilder::new(0) }
     }
 
     pub(crate) fn push(&mut self, text: &str) {
@@ -40,8 +41,9 @@ impl Text {
         offset(self.bytes.len().saturating_add(more)).map(drop)
     }
 
-    /// Ends the string being written.
-    fn end(&mut self) -> Result<()> {
+    /// Ends the string being written, which is null unless it is `valid`.
+    fn end(&mut self, valid: bool) -> Result<()> {
+        self.nulls.append(valid);
         self.offsets.push(offset(self.bytes.len())?);
         Ok(())
     }
@@ -49,10 +51,15 @@ impl Text {
     /// Writes a whole string.
     pub(crate) fn add(&mut self, text: &str) -> Result<()> {
         self.push(text);
-        self.end()
+        self.end(true)
     }
 
-    fn finish(self, data_type: &DataType, nulls: Option<NullBuffer>) -> Result<ArrayRef> {
+    pub(crate) fn add_null(&mut self) -> Result<()> {
+        self.end(false)
+    }
+
+    fn finish(mut self, data_type: &DataType) -> Result<ArrayRef> {
+        let nulls = self.nulls.finish();
         let (offsets, bytes) = (OffsetBuffer::new(self.offsets.into()), self.bytes.into());
         Ok(match data_type {
             DataType::Binary => Arc::new(BinaryArray::try_new(offsets, bytes, nulls)?),
@@ -178,12 +185,11 @@ impl Args<'_> {
         mut f: impl FnMut(usize, &mut Text) -> Result<bool>,
     ) -> Result<ArrayRef> {
         let mut text = Text::new();
-        let mut nulls = NullBufferBuilder::new(self.rows);
         for row in 0..self.rows {
-            nulls.append(!self.skips(row) && f(row, &mut text)?);
-            text.end()?;
+            let valid = !self.skips(row) && f(row, &mut text)?;
+            text.end(valid)?;
         }
-        text.finish(self.output, nulls.finish())
+        text.finish(self.output)
     }
 
     /// For every row, the element of `elements` that `f` names, or null.
@@ -228,7 +234,7 @@ impl Args<'_> {
         let mut text = Text::new();
         let (offsets, nulls) =
             self.list_bounds(|row| f(row, &mut text).map(|()| (true, text.offsets.len() - 1)))?;
-        Ok(Arc::new(list(offsets, text.finish(&DataType::Utf8, None)?, nulls)?))
+        Ok(Arc::new(list(offsets, text.finish(&DataType::Utf8)?, nulls)?))
     }
 
     /// `f` says whether a row has an array, and how many elements there are so far.

@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, ListArray, MapArray, StructArray};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray};
 use arrow::datatypes::DataType::{self, *};
-use weirql_types::{Error, Result, array_type, map_type, struct_type};
+use weirql_types::{Error, Result, array_type, map_type, normalize_floats, struct_type};
 
 use super::build::{array, joined};
 use super::indices;
@@ -82,7 +82,7 @@ fn entries(
     })
 }
 
-fn from_arrays(c: &mut Call) -> Result<Expr> {
+pub(in crate::functions) fn from_arrays(c: &mut Call) -> Result<Expr> {
     let (key, List(value)) = (c.item_type(), c.data_type(1)) else {
         return Err(Error::internal("a map's values are not an array"));
     };
@@ -125,12 +125,13 @@ fn assemble(
                 .with_help("give keys that are distinct and not null"));
         }
     }
-    let (Map(entry, _), nulls) = (data_type, arrow::array::Array::nulls(rows).cloned()) else {
+    let (Map(entry, _), nulls) = (data_type, rows.nulls().cloned()) else {
         return Err(Error::internal("a map lost its type"));
     };
     let Struct(fields) = entry.data_type() else {
         return Err(Error::internal("a map lost its entries"));
     };
-    let entries = StructArray::try_new(fields.clone(), vec![keys.clone(), values.clone()], None)?;
+    let entries =
+        StructArray::try_new(fields.clone(), vec![normalize_floats(keys), values.clone()], None)?;
     Ok(Arc::new(MapArray::try_new(entry.clone(), rows.offsets().clone(), entries, nulls, false)?))
 }

@@ -119,7 +119,7 @@ fn distinct(c: &mut Call, shared: bool) -> Result<Expr> {
         let none = elements.slice(0, 0);
         let keys = hashable([&elements, other.as_ref().map_or(&none, |(others, _)| others)])?;
         let mut seen = HashSet::new();
-        a.map_list(&elements, |i, out| {
+        a.map_list(&normalize_floats(&elements), |i, out| {
             seen.clear();
             seen.extend(other.iter().flat_map(|(_, range)| range(i)).map(|at| keys[1].row(at)));
             let is_kept = |at: &usize| match shared {

@@ -84,7 +84,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
 ];
 
 fn size(c: &mut Call) -> Result<Expr> {
-    if !matches!(c.data_type(0), List(_) | Map(..)) {
+    if !matches!(c.data_type(0), List(_) | Map(..) | Null) {
         return Err(mismatch(
             &format!("the argument of {}", c.name),
             "an array or a map",

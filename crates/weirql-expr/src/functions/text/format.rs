@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType::{self, *};
 use weirql_types::{Error, Result};
 
@@ -175,10 +175,11 @@ impl Directive {
         // Spark prints what it stores, so a date would come out as a number of days.
         let to: DataType = match self.conversion {
             's' if !from.is_temporal() && !from.is_nested() && from != Binary => Utf8,
+            _ if from == Null && "bdxXf".contains(self.conversion) => Utf8,
             'b' if from == Boolean => Utf8,
             'd' | 'x' | 'X' if from.is_integer() => from,
             'f' if from.is_floating() => Float64,
-            'f' if matches!(from, Decimal128(..)) => from,
+
             conversion => {
                 return Err(format!("%{conversion} is not supported for {}", sql_name(&from)));
             }
@@ -188,19 +189,16 @@ impl Directive {
         Ok(spec.call([value], Utf8, move |a| match a.data_type(0) {
             Utf8 => {
                 let text = a.strings(0);
-                self.fill(a, |i, out| (out.push_str(text(i)), None).1)
+                self.fill(a, |i, out| {
+                    out.push_str(text(i));
+                    None
+                })
             }
             Float64 => {
                 let x = a.doubles(0);
                 self.fill(a, |i, out| self.write_float(x(i), out))
             }
-            Decimal128(_, scale) => {
-                let (x, places) = (a.values::<i128>(0), self.precision.unwrap_or(6));
-                self.fill(a, |i, out| {
-                    write_fixed(x(i), (*scale).into(), places, Rounding::HalfUp, out);
-                    Some(x(i) < 0)
-                })
-            }
+
             integer => {
                 let (n, bytes) = (a.longs(0), integer.primitive_width().unwrap_or(8));
                 self.fill(a, |i, out| self.write_integer(n(i), bytes, out))
@@ -240,7 +238,7 @@ impl Directive {
         &self,
         a: &Args,
         write: impl Fn(usize, &mut String) -> Option<bool>,
-    ) -> Result<arrow::array::ArrayRef> {
+    ) -> Result<ArrayRef> {
         let (is_null, mut body) = (a.is_null(0), String::new());
         let [left, zeros, plus, commas] =
             ['-', '0', '+', ','].map(|flag| self.flags.contains(flag));

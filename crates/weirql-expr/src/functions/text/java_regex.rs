@@ -41,8 +41,11 @@ impl Engine {
 }
 
 fn invalid(pattern: &str, cause: &str) -> Error {
-    Error::query(format!("cannot use the regular expression '{pattern}': {cause}"))
-        .with_help(r"in a string literal, write a backslash twice ('\\d'), or use r'\d'")
+    let help = match cause.contains("not supported") {
+        true => "capture the part that is wanted in a group, or use two expressions",
+        false => r"in a string literal, write a backslash twice ('\\d'), or use r'\d'",
+    };
+    Error::query(format!("cannot use the regular expression '{pattern}': {cause}")).with_help(help)
 }
 
 impl JavaRegex {
@@ -151,9 +154,11 @@ impl<'a> Translator<'a> {
                 if self.eat("^") {
                     self.out.push('^');
                 }
-                if self.eat("]") || self.rest.as_str().starts_with(':') {
-                    let is_colon = self.eat(":");
-                    self.literal(if is_colon { ':' } else { ']' });
+                if self.eat("]") {
+                    self.literal(']');
+                } else if self.eat(":") {
+                    // To Java, [:alpha:] is five characters and not the name of a class.
+                    self.out += r"\:";
                 }
             }
             ']' if self.class_depth > 0 => {
@@ -258,7 +263,7 @@ impl<'a> Translator<'a> {
             'h' | 'H' => self.out += &format!(r"[{negation}\t\p{{Zs}}\x{{180E}}]"),
             'v' | 'V' => self.out += &format!(r"[{negation}\x0B\f{LINE_END_CLASS}]"),
             'R' => self.out += &format!(r"(?:\r\n|[\x0B\f{LINE_END_CLASS}])"),
-            'b' | 'B' => self.out += &format!(r"(?-u:\{letter})"),
+
             'e' => self.out += r"\x1B",
             'Z' => self.end_of_text(),
             'Q' => self.until(r"\E").chars().for_each(|quoted| self.literal(quoted)),

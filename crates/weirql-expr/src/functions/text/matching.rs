@@ -10,6 +10,7 @@ use weirql_types::{Error, Result, array_type};
 use super::java_regex::JavaRegex;
 use super::split_after;
 use crate::expr::Expr;
+use crate::functions::collection::map;
 use crate::functions::prepared::Prepared;
 use crate::functions::{Call, Function, function};
 use crate::kernel::{Spec, Text};
@@ -18,7 +19,11 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
     function(
         "like(str STRING, pattern STRING, [escape STRING])",
         "`str LIKE pattern`, where `_` is any character and `%` any run of them.",
-        |c| like(c.titled(|args| format!("{} LIKE {}", args[0], args[1])), false),
+        |c| {
+            let escape =
+                c.shown.get(2).map(|escape| format!(" ESCAPE '{escape}'")).unwrap_or_default();
+            like(c.titled(|args| format!("{} LIKE {}{escape}", args[0], args[1])), false)
+        },
     ),
     function("ilike(str STRING, pattern STRING, [escape STRING])", "`like`, ignoring case.", |c| {
         c.shown.truncate(2);
@@ -108,12 +113,45 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
                 let (text, pattern, limit) = (a.strings(0), a.strings(1), a.longs(2));
                 let mut regex = regex.reader(a);
                 a.map_text_list(|i, out| {
-                    split(regex.get(i)?, text(i), limit(i), pattern(i).is_empty(), out)
+                    split(regex.get(i)?, text(i), limit(i), pattern(i).is_empty(), |piece| {
+                        out.add(piece)
+                    })
                 })
             })
         },
     ),
+    function(
+        "str_to_map(str STRING, between STRING = ',', within STRING = ':')",
+        "A map of the pairs in a string. Both separators are regular expressions.",
+        str_to_map,
+    ),
 ];
+
+/// Splits into pairs, and each pair at its first match of the second expression.
+fn str_to_map(c: &mut Call) -> Result<Expr> {
+    let mut sides = Vec::new();
+    for is_key in [true, false] {
+        let (between, within) = (regex(c, 1)?, regex(c, 2)?);
+        let spec = Spec::new(if is_key { "keys of text" } else { "values of text" });
+        sides.push(spec.call(c.args.clone(), array_type(Utf8), move |a| {
+            let (text, mut between, mut within) =
+                (a.strings(0), between.reader(a), within.reader(a));
+            a.map_text_list(|i, out| {
+                let within = within.get(i)?;
+                split(between.get(i)?, text(i), -1, false, |pair| {
+                    match within.next(pair, &mut 0, false) {
+                        Some(found) if is_key => out.add(&pair[..found.start]),
+                        Some(found) => out.add(&pair[found.end..]),
+                        None if is_key => out.add(pair),
+                        None => out.add_null(),
+                    }
+                })
+            })
+        }));
+    }
+    c.args = sides;
+    map::from_arrays(c)
+}
 
 fn regex(c: &Call, index: usize) -> Result<Prepared<JavaRegex>> {
     Prepared::new(c, index, JavaRegex::new)
@@ -254,16 +292,16 @@ fn split(
     text: &str,
     limit: i64,
     by_character: bool,
-    out: &mut Text,
+    mut add: impl FnMut(&str) -> Result<()>,
 ) -> Result<()> {
     let (mut from, mut start, mut pieces) = (0, 0, 1);
     while pieces != limit
         && let Some(found) = regex.next(text, &mut from, false)
     {
         if found.end > 0 && !(by_character && found.end == text.len()) {
-            out.add(&text[start..found.start])?;
+            add(&text[start..found.start])?;
             (start, pieces) = (found.end, pieces + 1);
         }
     }
-    out.add(&text[start..])
+    add(&text[start..])
 }

@@ -8,7 +8,7 @@ use weirql_types::Result;
 use super::{length, split_after};
 use crate::expr::Expr;
 use crate::functions::{Call, Function, function};
-use crate::kernel::Spec;
+use crate::kernel::{Spec, Text};
 
 pub(in crate::functions) const FUNCTIONS: &[Function] = &[
     function(
@@ -30,16 +30,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
     function("initcap(str STRING)", "A capital first and after each space, the rest small.", |c| {
         c.infallible().kernel(Utf8, |a| {
             let text = a.strings(0);
-            a.map_text(|i, out| {
-                let mut starts_word = true;
-                for letter in text(i).chars() {
-                    let is_first = std::mem::replace(&mut starts_word, letter == ' ');
-                    letter.to_uppercase().take(is_first.into()).for_each(|c| out.push_char(c));
-                    let rest = letter.to_uppercase().skip(1).filter(|_| is_first);
-                    let rest = rest.chain(Some(letter).filter(|_| !is_first));
-                    rest.flat_map(char::to_lowercase).for_each(|c| out.push_char(c));
-                }
-            })
+            a.map_text(|i, out| initcap(text(i), out))
         })
     }),
     function("contains(str STRING, part STRING)", "Whether `part` occurs in `str`.", |c| {
@@ -142,5 +133,16 @@ fn locate(part: &str, text: &str, start: i64) -> i64 {
         _ if part.is_empty() => 1,
         Some(at) => start + length(&rest[..at]),
         None => 0,
+    }
+}
+
+fn initcap(text: &str, out: &mut Text) {
+    // A sigma's small form depends on its place in the word, so it cannot be lowered on its own.
+    let lowered = (!text.is_ascii()).then(|| text.to_lowercase());
+    for word in lowered.as_deref().unwrap_or(text).split_inclusive(' ') {
+        let mut letters = word.chars();
+        let mut capitals = letters.next().into_iter().flat_map(char::to_uppercase);
+        capitals.next().into_iter().for_each(|capital| out.push_char(capital));
+        capitals.chain(letters).for_each(|letter| out.push_char(letter.to_ascii_lowercase()));
     }
 }

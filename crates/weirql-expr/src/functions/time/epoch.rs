@@ -104,7 +104,7 @@ pub(super) fn now() -> Expr {
 }
 
 fn since_1970(c: &mut Call, unit: i64) -> Result<Expr> {
-    c.instant(0)?.infallible().kernel(Int64, move |a| {
+    c.infallible().kernel(Int64, move |a| {
         let ts = a.longs(0);
         a.map(|i| ts(i).div_euclid(unit))
     })

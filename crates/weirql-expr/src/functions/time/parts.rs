@@ -98,6 +98,9 @@ fn date_part(c: &mut Call) -> Result<Expr> {
     let Some(written) = c.arg(0).constant_text() else {
         return Err(Error::query("the field to extract must be a constant, such as 'YEAR'"));
     };
+    if c.name == "datepart" {
+        c.titled(|args| format!("datepart({})", args.join(" FROM ")));
+    }
     let upper = written.to_uppercase();
     let field = match upper.as_str() {
         "Y" | "YR" | "YRS" | "YEARS" => "YEAR",

@@ -4,6 +4,7 @@ use arrow::datatypes::DataType::{self, *};
 use weirql_types::{DatePattern, Error, Result, timestamp_ntz_type, timestamp_type};
 
 use super::epoch::now;
+use crate::calendar::SECOND;
 use crate::cast::cast;
 use crate::coerce::mismatch;
 use crate::expr::Expr;
@@ -111,6 +112,6 @@ fn unix_timestamp(c: &mut Call) -> Result<Expr> {
     };
     Ok(Spec::new("whole seconds").infallible().call([time], Int64, |a| {
         let micros = a.longs(0);
-        a.map(|i| micros(i).div_euclid(crate::calendar::SECOND))
+        a.map(|i| micros(i) / SECOND)
     }))
 }
