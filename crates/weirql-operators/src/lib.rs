@@ -1,1 +1,28 @@
 //! Incremental operators and their state.
+//!
+//! Everything here is a synchronous state machine with no clock, thread or I/O of its own.
+
+mod aggregate;
+mod changes;
+mod keys;
+mod limit;
+mod operator;
+mod sort;
+mod step;
+mod time;
+mod window;
+
+pub use aggregate::{
+    Aggregate, AggregateCall, AggregateSpec, Emission, PreAggregate, Timing, arrange,
+};
+pub use changes::Changes;
+pub use keys::{KEY_GROUPS, can_be_key};
+pub use limit::Limit;
+pub use operator::{Flow, Held, Operator, Saved};
+pub use sort::{Sort, SortKey};
+pub use step::{Dropped, Observations, Projection, Step, run_steps};
+pub use time::{BatchTime, Watermark};
+pub use window::{Windows, window_type};
+
+/// The number of rows that operators aim to give at a time.
+const PIECE_ROWS: usize = 8192;

@@ -1,0 +1,20 @@
+//! Global, keyed and windowed aggregation.
+//!
+//! [`PreAggregate`] reduces one piece of input to a row of state per pane and key. [`Aggregate`]
+//! owns a set of key groups: it merges those rows into one table per pane, and reads windows off
+//! the panes when a micro-batch ends.
+
+mod arrange;
+mod partial;
+mod pre_aggregate;
+mod shard;
+mod spec;
+mod sweep;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use arrange::arrange;
+pub use pre_aggregate::PreAggregate;
+pub use shard::Aggregate;
+pub use spec::{AggregateCall, AggregateSpec, Emission, Timing};

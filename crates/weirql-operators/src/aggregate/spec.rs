@@ -1,0 +1,159 @@
+//! What an aggregate computes, shared by all its threads.
+
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use weirql_aggregates::AggregateFunction;
+use weirql_types::Result;
+
+use crate::keys::KeyLayout;
+use crate::window::Grid;
+use crate::{KEY_GROUPS, Watermark, Windows};
+
+/// Groups that are keyed by their time share a pane per second, to keep panes few.
+const KEYED_PANE: i64 = 1_000_000;
+/// The pane of groups whose time is null. Only the end of input closes it.
+pub(super) const TIMELESS_PANE: i64 = i64::MAX / 2;
+
+/// One aggregate function over columns of the input.
+#[derive(Clone, Debug)]
+pub struct AggregateCall {
+    /// The function.
+    pub function: AggregateFunction,
+    /// The columns that hold its arguments.
+    pub arguments: Vec<usize>,
+    /// The column that holds its `FILTER` condition.
+    pub filter: Option<usize>,
+}
+
+/// The part that time plays in the grouping.
+#[derive(Clone, Debug)]
+pub enum Timing {
+    /// None: only the end of input finishes a group.
+    None,
+    /// Rows are grouped by window as well as by key, and the window is the first output column.
+    Windows {
+        /// The windows.
+        windows: Windows,
+        /// The input column that holds the time.
+        column: usize,
+        /// That column's type.
+        time_type: DataType,
+        /// Whether the watermark closes the windows.
+        watermarked: bool,
+    },
+    /// This key is an event time, or a window, and the watermark closes a group when it gets there.
+    Key(usize),
+}
+
+/// What an aggregate gives when a micro-batch ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Emission {
+    /// The groups that the batch closed.
+    Closed,
+    /// The new row of each group that got input.
+    Changes {
+        /// Whether the group's old row is retracted first.
+        retractions: bool,
+    },
+    /// Every group.
+    Snapshot,
+}
+
+/// An aggregate whose keys are the first columns of its input.
+///
+/// Its output is the window if it has one, the keys, and the result of each call.
+#[derive(Debug)]
+pub struct AggregateSpec {
+    pub(super) keys: usize,
+    pub(super) layout: KeyLayout,
+    pub(super) calls: Vec<AggregateCall>,
+    /// The number of state columns of each call.
+    pub(super) state_widths: Vec<usize>,
+    pub(super) timing: Timing,
+    pub(super) emission: Emission,
+    pub(super) shards: usize,
+}
+
+impl AggregateSpec {
+    /// An aggregate whose state is spread over at most `threads` shards.
+    pub fn new(
+        key_types: &[DataType],
+        calls: Vec<AggregateCall>,
+        timing: Timing,
+        emission: Emission,
+        threads: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            keys: key_types.len(),
+            layout: KeyLayout::new(key_types)?,
+            state_widths: calls.iter().map(|call| call.function.state_fields().len()).collect(),
+            calls,
+            timing,
+            emission,
+            shards: if key_types.is_empty() { 1 } else { threads.clamp(1, KEY_GROUPS) },
+        })
+    }
+
+    /// The number of [`crate::Aggregate`]s that share the key groups.
+    pub fn shards(&self) -> usize {
+        self.shards
+    }
+
+    /// A global aggregate has its one row even before any input.
+    pub(super) fn is_global(&self) -> bool {
+        self.keys == 0 && matches!(self.timing, Timing::None)
+    }
+
+    pub(super) fn grid(&self) -> Grid {
+        match &self.timing {
+            Timing::Windows { windows, .. } => windows.grid(),
+            Timing::None | Timing::Key(_) => Grid::ONE_PANE_EACH,
+        }
+    }
+
+    /// The time of each row, where `columns` are the input or the keys.
+    pub(super) fn times(&self, columns: &[ArrayRef]) -> Option<TimestampMicrosecondArray> {
+        let (Timing::Windows { column, .. } | Timing::Key(column)) = &self.timing else {
+            return None;
+        };
+        let Some(window) = columns[*column].as_struct_opt() else {
+            return Some(columns[*column].as_primitive().clone());
+        };
+        let ends = window.column(1).as_primitive::<TimestampMicrosecondType>();
+        let nulls = NullBuffer::union(window.nulls(), ends.nulls());
+        Some(TimestampMicrosecondArray::new(ends.values().clone(), nulls))
+    }
+
+    /// The pane that holds `time`, and the instants that it spans.
+    pub(super) fn locate(&self, time: i64) -> Result<(i64, Range<i64>)> {
+        if let Timing::Windows { windows, .. } = &self.timing {
+            return windows.locate(time);
+        }
+        let start = time.saturating_sub(time.rem_euclid(KEYED_PANE));
+        Ok((time.div_euclid(KEYED_PANE), start..start.saturating_add(KEYED_PANE)))
+    }
+
+    /// The first window with a group that the watermark leaves open.
+    pub(super) fn first_open(&self, watermark: Watermark) -> i64 {
+        match (&self.timing, watermark) {
+            (_, Watermark::End) => i64::MAX,
+            (Timing::Windows { windows, watermarked: true, .. }, _) => {
+                windows.first_open(watermark)
+            }
+            (Timing::Key(_), Watermark::At(time)) => time.div_euclid(KEYED_PANE),
+            _ => i64::MIN,
+        }
+    }
+
+    /// Rows before this time are late: every group that they belong to is closed.
+    pub(super) fn open_from(&self, watermark: Watermark) -> i64 {
+        match (&self.timing, watermark) {
+            (Timing::Windows { windows, watermarked: true, .. }, _) => windows.open_from(watermark),
+            (Timing::Key(_), Watermark::At(time)) => time.saturating_add(1),
+            _ => i64::MIN,
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Reads overlapping windows off their panes, at a cost that does not depend on the overlap.
+//!
+//! Panes fall into blocks one window long, so a window is the tail of one block and the head of
+//! the next. These are the two stacks of sliding-window aggregation: the *front* holds, per key,
+//! the merged state from each pane to the block's end, and the *back* the merged state from there
+//! on. A window is then one merge per key. Blocks are aligned to pane 0, which makes the order of
+//! merging, and so the rounding of floats, the same whenever a window is read.
+
+use std::ops::Range;
+
+use weirql_types::Result;
+
+use super::AggregateSpec;
+use super::table::{Accumulators, Panes, Results, Table};
+use crate::keys::{ABSENT, KeyTable};
+
+/// Reads the windows that start in one block, in order.
+pub(super) struct Sweep {
+    keys: KeyTable,
+    /// Whether keys that are not in `keys` are left out, rather than added.
+    restricted: bool,
+    block_end: i64,
+    /// One entry per pane and key.
+    front: Accumulators,
+    /// Per key, its entry in the earliest pane that is still in the window.
+    heads: Vec<u32>,
+    /// Per pane, earliest last: its keys, each with the entry that takes over when it leaves.
+    leaving: Vec<(i64, Vec<(u32, u32)>)>,
+    /// One entry per key.
+    back: Accumulators,
+    in_back: Vec<bool>,
+    /// Panes before this one are merged in.
+    read_to: i64,
+}
+
+/// The end of the block that holds `pane`.
+pub(super) fn block_end(spec: &AggregateSpec, pane: i64) -> i64 {
+    let size = spec.grid().size;
+    (pane.div_euclid(size) + 1) * size
+}
+
+impl Sweep {
+    /// A sweep from pane `start`, over `only` those keys if they are given.
+    pub(super) fn new(
+        spec: &AggregateSpec,
+        panes: &Panes,
+        start: i64,
+        only: Option<KeyTable>,
+    ) -> Result<Self> {
+        let block_end = block_end(spec, start);
+        let mut sweep = Self {
+            restricted: only.is_some(),
+            keys: only.unwrap_or_else(|| KeyTable::new(&spec.layout)),
+            block_end,
+            front: Accumulators::new(spec),
+            heads: Vec::new(),
+            leaving: Vec::new(),
+            back: Accumulators::new(spec),
+            in_back: Vec::new(),
+            read_to: block_end,
+        };
+        let mut entries = 0;
+        for (pane, table) in panes.range(start..block_end).rev() {
+            let (groups, ids) = sweep.match_keys(table)?;
+            let new: Vec<u32> = (entries..entries + ids.len() as u32).collect();
+            entries += ids.len() as u32;
+            sweep.front.grow(entries as usize);
+            sweep.front.merge(&table.accumulators.state(&groups)?, &new)?;
+            let heads = ids.iter().zip(&new);
+            let successors: Vec<_> = heads
+                .map(|(id, new)| (*id, std::mem::replace(&mut sweep.heads[*id as usize], *new)))
+                .collect();
+            let (later, into) = present(successors.iter().map(|(_, later)| *later).zip(new));
+            sweep.front.merge(&sweep.front.state(&later)?, &into)?;
+            sweep.leaving.push((*pane, successors));
+        }
+        Ok(sweep)
+    }
+
+    /// Whether a window that starts at this pane is in the sweep's block.
+    pub(super) fn reaches(&self, start: i64) -> bool {
+        start < self.block_end
+    }
+
+    /// Whether a change to this pane would be missed.
+    pub(super) fn has_read(&self, pane: i64) -> bool {
+        pane < self.read_to
+    }
+
+    pub(super) fn keys(&self) -> &KeyTable {
+        &self.keys
+    }
+
+    /// The results of the window over these panes, for the `wanted` ids of [`Self::keys`].
+    pub(super) fn read(
+        &mut self,
+        spec: &AggregateSpec,
+        panes: &Panes,
+        window: Range<i64>,
+        wanted: impl Fn(u32) -> bool,
+    ) -> Result<Results> {
+        self.slide_to(panes, window)?;
+        let is_held = |id: usize| self.heads[id] != ABSENT || self.in_back[id];
+        let ids: Vec<u32> = (0..self.heads.len() as u32)
+            .filter(|id| is_held(*id as usize) && wanted(*id))
+            .collect();
+        let rows: Vec<u32> = (0..ids.len() as u32).collect();
+        let mut merged = Accumulators::new(spec);
+        merged.grow(ids.len());
+        let (heads, into) = present(ids.iter().map(|id| self.heads[*id as usize]).zip(0..));
+        merged.merge(&self.front.state(&heads)?, &into)?;
+        let in_back = |id: &u32| if self.in_back[*id as usize] { *id } else { ABSENT };
+        let (backs, into) = present(ids.iter().map(in_back).zip(0..));
+        merged.merge(&self.back.state(&backs)?, &into)?;
+        let mut columns = self.keys.columns(&ids)?;
+        columns.extend(merged.evaluate(&rows)?);
+        Ok(Results { columns, len: ids.len() })
+    }
+
+    fn slide_to(&mut self, panes: &Panes, window: Range<i64>) -> Result<()> {
+        while let Some((_, successors)) = self.leaving.pop_if(|(pane, _)| *pane < window.start) {
+            successors.into_iter().for_each(|(id, later)| self.heads[id as usize] = later);
+        }
+        for table in panes.range(self.read_to..window.end).map(|(_, table)| table) {
+            let (groups, ids) = self.match_keys(table)?;
+            self.back.grow(self.keys.len());
+            self.back.merge(&table.accumulators.state(&groups)?, &ids)?;
+            ids.iter().for_each(|id| self.in_back[*id as usize] = true);
+        }
+        self.read_to = window.end;
+        Ok(())
+    }
+
+    /// The groups of a pane that take part, and the id of each one's key in the sweep.
+    fn match_keys(&mut self, table: &Table) -> Result<(Vec<u32>, Vec<u32>)> {
+        let (ours, theirs) = (&mut self.keys, &table.keys);
+        let matched = if !self.restricted {
+            (theirs.ids(), ours.number(&theirs.columns(&theirs.ids())?, theirs.len())?)
+        } else if ours.len() < theirs.len() {
+            common_keys(ours, theirs)?
+        } else {
+            let (ids, groups) = common_keys(theirs, ours)?;
+            (groups, ids)
+        };
+        self.heads.resize(self.keys.len(), ABSENT);
+        self.in_back.resize(self.keys.len(), false);
+        Ok(matched)
+    }
+}
+
+/// The keys that two tables share, as ids in `large` and in `small`, at the cost of the small one.
+pub(super) fn common_keys(small: &KeyTable, large: &KeyTable) -> Result<(Vec<u32>, Vec<u32>)> {
+    let found = large.find(&small.columns(&small.ids())?, small.len())?;
+    Ok(present(found.into_iter().zip(0..)))
+}
+
+/// The pairs whose first half is not absent, unzipped.
+fn present(pairs: impl Iterator<Item = (u32, u32)>) -> (Vec<u32>, Vec<u32>) {
+    pairs.filter(|(first, _)| *first != ABSENT).unzip()
+}

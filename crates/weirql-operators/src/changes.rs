@@ -1,0 +1,103 @@
+//! The one format in which rows move between operators.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, RecordBatch};
+use arrow::array::{RecordBatchOptions, UInt32Array};
+use arrow::compute::{FilterBuilder, concat, take, take_arrays};
+use arrow::datatypes::{Field, Schema};
+use weirql_types::Result;
+
+/// Rows, each inserted into the result or retracted from it.
+///
+/// Operators know columns by position, so the batch's field names mean nothing.
+#[derive(Clone, Debug)]
+pub struct Changes {
+    /// The rows.
+    pub rows: RecordBatch,
+    /// Per row, 1 to insert it or -1 to retract it. None means that all are inserted.
+    pub weights: Option<Int32Array>,
+}
+
+impl From<RecordBatch> for Changes {
+    fn from(rows: RecordBatch) -> Self {
+        Self { rows, weights: None }
+    }
+}
+
+impl Changes {
+    /// Insertions of `rows` rows, which may have no columns.
+    pub fn from_columns(columns: Vec<ArrayRef>, rows: usize) -> Result<Self> {
+        let field = |column: &ArrayRef| Field::new("", column.data_type().clone(), true);
+        let schema = Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>()));
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        Ok(RecordBatch::try_new_with_options(schema, columns, &options)?.into())
+    }
+
+    /// The number of rows.
+    pub fn len(&self) -> usize {
+        self.rows.num_rows()
+    }
+
+    /// Whether there are no rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The weight of every row, spelled out.
+    pub fn all_weights(&self) -> Int32Array {
+        self.weights.clone().unwrap_or_else(|| Int32Array::from_value(1, self.len()))
+    }
+
+    /// The same rows and weights with other columns.
+    pub(crate) fn with_columns(&self, columns: Vec<ArrayRef>) -> Result<Self> {
+        Ok(Self { weights: self.weights.clone(), ..Self::from_columns(columns, self.len())? })
+    }
+
+    pub(crate) fn filter(&self, keep: &BooleanArray) -> Result<Self> {
+        if keep.true_count() == self.len() {
+            return Ok(self.clone());
+        }
+        let filter = FilterBuilder::new(keep).optimize().build();
+        let weights = self.weights.as_ref().map(|weights| filter.filter(weights)).transpose()?;
+        Ok(Self {
+            rows: filter.filter_record_batch(&self.rows)?,
+            weights: weights.map(|weights| weights.as_primitive().clone()),
+        })
+    }
+
+    pub(crate) fn take(&self, rows: &UInt32Array) -> Result<Self> {
+        let weights = self.weights.as_ref().map(|weights| take(weights, rows, None)).transpose()?;
+        Ok(Self {
+            weights: weights.map(|weights| weights.as_primitive().clone()),
+            ..Self::from_columns(take_arrays(self.rows.columns(), rows, None)?, rows.len())?
+        })
+    }
+
+    pub(crate) fn slice(&self, offset: usize, length: usize) -> Self {
+        Self {
+            rows: self.rows.slice(offset, length),
+            weights: self.weights.as_ref().map(|weights| weights.slice(offset, length)),
+        }
+    }
+
+    /// All of `parts` in order, or none if there are no parts.
+    pub(crate) fn concat(parts: &[Self]) -> Result<Option<Self>> {
+        let [first, rest @ ..] = parts else { return Ok(None) };
+        if rest.is_empty() {
+            return Ok(Some(first.clone()));
+        }
+        let columns = (0..first.rows.num_columns()).map(|column| {
+            let arrays: Vec<&dyn Array> =
+                parts.iter().map(|part| part.rows.column(column).as_ref()).collect();
+            concat(&arrays)
+        });
+        let rows = parts.iter().map(Self::len).sum();
+        let mut all = Self::from_columns(columns.collect::<Result<_, _>>()?, rows)?;
+        if parts.iter().any(|part| part.weights.is_some()) {
+            let weights = parts.iter().flat_map(|part| part.all_weights().values().to_vec());
+            all.weights = Some(Int32Array::from_iter_values(weights));
+        }
+        Ok(Some(all))
+    }
+}

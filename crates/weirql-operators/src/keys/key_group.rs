@@ -1,0 +1,90 @@
+//! The stable hash that splits state into key groups.
+//!
+//! Stored state is filed by key group, so a key's group must never change between versions.
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::DataType;
+use weirql_types::{Error, Result};
+use xxhash_rust::xxh3::xxh3_64_with_seed as xxh3;
+
+/// The fixed number of parts into which all keyed state is split.
+pub const KEY_GROUPS: usize = 128;
+
+/// Folds one row's value into a hash.
+type Hasher<'a> = Box<dyn Fn(usize, u64) -> u64 + 'a>;
+
+/// The key group of each of `rows` keys, whose floats are already normalised.
+pub(crate) fn key_groups(columns: &[ArrayRef], rows: usize) -> Result<Vec<usize>> {
+    let mut hashes = vec![0; rows];
+    for column in columns {
+        let hash = hasher(column)?;
+        hashes.iter_mut().enumerate().for_each(|(row, seed)| *seed = hash(row, *seed));
+    }
+    Ok(hashes.into_iter().map(|hash| (hash % KEY_GROUPS as u64) as usize).collect())
+}
+
+/// Which of `owners` threads or workers owns a key group.
+pub(crate) fn owner(key_group: usize, owners: usize) -> usize {
+    key_group * owners / KEY_GROUPS
+}
+
+fn hasher(array: &dyn Array) -> Result<Hasher<'_>> {
+    let value: Hasher = match array.data_type() {
+        DataType::Null => return Ok(Box::new(|_, seed| seed)),
+        DataType::Boolean => {
+            let values = array.as_boolean();
+            Box::new(|row, seed| xxh3(&[u8::from(values.value(row))], seed))
+        }
+        DataType::Utf8 => {
+            let values = array.as_string::<i32>();
+            Box::new(|row, seed| xxh3(values.value(row).as_bytes(), seed))
+        }
+        DataType::Binary => {
+            let values = array.as_binary::<i32>();
+            Box::new(|row, seed| xxh3(values.value(row), seed))
+        }
+        DataType::Struct(_) => {
+            let fields = array.as_struct().columns().iter().map(|field| hasher(field));
+            let fields = fields.collect::<Result<Vec<_>>>()?;
+            Box::new(move |row, seed| fields.iter().fold(seed, |seed, hash| hash(row, seed)))
+        }
+        DataType::List(_) => {
+            let (list, offsets) = (array.as_list::<i32>(), array.as_list::<i32>().offsets());
+            let hash = hasher(list.values())?;
+            Box::new(move |row, seed| {
+                (offsets[row]..offsets[row + 1]).fold(seed, |seed, item| hash(item as usize, seed))
+            })
+        }
+        other => {
+            let width = other
+                .primitive_width()
+                .ok_or_else(|| Error::internal(format!("{other} cannot be a key")))?;
+            let data = array.to_data();
+            let bytes = data.buffers()[0].slice(data.offset() * width);
+            Box::new(move |row, seed| xxh3(&bytes[row * width..][..width], seed))
+        }
+    };
+    Ok(match array.nulls() {
+        None => value,
+        Some(nulls) => {
+            Box::new(move |row, seed| if nulls.is_null(row) { seed } else { value(row, seed) })
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{Int64Array, StringArray};
+
+    use super::*;
+
+    #[test]
+    fn key_groups_are_the_same_in_every_version() {
+        let names: ArrayRef = Arc::new(StringArray::from(vec![Some("a"), Some("weir"), None]));
+        let numbers: ArrayRef = Arc::new(Int64Array::from(vec![0, 1, -1, 7]).slice(1, 3));
+        assert_eq!(key_groups(std::slice::from_ref(&names), 3).unwrap(), [0, 0, 0]);
+        assert_eq!(key_groups(&[names, numbers], 3).unwrap(), [0, 0, 0]);
+    }
+}

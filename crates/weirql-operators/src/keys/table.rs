@@ -1,0 +1,212 @@
+//! Gives each distinct key a dense id, in order of first sight.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryBuilder, StringArray, make_array};
+use arrow::buffer::{Buffer, NullBuffer};
+use arrow::datatypes::{DataType, Int32Type};
+use arrow::row::{RowConverter, SortField};
+use weirql_types::{Error, Result, normalize_floats};
+
+use super::ABSENT;
+use super::bytes::ByteKeys;
+use super::words::WordKeys;
+
+/// Whether values of this type can be grouped and ordered. Maps cannot.
+pub fn can_be_key(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Map(..) => false,
+        DataType::List(item) => can_be_key(item.data_type()),
+        DataType::Struct(fields) => fields.iter().all(|field| can_be_key(field.data_type())),
+        _ => true,
+    }
+}
+
+/// How the tables of one operator hold their keys.
+#[derive(Clone, Debug)]
+pub(crate) enum KeyLayout {
+    /// No key columns: every row has the same key.
+    Empty,
+    /// One column of 4 or 8 bytes.
+    Word(DataType),
+    /// One string column, which may arrive as a dictionary.
+    Text,
+    /// Anything else, in Arrow's row format. Those bytes never leave the table.
+    Rows(Arc<RowConverter>),
+}
+
+impl KeyLayout {
+    pub(crate) fn new(types: &[DataType]) -> Result<Self> {
+        Ok(match types {
+            [] => Self::Empty,
+            [DataType::Utf8] => Self::Text,
+            [one] if matches!(one.primitive_width(), Some(4 | 8)) => Self::Word(one.clone()),
+            _ => {
+                let fields = types.iter().cloned().map(SortField::new).collect();
+                Self::Rows(Arc::new(RowConverter::new(fields)?))
+            }
+        })
+    }
+}
+
+pub(crate) struct KeyTable {
+    layout: KeyLayout,
+    words: WordKeys,
+    bytes: ByteKeys,
+    /// The id of the null key, in the layouts that do not encode nulls.
+    null: u32,
+    /// The last dictionary seen, and the id of each of its entries that a row has used.
+    dictionary: Option<(ArrayRef, Vec<u32>)>,
+}
+
+impl KeyTable {
+    pub(crate) fn new(layout: &KeyLayout) -> Self {
+        let (words, bytes) = Default::default();
+        Self { layout: layout.clone(), words, bytes, null: ABSENT, dictionary: None }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.words.len() + self.bytes.len()
+    }
+
+    /// The id of each of `rows` keys, adding those that are new.
+    pub(crate) fn number(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        if self.len() + rows >= ABSENT as usize {
+            return Err(Error::data("one thread holds over 4 billion groups")
+                .with_help("use more threads, or fewer distinct keys"));
+        }
+        let columns: Vec<_> = columns.iter().map(normalize_floats).collect();
+        let Self { words, bytes, null, .. } = self;
+        Ok(match &self.layout {
+            KeyLayout::Empty if rows == 0 => Vec::new(),
+            KeyLayout::Empty => vec![words.number(0); rows],
+            KeyLayout::Word(_) => map_words(&columns[0], |word| match word {
+                Some(word) => words.number(word),
+                None => once(null, || words.reserve_id()),
+            }),
+            KeyLayout::Text => {
+                let number = |text: Option<&str>| match text {
+                    Some(text) => bytes.number(text.as_bytes()),
+                    None => once(null, || bytes.reserve_id()),
+                };
+                map_text(&columns[0], &mut self.dictionary, number)
+            }
+            KeyLayout::Rows(converter) => {
+                let encoded = converter.convert_columns(&columns)?;
+                encoded.iter().map(|row| bytes.number(row.data())).collect()
+            }
+        })
+    }
+
+    /// The id of each of `rows` keys from another table, or [`ABSENT`].
+    pub(crate) fn find(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        Ok(match &self.layout {
+            KeyLayout::Empty => vec![self.words.find(0); rows],
+            KeyLayout::Word(_) => {
+                map_words(&columns[0], |word| word.map_or(self.null, |word| self.words.find(word)))
+            }
+            KeyLayout::Text => map_text(&columns[0], &mut None, |text| {
+                text.map_or(self.null, |text| self.bytes.find(text.as_bytes()))
+            }),
+            KeyLayout::Rows(converter) => {
+                let encoded = converter.convert_columns(columns)?;
+                encoded.iter().map(|row| self.bytes.find(row.data())).collect()
+            }
+        })
+    }
+
+    /// Every id.
+    pub(crate) fn ids(&self) -> Vec<u32> {
+        (0..self.len() as u32).collect()
+    }
+
+    /// The keys with these ids, as columns.
+    pub(crate) fn columns(&self, ids: &[u32]) -> Result<Vec<ArrayRef>> {
+        Ok(match &self.layout {
+            KeyLayout::Empty => Vec::new(),
+            KeyLayout::Word(data_type) => {
+                let words = ids.iter().map(|id| self.words.value(*id));
+                let values = match data_type.primitive_width() {
+                    Some(8) => Buffer::from_vec(words.collect::<Vec<_>>()),
+                    _ => Buffer::from_vec(words.map(|word| word as u32).collect::<Vec<_>>()),
+                };
+                let nulls = (self.null != ABSENT)
+                    .then(|| ids.iter().map(|id| *id != self.null).collect::<NullBuffer>());
+                let data = ArrayData::builder(data_type.clone()).len(ids.len());
+                vec![make_array(data.add_buffer(values).nulls(nulls).build()?)]
+            }
+            KeyLayout::Text => {
+                let bytes: usize = ids.iter().map(|id| self.bytes.value(*id).len()).sum();
+                if i32::try_from(bytes).is_err() {
+                    return Err(Error::data("the keys of one window take more than 2 GiB")
+                        .with_help("use more threads, or group by a shorter key"));
+                }
+                let mut texts = BinaryBuilder::with_capacity(ids.len(), bytes);
+                for &id in ids {
+                    texts.append_option((id != self.null).then(|| self.bytes.value(id)));
+                }
+                vec![Arc::new(StringArray::try_from_binary(texts.finish())?)]
+            }
+            KeyLayout::Rows(converter) => {
+                let parser = converter.parser();
+                converter.convert_rows(ids.iter().map(|id| parser.parse(self.bytes.value(*id))))?
+            }
+        })
+    }
+}
+
+#[inline]
+fn once(id: &mut u32, make: impl FnOnce() -> u32) -> u32 {
+    if *id == ABSENT {
+        *id = make();
+    }
+    *id
+}
+
+#[inline]
+fn map_words(column: &ArrayRef, mut id: impl FnMut(Option<u64>) -> u32) -> Vec<u32> {
+    fn map<T: Copy + Into<u64>>(
+        values: &[T],
+        nulls: Option<&NullBuffer>,
+        id: &mut impl FnMut(Option<u64>) -> u32,
+    ) -> Vec<u32> {
+        let words = values.iter().map(|value| (*value).into());
+        match nulls {
+            None => words.map(|word| id(Some(word))).collect(),
+            Some(nulls) => {
+                words.zip(nulls).map(|(word, valid)| id(valid.then_some(word))).collect()
+            }
+        }
+    }
+    let data = column.to_data();
+    match column.data_type().primitive_width() {
+        Some(8) => map(&data.buffer::<u64>(0)[..data.len()], data.nulls(), &mut id),
+        _ => map(&data.buffer::<u32>(0)[..data.len()], data.nulls(), &mut id),
+    }
+}
+
+/// Maps strings to ids, looking each entry of a dictionary up only once.
+#[inline]
+fn map_text(
+    column: &ArrayRef,
+    last: &mut Option<(ArrayRef, Vec<u32>)>,
+    mut id: impl FnMut(Option<&str>) -> u32,
+) -> Vec<u32> {
+    let Some(dictionary) = column.as_dictionary_opt::<Int32Type>() else {
+        return column.as_string::<i32>().iter().map(id).collect();
+    };
+    let values = dictionary.values();
+    last.take_if(|(seen, _)| !seen.to_data().ptr_eq(&values.to_data()));
+    let (_, ids) = last.get_or_insert_with(|| (values.clone(), vec![ABSENT; values.len()]));
+    let texts = values.as_string::<i32>();
+    let mut entry_id = |entry: Option<i32>| match entry.map(|entry| entry as usize) {
+        Some(entry) => {
+            once(&mut ids[entry], || id(texts.is_valid(entry).then(|| texts.value(entry))))
+        }
+        None => id(None),
+    };
+    match dictionary.keys().null_count() {
+        0 => dictionary.keys().values().iter().map(|entry| entry_id(Some(*entry))).collect(),
+        _ => dictionary.keys().iter().map(entry_id).collect(),
+    }
+}

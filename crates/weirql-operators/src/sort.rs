@@ -1,0 +1,93 @@
+//! `ORDER BY`, over the result of one micro-batch or over all input.
+
+use arrow::array::UInt32Array;
+use arrow::compute::SortOptions;
+use arrow::row::{RowConverter, SortField};
+use weirql_types::{Result, normalize_floats};
+
+use crate::{BatchTime, Changes, Flow, Operator, PIECE_ROWS, Saved, Watermark};
+
+/// A column to sort by.
+#[derive(Clone, Copy, Debug)]
+pub struct SortKey {
+    /// The column.
+    pub column: usize,
+    /// Its direction, and where its nulls go.
+    pub options: SortOptions,
+}
+
+/// Holds rows and gives them in order. Rows that tie keep their order of arrival.
+pub struct Sort {
+    keys: Vec<SortKey>,
+    /// Only this many of the first rows are wanted, so no more are kept for long.
+    keep: usize,
+    every_batch: bool,
+    held: Vec<Changes>,
+    held_rows: usize,
+}
+
+impl Sort {
+    /// A sort that emits when `every_batch` ends, or else only at the end of input.
+    pub fn new(keys: Vec<SortKey>, keep: Option<usize>, every_batch: bool) -> Self {
+        Self { keys, keep: keep.unwrap_or(usize::MAX), every_batch, held: Vec::new(), held_rows: 0 }
+    }
+
+    fn take_sorted(&mut self) -> Result<Option<Changes>> {
+        self.held_rows = 0;
+        let all = Changes::concat(&std::mem::take(&mut self.held))?;
+        all.map(|all| sorted(&all, &self.keys, self.keep)).transpose()
+    }
+
+    fn hold(&mut self, rows: Changes) {
+        self.held_rows += rows.len();
+        self.held.push(rows);
+    }
+}
+
+impl Operator for Sort {
+    fn push(&mut self, input: Changes, _out: &mut Vec<Changes>) -> Result<()> {
+        self.hold(input);
+        if self.held_rows / 2 > self.keep.max(PIECE_ROWS)
+            && let Some(first) = self.take_sorted()?
+        {
+            self.hold(first);
+        }
+        Ok(())
+    }
+
+    fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
+        if (self.every_batch || time.evict == Watermark::End)
+            && let Some(all) = self.take_sorted()?
+        {
+            let piece = |start: usize| all.slice(start, PIECE_ROWS.min(all.len() - start));
+            out.extend((0..all.len()).step_by(PIECE_ROWS).map(piece));
+        }
+        Ok(Flow::Done)
+    }
+
+    fn save(&self) -> Result<Vec<Saved>> {
+        Ok(self.held.iter().map(|held| Saved { key_group: 0, state: held.rows.clone() }).collect())
+    }
+
+    fn load(&mut self, saved: Saved) -> Result<()> {
+        self.hold(saved.state.into());
+        Ok(())
+    }
+}
+
+/// The first `keep` rows in order. The sort is stable.
+pub(crate) fn sorted(input: &Changes, keys: &[SortKey], keep: usize) -> Result<Changes> {
+    let columns: Vec<_> =
+        keys.iter().map(|key| normalize_floats(input.rows.column(key.column))).collect();
+    let fields = keys.iter().zip(&columns);
+    let fields = fields
+        .map(|(key, column)| SortField::new_with_options(column.data_type().clone(), key.options));
+    let encoded = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
+    let mut order: Vec<_> = encoded.iter().map(|row| row.data()).zip(0..).collect();
+    if keep < order.len() {
+        order.select_nth_unstable(keep);
+        order.truncate(keep);
+    }
+    order.sort_unstable();
+    input.take(&UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row)))
+}

@@ -1,0 +1,134 @@
+//! Steps that keep no state, and so run on any thread.
+
+use arrow::array::{Array, AsArray, UInt32Array};
+use arrow::datatypes::TimestampMicrosecondType;
+use weirql_expr::Program;
+use weirql_types::Result;
+
+use crate::window::window_column;
+use crate::{Changes, PIECE_ROWS, Windows};
+
+/// A transformation of rows that needs no other rows.
+#[derive(Clone)]
+pub enum Step {
+    /// Keeps the rows that meet every condition. Each sees only the rows that met those before it.
+    Filter(Vec<Program>),
+    /// Gives the rows once per list of expressions. Only grouping sets have more than one list.
+    Project(Vec<Vec<Projection>>),
+    /// Notes the latest event time for one of the query's `WATERMARK` clauses.
+    Watermark {
+        /// The column that holds the time.
+        column: usize,
+        /// The number of the clause.
+        clause: usize,
+    },
+    /// Repeats each row for every window that it falls in, with the window as a last column.
+    AssignWindows {
+        /// The time.
+        time: Program,
+        /// The windows.
+        windows: Windows,
+    },
+}
+
+/// One output column of [`Step::Project`].
+#[derive(Clone)]
+pub enum Projection {
+    /// An input column as it is, so a dictionary stays one.
+    Column(usize),
+    /// A computed column.
+    Computed(Program),
+}
+
+/// Rows that belong to no group.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Dropped {
+    /// Rows whose windows had all closed.
+    pub late: u64,
+    /// Rows with a null event time.
+    pub timeless: u64,
+}
+
+impl std::ops::AddAssign for Dropped {
+    fn add_assign(&mut self, other: Self) {
+        self.late += other.late;
+        self.timeless += other.timeless;
+    }
+}
+
+/// What steps noticed in the rows that passed them.
+#[derive(Debug, Default)]
+pub struct Observations {
+    /// A `WATERMARK` clause, and the latest event time of some rows that passed it.
+    pub event_times: Vec<(usize, i64)>,
+    /// The rows that were dropped.
+    pub dropped: Dropped,
+}
+
+/// Takes `input` through `steps`, at the micro-batch's clock reading `now`.
+pub fn run_steps(
+    steps: &[Step],
+    input: Changes,
+    now: i64,
+    seen: &mut Observations,
+    out: &mut dyn FnMut(Changes) -> Result<()>,
+) -> Result<()> {
+    if input.is_empty() {
+        return Ok(());
+    }
+    let Some((step, rest)) = steps.split_first() else { return out(input) };
+    match step {
+        Step::Filter(conditions) => {
+            let kept = conditions.iter().try_fold(input, |input, condition| {
+                input.filter(condition.evaluate(&input.rows, now)?.as_boolean())
+            })?;
+            run_steps(rest, kept, now, seen, out)
+        }
+        Step::Project(lists) => lists.iter().try_for_each(|list| {
+            let columns = list.iter().map(|projection| match projection {
+                Projection::Column(index) => Ok(input.rows.column(*index).clone()),
+                Projection::Computed(program) => program.evaluate(&input.rows, now),
+            });
+            run_steps(rest, input.with_columns(columns.collect::<Result<_>>()?)?, now, seen, out)
+        }),
+        Step::Watermark { column, clause } => {
+            let times = input.rows.column(*column).as_primitive::<TimestampMicrosecondType>();
+            seen.event_times.extend(arrow::compute::max(times).map(|latest| (*clause, latest)));
+            run_steps(rest, input, now, seen, out)
+        }
+        Step::AssignWindows { time, windows } => {
+            let times = time.evaluate(&input.rows, now)?;
+            seen.dropped.timeless += times.null_count() as u64;
+            assign_windows(&input, &times, windows, &mut |rows| {
+                run_steps(rest, rows, now, seen, out)
+            })
+        }
+    }
+}
+
+fn assign_windows(
+    input: &Changes,
+    times: &dyn Array,
+    windows: &Windows,
+    out: &mut dyn FnMut(Changes) -> Result<()>,
+) -> Result<()> {
+    let (mut rows, mut starts, mut ends) = (Vec::new(), Vec::new(), Vec::new());
+    for (row, time) in times.as_primitive::<TimestampMicrosecondType>().iter().enumerate() {
+        if let Some(time) = time {
+            for window in windows.grid().windows(windows.locate(time)?.0) {
+                let bounds = windows.bounds(window);
+                rows.push(row as u32);
+                starts.push(bounds.start);
+                ends.push(bounds.end);
+            }
+        }
+        if rows.len() >= PIECE_ROWS || row + 1 == times.len() {
+            use std::mem::take;
+            let repeated = input.take(&UInt32Array::from(take(&mut rows)))?;
+            let mut columns = repeated.rows.columns().to_vec();
+            columns.push(window_column(take(&mut starts), take(&mut ends), times.data_type()));
+            out(repeated.with_columns(columns)?)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,283 @@
+//! Window arithmetic: instants to panes, panes to windows, and windows back to instants.
+//!
+//! Time is cut at every window's start and end, and the stretches between cuts are panes. That is
+//! one pane per slide if the slide divides the size, and otherwise two.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StructArray, TimestampMicrosecondArray};
+use arrow::datatypes::DataType;
+use chrono::{Datelike, NaiveDate};
+use weirql_types::{Error, Interval, MAX_TIMESTAMP, MIN_TIMESTAMP, Result, Zone, struct_type};
+
+use crate::Watermark;
+
+const DAY: i64 = 86_400_000_000;
+/// 1970-01-05, the first Monday after the epoch.
+const FIRST_MONDAY: i64 = 4;
+/// Keeps every window's bounds far from the limits of `i64` and of chrono.
+const MAX_YEARS: i64 = 10_000;
+
+/// The type of a `window` column over times of `time_type`.
+pub fn window_type(time_type: &DataType) -> DataType {
+    struct_type([("start", time_type.clone()), ("end", time_type.clone())])
+}
+
+/// Tumbling or sliding windows, numbered so that window 0 is the one that starts at the origin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Windows {
+    unit: Unit,
+    size: i64,
+    slide: i64,
+    origin: i64,
+}
+
+/// What the size, slide and origin count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Unit {
+    Microsecond,
+    LocalDay(Zone),
+    LocalMonth(Zone),
+}
+
+/// Which panes make up which windows: window `n` is `size` panes from pane `n * slide`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Grid {
+    pub(crate) size: i64,
+    pub(crate) slide: i64,
+}
+
+impl Grid {
+    pub(crate) const ONE_PANE_EACH: Self = Self { size: 1, slide: 1 };
+
+    pub(crate) fn first_pane(self, window: i64) -> i64 {
+        window.saturating_mul(self.slide)
+    }
+
+    pub(crate) fn panes(self, window: i64) -> Range<i64> {
+        self.first_pane(window)..self.first_pane(window) + self.size
+    }
+
+    pub(crate) fn windows(self, pane: i64) -> Range<i64> {
+        (pane - self.size).div_euclid(self.slide) + 1..pane.div_euclid(self.slide) + 1
+    }
+}
+
+impl Windows {
+    /// Spark's windows: of a fixed length, and aligned to the epoch plus `start_time`.
+    pub fn fixed(size: Interval, slide: Interval, start_time: Interval) -> Result<Self> {
+        if [size, slide, start_time].iter().any(|interval| interval.months != 0) {
+            return Err(Error::query("months and years have no fixed length").with_help(
+                "use days or weeks, or ask for calendar months with a zone: \
+                 window(ts, '1 month', zone => 'UTC')",
+            ));
+        }
+        let origin = start_time.micros;
+        let windows =
+            Self { unit: Unit::Microsecond, size: size.micros, slide: slide.micros, origin }
+                .checked(MAX_YEARS * 366 * DAY)?;
+        if origin.unsigned_abs() >= slide.micros.unsigned_abs() {
+            return Err(Error::query(format!(
+                "the start time ({start_time}) must be shorter than the slide ({slide})"
+            ))
+            .with_help("the start time shifts every window, so only its remainder matters"));
+        }
+        Ok(windows)
+    }
+
+    /// Local days, weeks from Monday, or calendar months in `zone`.
+    pub fn calendar(size: Interval, slide: Interval, zone: Zone) -> Result<Self> {
+        let both = |test: fn(Interval) -> bool| test(size) && test(slide);
+        if both(|interval| interval.micros == 0) {
+            let (size, slide) = (size.months.into(), slide.months.into());
+            Self { unit: Unit::LocalMonth(zone), size, slide, origin: 0 }.checked(MAX_YEARS * 12)
+        } else if both(|interval| interval.months == 0 && interval.micros % DAY == 0) {
+            let (size, slide) = (size.micros / DAY, slide.micros / DAY);
+            let origin = if slide % 7 == 0 { FIRST_MONDAY } else { 0 };
+            Self { unit: Unit::LocalDay(zone), size, slide, origin }.checked(MAX_YEARS * 366)
+        } else {
+            Err(Error::query("with a zone, the size and slide are both whole days or both months")
+                .with_help("for shorter windows leave the zone out, and shift with a start time"))
+        }
+    }
+
+    fn checked(self, longest: i64) -> Result<Self> {
+        let example = "for example: window(ts, '10 minutes', '5 minutes')";
+        if self.size <= 0 || self.slide <= 0 {
+            Err(Error::query("a window's size and slide must be more than zero").with_help(example))
+        } else if self.slide > self.size {
+            Err(Error::query(
+                "the slide is longer than the window, so rows would fall in no window",
+            )
+            .with_help(format!("the size comes first, {example}")))
+        } else if self.size > longest {
+            Err(Error::query(format!("a window cannot be longer than {MAX_YEARS} years"))
+                .with_help("to aggregate over all time, leave the window out"))
+        } else {
+            Ok(self)
+        }
+    }
+
+    /// The most windows that one row falls in.
+    pub fn per_row(&self) -> u64 {
+        self.size.unsigned_abs().div_ceil(self.slide.unsigned_abs())
+    }
+
+    /// How far into a slide the windows end.
+    fn overhang(&self) -> i64 {
+        self.size % self.slide
+    }
+
+    pub(crate) fn grid(&self) -> Grid {
+        let slides = self.size / self.slide;
+        match self.overhang() {
+            0 => Grid { size: slides, slide: 1 },
+            _ => Grid { size: 2 * slides + 1, slide: 2 },
+        }
+    }
+
+    /// The pane that holds `time`, and the instants that it spans.
+    pub(crate) fn locate(&self, time: i64) -> Result<(i64, Range<i64>)> {
+        if !(MIN_TIMESTAMP..=MAX_TIMESTAMP).contains(&time) {
+            return Err(Error::data(format!(
+                "an event time of {time} microseconds is outside the years 1 to 9999"
+            ))
+            .with_help("check the unit of the epoch value, or filter such rows out"));
+        }
+        let pane = self.pane_of(time);
+        Ok((pane, self.pane_start(pane)..self.pane_start(pane + 1)))
+    }
+
+    fn pane_of(&self, time: i64) -> i64 {
+        let ticks = self.unit.ticks(time) - self.origin;
+        let (slide, into) = (ticks.div_euclid(self.slide), ticks.rem_euclid(self.slide));
+        match self.overhang() {
+            0 => slide,
+            overhang => 2 * slide + i64::from(into >= overhang),
+        }
+    }
+
+    fn pane_start(&self, pane: i64) -> i64 {
+        let ticks = match self.overhang() {
+            0 => pane * self.slide,
+            overhang => pane.div_euclid(2) * self.slide + pane.rem_euclid(2) * overhang,
+        };
+        self.unit.instant(ticks + self.origin)
+    }
+
+    /// The first window that ends after the watermark.
+    pub(crate) fn first_open(&self, watermark: Watermark) -> i64 {
+        match watermark {
+            Watermark::At(time) if time >= MIN_TIMESTAMP => {
+                self.grid().windows(self.pane_of(time.min(MAX_TIMESTAMP))).start
+            }
+            Watermark::At(_) | Watermark::Unset => i64::MIN,
+            Watermark::End => i64::MAX,
+        }
+    }
+
+    /// The earliest time that still falls in an open window.
+    pub(crate) fn open_from(&self, watermark: Watermark) -> i64 {
+        match self.first_open(watermark) {
+            unbounded @ (i64::MIN | i64::MAX) => unbounded,
+            window => self.bounds(window).start,
+        }
+    }
+
+    pub(crate) fn bounds(&self, window: i64) -> Range<i64> {
+        let panes = self.grid().panes(window);
+        self.pane_start(panes.start)..self.pane_start(panes.end)
+    }
+}
+
+/// A `window` column, from the bounds of each row's window.
+pub(crate) fn window_column(starts: Vec<i64>, ends: Vec<i64>, time_type: &DataType) -> ArrayRef {
+    let DataType::Struct(fields) = window_type(time_type) else {
+        unreachable!("a window is a struct")
+    };
+    let bound = |times: Vec<i64>| -> ArrayRef {
+        Arc::new(TimestampMicrosecondArray::from(times).with_data_type(time_type.clone()))
+    };
+    Arc::new(StructArray::new(fields, vec![bound(starts), bound(ends)], None))
+}
+
+impl Unit {
+    /// The whole units from the epoch to `time`.
+    fn ticks(self, time: i64) -> i64 {
+        let ticks = match self {
+            Self::Microsecond => return time,
+            Self::LocalDay(zone) => zone.to_local(time).div_euclid(DAY),
+            Self::LocalMonth(zone) => {
+                let date = NaiveDate::from_epoch_days(zone.to_local(time).div_euclid(DAY) as i32)
+                    .expect("event times are within chrono's range");
+                i64::from(date.year() - 1970) * 12 + i64::from(date.month0())
+            }
+        };
+        // Where clocks go back across midnight, the new day has begun all the same.
+        ticks + i64::from(time >= self.instant(ticks + 1))
+    }
+
+    fn instant(self, ticks: i64) -> i64 {
+        match self {
+            Self::Microsecond => ticks,
+            Self::LocalDay(zone) => zone.to_instant(ticks * DAY),
+            Self::LocalMonth(zone) => {
+                let (year, month) = (1970 + ticks.div_euclid(12), ticks.rem_euclid(12) + 1);
+                let first = NaiveDate::from_ymd_opt(year as i32, month as u32, 1)
+                    .expect("window bounds are within chrono's range");
+                zone.to_instant(i64::from(first.to_epoch_days()) * DAY)
+            }
+        }
+    }
+
+    fn interval(self, ticks: i64) -> Interval {
+        match self {
+            Self::Microsecond => Interval { months: 0, micros: ticks },
+            Self::LocalDay(_) => Interval { months: 0, micros: ticks * DAY },
+            Self::LocalMonth(_) => Interval { months: ticks as i32, micros: 0 },
+        }
+    }
+}
+
+impl fmt::Display for Windows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "windows of {}", self.unit.interval(self.size))?;
+        if self.slide != self.size {
+            write!(f, " every {}", self.unit.interval(self.slide))?;
+        }
+        match self.unit {
+            Unit::LocalDay(zone) | Unit::LocalMonth(zone) => write!(f, " in {zone}"),
+            Unit::Microsecond if self.origin == 0 => Ok(()),
+            Unit::Microsecond => write!(f, " shifted by {}", self.unit.interval(self.origin)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn panes_put_each_time_in_exactly_the_windows_that_span_it() {
+        let micros = |micros| Interval { months: 0, micros };
+        for size in 1..=12 {
+            for (slide, origin) in (1..=size).flat_map(|s| [(s, 0), (s, s - 1), (s, -(s / 2))]) {
+                let windows = Windows::fixed(micros(size), micros(slide), micros(origin)).unwrap();
+                for time in -30..30 {
+                    let (pane, span) = windows.locate(time).unwrap();
+                    assert!(span.contains(&time));
+                    let got: Vec<_> =
+                        windows.grid().windows(pane).map(|n| windows.bounds(n)).collect();
+                    let want: Vec<_> = (time - size + 1..=time)
+                        .filter(|start| (start - origin) % slide == 0)
+                        .map(|start| start..start + size)
+                        .collect();
+                    assert_eq!(got, want, "{windows} at {time}");
+                    assert_eq!(windows.open_from(Watermark::At(time)), want[0].start);
+                }
+            }
+        }
+    }
+}
