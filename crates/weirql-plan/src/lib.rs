@@ -1,1 +1,16 @@
 //! Statements to checked streaming plans.
+//!
+//! Binding resolves names and gives every expression Spark's type. Two rewrites follow: filters
+//! move below watermarks as Spark moves them, and unused columns go. Last, the output mode is
+//! checked against what the plan can promise.
+
+mod bind;
+mod explain;
+mod modes;
+mod plan;
+mod prune;
+mod push_filters;
+
+pub use bind::{Catalog, GROUPING_FUNCTIONS, Settings, bind_query, bind_source, rename_columns};
+pub use modes::{Request, StreamingPlan};
+pub use plan::{Aggregate, Call, Column, Node, Plan, SourceRef, WindowKey, reads};

@@ -12,7 +12,7 @@ mod statement;
 mod types;
 mod watermark;
 
-pub use location::span_of;
+pub use location::{name_span, span_of};
 pub use parse::{parse_expr, parse_script};
 pub use statement::{
     ColumnDefinition, Emit, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,

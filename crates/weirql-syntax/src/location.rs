@@ -1,6 +1,6 @@
 //! sqlparser's locations and errors as weirql's.
 
-use sqlparser::ast::Spanned;
+use sqlparser::ast::{Ident, Spanned};
 use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan};
 use weirql_types::{Error, Position, Span};
@@ -58,4 +58,9 @@ fn split_location(text: &str) -> (&str, Option<Location>) {
         Some((message, Some(Location::new(line.parse().ok()?, column.parse().ok()?))))
     });
     parsed.unwrap_or((text, None))
+}
+
+/// Where a name stands in the text.
+pub fn name_span(name: &Ident) -> Option<Span> {
+    convert(name.span)
 }

@@ -1,0 +1,193 @@
+//! Builds a block's aggregate, and moves its expressions on top of it.
+
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use weirql_expr::{Expr, Named};
+use weirql_types::{Error, Result, Span};
+
+use super::calls::{GroupValue, GroupValueKind};
+use super::grouping_sets::Keys;
+use super::order::check_key;
+use super::scope::Binder;
+use crate::plan::reads;
+use crate::{Aggregate, Call, Column, Node, Plan};
+
+/// An aggregate, and what each of its output columns stands for in the binder's terms.
+pub(super) struct Grouped {
+    pub(super) plan: Plan,
+    meanings: Vec<Option<Expr>>,
+}
+
+/// A key on its way into the aggregate.
+struct Key {
+    /// What the query calls it; none for the number of the grouping set.
+    meaning: Option<Expr>,
+    column: Column,
+    /// Its value in each grouping set.
+    values: Vec<Expr>,
+}
+
+impl Grouped {
+    pub(super) fn new(mut input: Plan, binder: &Binder, written: Keys) -> Result<Self> {
+        let width = binder.columns.len();
+        let mut keys = keys(binder, &written)?;
+        let (mut calls, mut call_columns, mut call_meanings) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, value) in binder.group_values.iter().enumerate() {
+            let meaning = Some(Expr::column(width + 1 + index, value.data_type.clone()));
+            let column = Column::new(&value.name, value.data_type.clone(), false);
+            match &value.kind {
+                GroupValueKind::Aggregate(call) => {
+                    calls.push(call.clone());
+                    call_columns.push(column);
+                    call_meanings.push(meaning);
+                }
+                GroupValueKind::Grouping(asked) => {
+                    keys.push(Key {
+                        meaning,
+                        column,
+                        values: grouping_bits(value, asked, &written)?,
+                    });
+                }
+            }
+        }
+
+        let pane_key = pane_key(&keys, &calls, binder).map(|position| keys.remove(position));
+        let window = pane_key.as_ref().and(binder.window.clone());
+        if window.is_none() {
+            input = assign_windows(input, binder);
+        }
+        let time_key = time_key(&keys);
+        let (input, key_exprs) = expand(input, &keys);
+        let span = written.span.or(binder.group_values.first().and_then(|value| value.span));
+        let aggregate = Aggregate { window, keys: key_exprs, time_key, calls, span };
+        let (meanings, columns): (Vec<_>, Vec<_>) =
+            pane_key.into_iter().chain(keys).map(|key| (key.meaning, key.column)).unzip();
+        let node = Node::Aggregate(Box::new(aggregate));
+        Ok(Self {
+            plan: input.then_giving(node, [columns, call_columns].concat()),
+            meanings: [meanings, call_meanings].concat(),
+        })
+    }
+
+    /// `expr` over the aggregate's output. It may read the input only through the keys.
+    pub(super) fn rebase(&self, expr: &Expr, binder: &Binder) -> Result<Expr> {
+        let mut stray = None;
+        let rebased = expr.rewrite(&mut |part| {
+            let found = self.meanings.iter().position(|meaning| meaning.as_ref() == Some(part));
+            stray = stray.or(part.as_column().filter(|_| found.is_none()));
+            found.map(|index| self.plan.column_expr(index))
+        });
+        let Some(stray) = stray else { return Ok(rebased) };
+        let name = binder.columns.get(stray).map_or("window", |column| &column.name);
+        let mention = binder.mentions.iter().find(|(column, _)| *column == stray);
+        let span = mention.map_or(binder.window.as_ref().and_then(|w| w.span), |(_, span)| *span);
+        Err(Error::query(format!("`{name}` is neither grouped nor aggregated"))
+            .with_help(format!("add it to GROUP BY, or pick one value with any_value({name})"))
+            .at(span))
+    }
+}
+
+fn keys(binder: &Binder, written: &Keys) -> Result<Vec<Key>> {
+    let all = [(0..written.keys.len()).collect()];
+    let sets = written.sets.as_deref().unwrap_or(&all);
+    let mut keys = Vec::new();
+    for (index, Named { expr, name }) in written.keys.iter().enumerate() {
+        let null = Expr::null(expr.data_type())?;
+        let value = |set: &Vec<usize>| if set.contains(&index) { expr } else { &null }.clone();
+        let column = Column::new(name, expr.data_type().clone(), binder.is_event_time(expr));
+        keys.push(Key {
+            meaning: Some(expr.clone()),
+            column,
+            values: sets.iter().map(value).collect(),
+        });
+    }
+    if written.sets.is_some() {
+        let number = |set: usize| Expr::literal(ScalarValue::Int32(Some(set as i32)));
+        let column = Column::new("grouping set", DataType::Int32, false);
+        keys.push(Key { meaning: None, column, values: (0..sets.len()).map(number).collect() });
+    }
+    Ok(keys)
+}
+
+/// Per grouping set, a bit for each key asked about that the set leaves out.
+fn grouping_bits(call: &GroupValue, asked: &[Expr], written: &Keys) -> Result<Vec<Expr>> {
+    let refuse = |message: &str| {
+        Error::query(format!("{} {message}", call.name))
+            .with_help("it tells which keys of ROLLUP, CUBE or GROUPING SETS a row leaves out")
+            .at(call.span)
+    };
+    let sets = written.sets.as_ref().ok_or_else(|| refuse("needs grouping sets"))?;
+    let position = |expr: &Expr| written.keys.iter().position(|key| key.expr == *expr);
+    let positions: Vec<_> = match asked {
+        [] => (0..written.keys.len()).collect(),
+        _ => {
+            asked.iter().map(position).collect::<Option<_>>().ok_or_else(|| refuse("needs keys"))?
+        }
+    };
+    let bits = |set: &Vec<usize>| {
+        let bits = positions.iter().fold(0, |bits, key| bits << 1 | i64::from(!set.contains(key)));
+        Expr::literal(match call.data_type {
+            DataType::Int8 => ScalarValue::Int8(Some(bits as i8)),
+            _ => ScalarValue::Int64(Some(bits)),
+        })
+    };
+    Ok(sets.iter().map(bits).collect())
+}
+
+/// The key that is the window, if rows can be aggregated by pane: nothing else may depend on which
+/// of its windows a row is counted in, and no other key may be closed by the watermark.
+fn pane_key(keys: &[Key], calls: &[Call], binder: &Binder) -> Option<usize> {
+    let window = binder.window_column()?;
+    let position = keys.iter().position(|key| key.values.iter().all(|value| *value == window))?;
+    let others = || keys.iter().enumerate().filter(|(index, _)| *index != position);
+    let mut inputs = (others().flat_map(|(_, key)| &key.values))
+        .chain(calls.iter().flat_map(|call| call.arguments.iter().chain(&call.filter)));
+    let is_entangled = inputs.any(|expr| reads(expr, |column| Some(column) == window.as_column()))
+        || others().any(|(_, key)| key.column.is_event_time);
+    (!is_entangled).then_some(position)
+}
+
+/// The key that the watermark closes. Of a window and its own time, that is the window.
+fn time_key(keys: &[Key]) -> Option<usize> {
+    let timed = || keys.iter().enumerate().filter(|(_, key)| key.column.is_event_time);
+    let window = timed().find(|(_, key)| matches!(key.column.data_type, DataType::Struct(_)));
+    window.or(timed().next()).map(|(index, _)| index)
+}
+
+/// Repeats each row once per grouping set, and gives the keys' expressions over the result.
+fn expand(input: Plan, keys: &[Key]) -> (Plan, Vec<Expr>) {
+    let sets = keys.first().map_or(1, |key| key.values.len());
+    let values = |set: usize| keys.iter().map(move |key| key.values[set].clone());
+    if sets == 1 {
+        return (input, values(0).collect());
+    }
+    let lists = (0..sets).map(|set| input.column_exprs().into_iter().chain(values(set)).collect());
+    let (node, width) = (Node::Project(lists.collect()), input.columns.len());
+    let columns = input.columns.iter().chain(keys.iter().map(|key| &key.column)).cloned().collect();
+    let plan = input.then_giving(node, columns);
+    let exprs = plan.column_exprs().split_off(width);
+    (plan, exprs)
+}
+
+/// Makes the binder's window, if it has one, a real column.
+pub(super) fn assign_windows(input: Plan, binder: &Binder) -> Plan {
+    let (Some(window), Some(column)) = (&binder.window, binder.window_column()) else {
+        return input;
+    };
+    let mut columns = input.columns.clone();
+    columns.push(Column::new("window", column.data_type().clone(), window.watermarked));
+    input.then_giving(Node::AssignWindows(window.clone()), columns)
+}
+
+/// `DISTINCT`: a grouping by every column.
+pub(super) fn distinct(input: Plan, span: Option<Span>) -> Result<Plan> {
+    let mut keys = Vec::new();
+    for (expr, column) in input.column_exprs().into_iter().zip(&input.columns) {
+        let named = Named { expr, name: column.name.clone() };
+        check_key(&named, "compared").map_err(|error| error.at(span))?;
+        keys.push(Key { meaning: None, column: column.clone(), values: vec![named.expr] });
+    }
+    let (time_key, keys) = (time_key(&keys), input.column_exprs());
+    let aggregate = Aggregate { window: None, keys, time_key, calls: Vec::new(), span };
+    Ok(input.then(Node::Aggregate(Box::new(aggregate))))
+}

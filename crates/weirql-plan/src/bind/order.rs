@@ -1,0 +1,124 @@
+//! `ORDER BY` and `LIMIT`.
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use sqlparser::ast::{self, LimitClause, OrderByKind, OrderByOptions};
+use weirql_expr::Named;
+use weirql_operators::{SortKey, can_be_key};
+use weirql_syntax::span_of;
+use weirql_types::{Error, Result};
+
+use super::scope::{Binder, Clause};
+use super::{Settings, unsupported};
+use crate::{Column, Node, Plan};
+
+impl Binder<'_> {
+    /// The sort for `order_by`. What it needs and `outputs` lacks is added to them.
+    pub(super) fn order_by(
+        &mut self,
+        order_by: &ast::OrderBy,
+        outputs: &mut Vec<Named>,
+    ) -> Result<Node> {
+        let span = span_of(order_by);
+        let keys: Vec<_> = match &order_by.kind {
+            OrderByKind::All(options) => (0..outputs.len()).map(|i| sort_key(i, options)).collect(),
+            OrderByKind::Expressions(items) => {
+                let mut key = |item: &ast::OrderByExpr| {
+                    let key = self.output_or_expr(&item.expr, Clause::AfterSelect)?;
+                    let known = outputs.iter().position(|output| output.expr == key.expr);
+                    outputs.extend(known.is_none().then_some(key));
+                    Ok(sort_key(known.unwrap_or(outputs.len() - 1), &item.options))
+                };
+                items.iter().map(&mut key).collect::<Result<_>>()?
+            }
+        };
+        for key in &keys {
+            check_key(&outputs[key.column], "sorted").map_err(|error| error.at(span))?;
+        }
+        Ok(Node::Sort { keys, span })
+    }
+
+    /// Binds a key of `GROUP BY` or `ORDER BY`, where a whole number names an output column.
+    pub(super) fn output_or_expr(&mut self, expr: &ast::Expr, clause: Clause) -> Result<Named> {
+        if let ast::Expr::Value(value) = expr
+            && let ast::Value::Number(digits, _) = &value.value
+            && let Ok(position) = digits.parse::<usize>()
+        {
+            return self.aliases.get(position.wrapping_sub(1)).cloned().ok_or_else(|| {
+                Error::query(format!("there is no output column number {position}"))
+                    .with_help(format!("the positions run from 1 to {}", self.aliases.len()))
+                    .at(span_of(expr))
+            });
+        }
+        self.bind(expr, clause)
+    }
+}
+
+pub(super) fn check_key(key: &Named, verb: &str) -> Result<()> {
+    if can_be_key(key.expr.data_type()) {
+        return Ok(());
+    }
+    Err(Error::query(format!("`{}` holds a map, and maps cannot be {verb}", key.name))
+        .with_help("use one of its values, or CAST it to STRING"))
+}
+
+/// Nulls are the smallest value unless the query says otherwise.
+fn sort_key(column: usize, written: &OrderByOptions) -> SortKey {
+    let ascending = written.asc.unwrap_or(true);
+    let nulls_first = written.nulls_first.unwrap_or(ascending);
+    SortKey { column, options: SortOptions { descending: !ascending, nulls_first } }
+}
+
+pub(super) fn sorted(plan: Plan, sort: Option<Node>) -> Plan {
+    let Some(sort) = sort else { return plan };
+    let mut plan = plan.then(sort);
+    // A sort holds rows back past the watermark, which must not make them late.
+    plan.columns.iter_mut().for_each(|column| column.is_event_time = false);
+    plan
+}
+
+/// Sorts the finished output of a set operation or an inner query.
+pub(super) fn sort_all(plan: Plan, order_by: &ast::OrderBy, settings: Settings) -> Result<Plan> {
+    let mut binder = Binder::new(&plan.columns, settings);
+    let named = plan.column_exprs().into_iter().zip(&plan.columns);
+    binder.aliases =
+        named.map(|(expr, column)| Named { expr, name: column.name.clone() }).collect();
+    let mut outputs = binder.aliases.clone();
+    let sort = binder.order_by(order_by, &mut outputs)?;
+    if binder.window.is_some() || !binder.group_values.is_empty() {
+        return Err(Error::query("here ORDER BY can use only the selected columns")
+            .with_help("select the aggregate or window, and order by its name")
+            .at(span_of(order_by)));
+    }
+    let visible: Vec<_> = (0..plan.columns.len()).collect();
+    let column = |output: &Named| Column::new(&output.name, output.expr.data_type().clone(), false);
+    let columns = outputs.iter().map(column).collect();
+    let list = outputs.into_iter().map(|output| output.expr).collect();
+    Ok(sorted(plan.then_giving(Node::Project(vec![list]), columns), Some(sort)).select(&visible))
+}
+
+pub(super) fn limit(plan: Plan, clause: &LimitClause, settings: Settings) -> Result<Plan> {
+    let LimitClause::LimitOffset { limit, offset, .. } = clause else {
+        return Err(unsupported("LIMIT with a comma", clause));
+    };
+    let count = |expr: &ast::Expr| {
+        let value = Binder::new(&[], settings).bind(expr, Clause::Rows("LIMIT"))?.expr;
+        let whole =
+            value.data_type().is_integer().then(|| value.cast(&DataType::Int64, settings.zone));
+        match whole.transpose()?.map(|whole| whole.constant()).transpose()?.flatten() {
+            Some(ScalarValue::Int64(Some(count @ 0..))) => Ok(count as u64),
+            _ => Err(Error::query("LIMIT and OFFSET take a number of rows")
+                .with_help("write a whole number, 0 or more")
+                .at(span_of(expr))),
+        }
+    };
+    let start = offset.as_ref().map_or(Ok(0), |offset| count(&offset.value))?;
+    let end = limit.as_ref().map_or(Ok(u64::MAX), count)?.saturating_add(start);
+    let places = start..end;
+    Ok(if places == (0..u64::MAX) {
+        plan
+    } else {
+        plan.then(Node::Limit { places, span: span_of(clause) })
+    })
+}

@@ -1,0 +1,218 @@
+//! Resolves the names in a query block's expressions.
+//!
+//! Whatever is not a function of one input row gets a *virtual column* after the input's own: first
+//! the window, then each aggregate or `grouping()` call. Grouping later maps these to real ones.
+
+use arrow::datatypes::DataType;
+use sqlparser::ast::{self, BinaryOperator, Ident, UnaryOperator};
+use weirql_expr::{Expr, Named, Scope, analyze};
+use weirql_operators::window_type;
+use weirql_syntax::{name_span, span_of};
+use weirql_types::{Error, Result, Span, Zone, nearest, type_name};
+
+use super::Settings;
+use super::calls::GroupValue;
+use crate::plan::same_name;
+use crate::{Column, WindowKey};
+
+/// Where an expression stands, which decides what it may contain and what its names mean.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Clause {
+    /// A place that sees single rows only, such as `WHERE`.
+    Rows(&'static str),
+    /// The arguments of an aggregate function.
+    Arguments,
+    /// `SELECT` or `GROUP BY`: a name is an input column before it is an alias.
+    Select,
+    /// `HAVING` or `ORDER BY`: a name is an alias before it is an input column.
+    AfterSelect,
+}
+
+pub(super) struct Binder<'a> {
+    pub(super) columns: &'a [Column],
+    pub(super) settings: Settings,
+    pub(super) clause: Clause,
+    pub(super) window: Option<WindowKey>,
+    pub(super) group_values: Vec<GroupValue>,
+    /// The output columns so far.
+    pub(super) aliases: Vec<Named>,
+    /// Computed expressions that the watermark applies to.
+    pub(super) event_times: Vec<Expr>,
+    /// Where input columns are named outside aggregate functions.
+    pub(super) mentions: Vec<(usize, Option<Span>)>,
+}
+
+impl<'a> Binder<'a> {
+    pub(super) fn new(columns: &'a [Column], settings: Settings) -> Self {
+        Self {
+            columns,
+            settings,
+            clause: Clause::Select,
+            window: None,
+            group_values: Vec::new(),
+            aliases: Vec::new(),
+            event_times: Vec::new(),
+            mentions: Vec::new(),
+        }
+    }
+
+    pub(super) fn bind(&mut self, expr: &ast::Expr, clause: Clause) -> Result<Named> {
+        let outer = std::mem::replace(&mut self.clause, clause);
+        let bound = analyze(expr, self);
+        self.clause = outer;
+        bound
+    }
+
+    pub(super) fn condition(&mut self, expr: &ast::Expr, clause: Clause) -> Result<Named> {
+        let Named { expr: bound, name } = self.bind(expr, clause)?;
+        match bound.data_type() {
+            DataType::Boolean | DataType::Null => {
+                Ok(Named { expr: bound.cast(&DataType::Boolean, self.settings.zone)?, name })
+            }
+            other => Err(Error::query("a condition must be true or false")
+                .with_label(format!("is {}", type_name(other)))
+                .with_help("compare it with something, or test it with IS NOT NULL")
+                .at(span_of(expr))),
+        }
+    }
+
+    /// The parts of a condition that must all hold. They are kept apart because each may move
+    /// below a watermark on its own.
+    pub(super) fn conjuncts(&mut self, expr: &ast::Expr, clause: Clause) -> Result<Vec<Named>> {
+        let (mut pending, mut conjuncts) = (vec![(expr, false)], Vec::new());
+        while let Some((expr, negated)) = pending.pop() {
+            let splits = if negated { BinaryOperator::Or } else { BinaryOperator::And };
+            match expr {
+                ast::Expr::Nested(inner) => pending.push((inner, negated)),
+                ast::Expr::UnaryOp { op: UnaryOperator::Not, expr } => {
+                    pending.push((expr, !negated))
+                }
+                ast::Expr::BinaryOp { left, op, right } if *op == splits => {
+                    pending.extend([(&**right, negated), (&**left, negated)]);
+                }
+                _ if negated => {
+                    let (op, expr) = (UnaryOperator::Not, Box::new(expr.clone()));
+                    conjuncts.push(self.condition(&ast::Expr::UnaryOp { op, expr }, clause)?);
+                }
+                _ => conjuncts.push(self.condition(expr, clause)?),
+            }
+        }
+        Ok(conjuncts)
+    }
+
+    pub(super) fn input_column(&mut self, index: usize, span: Option<Span>) -> Expr {
+        if self.clause != Clause::Arguments {
+            self.mentions.push((index, span));
+        }
+        Expr::column(index, self.columns[index].data_type.clone())
+    }
+
+    pub(super) fn window_column(&self) -> Option<Expr> {
+        let time_type = self.window.as_ref()?.time.expr.data_type();
+        Some(Expr::column(self.columns.len(), window_type(time_type)))
+    }
+
+    pub(super) fn is_event_time(&self, expr: &Expr) -> bool {
+        match expr.as_column() {
+            Some(index) if index < self.columns.len() => self.columns[index].is_event_time,
+            Some(index) if index == self.columns.len() => {
+                self.window.as_ref().is_some_and(|window| window.watermarked)
+            }
+            _ => self.event_times.contains(expr),
+        }
+    }
+
+    /// What the first one or two parts of a dotted name stand for, and how many that is.
+    fn resolve(&mut self, parts: &[Ident]) -> Result<Option<(Expr, usize)>> {
+        if let [qualifier, name, ..] = parts
+            && let Some(column) = self.find_column(Some(qualifier), name)?
+        {
+            return Ok(Some((column, 2)));
+        }
+        let name = &parts[0];
+        let window = self.window_column().filter(|_| same_name(&name.value, "window"));
+        let found = match self.clause {
+            Clause::Rows(_) => self.find_column(None, name)?,
+            Clause::Arguments => self.find_column(None, name)?.or(window),
+            Clause::Select if window.is_some() => window,
+            Clause::Select => match self.find_column(None, name)? {
+                None => self.find_alias(name)?,
+                column => column,
+            },
+            Clause::AfterSelect => match self.find_alias(name)?.or(window) {
+                None => self.find_column(None, name)?,
+                alias => alias,
+            },
+        };
+        Ok(found.map(|expr| (expr, 1)))
+    }
+
+    fn find_column(&mut self, qualifier: Option<&Ident>, name: &Ident) -> Result<Option<Expr>> {
+        let mut matches = self.columns.iter().enumerate().filter(|(_, column)| {
+            column.is_named(&name.value) && qualifier.is_none_or(|q| is_qualified(column, q))
+        });
+        match (matches.next(), matches.next()) {
+            (Some(_), Some(_)) => Err(ambiguous(name)),
+            (found, _) => Ok(found.map(|(index, _)| self.input_column(index, name_span(name)))),
+        }
+    }
+
+    fn find_alias(&self, name: &Ident) -> Result<Option<Expr>> {
+        let mut matches = self.aliases.iter().filter(|alias| same_name(&alias.name, &name.value));
+        let Some(first) = matches.next() else { return Ok(None) };
+        if matches.any(|other| other.expr != first.expr) {
+            return Err(ambiguous(name));
+        }
+        Ok(Some(first.expr.clone()))
+    }
+
+    fn unknown_column(&self, parts: &[Ident]) -> Error {
+        let is_qualifier = self.columns.iter().any(|column| is_qualified(column, &parts[0]));
+        let name = parts.get(usize::from(is_qualifier)).unwrap_or(&parts[0]);
+        let names: Vec<_> = self.columns.iter().map(|column| column.name.as_str()).collect();
+        let is_alias = |alias: &Named| same_name(&alias.name, &name.value);
+        let help = match nearest(&name.value, names.iter().copied()) {
+            _ if same_name(&name.value, "window") => {
+                "`window` exists in SELECT, HAVING and ORDER BY after GROUP BY window(...)"
+                    .to_owned()
+            }
+            _ if self.aliases.iter().any(is_alias) => {
+                "an alias cannot be used here; repeat its expression".to_owned()
+            }
+            Some(near) => format!("did you mean `{near}`?"),
+            None if names.is_empty() => "there are no columns here; text goes in quotes".to_owned(),
+            None => format!("the columns are {}", names.join(", ")),
+        };
+        Error::query(format!("there is no column `{}`", name.value))
+            .with_help(help)
+            .at(name_span(name))
+    }
+}
+
+impl Scope for Binder<'_> {
+    fn zone(&self) -> Zone {
+        self.settings.zone
+    }
+
+    fn column(&mut self, parts: &[Ident]) -> Result<Named> {
+        let (mut expr, used) = self.resolve(parts)?.ok_or_else(|| self.unknown_column(parts))?;
+        for field in &parts[used..] {
+            expr = expr.field(&field.value).map_err(|error| error.at(name_span(field)))?;
+        }
+        Ok(Named { expr, name: parts[parts.len() - 1].value.clone() })
+    }
+
+    fn call(&mut self, call: &ast::Function) -> Result<Option<Named>> {
+        self.planner_call(call).map_err(|error| error.at(span_of(&call.name)))
+    }
+}
+
+pub(super) fn is_qualified(column: &Column, qualifier: &Ident) -> bool {
+    column.qualifier.as_ref().is_some_and(|own| same_name(own, &qualifier.value))
+}
+
+fn ambiguous(name: &Ident) -> Error {
+    Error::query(format!("more than one column is called `{}`", name.value))
+        .with_help("give them different names with AS")
+        .at(name_span(name))
+}

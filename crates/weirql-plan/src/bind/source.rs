@@ -1,0 +1,106 @@
+//! What a stream adds to its stored columns: computed ones, and a watermark.
+
+use sqlparser::ast;
+use weirql_expr::{Named, interval_literal};
+use weirql_syntax::{ColumnDefinition, SourceDefinition, WatermarkClause, span_of};
+use weirql_types::{Error, Interval, Result, timestamp_type, type_name};
+
+use super::Settings;
+use super::scope::{Binder, Clause};
+use crate::{Column, Node, Plan};
+
+/// The plan that a declared stream or table stands for, given the `scan` of its stored columns.
+pub fn bind_source(scan: Plan, definition: &SourceDefinition, settings: Settings) -> Result<Plan> {
+    let is_stored = |column: &ColumnDefinition| matches!(column, ColumnDefinition::Stored(..));
+    let inferred = if definition.columns.iter().any(is_stored) { 0 } else { scan.columns.len() };
+    let (mut plan, mut order, mut stored) = (scan, (0..inferred).collect::<Vec<_>>(), 0..);
+    for column in &definition.columns {
+        match column {
+            ColumnDefinition::Stored(..) => order.extend(stored.next()),
+            ColumnDefinition::Computed(name, expr) => {
+                let mut binder = Binder::new(&plan.columns, settings);
+                let value = binder.bind(expr, Clause::Rows("a computed column"))?;
+                order.push(plan.columns.len());
+                plan = with_column(plan, value, name)?;
+            }
+        }
+    }
+    let plan = plan.select(&order);
+    match &definition.watermark {
+        Some(clause) => add_watermark(plan, clause, true, settings),
+        None => Ok(plan),
+    }
+}
+
+fn with_column(plan: Plan, value: Named, name: &ast::Ident) -> Result<Plan> {
+    if plan.columns.iter().any(|column| column.is_named(&name.value)) {
+        return Err(Error::query(format!("there is already a column `{}`", name.value))
+            .with_help("give the computed column another name")
+            .at(weirql_syntax::name_span(name)));
+    }
+    let (mut list, mut columns) = (plan.column_exprs(), plan.columns.clone());
+    columns.push(Column::new(&name.value, value.expr.data_type().clone(), false));
+    list.push(value.expr);
+    Ok(plan.then_giving(Node::Project(vec![list]), columns))
+}
+
+pub(super) fn add_watermark(
+    mut plan: Plan,
+    clause: &WatermarkClause,
+    declared: bool,
+    settings: Settings,
+) -> Result<Plan> {
+    let span = span_of(&clause.time);
+    if let Node::Watermark { declared: true, .. } = plan.node {
+        plan = Plan { columns: plan.columns, ..plan.inputs.remove(0) };
+    }
+    if plan.has_watermark() {
+        return Err(Error::query("these rows already have a watermark")
+            .with_help("keep one WATERMARK clause, as near to the stream as it can be")
+            .at(span));
+    }
+    let time =
+        Binder::new(&plan.columns, settings).bind(&clause.time, Clause::Rows("WATERMARK"))?;
+    if *time.expr.data_type() != timestamp_type() {
+        let (name, found) = (&time.name, time.expr.data_type());
+        let convert = match found.is_numeric() {
+            true => format!("timestamp_millis({name})"),
+            false => format!("CAST({name} AS TIMESTAMP)"),
+        };
+        return Err(Error::query("an event time must be a TIMESTAMP")
+            .with_label(format!("is {}", type_name(found)))
+            .with_help(format!("convert it, as in WATERMARK {convert} AS event_time DELAY OF ..."))
+            .at(span));
+    }
+    let column = match (&clause.name, time.expr.as_column()) {
+        (None, Some(column)) => column,
+        (None, None) => {
+            return Err(Error::query("a computed event time needs a name")
+                .with_help(format!("write WATERMARK {} AS event_time DELAY OF ...", clause.time))
+                .at(span));
+        }
+        (Some(name), _) => {
+            plan = with_column(plan, time, name)?;
+            plan.columns.len() - 1
+        }
+    };
+    let delay = delay(clause.delay.as_ref())?;
+    let mut plan = plan.then(Node::Watermark { column, delay, declared });
+    for (index, other) in plan.columns.iter_mut().enumerate() {
+        other.is_event_time = index == column;
+    }
+    Ok(plan)
+}
+
+fn delay(written: Option<&ast::Expr>) -> Result<Interval> {
+    let Some(expr @ ast::Expr::Interval(literal)) = written else {
+        return Ok(Interval { months: 0, micros: 0 });
+    };
+    let delay = interval_literal(literal).map_err(|error| error.at(span_of(expr)))?;
+    if delay.months < 0 || delay.micros < 0 {
+        return Err(Error::query("a watermark's delay cannot be negative")
+            .with_help("the delay is how long to wait for late rows; 0 SECONDS waits for none")
+            .at(span_of(expr)));
+    }
+    Ok(delay)
+}

@@ -1,0 +1,156 @@
+//! `window()` and `window_time()`.
+
+use arrow::datatypes::DataType;
+use datafusion_common::ScalarValue;
+use sqlparser::ast;
+use weirql_expr::{Expr, Named, interval_literal};
+use weirql_operators::{Windows, window_type};
+use weirql_syntax::{name_span, parse_expr, span_of};
+use weirql_types::{Error, Interval, Result, Zone, timestamp_ntz_type, timestamp_type, type_name};
+
+use super::calls::Arguments;
+use super::scope::{Binder, Clause};
+use crate::plan::{same_name, substitute};
+use crate::{Column, WindowKey};
+
+const USAGE: &str = "write window(time, size [, slide [, startTime]]), \
+                     as in window(ts, '10 minutes', '5 minutes')";
+const IN_WINDOW: Clause = Clause::Rows("the arguments of window()");
+
+impl Binder<'_> {
+    pub(super) fn window_call(&mut self, arguments: &Arguments) -> Result<Named> {
+        if let Clause::Rows(place) = self.clause {
+            return Err(Error::query(format!("window() cannot be used in {place}"))
+                .with_help("select it in a subquery, and use its column here"));
+        }
+        let [time, durations @ ..] = arguments.positional.as_slice() else {
+            return Err(Error::query("window() needs a time and a size").with_help(USAGE));
+        };
+        let windows = self.windows(durations, &arguments.named).map_err(|error| {
+            let (first, last) = (durations.first(), durations.last());
+            let span = first.and_then(|first| span_of(*first)).zip(last.and_then(|l| span_of(*l)));
+            error.at(span.map(|(first, last)| weirql_types::Span { end: last.end, ..first }))
+        })?;
+        let (span, mentions) = (span_of(*time), self.mentions.len());
+        let Named { expr, name } = self.bind(time, IN_WINDOW)?;
+        self.mentions.truncate(mentions);
+        let expr = self.as_time(expr).map_err(|error| error.at(span))?;
+        match &self.window {
+            None => {
+                let watermarked = self.is_event_time(&expr);
+                self.window =
+                    Some(WindowKey { time: Named { expr, name }, windows, watermarked, span });
+            }
+            Some(known) if known.windows == windows && known.time.expr == expr => {}
+            Some(_) => {
+                return Err(Error::query("one SELECT cannot have two different windows")
+                    .with_help("select `window` to get the one in GROUP BY, or use a subquery"));
+            }
+        }
+        let expr = self.window_column().expect("the window was just set");
+        Ok(Named { expr, name: "window".to_owned() })
+    }
+
+    pub(super) fn window_time_call(&mut self, arguments: &Arguments) -> Result<Named> {
+        let wrong = || {
+            Error::query("window_time() takes one window").with_help("write window_time(window)")
+        };
+        let [window] = arguments.positional.as_slice() else { return Err(wrong()) };
+        let window = self.bind(window, self.clause)?;
+        if !is_window(window.expr.data_type()) {
+            return Err(wrong());
+        }
+        let name = format!("window_time({})", window.name);
+        Ok(Named { expr: self.last_instant(&window.expr)?, name })
+    }
+
+    /// The last microsecond of a window, which is an event time if the window is.
+    fn last_instant(&mut self, window: &Expr) -> Result<Expr> {
+        let columns = [Column::new("w", window.data_type().clone(), false)];
+        // In UTC, since a step in local time is ambiguous where clocks go back.
+        let settings = super::Settings { zone: Zone::UTC, ..self.settings };
+        let formula = parse_expr("w.end - INTERVAL 1 MICROSECOND")?;
+        let formula = Binder::new(&columns, settings).bind(&formula, IN_WINDOW)?;
+        let time = substitute(&formula.expr, |_, _| window.clone());
+        if self.is_event_time(window) {
+            self.event_times.push(time.clone());
+        }
+        Ok(time)
+    }
+
+    fn as_time(&mut self, expr: Expr) -> Result<Expr> {
+        match expr.data_type() {
+            DataType::Timestamp(..) => Ok(expr),
+            DataType::Date32 | DataType::Utf8 | DataType::Null => {
+                expr.cast(&timestamp_type(), self.settings.zone)
+            }
+            window if is_window(window) => self.last_instant(&expr),
+            other => Err(Error::query("a window needs a timestamp")
+                .with_label(format!("is {}", type_name(other)))
+                .with_help("convert it, for example with timestamp_seconds or timestamp_millis")),
+        }
+    }
+
+    fn windows(
+        &mut self,
+        durations: &[&ast::Expr],
+        named: &[(&ast::Ident, &ast::Expr)],
+    ) -> Result<Windows> {
+        let durations = durations
+            .iter()
+            .map(|duration| self.duration(duration).map_err(|error| error.at(span_of(*duration))));
+        let (size, slide, start_time) = match durations.collect::<Result<Vec<_>>>()?[..] {
+            [size] => (size, size, None),
+            [size, slide] => (size, slide, None),
+            [size, slide, start_time] => (size, slide, Some(start_time)),
+            _ => return Err(Error::query("window() takes 2 to 4 arguments").with_help(USAGE)),
+        };
+        let windows = match (named, start_time) {
+            ([], _) => {
+                Windows::fixed(size, slide, start_time.unwrap_or(Interval { months: 0, micros: 0 }))
+            }
+            ([(name, zone)], None) if same_name(&name.value, "zone") => {
+                let parsed = self.constant_text(zone).and_then(|text| Zone::parse(&text));
+                Windows::calendar(size, slide, parsed.map_err(|error| error.at(span_of(*zone)))?)
+            }
+            ([(name, _), ..], _) => Err(Error::query(
+                "window()'s one named argument is `zone`, in place of a start time",
+            )
+            .with_help("write window(ts, '1 day', zone => 'Europe/Berlin')")
+            .at(name_span(name))),
+        }?;
+        let (per_row, limit) = (windows.per_row(), self.settings.windows_per_row);
+        if per_row > limit {
+            return Err(Error::query(format!(
+                "each row would fall in {per_row} windows, and the limit is {limit}"
+            ))
+            .with_help(format!("use a longer slide, or SET limits.windowsPerRow = {per_row}")));
+        }
+        Ok(windows)
+    }
+
+    fn duration(&mut self, expr: &ast::Expr) -> Result<Interval> {
+        if let ast::Expr::Interval(literal) = expr {
+            return interval_literal(literal);
+        }
+        // Spark reads a whole number as microseconds.
+        match self.bind(expr, IN_WINDOW)?.expr.constant()? {
+            Some(ScalarValue::Int32(Some(micros))) => {
+                Ok(Interval { months: 0, micros: micros.into() })
+            }
+            Some(ScalarValue::Int64(Some(micros))) => Ok(Interval { months: 0, micros }),
+            _ => Interval::parse(&self.constant_text(expr)?),
+        }
+    }
+
+    fn constant_text(&mut self, expr: &ast::Expr) -> Result<String> {
+        match self.bind(expr, IN_WINDOW)?.expr.constant()? {
+            Some(ScalarValue::Utf8(Some(text))) => Ok(text),
+            _ => Err(Error::query("this must be a constant in quotes").with_help(USAGE)),
+        }
+    }
+}
+
+fn is_window(data_type: &DataType) -> bool {
+    [timestamp_type(), timestamp_ntz_type()].iter().any(|time| *data_type == window_type(time))
+}

@@ -1,0 +1,145 @@
+//! Which output modes a plan can honour.
+
+use weirql_operators::Emission;
+use weirql_syntax::{Emit, OutputMode};
+use weirql_types::{Error, Result};
+
+use crate::prune::prune;
+use crate::push_filters::push_filters;
+use crate::{Aggregate, Node, Plan};
+
+/// How a query is to be run.
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    /// Its `EMIT` clause.
+    pub emit: Option<Emit>,
+    /// Whether it is an `INSERT`, which appends unless told otherwise.
+    pub is_insert: bool,
+    /// Whether every stream is treated as ending.
+    pub drain: bool,
+}
+
+/// A plan that is ready to run, in a mode that it can honour.
+#[derive(Clone, Debug)]
+pub struct StreamingPlan {
+    /// The plan.
+    pub plan: Plan,
+    /// The mode.
+    pub mode: OutputMode,
+    /// Whether all its input comes to an end.
+    pub ends: bool,
+}
+
+impl StreamingPlan {
+    /// Optimises `plan`, and checks the mode asked for or picks one by the plan's shape.
+    pub fn new(plan: Plan, request: Request) -> Result<Self> {
+        let is_endless = |node: &Node| matches!(node, Node::Scan { source, .. } if !source.ends);
+        let ends = request.drain || !plan.any(&is_endless);
+        let mut this = Self { plan, mode: OutputMode::Append, ends };
+        if let Some(emit) = request.emit {
+            this.mode = emit.mode;
+        } else if !request.is_insert && this.plan.has_aggregate() && this.check(&this.plan).is_err()
+        {
+            let is_sorted = this.plan.any(&|node| matches!(node, Node::Sort { .. }));
+            this.mode = if is_sorted { OutputMode::Complete } else { OutputMode::Update };
+        }
+        this.check(&this.plan)
+            .map_err(|error| error.at(request.emit.and_then(|emit| emit.span)))?;
+        if this.mode == OutputMode::Complete && !is_all_aggregated(&this.plan) {
+            return Err(Error::query(
+                "complete mode needs an aggregate, or it would keep every row",
+            )
+            .with_help("use EMIT APPEND, or add GROUP BY")
+            .at(request.emit.and_then(|emit| emit.span)));
+        }
+        Ok(Self { plan: prune(push_filters(this.plan)), ..this })
+    }
+
+    /// What the plan's aggregates give, for the output mode to be met.
+    pub fn emission(&self) -> Emission {
+        match self.mode {
+            OutputMode::Append => Emission::Closed,
+            OutputMode::Update => Emission::Changes { retractions: false },
+            OutputMode::Changes => Emission::Changes { retractions: true },
+            OutputMode::Complete => Emission::Snapshot,
+        }
+    }
+
+    /// Whether this part of the plan gives its whole result afresh in every micro-batch.
+    pub fn is_snapshot(&self, part: &Plan) -> bool {
+        self.mode == OutputMode::Complete && is_all_aggregated(part)
+    }
+
+    fn check(&self, plan: &Plan) -> Result<()> {
+        plan.inputs.iter().try_for_each(|input| self.check(input))?;
+        let mode = self.mode;
+        let is_append = mode == OutputMode::Append;
+        let input_changes = !is_append && plan.inputs.iter().any(Plan::has_aggregate);
+        match &plan.node {
+            Node::Aggregate(aggregate) if is_append && !aggregate.closes() && !self.ends => {
+                Err(never_finished(aggregate, &plan.inputs[0]))
+            }
+            Node::Aggregate(aggregate) if input_changes => Err(Error::query(format!(
+                "an aggregate over another aggregate is not supported in {mode} mode"
+            ))
+            .with_help("group both by window, add a watermark, and use EMIT APPEND")
+            .at(aggregate.span)),
+            Node::Sort { span, .. } if !(self.is_snapshot(plan) || is_append && self.ends) => {
+                let help = match (plan.has_aggregate(), self.ends) {
+                    (_, true) => "use EMIT APPEND, which sorts when the input ends",
+                    (true, false) => "use EMIT COMPLETE, which sorts the whole result each time",
+                    (false, false) => {
+                        "remove it, or pass --drain to sort the input that is there now"
+                    }
+                };
+                Err(Error::query(format!("{mode} mode cannot sort rows that are still arriving"))
+                    .with_help(help)
+                    .at(*span))
+            }
+            Node::Limit { span, .. }
+                if mode == OutputMode::Update || input_changes && !self.is_snapshot(plan) =>
+            {
+                Err(Error::query(format!("LIMIT cannot count rows that {mode} mode may replace"))
+                    .with_help("use EMIT COMPLETE or EMIT APPEND")
+                    .at(*span))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether every row of the plan comes out of an aggregate.
+fn is_all_aggregated(plan: &Plan) -> bool {
+    matches!(plan.node, Node::Aggregate(_))
+        || !plan.inputs.is_empty() && plan.inputs.iter().all(is_all_aggregated)
+}
+
+fn never_finished(aggregate: &Aggregate, input: &Plan) -> Error {
+    let error = Error::query("append mode cannot tell when these groups are finished");
+    let event_time = input.columns.iter().find(|column| column.is_event_time);
+    let (label, fix) = match (&aggregate.window, event_time) {
+        (Some(_), Some(time)) => {
+            ("is not the watermark's column", format!("make the window over `{}`", time.name))
+        }
+        (Some(window), None) => {
+            let time = match window.time.expr.as_column() {
+                Some(_) => window.time.name.clone(),
+                None => format!("{} AS event_time", window.time.name),
+            };
+            let fix = format!("add WATERMARK {time} DELAY OF INTERVAL 1 MINUTE after the stream");
+            ("has no watermark", fix)
+        }
+        (None, Some(time)) => {
+            ("is not grouped by time", format!("group by window({}, '1 minute') too", time.name))
+        }
+        (None, None) => (
+            "is not grouped by a watermarked time",
+            "add a WATERMARK after the stream and group by a window over it".to_owned(),
+        ),
+    };
+    error.with_label(label).with_help(format!("{fix}, or use EMIT UPDATE")).at(aggregate
+        .window
+        .as_ref()
+        .and_then(|window| window.span)
+        .or(aggregate.span))
+}

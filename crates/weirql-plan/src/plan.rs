@@ -1,0 +1,260 @@
+//! The logical plan.
+
+use std::ops::Range;
+
+use arrow::datatypes::{DataType, Schema};
+use weirql_aggregates::AggregateFunction;
+use weirql_expr::{Expr, Named};
+use weirql_operators::{SortKey, Windows};
+use weirql_types::{Interval, Span};
+
+/// An operation, its inputs, and the columns that it gives.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The operation.
+    pub node: Node,
+    /// None for a leaf, several for a union, and otherwise one.
+    pub inputs: Vec<Plan>,
+    /// The output.
+    pub columns: Vec<Column>,
+}
+
+/// A column of a plan's output.
+#[derive(Clone, Debug)]
+pub struct Column {
+    /// Its name, as spelled.
+    pub name: String,
+    /// Its type.
+    pub data_type: DataType,
+    /// The stream or alias that may be written before the name.
+    pub(crate) qualifier: Option<String>,
+    /// Whether the watermark applies to it: it is a watermarked time, or a window over one.
+    pub(crate) is_event_time: bool,
+}
+
+/// An operation. Expressions refer to the input's columns by position.
+#[derive(Clone, Debug)]
+pub enum Node {
+    /// Reads a stream or table.
+    Scan {
+        /// What is read.
+        source: SourceRef,
+        /// The source's columns that are used.
+        columns: Vec<usize>,
+    },
+    /// One row with no columns: the input of a query without `FROM`.
+    OneRow,
+    /// Keeps the rows that meet every condition, tested in order.
+    Filter(Vec<Named>),
+    /// Gives each row once per list of expressions. Only grouping sets have more than one list.
+    Project(Vec<Vec<Expr>>),
+    /// Lets the watermark follow a column.
+    Watermark {
+        /// The event time.
+        column: usize,
+        /// How far the watermark trails the latest event time.
+        delay: Interval,
+        /// Whether it comes from `CREATE STREAM`, so that a query's own clause may replace it.
+        declared: bool,
+    },
+    /// Repeats each row for every window that it falls in, with the window as a last column.
+    AssignWindows(WindowKey),
+    /// The rows of all inputs.
+    Union,
+    /// Groups rows.
+    Aggregate(Box<Aggregate>),
+    /// Orders rows.
+    Sort {
+        /// The order.
+        keys: Vec<SortKey>,
+        /// The `ORDER BY` clause.
+        span: Option<Span>,
+    },
+    /// Keeps the rows at some places.
+    Limit {
+        /// The places, from 0.
+        places: Range<u64>,
+        /// The clause.
+        span: Option<Span>,
+    },
+}
+
+/// A stream or table, as the planner knows it.
+#[derive(Clone, Debug)]
+pub struct SourceRef {
+    /// The catalog's number for it.
+    pub id: usize,
+    /// Its name.
+    pub name: String,
+    /// Its format and place, for `EXPLAIN`.
+    pub description: String,
+    /// Whether its input comes to an end.
+    pub ends: bool,
+}
+
+/// A call of `window()`.
+#[derive(Clone, Debug)]
+pub struct WindowKey {
+    /// The time.
+    pub time: Named,
+    /// The windows.
+    pub windows: Windows,
+    /// Whether the watermark closes them.
+    pub watermarked: bool,
+    /// Where the time stands in the SQL.
+    pub span: Option<Span>,
+}
+
+/// A grouping. Its output is the window if it has one, then the keys, then the calls.
+#[derive(Clone, Debug)]
+pub struct Aggregate {
+    /// The window, when rows can be aggregated by pane.
+    pub window: Option<WindowKey>,
+    /// The other keys.
+    pub keys: Vec<Expr>,
+    /// The key that the watermark applies to, if there is no window.
+    pub time_key: Option<usize>,
+    /// The aggregate functions.
+    pub calls: Vec<Call>,
+    /// The SQL to point at when the grouping is at fault.
+    pub span: Option<Span>,
+}
+
+/// A call of an aggregate function.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// The function.
+    pub function: AggregateFunction,
+    /// Its arguments, cast to its input types.
+    pub arguments: Vec<Expr>,
+    /// Its `FILTER` condition.
+    pub filter: Option<Expr>,
+}
+
+impl Column {
+    pub(crate) fn new(name: impl Into<String>, data_type: DataType, is_event_time: bool) -> Self {
+        Self { name: name.into(), data_type, qualifier: None, is_event_time }
+    }
+
+    /// Whether this is the column `name`. Names ignore case.
+    pub(crate) fn is_named(&self, name: &str) -> bool {
+        same_name(&self.name, name)
+    }
+}
+
+pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
+impl Plan {
+    /// Reads every column of a source.
+    pub fn scan(source: SourceRef, schema: &Schema) -> Self {
+        let fields = schema.fields().iter();
+        let columns: Vec<_> = fields
+            .map(|field| Column::new(field.name(), field.data_type().clone(), false))
+            .collect();
+        let node = Node::Scan { source, columns: (0..columns.len()).collect() };
+        Self { node, inputs: Vec::new(), columns }
+    }
+
+    pub(crate) fn one_row() -> Self {
+        Self { node: Node::OneRow, inputs: Vec::new(), columns: Vec::new() }
+    }
+
+    /// Puts a node that keeps the columns on top.
+    pub(crate) fn then(self, node: Node) -> Self {
+        let columns = self.columns.clone();
+        self.then_giving(node, columns)
+    }
+
+    pub(crate) fn then_giving(self, node: Node, columns: Vec<Column>) -> Self {
+        Self { node, inputs: vec![self], columns }
+    }
+
+    pub(crate) fn filter(self, conditions: Vec<Named>) -> Self {
+        if conditions.is_empty() { self } else { self.then(Node::Filter(conditions)) }
+    }
+
+    /// Keeps these columns, in this order.
+    pub(crate) fn select(self, indices: &[usize]) -> Self {
+        if indices.iter().copied().eq(0..self.columns.len()) {
+            return self;
+        }
+        let list = indices.iter().map(|index| self.column_expr(*index)).collect();
+        let columns = indices.iter().map(|index| self.columns[*index].clone()).collect();
+        self.then_giving(Node::Project(vec![list]), columns)
+    }
+
+    pub(crate) fn column_expr(&self, index: usize) -> Expr {
+        Expr::column(index, self.columns[index].data_type.clone())
+    }
+
+    pub(crate) fn column_exprs(&self) -> Vec<Expr> {
+        (0..self.columns.len()).map(|index| self.column_expr(index)).collect()
+    }
+
+    /// Whether this node or one below it passes `test`.
+    pub fn any(&self, test: &impl Fn(&Node) -> bool) -> bool {
+        test(&self.node) || self.inputs.iter().any(|input| input.any(test))
+    }
+
+    pub(crate) fn has_watermark(&self) -> bool {
+        self.any(&|node| matches!(node, Node::Watermark { .. }))
+    }
+
+    /// Whether there is an aggregate at this node or below it.
+    pub fn has_aggregate(&self) -> bool {
+        self.any(&|node| matches!(node, Node::Aggregate(_)))
+    }
+}
+
+impl Node {
+    /// How many of its input's first rows the node needs, to give its own first `rows`.
+    pub fn rows_needed(&self, rows: Option<u64>) -> Option<u64> {
+        match self {
+            Self::Limit { places, .. } => Some(places.end).filter(|end| *end != u64::MAX),
+            Self::Project(_) => rows,
+            _ => None,
+        }
+    }
+
+    /// Every expression of the node.
+    pub(crate) fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        match self {
+            Self::Filter(conditions) => conditions.iter_mut().map(|c| &mut c.expr).collect(),
+            Self::Project(lists) => lists.iter_mut().flatten().collect(),
+            Self::AssignWindows(window) => vec![&mut window.time.expr],
+            Self::Aggregate(aggregate) => {
+                let Aggregate { window, keys, calls, .. } = &mut **aggregate;
+                let calls =
+                    calls.iter_mut().flat_map(|c| c.arguments.iter_mut().chain(&mut c.filter));
+                window.iter_mut().map(|w| &mut w.time.expr).chain(keys).chain(calls).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Aggregate {
+    /// Whether the watermark finishes its groups.
+    pub fn closes(&self) -> bool {
+        self.time_key.is_some() || self.window.as_ref().is_some_and(|window| window.watermarked)
+    }
+
+    /// The number of output columns before the first call's.
+    pub(crate) fn key_columns(&self) -> usize {
+        usize::from(self.window.is_some()) + self.keys.len()
+    }
+}
+
+/// Whether `expr` reads a column that passes `test`.
+pub fn reads(expr: &Expr, test: impl Fn(usize) -> bool) -> bool {
+    let mut found = false;
+    expr.visit_columns(&mut |column| found |= test(column));
+    found
+}
+
+/// `expr` with each column replaced by what `with` gives for it.
+pub(crate) fn substitute(expr: &Expr, with: impl Fn(usize, &DataType) -> Expr) -> Expr {
+    expr.rewrite(&mut |part| part.as_column().map(|column| with(column, part.data_type())))
+}

@@ -1,0 +1,81 @@
+//! Drops the columns and aggregate calls that nothing reads, down to the scans.
+
+use std::collections::BTreeSet;
+
+use weirql_expr::Expr;
+
+use crate::plan::substitute;
+use crate::{Node, Plan};
+
+pub(crate) fn prune(plan: Plan) -> Plan {
+    let all: Vec<_> = (0..plan.columns.len()).collect();
+    exactly(plan, &all)
+}
+
+/// The plan with just the `wanted` columns, which are in ascending order.
+fn exactly(plan: Plan, wanted: &[usize]) -> Plan {
+    let (plan, kept) = at_least(plan, wanted);
+    plan.select(&wanted.iter().map(|column| place(&kept, *column)).collect::<Vec<_>>())
+}
+
+/// The plan with the `wanted` columns and perhaps more, and the old positions of those it has.
+fn at_least(plan: Plan, wanted: &[usize]) -> (Plan, Vec<usize>) {
+    let Plan { mut node, mut inputs, columns } = plan;
+    let mut kept = wanted.to_vec();
+    // The input columns that pass straight through and are needed there or here.
+    let mut needed = BTreeSet::new();
+    match &mut node {
+        Node::OneRow => {}
+        Node::Scan { columns, .. } => *columns = pick(columns, wanted),
+        Node::Union => inputs = inputs.into_iter().map(|input| exactly(input, wanted)).collect(),
+        Node::Project(lists) => lists.iter_mut().for_each(|list| *list = pick(list, wanted)),
+        Node::Aggregate(aggregate) => {
+            let keys = aggregate.key_columns();
+            let calls: Vec<_> =
+                wanted.iter().filter_map(|column| column.checked_sub(keys)).collect();
+            aggregate.calls = pick(&aggregate.calls, &calls);
+            kept = (0..keys).chain(calls.iter().map(|call| keys + call)).collect();
+        }
+        Node::Filter(_) | Node::Limit { .. } => needed.extend(wanted),
+        Node::AssignWindows(_) => needed.extend(wanted.iter().filter(|c| **c + 1 < columns.len())),
+        Node::Watermark { column, .. } => needed.extend(wanted.iter().chain([&*column])),
+        Node::Sort { keys, .. } => {
+            needed.extend(wanted.iter().chain(keys.iter().map(|k| &k.column)))
+        }
+    }
+    if !matches!(node, Node::OneRow | Node::Scan { .. } | Node::Union) {
+        for expr in node.exprs_mut() {
+            expr.visit_columns(&mut |column| _ = needed.insert(column));
+        }
+        let (input, below) = at_least(inputs.remove(0), &needed.into_iter().collect::<Vec<_>>());
+        inputs.push(input);
+        renumber(&mut node, &below);
+        kept = match node {
+            Node::Project(_) | Node::Aggregate(_) => kept,
+            Node::AssignWindows(_) => [below, vec![columns.len() - 1]].concat(),
+            _ => below,
+        };
+    }
+    (Plan { node, inputs, columns: pick(&columns, &kept) }, kept)
+}
+
+/// Makes the node read an input that has only the columns `kept`.
+fn renumber(node: &mut Node, kept: &[usize]) {
+    for expr in node.exprs_mut() {
+        *expr =
+            substitute(expr, |old, data_type| Expr::column(place(kept, old), data_type.clone()));
+    }
+    match node {
+        Node::Watermark { column, .. } => *column = place(kept, *column),
+        Node::Sort { keys, .. } => keys.iter_mut().for_each(|k| k.column = place(kept, k.column)),
+        _ => {}
+    }
+}
+
+fn pick<T: Clone>(items: &[T], positions: &[usize]) -> Vec<T> {
+    positions.iter().map(|position| items[*position].clone()).collect()
+}
+
+fn place(kept: &[usize], column: usize) -> usize {
+    kept.binary_search(&column).expect("a column that was asked for is kept")
+}

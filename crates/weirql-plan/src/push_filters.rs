@@ -1,0 +1,54 @@
+//! Moves conditions below watermarks, as Spark's optimizer does.
+//!
+//! This decides results, not only speed: a row that is filtered out below a watermark does not
+//! advance it. A condition on the event time itself stays above.
+
+use weirql_expr::{Expr, Named};
+
+use crate::plan::{reads, substitute};
+use crate::{Node, Plan};
+
+pub(crate) fn push_filters(plan: Plan) -> Plan {
+    push(plan, Vec::new())
+}
+
+/// `plan` filtered by `conditions`, each as low as it may go.
+fn push(mut plan: Plan, conditions: Vec<Named>) -> Plan {
+    if !plan.has_watermark() {
+        return plan.filter(conditions);
+    }
+    if let Node::Filter(own) = plan.node {
+        let pushed = push(plan.inputs.remove(0), [own, conditions].concat());
+        return Plan { columns: plan.columns, ..pushed };
+    }
+    let (mut below, mut above) = (Vec::new(), Vec::new());
+    for condition in conditions {
+        match over_input(&plan, &condition.expr) {
+            Some(expr) => below.push(Named { expr, ..condition }),
+            None => above.push(condition),
+        }
+    }
+    plan.inputs = plan.inputs.into_iter().map(|input| push(input, below.clone())).collect();
+    plan.filter(above)
+}
+
+/// The same condition on the node's input, if it may move there.
+fn over_input(plan: &Plan, condition: &Expr) -> Option<Expr> {
+    let avoiding = |column: usize| (!reads(condition, |c| c == column)).then(|| condition.clone());
+    let through = |list: &[Expr], first: usize| {
+        let is_movable = list.iter().all(Expr::is_deterministic)
+            && !reads(condition, |column| !(first..first + list.len()).contains(&column));
+        is_movable.then(|| substitute(condition, |column, _| list[column - first].clone()))
+    };
+    match &plan.node {
+        _ if !condition.is_deterministic() => None,
+        Node::Watermark { column, .. } => avoiding(*column),
+        Node::AssignWindows(_) => avoiding(plan.columns.len() - 1),
+        Node::Project(lists) if lists.len() == 1 => through(&lists[0], 0),
+        Node::Aggregate(aggregate) if aggregate.key_columns() > 0 => {
+            through(&aggregate.keys, usize::from(aggregate.window.is_some()))
+        }
+        Node::Union | Node::Sort { .. } => Some(condition.clone()),
+        _ => None,
+    }
+}
