@@ -116,7 +116,8 @@ impl Arithmetic {
         }
     }
 
-    /// A double has over twice a float's digits, so computing floats as doubles rounds them rightly.
+    /// A double has over twice a float's digits, so computing floats as doubles rounds them
+    /// rightly.
     fn floats(self, args: &Args) -> Result<ArrayRef> {
         let (a, b) = (args.doubles(0), args.doubles(1));
         let (divisor, fail) =

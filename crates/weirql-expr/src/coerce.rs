@@ -8,7 +8,8 @@ use weirql_types::{
 use crate::decimal::Shape;
 use crate::expr::Expr;
 
-/// The narrowest type to which values of both types are implicitly cast, as for `UNION` and `VALUES`.
+/// The narrowest type to which values of both types are implicitly cast, as for `UNION` and
+/// `VALUES`.
 pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     widen(a, b, true)
 }

@@ -172,7 +172,8 @@ impl Expr {
         !self.0.has_columns && self.0.deterministic
     }
 
-    /// The text of a constant string. One that fails or is null is left to be met when it is reached.
+    /// The text of a constant string. One that fails or is null is left to be met when it is
+    /// reached.
     pub(crate) fn constant_text(&self) -> Option<String> {
         match self.constant() {
             Ok(Some(ScalarValue::Utf8(text))) => text,

@@ -1,7 +1,8 @@
 //! Spark's expressions: typing, casts, operators and scalar functions.
 //!
 //! [`analyze`] turns SQL into a typed [`Expr`] in one pass, inserting every implicit cast.
-//! [`Expr::compile`] folds its constants and gives a [`Program`] of DataFusion physical expressions.
+//! [`Expr::compile`] folds its constants and gives a [`Program`] of DataFusion physical
+//! expressions.
 
 mod access;
 mod analyze;

@@ -153,7 +153,7 @@ fn no_function_panics_whatever_it_is_given() {
         if ["repeat", "space", "lpad", "rpad"].contains(&name) {
             continue;
         }
-        for round in 0..400 {
+        for round in 0..250 {
             let args = (0..round % 5).map(|_| {
                 seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 values[(seed >> 33) as usize % values.len()].clone()

@@ -44,8 +44,8 @@ impl Analyzer<'_> {
     pub(super) fn special_call(&mut self, sql: &Sql) -> Result<Term> {
         match sql {
             Sql::Extract { field, expr, .. } => self.extract(field, expr),
-            Sql::Ceil { expr, field } => self.to_scale("ceil", expr, field),
-            Sql::Floor { expr, field } => self.to_scale("floor", expr, field),
+            Sql::Ceil { expr, field } => self.rounded("ceil", expr, field),
+            Sql::Floor { expr, field } => self.rounded("floor", expr, field),
             Sql::Position { expr, r#in } => self.call("locate", [&**expr, r#in]),
             Sql::Substring { expr, substring_from, substring_for, shorthand, .. } => {
                 let name = if *shorthand { "substr" } else { "substring" };
@@ -83,7 +83,7 @@ impl Analyzer<'_> {
         Ok(Term::new(functions::operator("date_part", [field, source], self.zone)?, sql))
     }
 
-    fn to_scale(&mut self, name: &str, value: &Sql, scale: &CeilFloorKind) -> Result<Term> {
+    fn rounded(&mut self, name: &str, value: &Sql, scale: &CeilFloorKind) -> Result<Term> {
         match scale {
             CeilFloorKind::Scale(scale) => self.call(name, [value, &Sql::Value(scale.clone())]),
             CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) => self.call(name, [value]),

@@ -34,7 +34,8 @@ pub trait Scope {
     /// The SQL time zone.
     fn zone(&self) -> Zone;
 
-    /// Resolves a possibly dotted name, struct fields included. The result is named by the last part.
+    /// Resolves a possibly dotted name, struct fields included. The result is named by the last
+    /// part.
     fn column(&mut self, parts: &[ast::Ident]) -> Result<Named>;
 
     /// Is asked first about every function call, and answers `None` for a scalar function.

@@ -47,7 +47,8 @@ impl Signature {
         })
     }
 
-    /// Checks the number of arguments, fills in the defaults, and casts each to its parameter's type.
+    /// Checks the number of arguments, fills in the defaults, and casts each to its parameter's
+    /// type.
     pub(super) fn bind(self, name: &str, mut args: Vec<Term>, zone: Zone) -> Result<Vec<Term>> {
         let parameters: Vec<_> = self.each_parameter().collect();
         let least = parameters.iter().filter(|parameter| !parameter.optional).count();

@@ -136,7 +136,8 @@ impl<'a> Args<'a> {
         move |row| strings.value(operand.index(row))
     }
 
-    /// The elements of all of an argument's arrays (or the entries of its maps), and each row's share.
+    /// The elements of all of an argument's arrays (or the entries of its maps), and each row's
+    /// share.
     pub(crate) fn lists(&self, arg: usize) -> (ArrayRef, impl Fn(usize) -> Range<usize>) {
         let operand = &self.operands[arg];
         let (elements, offsets) = match operand.array.as_map_opt() {

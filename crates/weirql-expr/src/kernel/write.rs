@@ -132,7 +132,8 @@ impl Args<'_> {
         fixed_width(self.output, values, nulls)
     }
 
-    /// As [`Self::map_or_fail`] for an integer of any width, which fails too if the value does not fit.
+    /// As [`Self::map_or_fail`] for an integer of any width, which fails too if the value does not
+    /// fit.
     pub(crate) fn map_integer(
         &self,
         mut f: impl FnMut(usize) -> Option<i64>,
@@ -205,7 +206,8 @@ impl Args<'_> {
         Ok(take(elements, &UInt32Array::new(indices.into(), nulls), None)?)
     }
 
-    /// For every row, an array of the `elements` whose indices `f` appends, or null if it answers false.
+    /// For every row, an array of the `elements` whose indices `f` appends, or null if it answers
+    /// false.
     pub(crate) fn gather(
         &self,
         elements: &dyn Array,

@@ -21,7 +21,8 @@ impl Call {
         }
     }
 
-    /// The common type of a collection's `items` and the second argument. A string is not converted.
+    /// The common type of a collection's `items` and the second argument. A string is not
+    /// converted.
     fn type_with_second(&self, items: &DataType) -> Result<DataType> {
         let value = self.args[1].data_type();
         let is_text = |data_type: &DataType| *data_type == DataType::Utf8;

@@ -1,4 +1,6 @@
-//! Java's regular expressions on the `regex` crate. What would match differently is translated or refused.
+//! Java's regular expressions on the `regex` crate.
+//!
+//! What would match differently is translated or refused.
 
 use std::ops::Range;
 use std::str::Chars;
@@ -9,6 +11,9 @@ use weirql_types::{Error, Result};
 
 const LINE_ENDS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 const LINE_END_CLASS: &str = r"\n\r\x{85}\x{2028}\x{2029}";
+/// The `\p{...}` classes that hold only ASCII in Java.
+const POSIX: &str =
+    "Lower Upper ASCII Alpha Digit Alnum Punct Graph Print Blank Cntrl XDigit Space";
 /// Starts the names of the groups that note where `$` matched. A Java name has no underscore.
 const MARKER: &str = "end_";
 
@@ -166,7 +171,16 @@ impl<'a> Translator<'a> {
                 self.out.push(']');
             }
             '~' => self.literal('~'),
-            '-' if self.class_depth > 0 && self.out.ends_with(['-', ']']) => self.literal('-'),
+            // A range cannot start at a class, and the regex crate reads -- as a difference.
+            '-' if self.class_depth > 0
+                && self.out.ends_with(['-', ']'])
+                && !self.out.ends_with(r"\]") =>
+            {
+                self.literal('-')
+            }
+            _ if self.class_depth > 0 && self.keeps_case(next) => {
+                return Err("with letters beyond ASCII in a class, write (?iu) for (?i)");
+            }
             _ if self.class_depth > 0 => self.out.push(next),
             '(' => return self.open_group(),
             ')' => {
@@ -203,13 +217,14 @@ impl<'a> Translator<'a> {
         taken
     }
 
+    /// Without the flag u, Java ignores the case of ASCII letters only.
+    fn keeps_case(&self, letter: char) -> bool {
+        let has_case = letter.is_lowercase() || letter.is_uppercase();
+        has_case && !letter.is_ascii() && self.flags.contains('i') && !self.flags.contains('u')
+    }
+
     fn literal(&mut self, character: char) {
-        // Without the flag u, Java ignores the case of ASCII letters only.
-        if !character.is_ascii()
-            && self.class_depth == 0
-            && self.flags.contains('i')
-            && !self.flags.contains('u')
-        {
+        if self.class_depth == 0 && self.keeps_case(character) {
             self.out += &format!("(?-i:{character})");
         } else {
             self.out += &regex::escape(&character.to_string());
@@ -272,7 +287,6 @@ impl<'a> Translator<'a> {
                 self.out += &format!(r"\x{{{code}}}");
             }
             'p' | 'P' if self.eat("{") => {
-                const POSIX: &str = "Lower Upper ASCII Alpha Digit Alnum Punct Graph Print Blank Cntrl XDigit Space";
                 let name = self.until("}");
                 self.out += &match POSIX.split(' ').any(|class| class == name) {
                     true => format!("[{negation}[:{}:]]", name.to_lowercase()),
