@@ -106,7 +106,7 @@ impl Expr {
         if !self.is_constant() {
             return Ok(None);
         }
-        let value = self.compile()?.evaluate(&one_row()?, 0)?;
+        let value = self.compile()?.evaluate(&one_row()?, Default::default())?;
         ScalarValue::try_from_array(&value, 0).map(Some).map_err(from_datafusion)
     }
 

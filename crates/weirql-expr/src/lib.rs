@@ -32,4 +32,4 @@ pub use coerce::common_type;
 pub use expr::Expr;
 pub use functions::function_names;
 pub use interval::interval_literal;
-pub use program::Program;
+pub use program::{Moment, Program};

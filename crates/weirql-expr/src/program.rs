@@ -14,6 +14,15 @@ use weirql_types::{Error, Result, timestamp_type};
 use crate::expr::{Expr, Kind, one_row};
 use crate::physical::{Argument, Operation, SparkExpr, from_datafusion};
 
+/// What an expression may know of its micro-batch.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Moment {
+    /// The clock reading, which `current_timestamp()` gives.
+    pub now_micros: i64,
+    /// The micro-batch's number.
+    pub batch_id: u64,
+}
+
 /// A compiled expression, which threads may share.
 #[derive(Clone, Debug)]
 pub struct Program {
@@ -38,9 +47,8 @@ impl Program {
         Ok(Self { root, data_type: expr.data_type().clone(), inputs: compiler.inputs, schema })
     }
 
-    /// The value for each row of `batch`, whose columns are taken by index. `now_micros` is what
-    /// `current_timestamp()` gives.
-    pub fn evaluate(&self, batch: &RecordBatch, now_micros: i64) -> Result<ArrayRef> {
+    /// The value for each row of `batch`, whose columns are taken by index.
+    pub fn evaluate(&self, batch: &RecordBatch, moment: Moment) -> Result<ArrayRef> {
         let rows = batch.num_rows();
         if rows == 0 {
             return Ok(new_empty_array(&self.data_type));
@@ -50,7 +58,7 @@ impl Program {
                 Error::internal(format!("an expression reads column {index}, which is missing"))
             }),
             Input::Clock => {
-                let now = TimestampMicrosecondArray::from_value(now_micros, rows);
+                let now = TimestampMicrosecondArray::from_value(moment.now_micros, rows);
                 Ok(Arc::new(now.with_data_type(timestamp_type())) as ArrayRef)
             }
         });

@@ -62,7 +62,7 @@ impl Table {
                     .expr
                     .compile()
                     .unwrap()
-                    .evaluate(&table.rows, NOW)
+                    .evaluate(&table.rows, crate::Moment { now_micros: NOW, batch_id: 0 })
                     .unwrap()
             });
             let values: Vec<ArrayRef> = values.collect();

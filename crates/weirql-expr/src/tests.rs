@@ -17,11 +17,11 @@ fn expr(sql: &str) -> Expr {
 fn error(sql: &str) -> Error {
     let mut table = Table::new();
     let program = table.analyze(sql).and_then(|named| named.expr.compile());
-    program.and_then(|program| program.evaluate(&table.rows, 0)).unwrap_err()
+    program.and_then(|program| program.evaluate(&table.rows, Default::default())).unwrap_err()
 }
 
 fn truths(sql: &str) -> Vec<Option<bool>> {
-    let values = expr(sql).compile().unwrap().evaluate(&Table::new().rows, 0).unwrap();
+    let values = expr(sql).compile().unwrap().evaluate(&Table::new().rows, Default::default()).unwrap();
     values.as_boolean().iter().collect()
 }
 
@@ -58,7 +58,7 @@ fn the_clock_is_read_at_each_evaluation() {
     assert_eq!((later.is_deterministic(), later.constant().unwrap()), (false, None));
     let program = later.compile().unwrap();
     for now in [5, 7_000_000] {
-        let values = program.evaluate(&without_columns(), now).unwrap();
+        let values = program.evaluate(&without_columns(), crate::Moment { now_micros: now, batch_id: 0 }).unwrap();
         assert_eq!(
             values.as_primitive::<TimestampMicrosecondType>().values(),
             &[now + 1_000_000; 5]
@@ -68,7 +68,7 @@ fn the_clock_is_read_at_each_evaluation() {
 
 #[test]
 fn each_row_gets_its_own_random_value() {
-    let values = expr("rand() * 2").compile().unwrap().evaluate(&without_columns(), 0).unwrap();
+    let values = expr("rand() * 2").compile().unwrap().evaluate(&without_columns(), Default::default()).unwrap();
     assert!(
         values.as_primitive::<Float64Type>().values().windows(2).any(|pair| pair[0] != pair[1])
     );
@@ -78,9 +78,9 @@ fn each_row_gets_its_own_random_value() {
 fn a_failing_constant_fails_only_when_a_row_reaches_it() {
     assert_eq!(expr("1 + 2").constant().unwrap(), Some(ScalarValue::from(3)));
     let program = expr("1 / 0").compile().unwrap();
-    let empty = program.evaluate(&without_columns().slice(0, 0), 0).unwrap();
+    let empty = program.evaluate(&without_columns().slice(0, 0), Default::default()).unwrap();
     assert_eq!((empty.len(), empty.data_type()), (0, &DataType::Float64));
-    assert_eq!(program.evaluate(&without_columns(), 0).unwrap_err().kind(), ErrorKind::Data);
+    assert_eq!(program.evaluate(&without_columns(), Default::default()).unwrap_err().kind(), ErrorKind::Data);
 }
 
 #[test]
@@ -161,7 +161,7 @@ fn no_function_panics_whatever_it_is_given() {
             let Ok(call) = functions::call(name, args.collect(), table.zone()) else { continue };
             let program = call.expr.compile().unwrap();
             for row in 0..table.rows.num_rows() {
-                match program.evaluate(&table.rows.slice(row, 1), 0) {
+                match program.evaluate(&table.rows.slice(row, 1), Default::default()) {
                     Ok(value) => {
                         assert_eq!(value.data_type(), call.expr.data_type(), "{}", call.sql)
                     }

@@ -2,7 +2,7 @@
 
 use arrow::array::{Array, AsArray, UInt32Array};
 use arrow::datatypes::TimestampMicrosecondType;
-use weirql_expr::Program;
+use weirql_expr::{Expr, Moment, Program};
 use weirql_types::Result;
 
 use crate::window::window_column;
@@ -49,6 +49,18 @@ pub struct Dropped {
     pub timeless: u64,
 }
 
+impl Step {
+    /// The step that gives each row once per list of expressions.
+    pub fn project(lists: &[Vec<Expr>]) -> Result<Self> {
+        let projection = |expr: &Expr| match expr.as_column() {
+            Some(column) => Ok(Projection::Column(column)),
+            None => expr.compile().map(Projection::Computed),
+        };
+        let compiled = lists.iter().map(|list| list.iter().map(projection).collect());
+        Ok(Self::Project(compiled.collect::<Result<_>>()?))
+    }
+}
+
 impl std::ops::AddAssign for Dropped {
     fn add_assign(&mut self, other: Self) {
         self.late += other.late;
@@ -65,11 +77,11 @@ pub struct Observations {
     pub dropped: Dropped,
 }
 
-/// Takes `input` through `steps`, at the micro-batch's clock reading `now`.
+/// Takes `input` through `steps`.
 pub fn run_steps(
     steps: &[Step],
     input: Changes,
-    now: i64,
+    now: Moment,
     seen: &mut Observations,
     out: &mut dyn FnMut(Changes) -> Result<()>,
 ) -> Result<()> {

@@ -7,19 +7,20 @@ use weirql_syntax::OutputMode;
 use crate::{Aggregate, Column, Node, Plan, StreamingPlan};
 
 impl StreamingPlan {
-    /// The text of `EXPLAIN`, for a query that writes to `sink`.
-    pub fn explain(&self, sink: &str) -> String {
+    /// The text of `EXPLAIN`, for a query that writes to `sink`. `measured` has a line for each
+    /// node, parents before their inputs, or none.
+    pub fn explain(&self, sink: &str, measured: &[String]) -> String {
         let mut text = format!("Output to {sink}, in {} mode\n│  state: none\n", self.mode);
-        self.draw(&self.plan, "", true, None, &mut text);
+        self.draw(&self.plan, ("", true), None, &mut measured.iter(), &mut text);
         text
     }
 
     fn draw(
         &self,
         plan: &Plan,
-        indent: &str,
-        is_last: bool,
+        (indent, is_last): (&str, bool),
         limit: Option<u64>,
+        measured: &mut std::slice::Iter<'_, String>,
         text: &mut String,
     ) {
         let (branch, rail) = if is_last { ("└─ ", "   ") } else { ("├─ ", "│  ") };
@@ -32,9 +33,12 @@ impl StreamingPlan {
                 _ = writeln!(text, "{inner}{stem}state: {state}\n{inner}{stem}freed: {freed}");
             }
         }
+        if let Some(line) = measured.next() {
+            _ = writeln!(text, "{inner}{stem}{line}");
+        }
         let limit = plan.node.rows_needed(limit);
         for (index, input) in plan.inputs.iter().enumerate() {
-            self.draw(input, &inner, index + 1 == plan.inputs.len(), limit, text);
+            self.draw(input, (&inner, index + 1 == plan.inputs.len()), limit, measured, text);
         }
     }
 

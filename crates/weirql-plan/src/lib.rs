@@ -11,6 +11,6 @@ mod plan;
 mod prune;
 mod push_filters;
 
-pub use bind::{Catalog, GROUPING_FUNCTIONS, Settings, bind_query, bind_source, rename_columns};
+pub use bind::{Catalog, GROUPING_FUNCTIONS, Registry, Settings, bind_query, bind_source, rename_columns};
 pub use modes::{Request, StreamingPlan};
 pub use plan::{Aggregate, Call, Column, Node, Plan, SourceRef, WindowKey, reads};

@@ -5,8 +5,8 @@ use std::ops::Range;
 use arrow::datatypes::{DataType, Schema};
 use weirql_aggregates::AggregateFunction;
 use weirql_expr::{Expr, Named};
-use weirql_operators::{SortKey, Windows};
-use weirql_types::{Interval, Span};
+use weirql_operators::{SortKey, Step, Windows};
+use weirql_types::{Interval, Result, Span};
 
 /// An operation, its inputs, and the columns that it gives.
 #[derive(Clone, Debug)]
@@ -101,6 +101,8 @@ pub struct WindowKey {
     pub windows: Windows,
     /// Whether the watermark closes them.
     pub watermarked: bool,
+    /// Whether the time is `proctime()`, so that the clock closes them.
+    pub by_clock: bool,
     /// Where the time stands in the SQL.
     pub span: Option<Span>,
 }
@@ -114,6 +116,8 @@ pub struct Aggregate {
     pub keys: Vec<Expr>,
     /// The key that the watermark applies to, if there is no window.
     pub time_key: Option<usize>,
+    /// Whether a key is `batch_id()`, so that every group closes when its micro-batch ends.
+    pub per_batch: bool,
     /// The aggregate functions.
     pub calls: Vec<Call>,
     /// The SQL to point at when the grouping is at fault.
@@ -216,6 +220,25 @@ impl Node {
             Self::Project(_) => rows,
             _ => None,
         }
+    }
+
+    /// The step that does the node's work, if it needs neither state nor the query around it.
+    pub fn step(&self) -> Result<Option<Step>> {
+        Ok(Some(match self {
+            Self::Filter(conditions) => {
+                Step::Filter(conditions.iter().map(|c| c.expr.compile()).collect::<Result<_>>()?)
+            }
+            Self::Project(lists) => Step::project(lists)?,
+            Self::AssignWindows(key) => {
+                Step::AssignWindows { time: key.time.expr.compile()?, windows: key.windows }
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Whether any of the node's expressions reads this column of its input.
+    pub fn reads(&self, column: usize) -> bool {
+        self.clone().exprs_mut().iter().any(|expr| reads(expr, |read| read == column))
     }
 
     /// Every expression of the node.

@@ -15,7 +15,7 @@ mod watermark;
 pub use location::{name_span, span_of};
 pub use parse::{parse_expr, parse_script};
 pub use statement::{
-    ColumnDefinition, Emit, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
+    ColumnDefinition, Emit, Explain, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
     SourceDefinition, Statement, StatementKind, WatermarkClause,
 };
 pub use types::data_type;

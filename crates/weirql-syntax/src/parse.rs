@@ -10,7 +10,7 @@ use crate::dialect::WeirqlDialect;
 use crate::lexer::{is_word, tokenize};
 use crate::location::{convert, error_at, explain};
 use crate::statement::{
-    ColumnDefinition, Emit, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
+    ColumnDefinition, Emit, Explain, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
     SourceDefinition, Statement, StatementKind,
 };
 use crate::{types, watermark};
@@ -29,6 +29,7 @@ const LISTS: &[(&str, ShowKind)] = &[
     ("TABLES", ShowKind::Objects(ObjectKind::Table)),
     ("VIEWS", ShowKind::Objects(ObjectKind::View)),
     ("SINKS", ShowKind::Objects(ObjectKind::Sink)),
+    ("QUERIES", ShowKind::Queries),
     ("FUNCTIONS", ShowKind::Functions),
 ];
 const MODES: &[(&str, OutputMode)] = &[
@@ -113,32 +114,41 @@ fn statement(parser: &mut Parser) -> Parsed<StatementKind> {
     let first = &parser.peek_token_ref().token;
     let starts_query = ["SELECT", "WITH", "VALUES", "INSERT"].iter().any(|w| is_word(first, w));
     if starts_query || *first == Token::LParen {
-        return run(parser, false);
+        return run(parser, None);
     }
     type Rest = fn(&mut Parser) -> Parsed<StatementKind>;
     let describe: Rest = |parser| parser.parse_identifier().map(StatementKind::Describe);
     let rest = one_of::<Rest>(
         parser,
         &[
-            ("SELECT", |parser| run(parser, false)),
-            ("INSERT", |parser| run(parser, false)),
+            ("SELECT", |parser| run(parser, None)),
+            ("INSERT", |parser| run(parser, None)),
             ("CREATE", create),
-            ("EXPLAIN", |parser| run(parser, true)),
+            ("EXPLAIN", explain_query),
             ("DESCRIBE", describe),
             ("DESC", describe),
             ("DROP", drop_object),
             ("SHOW", |parser| one_of(parser, LISTS).map(StatementKind::Show)),
             ("SET", set),
+("STOP", stop_query),
         ],
     )?;
     rest(parser)
 }
 
-fn run(parser: &mut Parser, explain: bool) -> Parsed<StatementKind> {
-    if explain && take_word(parser, "ANALYZE") {
-        let message = "EXPLAIN ANALYZE is not supported; help: use EXPLAIN";
-        return Err(error_at(parser.get_current_token(), message));
-    }
+fn explain_query(parser: &mut Parser) -> Parsed<StatementKind> {
+    let kind = if take_word(parser, "ANALYZE") { Explain::Analyze } else { Explain::Plan };
+    run(parser, Some(kind))
+}
+
+fn stop_query(parser: &mut Parser) -> Parsed<StatementKind> {
+    expect_word(parser, "QUERY")?;
+    let is_number = matches!(parser.peek_token_ref().token, Token::Number(..));
+    if is_number { setting_value(parser) } else { parser.parse_identifier() }
+        .map(StatementKind::StopQuery)
+}
+
+fn run(parser: &mut Parser, explain: Option<Explain>) -> Parsed<StatementKind> {
     let mut sink = None;
     if take_word(parser, "INSERT") {
         expect_word(parser, "INTO")?;

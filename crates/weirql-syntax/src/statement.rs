@@ -34,10 +34,10 @@ pub enum StatementKind {
     },
     /// `CREATE [OR REPLACE] SINK ...`
     CreateSink(SinkDefinition),
-    /// `[EXPLAIN] [INSERT INTO sink] query [EMIT mode]`
+    /// `[EXPLAIN [ANALYZE]] [INSERT INTO sink] query [EMIT mode]`
     Run {
-        /// Whether to show the plan and not run it.
-        explain: bool,
+        /// Whether to show the plan in place of the rows.
+        explain: Option<Explain>,
         /// Where the rows go; stdout if none.
         sink: Option<Ident>,
         /// The query.
@@ -58,6 +58,8 @@ pub enum StatementKind {
     },
     /// `SHOW ...`
     Show(ShowKind),
+    /// `STOP QUERY id`, where the id is a query's number or name.
+    StopQuery(Ident),
     /// `SET key = value`. `SET TIME ZONE` has the key `timeZone`.
     Set {
         /// The setting's name.
@@ -139,6 +141,15 @@ pub struct WatermarkClause {
     pub alias: Option<TableAlias>,
 }
 
+/// The two kinds of `EXPLAIN`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Explain {
+    /// Show the plan and run nothing.
+    Plan,
+    /// Run the query, discard its rows, and show what each operator did.
+    Analyze,
+}
+
 /// An `EMIT` clause.
 #[derive(Clone, Copy, Debug)]
 pub struct Emit {
@@ -191,6 +202,8 @@ impl fmt::Display for ObjectKind {
 pub enum ShowKind {
     /// The named things of one kind.
     Objects(ObjectKind),
+    /// The queries that have been started.
+    Queries,
     /// The functions.
     Functions,
 }

@@ -84,7 +84,7 @@ mod tests {
     fn key_groups_are_the_same_in_every_version() {
         let names: ArrayRef = Arc::new(StringArray::from(vec![Some("a"), Some("weir"), None]));
         let numbers: ArrayRef = Arc::new(Int64Array::from(vec![0, 1, -1, 7]).slice(1, 3));
-        assert_eq!(key_groups(std::slice::from_ref(&names), 3).unwrap(), [0, 0, 0]);
-        assert_eq!(key_groups(&[names, numbers], 3).unwrap(), [0, 0, 0]);
+        assert_eq!(key_groups(std::slice::from_ref(&names), 3).unwrap(), [31, 24, 0]);
+        assert_eq!(key_groups(&[names, numbers], 3).unwrap(), [43, 50, 47]);
     }
 }

@@ -59,7 +59,7 @@ impl Grouped {
         let time_key = time_key(&keys);
         let (input, key_exprs) = expand(input, &keys);
         let span = written.span.or(binder.group_values.first().and_then(|value| value.span));
-        let aggregate = Aggregate { window, keys: key_exprs, time_key, calls, span };
+        let aggregate = Aggregate { window, keys: key_exprs, time_key, per_batch: false, calls, span };
         let (meanings, columns): (Vec<_>, Vec<_>) =
             pane_key.into_iter().chain(keys).map(|key| (key.meaning, key.column)).unzip();
         let node = Node::Aggregate(Box::new(aggregate));
@@ -188,6 +188,6 @@ pub(super) fn distinct(input: Plan, span: Option<Span>) -> Result<Plan> {
         keys.push(Key { meaning: None, column: column.clone(), values: vec![named.expr] });
     }
     let (time_key, keys) = (time_key(&keys), input.column_exprs());
-    let aggregate = Aggregate { window: None, keys, time_key, calls: Vec::new(), span };
+    let aggregate = Aggregate { window: None, keys, time_key, per_batch: false, calls: Vec::new(), span };
     Ok(input.then(Node::Aggregate(Box::new(aggregate))))
 }

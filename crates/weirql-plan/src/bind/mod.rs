@@ -11,6 +11,10 @@ mod select;
 mod source;
 mod window;
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion_expr::{AggregateUDF, ScalarUDF};
 use sqlparser::ast::{Ident, Spanned};
 use weirql_syntax::{Query, span_of};
 use weirql_types::{Error, Result, Zone};
@@ -23,11 +27,24 @@ use crate::Plan;
 
 /// The session's settings that bear on planning.
 #[derive(Clone, Copy, Debug)]
-pub struct Settings {
+pub struct Settings<'a> {
     /// The SQL time zone.
     pub zone: Zone,
     /// The most windows that one row may fall in.
     pub windows_per_row: u64,
+    /// What the user has added to the language.
+    pub registry: &'a Registry,
+}
+
+/// A session's parameters and functions, by name in lower case.
+#[derive(Clone, Debug, Default)]
+pub struct Registry {
+    /// The text that each `:name` stands for.
+    pub parameters: BTreeMap<String, String>,
+    /// Scalar functions, which come before the built-in ones.
+    pub scalars: BTreeMap<String, Arc<ScalarUDF>>,
+    /// Aggregate functions, likewise.
+    pub aggregates: BTreeMap<String, Arc<AggregateUDF>>,
 }
 
 /// Where the names in `FROM` are looked up.
@@ -44,7 +61,7 @@ pub fn bind_query(query: &Query, catalog: &mut dyn Catalog, settings: Settings) 
 struct Planner<'a> {
     source: &'a Query,
     catalog: &'a mut dyn Catalog,
-    settings: Settings,
+    settings: Settings<'a>,
     /// The CTEs in scope, innermost last.
     ctes: Vec<(String, Plan)>,
 }

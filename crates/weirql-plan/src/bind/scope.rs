@@ -5,7 +5,7 @@
 
 use arrow::datatypes::DataType;
 use sqlparser::ast::{self, BinaryOperator, Ident, UnaryOperator};
-use weirql_expr::{Expr, Named, Scope, analyze};
+use weirql_expr::{Expr, Named, Scope, analyze, analyze_argument};
 use weirql_operators::window_type;
 use weirql_syntax::{name_span, span_of};
 use weirql_types::{Error, Result, Span, Zone, nearest, type_name};
@@ -30,7 +30,7 @@ pub(super) enum Clause {
 
 pub(super) struct Binder<'a> {
     pub(super) columns: &'a [Column],
-    pub(super) settings: Settings,
+    pub(super) settings: Settings<'a>,
     pub(super) clause: Clause,
     pub(super) window: Option<WindowKey>,
     pub(super) group_values: Vec<GroupValue>,
@@ -43,7 +43,7 @@ pub(super) struct Binder<'a> {
 }
 
 impl<'a> Binder<'a> {
-    pub(super) fn new(columns: &'a [Column], settings: Settings) -> Self {
+    pub(super) fn new(columns: &'a [Column], settings: Settings<'a>) -> Self {
         Self {
             columns,
             settings,
@@ -58,7 +58,10 @@ impl<'a> Binder<'a> {
 
     pub(super) fn bind(&mut self, expr: &ast::Expr, clause: Clause) -> Result<Named> {
         let outer = std::mem::replace(&mut self.clause, clause);
-        let bound = analyze(expr, self);
+        let bound = match clause {
+            Clause::Arguments => analyze_argument(expr, self),
+            _ => analyze(expr, self),
+        };
         self.clause = outer;
         bound
     }

@@ -39,7 +39,7 @@ impl Binder<'_> {
             None => {
                 let watermarked = self.is_event_time(&expr);
                 self.window =
-                    Some(WindowKey { time: Named { expr, name }, windows, watermarked, span });
+                    Some(WindowKey { time: Named { expr, name }, windows, watermarked, by_clock: false, span });
             }
             Some(known) if known.windows == windows && known.time.expr == expr => {}
             Some(_) => {

@@ -93,17 +93,7 @@ impl Compiler<'_> {
                 return Ok(());
             }
             Node::Union => {}
-            Node::Filter(conditions) => {
-                let exprs = || conditions.iter().map(|condition| &condition.expr);
-                let step = Step::Filter(exprs().map(Expr::compile).collect::<Result<_>>()?);
-                consumer.prepend(step, exprs());
-            }
             Node::Project(lists) => consumer.prepend_projection(lists)?,
-            Node::AssignWindows(key) => {
-                let step =
-                    Step::AssignWindows { time: key.time.expr.compile()?, windows: key.windows };
-                consumer.prepend(step, [&key.time.expr]);
-            }
             Node::Watermark { column, delay, .. } => {
                 let clause = self.clauses.len();
                 self.clauses.push((delay_micros(*delay), 0..0));
@@ -121,6 +111,11 @@ impl Compiler<'_> {
             Node::Limit { places, .. } => {
                 let limit = Limit::new(places.clone(), self.query.is_snapshot(plan));
                 consumer = self.stage(vec![Box::new(limit)], Target::Stage, consumer);
+            }
+            stateless => {
+                let step = stateless.step()?.expect("the other nodes are steps");
+                consumer.dictionary.take_if(|key| stateless.reads(*key));
+                consumer.prepend(step, []);
             }
         }
         consumer.rows = rows;
@@ -193,12 +188,7 @@ impl Consumer {
     }
 
     fn prepend_projection(&mut self, lists: &[Vec<Expr>]) -> Result<()> {
-        let projection = |expr: &Expr| match expr.as_column() {
-            Some(column) => Ok(Projection::Column(column)),
-            None => expr.compile().map(Projection::Computed),
-        };
-        let compiled = lists.iter().map(|list| list.iter().map(projection).collect());
-        let step = Step::Project(compiled.collect::<Result<_>>()?);
+        let step = Step::project(lists)?;
         let key = self.dictionary.filter(|_| lists.len() == 1);
         self.dictionary = key.and_then(|key| lists[0][key].as_column());
         let others = lists[0].iter().enumerate().filter(|(index, _)| Some(*index) != key);

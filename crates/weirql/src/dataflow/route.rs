@@ -67,7 +67,7 @@ impl<'a> Carrier<'a> {
 
     pub(crate) fn push(&mut self, input: Changes) -> Result<()> {
         let Parcel { contents, seen, .. } = &mut self.parcel;
-        run_steps(&self.route.steps, input, self.now, seen, &mut |rows| {
+        run_steps(&self.route.steps, input, weirql_expr::Moment { now_micros: self.now, batch_id: 0 }, seen, &mut |rows| {
             match &mut self.pre_aggregate {
                 Some(pre_aggregate) => pre_aggregate.push(rows)?,
                 None => contents.push(rows),

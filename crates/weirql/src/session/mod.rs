@@ -46,9 +46,10 @@ impl Session {
             }
             StatementKind::Set { key, value } => self.settings.set(key, value)?,
             StatementKind::Describe(name) => return self.describe(name).map(Some),
+            StatementKind::StopQuery(_) => return Err(weirql_types::Error::query("no query is running")),
             StatementKind::Show(kind) => return self.show(*kind).map(Some),
             StatementKind::Run { explain, sink, query, emit } => {
-                return self.query(query, sink.as_ref(), *emit, *explain, options).map(Some);
+                return self.query(query, sink.as_ref(), *emit, explain.is_some(), options).map(Some);
             }
         }
         Ok(None)
@@ -77,9 +78,9 @@ impl Session {
         }
         Ok(match (explain, &sink) {
             (true, Some(sink)) => {
-                Task::Text(plan.explain(&format!("{name} ({})", sink.describe())))
+                Task::Text(plan.explain(&format!("{name} ({})", sink.describe()), &[]))
             }
-            (true, None) => Task::Text(plan.explain(&name)),
+            (true, None) => Task::Text(plan.explain(&name, &[])),
             (false, _) => {
                 Task::Query(Box::new(Query { name, sink, zone: settings.zone, dataflow }))
             }

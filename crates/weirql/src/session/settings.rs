@@ -10,13 +10,13 @@ const WINDOWS_PER_ROW: &str = "limits.windowsPerRow";
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
-    pub(super) planning: weirql_plan::Settings,
+    pub(super) planning: weirql_plan::Settings<'static>,
     pub(super) record_size: usize,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let planning = weirql_plan::Settings { zone: Zone::UTC, windows_per_row: 100_000 };
+        let planning = weirql_plan::Settings { zone: Zone::UTC, windows_per_row: 100_000, registry: Box::leak(Box::default()) };
         Self { planning, record_size: 16 << 20 }
     }
 }
