@@ -38,4 +38,7 @@ pub trait Accumulator: Send + Sync {
 
     /// The results of `groups`, as a column of [`crate::AggregateFunction::data_type`].
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef>;
+
+    /// Roughly how many bytes the state takes on the heap. It costs the same for any state.
+    fn size(&self) -> usize;
 }

@@ -21,7 +21,12 @@ pub(crate) fn list(call: &Call<'_>) -> Result<Kernel> {
         data_type: array_type(t.clone()),
         state: vec![("values", array_type(t.clone())), ("ordinals", array_type(DataType::UInt64))],
         accumulator: Box::new(move || {
-            Box::new(Collecting { codec: Arc::clone(&codec), bytes: Vec::new(), lists: Vec::new() })
+            Box::new(Collecting {
+                codec: Arc::clone(&codec),
+                bytes: Vec::new(),
+                lists: Vec::new(),
+                items: 0,
+            })
         }),
     })
 }
@@ -37,6 +42,7 @@ struct Collecting {
     bytes: Vec<u8>,
     /// The items of each group, in the order in which they were added.
     lists: Vec<Vec<Item>>,
+    items: usize,
 }
 
 impl Collecting {
@@ -44,6 +50,7 @@ impl Collecting {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(value);
         self.lists[group].push(Item { ordinal, bytes: start..self.bytes.len() });
+        self.items += 1;
     }
 
     /// `items` as one list for each of `groups`.
@@ -93,5 +100,9 @@ impl Accumulator for Collecting {
             items[start..].sort_by_key(|item| item.ordinal);
         }
         self.cut(self.decode(items.into_iter())?, groups)
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(&self.lists[..]) + self.bytes.capacity() + self.items * size_of::<Item>()
     }
 }

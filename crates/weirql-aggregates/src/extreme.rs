@@ -56,7 +56,7 @@ fn encoded(t: &DataType, wanted: Ordering) -> Result<Kernel> {
         data_type: t.clone(),
         state: vec![("value", t.clone())],
         accumulator: Box::new(move || {
-            Box::new(Encoded { codec: Arc::clone(&codec), wanted, best: Vec::new() })
+            Box::new(Encoded { codec: Arc::clone(&codec), wanted, best: Vec::new(), held: 0 })
         }),
     })
 }
@@ -65,6 +65,8 @@ struct Encoded {
     codec: Arc<Codec>,
     wanted: Ordering,
     best: Vec<Option<Vec<u8>>>,
+    /// The bytes of all values.
+    held: usize,
 }
 
 impl Accumulator for Encoded {
@@ -77,7 +79,9 @@ impl Accumulator for Encoded {
         rows.visit(rows.arguments, |row, group| {
             let (value, best) = (values.value(row), &mut self.best[group]);
             if best.as_deref().is_none_or(|best| value.cmp(best) == self.wanted) {
-                value.clone_into(best.get_or_insert_default());
+                let best = best.get_or_insert_default();
+                self.held = self.held + value.len() - best.len();
+                value.clone_into(best);
             }
         });
         Ok(())
@@ -93,5 +97,9 @@ impl Accumulator for Encoded {
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
         self.codec.decode(select(&self.best, groups).map(Option::as_deref))
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(&self.best[..]) + self.held
     }
 }

@@ -169,4 +169,8 @@ impl<S: ArrowPrimitiveType, const N: usize> Accumulator for Folding<S, N> {
         let (_, finish) = &*self.rules;
         finish(&select(&self.tallies, groups).copied().collect::<Vec<_>>())
     }
+
+    fn size(&self) -> usize {
+        size_of_val(&self.tallies[..])
+    }
 }

@@ -5,12 +5,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
+use datafusion_expr::AggregateUDF;
 use weirql_types::{Error, Result, nearest};
 
 use crate::call::{Argument, Call};
 use crate::statistics::Of::{Population, Sample};
 use crate::sum::OnOverflow::{Fail, Null};
-use crate::{Accumulator, collect, extreme, histogram, logic, percentile, pick, statistics, sum};
+use crate::{
+    Accumulator, collect, extreme, histogram, logic, percentile, pick, statistics, sum, user,
+};
 
 type Define = fn(&Call<'_>) -> Result<Kernel>;
 
@@ -61,7 +64,7 @@ pub(crate) struct Kernel {
 /// An aggregate function whose arguments have been checked. It is cheap to clone.
 #[derive(Clone)]
 pub struct AggregateFunction {
-    name: &'static str,
+    name: Arc<str>,
     kernel: Arc<Kernel>,
 }
 
@@ -87,7 +90,13 @@ impl AggregateFunction {
                 None => error,
             });
         };
-        Ok(Self { name, kernel: Arc::new(define(&Call { name, arguments })?) })
+        Ok(Self { name: name.into(), kernel: Arc::new(define(&Call { name, arguments })?) })
+    }
+
+    /// Checks a call of a user's DataFusion aggregate. Its states are merged in any order, so its
+    /// result must not depend on the order of the rows.
+    pub fn from_datafusion(udf: Arc<AggregateUDF>, arguments: &[Argument]) -> Result<Self> {
+        Ok(Self { name: udf.name().into(), kernel: Arc::new(user::kernel(udf, arguments)?) })
     }
 
     /// The types to cast the leading arguments to. Accumulators are given those arguments only.

@@ -57,7 +57,7 @@ pub(crate) fn kernel(
         data_type,
         state: vec![("values", array_type(t)), ("counts", array_type(DataType::Int64))],
         accumulator: Box::new(move || {
-            Box::new(Counting { rules: Arc::clone(&rules), groups: Vec::new() })
+            Box::new(Counting { rules: Arc::clone(&rules), groups: Vec::new(), held: 0 })
         }),
     })
 }
@@ -68,11 +68,15 @@ struct Rules {
 }
 
 /// Numbers, times and short strings are kept inline, with no allocation of their own.
-type Counts = HashMap<SmallVec<[u8; 16]>, i64>;
+type Value = SmallVec<[u8; 16]>;
+
+type Counts = HashMap<Value, i64>;
 
 struct Counting {
     rules: Arc<Rules>,
     groups: Vec<Counts>,
+    /// The bytes of all entries.
+    held: usize,
 }
 
 impl Counting {
@@ -80,7 +84,12 @@ impl Counting {
         let counts = &mut self.groups[group];
         match counts.get_mut(value) {
             Some(count) => *count = count.saturating_add(times),
-            None => drop(counts.insert(SmallVec::from_slice(value), times)),
+            None => {
+                let value = Value::from_slice(value);
+                self.held +=
+                    size_of::<(Value, i64)>() + if value.spilled() { value.len() } else { 0 };
+                counts.insert(value, times);
+            }
         }
     }
 }
@@ -140,5 +149,9 @@ impl Accumulator for Counting {
             bars
         });
         (self.rules.finish)(&self.rules.codec, &sorted.collect::<Vec<_>>())
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(&self.groups[..]) + self.held
     }
 }

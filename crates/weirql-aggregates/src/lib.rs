@@ -14,6 +14,7 @@ mod pick;
 mod selection;
 mod statistics;
 mod sum;
+mod user;
 
 pub use accumulator::{Accumulator, Rows};
 pub use call::Argument;

@@ -46,7 +46,7 @@ fn kernel(
         data_type: value.clone(),
         state: [("ordinal", DataType::UInt64)].into_iter().chain(arguments).collect(),
         accumulator: Box::new(move || {
-            Box::new(Picking { rule: Arc::clone(&rule), picks: Vec::new() })
+            Box::new(Picking { rule: Arc::clone(&rule), picks: Vec::new(), held: 0 })
         }),
     })
 }
@@ -82,6 +82,8 @@ impl Pick {
 struct Picking {
     rule: Arc<Rule>,
     picks: Vec<Pick>,
+    /// The bytes of all keys and values.
+    held: usize,
 }
 
 impl Picking {
@@ -108,9 +110,11 @@ impl Picking {
                 pick.ordinal = Some(ordinal);
                 pick.key_length = key.len();
                 pick.has_value = value.is_some();
+                self.held -= pick.bytes.len();
                 pick.bytes.clear();
                 pick.bytes.extend_from_slice(key);
                 pick.bytes.extend_from_slice(value.unwrap_or_default());
+                self.held += pick.bytes.len();
             }
         });
         Ok(())
@@ -145,5 +149,9 @@ impl Accumulator for Picking {
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
         self.rule.values.decode(select(&self.picks, groups).map(Pick::value))
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(&self.picks[..]) + self.held
     }
 }

@@ -10,7 +10,7 @@ use weirql_types::{Result, Zone};
 use crate::interval::Units;
 use crate::kernel::Kernel;
 use crate::physical::from_datafusion;
-use crate::{Program, access, cast};
+use crate::{Program, access, cast, logic};
 
 /// A typed expression over numbered columns. It is cheap to clone, and equality is structural.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,8 @@ struct Node {
     /// The number of nodes, counting a shared one each time.
     size: usize,
     has_columns: bool,
-    deterministic: bool,
+    varies_by_batch: bool,
+    random: bool,
     can_fail: bool,
 }
 
@@ -37,6 +38,8 @@ pub(crate) enum Kind {
     Literal(ScalarValue),
     /// The micro-batch's clock reading.
     Clock,
+    /// The micro-batch's number.
+    BatchId,
     And,
     Or,
     Coalesce,
@@ -48,13 +51,14 @@ pub(crate) enum Kind {
 impl Expr {
     pub(crate) fn new(kind: Kind, args: Vec<Self>, data_type: DataType) -> Self {
         let (volatile, fails) = match &kind {
-            Kind::Clock => (true, false),
             Kind::Call(kernel) => (kernel.is_volatile(), kernel.can_fail()),
             _ => (false, false),
         };
         Self(Arc::new(Node {
             has_columns: matches!(kind, Kind::Column(_)) || args.iter().any(|a| a.0.has_columns),
-            deterministic: !volatile && args.iter().all(Self::is_deterministic),
+            varies_by_batch: matches!(kind, Kind::Clock | Kind::BatchId)
+                || args.iter().any(Self::varies_by_batch),
+            random: volatile || args.iter().any(Self::is_random),
             can_fail: fails || args.iter().any(Self::can_fail),
             size: args.iter().map(Self::size).fold(1, usize::saturating_add),
             units: None,
@@ -132,9 +136,30 @@ impl Expr {
         Self::new(self.kind().clone(), args, self.data_type().clone()).with_units(self.0.units)
     }
 
-    /// False for `rand()`, `uuid()` and anything that reads the clock.
+    /// False for `rand()`, `uuid()` and anything that reads the clock or the batch's number.
     pub fn is_deterministic(&self) -> bool {
-        self.0.deterministic
+        !self.varies_by_batch() && !self.is_random()
+    }
+
+    /// Whether it reads the clock or the batch's number.
+    pub fn varies_by_batch(&self) -> bool {
+        self.0.varies_by_batch
+    }
+
+    /// Whether each row gets a value of its own, as from `rand()`, `uuid()` or a volatile user
+    /// function.
+    pub fn is_random(&self) -> bool {
+        self.0.random
+    }
+
+    /// Keeps rows where `condition` is not true from being evaluated: they give null. An
+    /// expression that cannot fail is left as it is, so the caller must still ignore those rows.
+    pub fn only_when(self, condition: &Self) -> Result<Self> {
+        if !self.can_fail() {
+            return Ok(self);
+        }
+        let units = self.0.units;
+        Ok(logic::case(vec![(condition.clone(), self)], None, Zone::UTC)?.with_units(units))
     }
 
     /// The ANSI `CAST`, which does nothing for the same type.
@@ -169,7 +194,7 @@ impl Expr {
     }
 
     pub(crate) fn is_constant(&self) -> bool {
-        !self.0.has_columns && self.0.deterministic
+        !self.0.has_columns && self.is_deterministic()
     }
 
     /// The text of a constant string. One that fails or is null is left to be met when it is

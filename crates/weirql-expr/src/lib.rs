@@ -12,6 +12,7 @@ mod cast;
 mod coerce;
 mod compare;
 mod decimal;
+mod equivalence;
 mod expr;
 mod functions;
 mod interval;

@@ -17,9 +17,6 @@ pub(crate) fn value(value: &ast::Value) -> Result<(Expr, String)> {
         ast::Value::Number(text, _) => number(text)?,
         ast::Value::SingleQuotedString(text) => (Expr::of(text.as_str()), text.clone()),
         ast::Value::HexStringLiteral(digits) => binary(digits)?,
-        ast::Value::Placeholder(name) => {
-            return Err(Error::query(format!("the parameter {name} has no value")));
-        }
         other => return Err(Error::query(format!("the literal {other} is not supported"))),
     })
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, RecordBatch, RecordBatchOptions, TimestampMicrosecondArray, new_empty_array,
+    ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, TimestampMicrosecondArray,
+    new_empty_array,
 };
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion_common::ScalarValue;
@@ -37,6 +38,7 @@ pub struct Program {
 enum Input {
     Column(usize),
     Clock,
+    BatchId,
 }
 
 impl Program {
@@ -60,6 +62,10 @@ impl Program {
             Input::Clock => {
                 let now = TimestampMicrosecondArray::from_value(moment.now_micros, rows);
                 Ok(Arc::new(now.with_data_type(timestamp_type())) as ArrayRef)
+            }
+            Input::BatchId => {
+                Ok(Arc::new(Int64Array::from_value(moment.batch_id.cast_signed(), rows))
+                    as ArrayRef)
             }
         });
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
@@ -94,6 +100,7 @@ impl Compiler {
             Kind::Literal(value) => return Ok(literal(value.clone())),
             Kind::Column(index) => self.input(Input::Column(*index), expr.data_type()),
             Kind::Clock => self.input(Input::Clock, expr.data_type()),
+            Kind::BatchId => self.input(Input::BatchId, expr.data_type()),
             Kind::Case => case(&args)?,
             Kind::And => spark(Operation::And, args),
             Kind::Or => spark(Operation::Or, args),

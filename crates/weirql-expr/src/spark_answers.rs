@@ -9,9 +9,9 @@ use sqlparser::ast;
 use weirql_syntax::parse_expr;
 use weirql_types::{Error, ErrorKind, Result, Zone, type_name};
 
-use crate::{Expr, Named, Scope, analyze, function_names};
+use crate::{Expr, Moment, Named, Scope, analyze, function_names};
 
-const NOW: i64 = 1_800_000_000_000_000;
+const NOW: Moment = Moment { now_micros: 1_800_000_000_000_000, batch_id: 0 };
 
 /// The table `t` that the file defines.
 pub(crate) struct Table {
@@ -62,7 +62,7 @@ impl Table {
                     .expr
                     .compile()
                     .unwrap()
-                    .evaluate(&table.rows, crate::Moment { now_micros: NOW, batch_id: 0 })
+                    .evaluate(&table.rows, NOW)
                     .unwrap()
             });
             let values: Vec<ArrayRef> = values.collect();
@@ -188,5 +188,5 @@ fn every_function_has_a_recorded_answer() {
     let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
     let untried: Vec<_> =
         function_names().into_iter().filter(|name| !words.contains(name)).collect();
-    assert_eq!(untried, [""; 0]);
+    assert_eq!(untried, ["batch_id", "proctime"], "only those that Spark lacks have none");
 }

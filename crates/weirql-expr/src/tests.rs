@@ -21,7 +21,8 @@ fn error(sql: &str) -> Error {
 }
 
 fn truths(sql: &str) -> Vec<Option<bool>> {
-    let values = expr(sql).compile().unwrap().evaluate(&Table::new().rows, Default::default()).unwrap();
+    let values =
+        expr(sql).compile().unwrap().evaluate(&Table::new().rows, Default::default()).unwrap();
     values.as_boolean().iter().collect()
 }
 
@@ -58,7 +59,9 @@ fn the_clock_is_read_at_each_evaluation() {
     assert_eq!((later.is_deterministic(), later.constant().unwrap()), (false, None));
     let program = later.compile().unwrap();
     for now in [5, 7_000_000] {
-        let values = program.evaluate(&without_columns(), crate::Moment { now_micros: now, batch_id: 0 }).unwrap();
+        let values = program
+            .evaluate(&without_columns(), crate::Moment { now_micros: now, batch_id: 0 })
+            .unwrap();
         assert_eq!(
             values.as_primitive::<TimestampMicrosecondType>().values(),
             &[now + 1_000_000; 5]
@@ -68,7 +71,11 @@ fn the_clock_is_read_at_each_evaluation() {
 
 #[test]
 fn each_row_gets_its_own_random_value() {
-    let values = expr("rand() * 2").compile().unwrap().evaluate(&without_columns(), Default::default()).unwrap();
+    let values = expr("rand() * 2")
+        .compile()
+        .unwrap()
+        .evaluate(&without_columns(), Default::default())
+        .unwrap();
     assert!(
         values.as_primitive::<Float64Type>().values().windows(2).any(|pair| pair[0] != pair[1])
     );
@@ -80,7 +87,10 @@ fn a_failing_constant_fails_only_when_a_row_reaches_it() {
     let program = expr("1 / 0").compile().unwrap();
     let empty = program.evaluate(&without_columns().slice(0, 0), Default::default()).unwrap();
     assert_eq!((empty.len(), empty.data_type()), (0, &DataType::Float64));
-    assert_eq!(program.evaluate(&without_columns(), Default::default()).unwrap_err().kind(), ErrorKind::Data);
+    assert_eq!(
+        program.evaluate(&without_columns(), Default::default()).unwrap_err().kind(),
+        ErrorKind::Data
+    );
 }
 
 #[test]

@@ -20,5 +20,8 @@ pub use interval::Interval;
 pub use nearest::nearest;
 pub use options::Options;
 pub use pattern::DatePattern;
-pub use types::{array_type, map_type, struct_type, timestamp_ntz_type, timestamp_type, type_name};
+pub use types::{
+    array_type, ddl_type, map_type, sql_type, struct_type, timestamp_ntz_type, timestamp_type,
+    type_name,
+};
 pub use zone::Zone;

@@ -66,6 +66,64 @@ pub fn type_name(t: &DataType) -> String {
     name.to_owned()
 }
 
+/// A type as one writes it in `CREATE STREAM`, such as ``STRUCT<id: BIGINT, `full name`: STRING>``.
+pub fn ddl_type(t: &DataType) -> String {
+    match t {
+        DataType::Dictionary(_, values) => ddl_type(values),
+        DataType::List(item) => format!("ARRAY<{}>", ddl_type(item.data_type())),
+        DataType::Struct(fields) => {
+            let fields =
+                fields.iter().map(|f| format!("{}: {}", quoted(f.name()), ddl_type(f.data_type())));
+            format!("STRUCT<{}>", fields.collect::<Vec<_>>().join(", "))
+        }
+        DataType::Map(entries, _) if let DataType::Struct(entry) = entries.data_type() => {
+            let parts = entry.iter().map(|part| ddl_type(part.data_type()));
+            format!("MAP<{}>", parts.collect::<Vec<_>>().join(", "))
+        }
+        other => type_name(other).to_uppercase(),
+    }
+}
+
+fn quoted(name: &str) -> String {
+    let is_word = name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if is_word { name.into() } else { format!("`{}`", name.replace('`', "``")) }
+}
+
+/// The SQL type to which Arrow casts the values of any type, if there is one.
+pub fn sql_type(t: &DataType) -> Option<DataType> {
+    use DataType::*;
+    Some(match t {
+        Null | Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 => t.clone(),
+        UInt8 => Int16,
+        UInt16 => Int32,
+        UInt32 | UInt64 => Int64,
+        Float16 => Float32,
+        Decimal32(p, s) | Decimal64(p, s) | Decimal128(p, s) | Decimal256(p, s) => {
+            Decimal128((*p).min(38), (0..=38).contains(s).then_some(*s)?)
+        }
+        Utf8 | LargeUtf8 | Utf8View => Utf8,
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
+        Date32 | Date64 => Date32,
+        Timestamp(_, Some(_)) => timestamp_type(),
+        Timestamp(_, None) => timestamp_ntz_type(),
+        Duration(_) => Duration(TimeUnit::Microsecond),
+        Interval(IntervalUnit::YearMonth) => t.clone(),
+        Dictionary(_, values) => sql_type(values)?,
+        List(item) | LargeList(item) | FixedSizeList(item, _) => {
+            array_type(sql_type(item.data_type())?)
+        }
+        Struct(fields) => {
+            let fields = fields.iter().map(|f| Some((f.name(), sql_type(f.data_type())?)));
+            struct_type(fields.collect::<Option<Vec<_>>>()?)
+        }
+        Map(entries, false) if let Struct(entry) = entries.data_type() => {
+            map_type(sql_type(entry.first()?.data_type())?, sql_type(entry.get(1)?.data_type())?)
+        }
+        _ => return None,
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,5 +135,13 @@ mod tests {
             ("m", map_type(DataType::Utf8, array_type(DataType::Decimal128(5, 2)))),
         ]);
         assert_eq!(type_name(&t), "struct<at:timestamp,m:map<string,array<decimal(5,2)>>>");
+        assert_eq!(ddl_type(&t), "STRUCT<at: TIMESTAMP, m: MAP<STRING, ARRAY<DECIMAL(5,2)>>>");
+        assert_eq!(sql_type(&t), Some(t));
+    }
+
+    #[test]
+    fn odd_field_names_are_quoted() {
+        let t = struct_type(["a b", "1st", "x`y", "_ok"].map(|name| (name, DataType::Int32)));
+        assert_eq!(ddl_type(&t), "STRUCT<`a b`: INT, `1st`: INT, `x``y`: INT, _ok: INT>");
     }
 }

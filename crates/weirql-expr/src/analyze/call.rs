@@ -18,6 +18,10 @@ impl Analyzer<'_> {
             [ast::ObjectNamePart::Identifier(name)] => name.value.to_lowercase(),
             _ => call.name.to_string(),
         };
+        if let Some(udf) = self.scope.function(&name) {
+            let args = self.terms(arguments(&name, call)?)?;
+            return functions::call_user(&name, udf, args, self.zone);
+        }
         functions::check_known(&name).map_err(|error| error.at(span_of(&call.name)))?;
         let args = arguments(&name, call)?;
         // In these, the first argument is a bare word such as HOUR rather than a column.

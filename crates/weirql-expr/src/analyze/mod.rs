@@ -3,7 +3,10 @@
 mod call;
 mod predicate;
 
+use std::sync::Arc;
+
 use arrow::datatypes::DataType;
+use datafusion_expr::ScalarUDF;
 use sqlparser::ast::{self, BinaryOperator, CastKind, Expr as Sql, UnaryOperator};
 use weirql_syntax::span_of;
 use weirql_types::{Error, Result, Zone};
@@ -40,6 +43,16 @@ pub trait Scope {
 
     /// Is asked first about every function call, and answers `None` for a scalar function.
     fn call(&mut self, call: &ast::Function) -> Result<Option<Named>>;
+
+    /// The value of `:name`, which is a string literal and never SQL.
+    fn parameter(&self, _name: &str) -> Option<String> {
+        None
+    }
+
+    /// A user's function, which is asked for before the built-in ones.
+    fn function(&self, _lower_case_name: &str) -> Option<Arc<ScalarUDF>> {
+        None
+    }
 }
 
 /// Types an expression, and names it as an item of a `SELECT` list.
@@ -133,6 +146,9 @@ impl<'a> Analyzer<'a> {
             Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain),
             Sql::Identifier(name) => self.column(std::slice::from_ref(name)),
             Sql::CompoundIdentifier(parts) => self.column(parts),
+            Sql::Value(value) if let ast::Value::Placeholder(marker) = &value.value => {
+                self.parameter(marker)
+            }
             Sql::Value(value) => literal::value(&value.value).map(Term::from),
             Sql::TypedString(text) => literal::typed(text, self.zone).map(Term::from),
             Sql::Interval(length) => interval::literal(length).map(Term::from),
@@ -146,6 +162,18 @@ impl<'a> Analyzer<'a> {
         let path = &parts[parts.len().saturating_sub(access::field_depth(&expr) + 1)..];
         let sql = path.iter().map(|part| part.value.as_str()).collect::<Vec<_>>().join(".");
         Ok(Term { expr, sql, label: Some(name) })
+    }
+
+    fn parameter(&self, marker: &str) -> Result<Term> {
+        let Some(name) = marker.strip_prefix(':') else {
+            return Err(Error::query(format!("the parameter {marker} has no name"))
+                .with_help("write :name, and give its value with --param name=value"));
+        };
+        let value = self.scope.parameter(name).ok_or_else(|| {
+            Error::query(format!("the parameter {marker} has no value"))
+                .with_help(format!("give it one with --param {name}=value"))
+        })?;
+        Ok(Term::new(Expr::of(value.as_str()), value))
     }
 
     fn unary(&mut self, op: UnaryOperator, operand: &Sql) -> Result<Term> {

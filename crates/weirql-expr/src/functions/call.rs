@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_common::config::ConfigOptions;
-use datafusion_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF};
+use datafusion_expr::ScalarUDF;
 use weirql_types::{Error, Result, Zone};
 
 use super::signature::Signature;
+use super::user::invoke;
 use crate::analyze::Term;
 use crate::coerce::implicit;
 use crate::expr::Expr;
 use crate::kernel::{Args, Spec, with_nulls};
-use crate::physical::from_datafusion;
 
 pub(super) struct Call {
     /// The name that the function was called by.
@@ -121,28 +121,8 @@ impl Call {
     pub(super) fn datafusion(&self, data_type: DataType, udf: Arc<ScalarUDF>) -> Result<Expr> {
         let config = Arc::new(ConfigOptions::default());
         self.kernel(data_type, move |args| {
-            let result = invoke(&udf, args, &config).map_err(from_datafusion)?;
+            let result = invoke(&udf, &args.operands, args.rows, args.output, &config)?;
             with_nulls(arrow::compute::cast(&result, args.output)?, args.skipped.as_ref())
         })
     }
-}
-
-fn invoke(
-    udf: &ScalarUDF,
-    args: &Args,
-    config: &Arc<ConfigOptions>,
-) -> datafusion_common::Result<ArrayRef> {
-    let field = |data_type: &DataType| Arc::new(Field::new("", data_type.clone(), true));
-    let values = args.operands.iter().map(|operand| match operand.is_scalar() {
-        true => ScalarValue::try_from_array(&operand.array, 0).map(ColumnarValue::Scalar),
-        false => Ok(ColumnarValue::Array(operand.array.clone())),
-    });
-    let result = udf.inner().invoke_with_args(ScalarFunctionArgs {
-        args: values.collect::<datafusion_common::Result<_>>()?,
-        arg_fields: args.operands.iter().map(|operand| field(operand.array.data_type())).collect(),
-        number_rows: args.rows,
-        return_field: field(args.output),
-        config_options: config.clone(),
-    });
-    result?.into_array(args.rows)
 }

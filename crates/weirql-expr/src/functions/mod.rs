@@ -13,6 +13,7 @@ mod rounding;
 mod signature;
 mod text;
 mod time;
+mod user;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -23,6 +24,7 @@ use crate::analyze::Term;
 use crate::expr::Expr;
 use call::Call;
 use signature::Signature;
+pub(crate) use user::call_user;
 
 /// The families, under their headings in the manual.
 const FAMILIES: &[(&str, &[Function])] = &[

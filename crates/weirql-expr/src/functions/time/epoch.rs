@@ -17,6 +17,17 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
     function("current_timestamp or now()", "The time at which the micro-batch began.", |_| {
         Ok(now())
     }),
+    function(
+        "proctime()",
+        "The same reading as a processing time, by which windows can group. Spark lacks it.",
+        |c| {
+            c.args = vec![now()];
+            c.infallible().kernel(timestamp_type(), |a| a.column(0))
+        },
+    ),
+    function("batch_id()", "The micro-batch's number, from 0. Spark lacks it.", |_| {
+        Ok(Expr::new(Kind::BatchId, Vec::new(), Int64))
+    }),
     function("current_date or curdate()", "The date on which the micro-batch began.", |c| {
         now().cast(&Date32, c.named("current_date").zone)
     }),
