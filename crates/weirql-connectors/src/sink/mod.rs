@@ -4,6 +4,7 @@ mod console;
 mod files;
 mod noop;
 mod partition;
+mod rejects;
 mod staging;
 
 use std::fmt::Debug;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 pub use console::{ConsoleFormat, console};
+pub use rejects::{Rejects, rejects};
 use weirql_formats::write::FileFormat;
 use weirql_types::{Error, Options, Result, Zone, nearest};
 

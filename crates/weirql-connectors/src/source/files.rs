@@ -37,6 +37,9 @@ pub(super) struct FileSource {
     /// What the batch may still take.
     files_left: usize,
     bytes_left: u64,
+    /// The stored bytes of the files last found due, and of those that are still queued.
+    bytes_due: u64,
+    bytes_queued: u64,
     warnings: Vec<String>,
 }
 
@@ -59,6 +62,8 @@ impl FileSource {
             ahead: None,
             files_left: 0,
             bytes_left: 0,
+            bytes_due: 0,
+            bytes_queued: 0,
             warnings: Vec::new(),
         }
     }
@@ -69,6 +74,8 @@ impl FileSource {
         if self.listed.as_ref().is_none_or(is_due) {
             let mut listing = Listing::of(&self.set.files)?;
             self.queue = self.ledger.due(mem::take(&mut listing.files), now, self.is_final).into();
+            self.bytes_due = self.queue.iter().map(|job| job.stamp.len).sum();
+            self.bytes_queued = self.bytes_due;
             self.listed = Some((listing, now));
         }
         Ok(())
@@ -82,6 +89,7 @@ impl FileSource {
                     return Ok(None);
                 };
                 self.files_left -= 1;
+                self.bytes_queued -= job.stamp.len;
                 self.current = self.open(job)?;
                 continue;
             };
@@ -161,5 +169,15 @@ impl Source for FileSource {
 
     fn take_warnings(&mut self) -> Vec<String> {
         [mem::take(&mut self.warnings), self.decoder.take_warnings()].concat()
+    }
+
+    fn extent(&self) -> Option<(u64, u64)> {
+        let rest = |it: &Reading| it.job.stamp.len.saturating_sub(it.reader.bytes_cut());
+        let left = self.bytes_queued + self.current.as_ref().map_or(0, rest);
+        (self.is_final && self.listed.is_some()).then(|| (self.bytes_due - left, self.bytes_due))
+    }
+
+    fn has_unread(&self) -> bool {
+        self.ahead.is_some() || !self.queue.is_empty() || self.ledger.has_waiting()
     }
 }

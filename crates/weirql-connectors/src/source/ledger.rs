@@ -51,7 +51,11 @@ pub(super) struct Resumption {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Ledger(HashMap<PathBuf, Entry>);
+pub(super) struct Ledger {
+    entries: HashMap<PathBuf, Entry>,
+    /// The files with bytes that cannot be read yet.
+    waiting: HashSet<PathBuf>,
+}
 
 #[derive(Debug)]
 struct Entry {
@@ -97,9 +101,10 @@ impl Ledger {
         is_final: bool,
     ) -> Vec<Job> {
         self.follow_renames(&files);
+        self.waiting.clear();
         let job = |(path, stamp): (PathBuf, Stamp)| {
             let unread = Entry { stamp, seen_micros: now, wait: Wait::Turn, read: None };
-            let entry = self.0.entry(path.clone()).or_insert(unread);
+            let entry = self.entries.entry(path.clone()).or_insert(unread);
             if entry.stamp != stamp {
                 (entry.stamp, entry.seen_micros, entry.wait) = (stamp, now, Wait::Turn);
             }
@@ -116,6 +121,9 @@ impl Ledger {
                 Wait::Stillness => is_still,
                 Wait::Completion => is_abandoned,
             };
+            if !is_due && entry.wait != Wait::Change && stamp.len > 0 {
+                self.waiting.insert(path.clone());
+            }
             is_due.then_some(Job {
                 path,
                 stamp,
@@ -128,7 +136,7 @@ impl Ledger {
     }
 
     pub(super) fn resume(&self, path: &Path, file: &OpenFile) -> Result<Resumption> {
-        let read = self.0.get(path).and_then(|entry| entry.read.as_ref());
+        let read = self.entries.get(path).and_then(|entry| entry.read.as_ref());
         let kept = match read {
             Some(read) if Fingerprint::of(file, read.fingerprint.len)? == read.fingerprint => {
                 Some(read)
@@ -149,17 +157,24 @@ impl Ledger {
         reader: &FileReader,
         wait: Wait,
     ) {
-        if let Some(entry) = self.0.get_mut(path) {
+        if let Some(entry) = self.entries.get_mut(path) {
             let (position, is_packed) = (reader.position(), reader.is_packed());
             entry.read = Some(Progress { fingerprint, position, is_packed });
             entry.wait = wait;
         }
+        if wait != Wait::Change {
+            self.waiting.insert(path.to_owned());
+        }
+    }
+
+    pub(super) fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
     }
 
     /// Moves the entry of each file that now has another name and no longer its old one.
     fn follow_renames(&mut self, files: &[(PathBuf, Stamp)]) {
         let is_known = |(path, stamp): &&(PathBuf, Stamp)| {
-            self.0.get(path).is_some_and(|entry| entry.stamp.id == stamp.id)
+            self.entries.get(path).is_some_and(|entry| entry.stamp.id == stamp.id)
         };
         let mut arrivals: HashMap<_, _> = files
             .iter()
@@ -171,7 +186,7 @@ impl Ledger {
         }
         let in_place: HashSet<_> = files.iter().filter(is_known).map(|(path, _)| path).collect();
         let mut targets = Vec::new();
-        let moved = self.0.extract_if(|path, entry| {
+        let moved = self.entries.extract_if(|path, entry| {
             let has_moved = arrivals.contains_key(&entry.stamp.id) && !in_place.contains(path);
             if has_moved {
                 targets.extend(arrivals.remove(&entry.stamp.id).cloned());
@@ -179,6 +194,6 @@ impl Ledger {
             has_moved
         });
         let moved: Vec<_> = moved.map(|(_, entry)| entry).collect();
-        self.0.extend(targets.into_iter().zip(moved));
+        self.entries.extend(targets.into_iter().zip(moved));
     }
 }

@@ -23,6 +23,9 @@ use weirql_types::{Error, Options, Result, Zone, nearest};
 /// A micro-batch ends after about this much input, unless an option sets its size.
 const BATCH_BYTES: u64 = 64 << 20;
 
+/// The option that every source accepts, and that the caller obeys.
+const IDLE_TIMEOUT: &str = "idleTimeout";
+
 /// What `CREATE STREAM`, `CREATE TABLE` or `FROM 'path'` says about a source.
 #[derive(Clone, Debug)]
 pub struct SourceSpec {
@@ -66,6 +69,11 @@ pub fn define(spec: SourceSpec) -> Result<Arc<dyn SourceFactory>> {
     })
 }
 
+/// The `keys` that `options` has, with their values.
+fn given(options: &Options, keys: &[&str]) -> Vec<(String, String)> {
+    keys.iter().filter_map(|key| Some(((*key).to_owned(), options.get(key)?.to_owned()))).collect()
+}
+
 /// A defined source, which each query that reads it opens.
 pub trait SourceFactory: Send + Sync + Debug {
     /// Its columns.
@@ -79,6 +87,12 @@ pub trait SourceFactory: Send + Sync + Debug {
 
     /// A few words for `EXPLAIN`, such as `json 'events/'`.
     fn describe(&self) -> String;
+
+    /// The word after `USING`, and the options, given or detected, with which a `CREATE STREAM`
+    /// of its columns reads the same.
+    fn declaration(&self) -> (String, Vec<(String, String)>) {
+        (self.describe(), Vec::new())
+    }
 
     /// Starts a reading, without waiting for input.
     ///
@@ -109,6 +123,17 @@ pub trait Source: Send {
 
     /// The warnings raised since the last call. Decoding a piece can raise them too.
     fn take_warnings(&mut self) -> Vec<String>;
+
+    /// The stored bytes handed out and all there are, once a batch has begun, if the input has
+    /// a known end.
+    fn extent(&self) -> Option<(u64, u64)> {
+        None
+    }
+
+    /// Whether there is input that it is not giving yet, such as half a line or half a file.
+    fn has_unread(&self) -> bool {
+        false
+    }
 }
 
 /// Whether a source has a micro-batch.

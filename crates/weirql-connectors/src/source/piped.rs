@@ -92,4 +92,8 @@ impl Source for PipeSource {
     fn take_warnings(&mut self) -> Vec<String> {
         self.decoder.take_warnings()
     }
+
+    fn has_unread(&self) -> bool {
+        self.ahead.is_some() || self.cutter.has_unread()
+    }
 }

@@ -22,7 +22,7 @@ struct Rate {
 }
 
 pub(super) fn define(spec: &SourceSpec) -> Result<Arc<dyn SourceFactory>> {
-    spec.options.allow_only(&["rowsPerSecond"], "the rate source")?;
+    spec.options.allow_only(&["rowsPerSecond", super::IDLE_TIMEOUT], "the rate source")?;
     if spec.is_table {
         return Err(Error::query("the rate source never ends, so it cannot be a table")
             .with_help("use CREATE STREAM"));
@@ -64,6 +64,10 @@ impl SourceFactory for Rate {
 
     fn describe(&self) -> String {
         format!("rate ({} a second)", self.rows_per_second)
+    }
+
+    fn declaration(&self) -> (String, Vec<(String, String)>) {
+        ("rate".to_owned(), vec![("rowsPerSecond".to_owned(), self.rows_per_second.to_string())])
     }
 
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::SchemaRef;
 use weirql_formats::read::{
     Decoder, Encoding, FileReader, Format, Inference, Layout, OpenFile, Position, ReadOptions,
-    ScanColumn, Unpacked, is_parquet,
+    ScanColumn, Unpacked, Usage, is_parquet,
 };
 use weirql_types::{Error, Result};
 
@@ -27,9 +27,14 @@ const SAMPLE_FILES: usize = 64;
 /// A format is judged by this much text.
 const HEAD_BYTES: usize = 64 << 10;
 
+/// The options that do not depend on the format.
+const OPTIONS: [&str; 3] = ["path", "maxFilesPerTrigger", super::IDLE_TIMEOUT];
+
 #[derive(Debug)]
 struct Stored {
     path: String,
+    /// Those that were given, and those that were detected.
+    options: Vec<(String, String)>,
     input: Input,
     layout: Layout,
 }
@@ -67,12 +72,16 @@ pub(super) fn define(spec: &SourceSpec, format: Option<Format>) -> Result<Arc<dy
         None => input.infer(spec, read, path).map_err(at_path)?,
     };
     input.check(&layout).map_err(at_path)?;
-    Ok(Arc::new(Stored { path: path.to_owned(), input, layout }))
+    let keys = [&OPTIONS[..], &ReadOptions::keys(layout.format())].concat();
+    let is_given = |key| options.get(key).or(options.get("delimiter").filter(|_| key == "sep"));
+    let detected = layout.detected().iter().filter(|(key, _)| is_given(*key).is_none());
+    let mut all = super::given(options, &keys);
+    all.extend(detected.map(|(key, value)| ((*key).to_owned(), value.clone())));
+    Ok(Arc::new(Stored { path: path.to_owned(), options: all, input, layout }))
 }
 
 fn read_options(spec: &SourceSpec, format: Format) -> Result<ReadOptions> {
-    let own = ["path", "maxFilesPerTrigger"];
-    ReadOptions::new(format, &spec.options, &own, spec.zone, spec.record_size)
+    ReadOptions::new(format, &spec.options, &OPTIONS, spec.zone, spec.record_size)
 }
 
 impl Input {
@@ -139,7 +148,8 @@ impl Input {
                     let added = if format == Format::Parquet {
                         inference.add_parquet(&file)
                     } else {
-                        read_start(spec, &file, room).and_then(|(text, is_all)| {
+                        read_start(spec, &file, room).and_then(|(text, is_all, encoding)| {
+                            inference.add_encoding(encoding);
                             room -= text.len();
                             inference.add_text(&file.name, &text, is_all)
                         })
@@ -160,7 +170,11 @@ impl Input {
         let Self::Files(set @ FileSet { files: Files::One(_), .. }) = self else { return Ok(()) };
         let all = (0..layout.schema().fields().len())
             .map(|index| ScanColumn { index, dictionary: false });
-        let decoder = Decoder::new(layout.clone(), all.collect(), true)?;
+        let decoder = Decoder::new(
+            layout.clone(),
+            all.collect(),
+            Usage { has_one_input: true, ..Usage::default() },
+        )?;
         for file in first_files(set)? {
             FileReader::new(decoder.clone(), file?, Position::default(), true).step()?;
         }
@@ -191,13 +205,19 @@ fn first_files(set: &FileSet) -> Result<impl Iterator<Item = Result<OpenFile>>> 
     Ok(opened.take(SAMPLE_FILES).map(|opened| opened.map(|(file, _)| file)))
 }
 
-/// Up to `len` bytes of a file's text, and whether they are all of it.
-fn read_start(spec: &SourceSpec, file: &OpenFile, len: usize) -> Result<(Vec<u8>, bool)> {
+/// Up to `len` bytes of a file's text, whether they are all of it, and their encoding.
+fn read_start(
+    spec: &SourceSpec,
+    file: &OpenFile,
+    len: usize,
+) -> Result<(Vec<u8>, bool, &'static Encoding)> {
     let mut text = Vec::new();
     let unpacked = Unpacked::new(file.reader(0), ReadOptions::encoding(&spec.options)?);
-    match unpacked.and_then(|unpacked| unpacked.take(len as u64).read_to_end(&mut text)) {
+    let unpacked = unpacked.map_err(|cause| file.error(cause))?;
+    let encoding = unpacked.encoding();
+    match unpacked.take(len as u64).read_to_end(&mut text) {
         Err(cause) if text.is_empty() => Err(file.error(cause)),
-        outcome => Ok((text, outcome.is_ok_and(|read| read < len))),
+        outcome => Ok((text, outcome.is_ok_and(|read| read < len), encoding)),
     }
 }
 
@@ -223,9 +243,15 @@ impl SourceFactory for Stored {
         format!("{} '{}'", self.layout.format(), self.path)
     }
 
+    fn declaration(&self) -> (String, Vec<(String, String)>) {
+        (self.layout.format().to_string(), self.options.clone())
+    }
+
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
-        let decoder =
-            |has_one_input| Decoder::new(self.layout.clone(), scan.columns, has_one_input);
+        let decoder = |has_one_input| {
+            let usage = Usage { has_one_input, keeps_rejects: false };
+            Decoder::new(self.layout.clone(), scan.columns, usage)
+        };
         Ok(match &self.input {
             Input::Pipe { pipe, .. } => Box::new(PipeSource::new(pipe, decoder(true)?)?),
             Input::Files(set) => {

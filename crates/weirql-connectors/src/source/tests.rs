@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use arrow::util::display::array_value_to_string;
 use flate2::write::GzEncoder;
 use tempfile::TempDir;
-use weirql_formats::read::{Decoder, Layout, ReadOptions};
+use weirql_formats::read::{Decoder, Layout, ReadOptions, Usage};
 
 use super::pipe::Pipe;
 use super::piped::PipeSource;
@@ -66,7 +66,7 @@ impl Bench {
     }
 
     fn open(&mut self, spec: SourceSpec, available_now: bool) {
-        let scan = Scan { columns: both_columns(), available_now };
+        let scan = Scan { columns: both_columns(), available_now, ..Scan::default() };
         self.source = Some(define(spec).unwrap().open(scan).unwrap());
     }
 
@@ -319,7 +319,7 @@ fn rate_gives_each_second_when_it_is_over() {
 fn read_pipe(pipe: &Arc<Pipe>) -> Bench {
     let options = ReadOptions::new(Format::Csv, &Options::default(), &[], Zone::UTC, 1 << 20);
     let layout = Layout::declared(options.unwrap(), keys_and_values()).unwrap();
-    let decoder = Decoder::new(layout, both_columns(), true).unwrap();
+    let decoder = Decoder::new(layout, both_columns(), Usage::default()).unwrap();
     Bench { source: Some(Box::new(PipeSource::new(pipe, decoder).unwrap())), ..Bench::new() }
 }
 

@@ -1,6 +1,7 @@
 //! A piece of text input: whole records, in memory or still in their file.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -33,20 +34,48 @@ pub(super) enum Content {
     Text(Vec<u8>),
     /// This many bytes of whole lines, which the worker reads from the file.
     Unread(usize),
-    /// One row that was found to be malformed while cutting.
-    Broken(Fault),
+    /// One row that was found to be malformed while cutting, with its text.
+    Broken(Fault, Vec<u8>),
+}
+
+impl Start {
+    fn line(&self) -> u64 {
+        match self {
+            Self::Line(line) => *line,
+            Self::InFile { file, offset, counter } => counter.line_at(file, *offset),
+        }
+    }
+}
+
+impl Content {
+    pub(super) fn broken(fault: Fault, record: &[u8]) -> Self {
+        let record = fault.kept(record).to_vec();
+        Self::Broken(fault, record)
+    }
+}
+
+impl Chunk {
+    fn breaks_within(&self, range: Range<usize>) -> u64 {
+        match (&self.content, &self.start) {
+            (Content::Text(text), _) => lines::count_breaks(&text[range]),
+            (_, Start::InFile { file, offset, .. }) => {
+                lines::count_breaks_in(file, offset + range.start as u64..offset + range.end as u64)
+            }
+            (_, Start::Line(_)) => 0,
+        }
+    }
 }
 
 impl Piece for Chunk {
     fn decode(self: Box<Self>, out: Output) -> Result<PieceReport> {
-        let line_at = |at: usize| match (&self.start, &self.content) {
-            (Start::InFile { file, offset, counter }, _) => {
-                counter.line_at(file, offset + at as u64)
-            }
-            (Start::Line(first), Content::Text(text)) => first + lines::count_breaks(&text[..at]),
-            (Start::Line(first), _) => *first,
+        let mut last = None;
+        let mut line_at = |at: usize| {
+            let (from, line) = last.unwrap_or_else(|| (0, self.start.line()));
+            let line = line + self.breaks_within(from..at);
+            last = Some((at, line));
+            line
         };
-        let mut rows = Rows::new(&self.decoder, &self.input, &line_at, out)?;
+        let mut rows = Rows::new(&self.decoder, &self.input, &mut line_at, out)?;
         let mut scanner = json::Scanner::default();
         let mut decode = |text: &[u8], rows: &mut Rows| match &self.framing {
             Framing::TextLines => lines::decode(text, rows),
@@ -56,7 +85,7 @@ impl Piece for Chunk {
         };
         match (&self.content, &self.start) {
             (Content::Text(text), _) => decode(text, &mut rows)?,
-            (Content::Broken(fault), _) => rows.broken(0, fault.clone())?,
+            (Content::Broken(fault, record), _) => rows.broken(0, record, fault.clone())?,
             (Content::Unread(len), Start::InFile { file, offset, .. }) => {
                 let mut block = vec![0; BLOCK.min(*len)];
                 while rows.base < *len {

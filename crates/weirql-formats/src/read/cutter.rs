@@ -100,6 +100,13 @@ impl Cutter {
         Ok(None)
     }
 
+    /// Whether it holds the start of a record that has yet to end.
+    pub fn has_unread(&self) -> bool {
+        let is_by_object = matches!(self.position.framing, Some(Framing::JsonDocuments));
+        let is_between = |byte: &u8| is_by_object && b",[]".contains(byte);
+        self.buffer.iter().any(|byte| !byte.is_ascii_whitespace() && !is_between(byte))
+    }
+
     pub(super) fn position(&self) -> &Position {
         &self.position
     }
@@ -177,7 +184,7 @@ impl Cutter {
                 "is the rest of a line that was read without it, after the file had been still",
                 "write whole lines, or write under a name that starts with `.` and then rename",
             );
-            cut = Some(self.chunk(self.start(), Content::Broken(fault), len));
+            cut = Some(self.chunk(self.start(), Content::broken(fault, rest), len));
             self.position.line = Line::Reported;
         }
         if self.take(len).ends_with(b"\n") {
@@ -201,7 +208,7 @@ impl Cutter {
         let (line, len) = lines::line_from(&self.buffer, 0);
         let fault =
             if has_line { super::csv::unclosed_quote(line) } else { Fault::too_long(line, limit) };
-        let cut = self.chunk(self.start(), Content::Broken(fault), len);
+        let cut = self.chunk(self.start(), Content::broken(fault, line), len);
         self.take(len);
         self.position.line = if has_line { Line::Fresh } else { Line::Reported };
         Ok(cut)

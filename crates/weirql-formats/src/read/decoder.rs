@@ -25,12 +25,23 @@ pub struct ScanColumn {
     pub dictionary: bool,
 }
 
+/// The circumstances of one query's reading.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    /// Whether a column that a file lacks is an error. Otherwise it is null and draws a warning,
+    /// since columns come and go over the life of a directory.
+    pub has_one_input: bool,
+    /// Whether reports hold every row that is set aside.
+    pub keeps_rejects: bool,
+}
+
 /// A source's columns and how to read them.
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub(super) options: ReadOptions,
     pub(super) schema: SchemaRef,
     pub(super) is_inferred: bool,
+    pub(super) detected: Vec<(&'static str, String)>,
 }
 
 impl Layout {
@@ -50,12 +61,17 @@ impl Layout {
                     .with_help("declare the column as STRING, and take it apart in the query"));
             }
         }
-        Ok(Self { options, schema, is_inferred: false })
+        Ok(Self { options, schema, is_inferred: false, detected: Vec::new() })
     }
 
     /// The columns.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
+    }
+
+    /// The options that were not given, and that all the input seen by inference agrees on.
+    pub fn detected(&self) -> &[(&'static str, String)] {
+        &self.detected
     }
 
     /// The format.
@@ -74,7 +90,7 @@ pub struct Decoder {
     pub(super) names: Names,
     /// For each of the source's columns, its place in the output.
     pub(super) targets: Vec<Option<usize>>,
-    has_one_input: bool,
+    pub(super) usage: Usage,
     warnings: Mutex<Warnings>,
 }
 
@@ -86,10 +102,7 @@ struct Warnings {
 
 impl Decoder {
     /// A decoder of the columns in `scan`, in that order.
-    ///
-    /// A column that a file lacks is an error if the source `has_one_input`. Otherwise it is
-    /// null and draws a warning, since columns come and go over the life of a directory.
-    pub fn new(layout: Layout, scan: Vec<ScanColumn>, has_one_input: bool) -> Result<Arc<Self>> {
+    pub fn new(layout: Layout, scan: Vec<ScanColumn>, usage: Usage) -> Result<Arc<Self>> {
         let indices: Vec<_> = scan.iter().map(|column| column.index).collect();
         let output = Arc::new(layout.schema.project(&indices)?);
         let mut targets = vec![None; layout.schema.fields().len()];
@@ -100,7 +113,7 @@ impl Decoder {
         }
         let names = Names::of(layout.schema.fields());
         let warnings = Mutex::default();
-        Ok(Arc::new(Self { layout, scan, output, names, targets, has_one_input, warnings }))
+        Ok(Arc::new(Self { layout, scan, output, names, targets, usage, warnings }))
     }
 
     /// The warnings raised since the last call.
@@ -137,7 +150,7 @@ impl Decoder {
                 Some(near) => format!("did you mean `{}`?", shorten(near.as_bytes())),
                 None => format!("its columns are {}", list(stored)),
             };
-            if self.has_one_input || shares_none {
+            if self.usage.has_one_input || shares_none {
                 return Err(Error::data(fault).with_help(help));
             }
             self.warn(&format!("missing {name}"), || {

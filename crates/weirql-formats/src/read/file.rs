@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use weirql_types::{Error, Result};
 
@@ -66,6 +67,17 @@ impl Read for FileRange {
     }
 }
 
+/// A reader that tells another owner how much it has given.
+struct Metered(FileRange, Arc<AtomicU64>);
+
+impl Read for Metered {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let read = self.0.read(buffer)?;
+        self.1.store(self.0.at, Ordering::Relaxed);
+        Ok(read)
+    }
+}
+
 /// What a file gives next.
 pub enum Step {
     /// A piece.
@@ -96,6 +108,8 @@ struct TextReader {
     cutter: Cutter,
     /// `None` where the text is the file's own bytes.
     unpacked: Option<Unpacked>,
+    /// The bytes of the file that `unpacked` has taken.
+    taken: Arc<AtomicU64>,
     /// Why there is no more text, once there is none.
     end: Option<io::Result<()>>,
 }
@@ -143,6 +157,16 @@ impl FileReader {
         }
     }
 
+    /// About how many of the file's stored bytes lie before the position.
+    pub fn bytes_cut(&self) -> u64 {
+        match &self.state {
+            State::Unopened(_) => 0,
+            State::Text(reader) if self.is_packed() => reader.taken.load(Ordering::Relaxed),
+            State::Text(reader) => reader.cutter.position().offset,
+            State::Parquet(reader) => (reader.share_cut() * self.file.len as f64) as u64,
+        }
+    }
+
     /// Whether going on from the position means unpacking the file again from its start.
     pub fn is_packed(&self) -> bool {
         matches!(&self.state, State::Text(reader) if reader.unpacked.is_some())
@@ -158,14 +182,16 @@ fn stop(file: &OpenFile, cause: io::Error) -> Result<Step> {
 
 impl TextReader {
     fn open(decoder: &Arc<Decoder>, file: &OpenFile, position: Position) -> io::Result<Self> {
-        let text = Unpacked::new(file.reader(0), decoder.options().encoding)?;
+        let taken = Arc::<AtomicU64>::default();
+        let text =
+            Unpacked::new(Metered(file.reader(0), taken.clone()), decoder.options().encoding)?;
         let mut unpacked = (!text.is_plain).then_some(text);
         if let Some(text) = &mut unpacked {
             io::copy(&mut text.take(position.offset), &mut io::sink())?;
         }
         let plain = unpacked.is_none().then(|| file.file.clone());
         let cutter = Cutter::resume(decoder.clone(), file.name.clone(), plain, position);
-        Ok(Self { cutter, unpacked, end: None })
+        Ok(Self { cutter, unpacked, taken, end: None })
     }
 
     fn step(&mut self, file: &OpenFile, decoder: &Decoder, is_still: bool) -> Result<Step> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
+use encoding_rs::{Encoding, UTF_8};
 use weirql_types::{Error, Result};
 
 use super::names::Names;
@@ -16,6 +17,8 @@ pub struct Inference {
     members: Members,
     stored: Vec<Field>,
     has_header: bool,
+    /// Options with the value that fits all the input, or `None` where it differs.
+    detected: Vec<(&'static str, Option<String>)>,
 }
 
 impl Inference {
@@ -27,7 +30,13 @@ impl Inference {
             )
             .with_help("declare the columns, with TIMESTAMP for the times"));
         }
-        Ok(Self { options, members: Members::default(), stored: Vec::new(), has_header: false })
+        Ok(Self {
+            options,
+            members: Members::default(),
+            stored: Vec::new(),
+            has_header: false,
+            detected: Vec::new(),
+        })
     }
 
     /// Looks at the `text` that `input` starts with, which may stop mid-row unless it `is_all`.
@@ -40,9 +49,25 @@ impl Inference {
             json::observe(text, &self.options.rules, &mut self.members);
         } else {
             let text = if is_all { text } else { &text[..lines::whole_lines(text)] };
-            self.has_header |= csv::observe(input, text, &self.options, &mut self.members)?;
+            for (key, value) in csv::observe(input, text, &self.options, &mut self.members)? {
+                self.has_header |= key == "header" && value.as_deref() == Some("true");
+                self.note(key, value);
+            }
         }
         Ok(())
+    }
+
+    /// Notes the encoding that an input turned out to have.
+    pub fn add_encoding(&mut self, encoding: &'static Encoding) {
+        self.note("encoding", (encoding != UTF_8).then(|| encoding.name().to_owned()));
+    }
+
+    fn note(&mut self, key: &'static str, value: Option<String>) {
+        match self.detected.iter_mut().find(|(known, _)| *known == key) {
+            Some((_, known)) if *known != value => *known = None,
+            Some(_) => {}
+            None => self.detected.push((key, value)),
+        }
     }
 
     /// Looks at a Parquet file. A column has the type of the first file that gives it one.
@@ -71,7 +96,13 @@ impl Inference {
             self.options.header = Some(false);
         }
         let schema = Arc::new(Schema::new(fields));
-        let layout = Layout { options: self.options, schema, is_inferred: true };
+        let detected = self.detected.into_iter().filter_map(|(key, value)| Some((key, value?)));
+        let layout = Layout {
+            options: self.options,
+            schema,
+            is_inferred: true,
+            detected: detected.collect(),
+        };
         (!layout.schema.fields().is_empty()).then_some(layout)
     }
 }

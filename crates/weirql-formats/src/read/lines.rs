@@ -1,6 +1,7 @@
 //! Lines: finding their ends, reading them as rows, and numbering them.
 
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -29,6 +30,22 @@ pub(super) fn count_breaks(text: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', text).count() as u64
 }
 
+/// The line breaks in a stretch of a file, as far as it can still be read.
+pub(super) fn count_breaks_in(file: &File, range: Range<u64>) -> u64 {
+    const BLOCK: u64 = 256 << 10;
+    let mut block = Vec::new();
+    let count = |at: u64| {
+        block.resize(BLOCK.min(range.end - at) as usize, 0);
+        file.read_exact_at(&mut block, at).map_or(0, |()| count_breaks(&block))
+    };
+    range.clone().step_by(BLOCK as usize).map(count).sum()
+}
+
+pub(super) fn without_break(record: &[u8]) -> &[u8] {
+    let record = record.strip_suffix(b"\n").unwrap_or(record);
+    record.strip_suffix(b"\r").unwrap_or(record)
+}
+
 pub(super) fn is_utf8(text: &[u8]) -> bool {
     simdutf8::basic::from_utf8(text).is_ok()
 }
@@ -41,9 +58,9 @@ pub(super) fn decode(text: &[u8], rows: &mut Rows) -> Result<()> {
     while at < text.len() {
         let (line, next) = line_from(text, at);
         if line.len() > options.record_size {
-            rows.broken(at, Fault::too_long(line, options.record_size))?;
+            rows.broken(at, line, Fault::too_long(line, options.record_size))?;
         } else if !is_valid && !is_utf8(line) {
-            rows.broken(at, Fault::not_utf8(line))?;
+            rows.broken(at, line, Fault::not_utf8(line))?;
         } else {
             if let Some(value) = rows.columns.first_mut() {
                 value.push_text(line, &options.rules);
@@ -70,17 +87,8 @@ struct Counted {
 impl LineCounter {
     /// The line that byte `offset` is on. It is a guess if the file has since been cut short.
     pub(super) fn line_at(&self, file: &File, offset: u64) -> u64 {
-        const BLOCK: u64 = 256 << 10;
         let mut counted = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (start, end) = (offset.min(counted.offset), offset.max(counted.offset));
-        let mut block = Vec::new();
-        let mut between = 0;
-        for at in (start..end).step_by(BLOCK as usize) {
-            block.resize(BLOCK.min(end - at) as usize, 0);
-            if file.read_exact_at(&mut block, at).is_ok() {
-                between += count_breaks(&block);
-            }
-        }
+        let between = count_breaks_in(file, offset.min(counted.offset)..offset.max(counted.offset));
         let breaks = if offset >= counted.offset {
             counted.breaks + between
         } else {

@@ -32,7 +32,7 @@ pub use encoding_rs::Encoding;
 use weirql_types::Result;
 
 pub use self::cutter::{Cutter, Position};
-pub use self::decoder::{Decoder, Layout, ScanColumn};
+pub use self::decoder::{Decoder, Layout, ScanColumn, Usage};
 pub use self::file::{FileRange, FileReader, OpenFile, Step, read_error};
 pub use self::format::Format;
 pub use self::infer::Inference;

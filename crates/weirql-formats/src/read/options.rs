@@ -52,7 +52,8 @@ impl ReadOptions {
                 .with_help(*help)
                 .at(options.span(key)));
         }
-        options.allow_only(&[caller, &keys(format)].concat(), &format!("the {format} source"))?;
+        options
+            .allow_only(&[caller, &Self::keys(format)].concat(), &format!("the {format} source"))?;
 
         let modes = "'dropmalformed', 'failfast' or 'permissive'";
         let count = |value: &str| value.parse().ok();
@@ -98,17 +99,18 @@ impl ReadOptions {
     pub fn format(&self) -> Format {
         self.format
     }
-}
 
-fn keys(format: Format) -> Vec<&'static str> {
-    let lines = ["encoding", "skipRows"].as_slice();
-    let times = ["timestampFormat", "dateFormat", "timeZone"].as_slice();
-    let csv = ["header", "sep", "delimiter", "quote", "escape"].as_slice();
-    match format {
-        Format::Json => [&["mode", "nullValue"], lines, times].concat(),
-        Format::Csv => [&["mode", "nullValue"], lines, times, csv].concat(),
-        Format::Text => [&["mode"], lines].concat(),
-        Format::Parquet => [&["mode"], times].concat(),
+    /// The names of a format's options.
+    pub fn keys(format: Format) -> Vec<&'static str> {
+        let lines = ["encoding", "skipRows"].as_slice();
+        let times = ["timestampFormat", "dateFormat", "timeZone"].as_slice();
+        let csv = ["header", "sep", "delimiter", "quote", "escape"].as_slice();
+        match format {
+            Format::Json => [&["mode", "nullValue"], lines, times].concat(),
+            Format::Csv => [&["mode", "nullValue"], lines, times, csv].concat(),
+            Format::Text => [&["mode"], lines].concat(),
+            Format::Parquet => [&["mode"], times].concat(),
+        }
     }
 }
 

@@ -3,10 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use weirql_types::display::json_string;
 use weirql_types::{Error, Result};
+
+use super::Decoder;
+use crate::upsets_terminal;
 
 const EXAMPLES: usize = 5;
 const SHOWN_CHARACTERS: usize = 80;
+
+/// A reject keeps this much of a record that is over the limit.
+const KEPT_OF_LONG_RECORD: usize = 1024;
 
 /// What to do with a malformed row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,25 +48,36 @@ pub struct PieceReport {
     pub examples: Vec<Malformed>,
     /// Rows set aside before the first that was given out.
     pub leading_malformed: u64,
+    /// If they are asked for, a line of JSON for each row set aside.
+    pub rejects: Vec<u8>,
 }
 
 impl PieceReport {
     /// Counts a bad row, which follows `rows` kept ones, and says whether it is kept too.
-    pub(super) fn count_bad_row(
+    pub(super) fn count_bad_row<R: AsRef<[u8]>>(
         &mut self,
-        mode: Mode,
-        describe: impl FnOnce() -> Malformed,
+        decoder: &Decoder,
+        describe: impl FnOnce() -> (Malformed, R),
     ) -> Result<bool> {
+        let mode = decoder.options().mode;
         match mode {
-            Mode::FailFast => return Err(describe().to_error()),
+            Mode::FailFast => return Err(describe().0.to_error()),
             Mode::Permissive => self.nulled += 1,
             Mode::DropMalformed => {
                 self.malformed += 1;
                 self.leading_malformed += u64::from(self.rows == 0);
             }
         }
-        if self.examples.len() < EXAMPLES {
-            self.examples.push(describe());
+        let is_reject = decoder.usage.keeps_rejects && mode == Mode::DropMalformed;
+        let is_example = self.examples.len() < EXAMPLES;
+        if is_reject || is_example {
+            let (malformed, raw) = describe();
+            if is_reject {
+                malformed.write_reject(raw.as_ref(), &mut self.rejects);
+            }
+            if is_example {
+                self.examples.push(malformed);
+            }
         }
         Ok(mode == Mode::Permissive)
     }
@@ -71,12 +90,14 @@ pub(super) struct Fault {
     value: String,
     cause: String,
     help: String,
+    is_too_long: bool,
 }
 
 impl Fault {
     /// `cause` follows the value in the message, as in "is not a valid int".
     pub(super) fn new(value: &[u8], cause: impl Into<String>, help: impl Into<String>) -> Self {
-        Self { column: None, value: shorten(value), cause: cause.into(), help: help.into() }
+        let (cause, help) = (cause.into(), help.into());
+        Self { column: None, value: shorten(value), cause, help, is_too_long: false }
     }
 
     pub(super) fn not_utf8(value: &[u8]) -> Self {
@@ -86,7 +107,18 @@ impl Fault {
 
     pub(super) fn too_long(start: &[u8], limit: usize) -> Self {
         let cause = format!("is longer than the limit of {limit} bytes for a record");
-        Self::new(start, cause, "raise the limit with SET limits.recordSize")
+        let help = "raise the limit with SET limits.recordSize";
+        Self { is_too_long: true, ..Self::new(start, cause, help) }
+    }
+
+    /// As much of the faulty `record` as a reject keeps.
+    pub(super) fn kept<'a>(&self, record: &'a [u8]) -> &'a [u8] {
+        if !self.is_too_long {
+            return record;
+        }
+        let most = record.len().min(KEPT_OF_LONG_RECORD);
+        let splits_none = |end: &usize| record.get(*end).is_none_or(|byte| byte & 0xc0 != 0x80);
+        &record[..(most.saturating_sub(3)..=most).rfind(splits_none).unwrap_or(most)]
     }
 
     /// Places the fault within the column or struct field `name`.
@@ -109,7 +141,7 @@ pub(super) fn shorten(value: &[u8]) -> String {
     let mut shown = String::new();
     for part in parts.by_ref().take(SHOWN_CHARACTERS) {
         match part {
-            Ok(character) if character.is_control() => shown.extend(character.escape_default()),
+            Ok(character) if upsets_terminal(character) => shown.extend(character.escape_default()),
             Ok(character) => shown.push(character),
             Err(byte) => shown.extend(byte.escape_ascii().map(char::from)),
         }
@@ -139,6 +171,33 @@ impl Malformed {
     /// The same as an error, with the fix as its help.
     pub fn to_error(&self) -> Error {
         Error::data(self.to_string()).with_help(&self.fault.help)
+    }
+
+    fn write_reject(&self, record: &[u8], out: &mut Vec<u8>) {
+        let member = |start: &str, value: &str, out: &mut Vec<u8>| {
+            out.extend_from_slice(start.as_bytes());
+            json_string(value, out);
+        };
+        let (Place::Line(line) | Place::Row(line)) = self.place;
+        let Fault { column, value, cause, is_too_long, .. } = &self.fault;
+        let column = column.as_ref().map(|name| format!("column `{name}`: ")).unwrap_or_default();
+        let record = self.fault.kept(record);
+        let mut raw = String::with_capacity(record.len());
+        for chunk in record.utf8_chunks() {
+            raw.push_str(chunk.valid());
+            raw.extend(chunk.invalid().escape_ascii().map(char::from));
+        }
+        member(r#"{"reason":"malformed","file":"#, &self.input, out);
+        member(&format!(r#","line":{line},"error":"#), &format!("{column}'{value}' {cause}"), out);
+        member(r#","raw":"#, &raw, out);
+        // An escaped byte cannot be told from text that spells the escape.
+        if raw.len() != record.len() {
+            member(r#","raw_base64":"#, &BASE64_STANDARD.encode(record), out);
+        }
+        if *is_too_long {
+            out.extend_from_slice(br#","raw_truncated":true"#);
+        }
+        out.extend_from_slice(b"}\n");
     }
 }
 

@@ -20,17 +20,17 @@ pub(super) struct Rows<'a> {
     pub(super) len: usize,
     /// How far into the piece the text being decoded starts.
     pub(super) base: usize,
-    line_at: &'a dyn Fn(usize) -> u64,
+    line_at: &'a mut dyn FnMut(usize) -> u64,
     out: Output<'a>,
     report: PieceReport,
 }
 
 impl<'a> Rows<'a> {
-    /// `line_at` gives the line of a byte of the piece. It is called only to describe a bad row.
+    /// `line_at` gives the line of a byte of the piece. It is called only for bad rows, in order.
     pub(super) fn new(
         decoder: &'a Decoder,
         input: &'a Arc<str>,
-        line_at: &'a dyn Fn(usize) -> u64,
+        line_at: &'a mut dyn FnMut(usize) -> u64,
         out: Output<'a>,
     ) -> Result<Self> {
         let columns = decoder.output.fields().iter().map(|field| Column::new(field.data_type()));
@@ -47,15 +47,14 @@ impl<'a> Rows<'a> {
         if self.len == BATCH_ROWS { self.flush() } else { Ok(()) }
     }
 
-    /// Ends the row at byte `at`, whose columns hold just the values that fit.
+    /// Ends the `record` at byte `at`, whose columns hold just the values that fit.
     #[cold]
-    pub(super) fn misfit(&mut self, at: usize, fault: Fault) -> Result<()> {
-        let describe = || Malformed {
-            input: self.input.clone(),
-            place: Place::Line((self.line_at)(self.base + at)),
-            fault,
+    pub(super) fn misfit(&mut self, at: usize, record: &[u8], fault: Fault) -> Result<()> {
+        let describe = || {
+            let place = Place::Line((self.line_at)(self.base + at));
+            (Malformed { input: self.input.clone(), place, fault }, record)
         };
-        if self.report.count_bad_row(self.decoder.options().mode, describe)? {
+        if self.report.count_bad_row(self.decoder, describe)? {
             column::pad(&mut self.columns, self.len + 1);
             self.keep()
         } else {
@@ -64,11 +63,11 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Ends the row at byte `at`, none of whose values can be trusted.
+    /// Ends the `record` at byte `at`, none of whose values can be trusted.
     #[cold]
-    pub(super) fn broken(&mut self, at: usize, fault: Fault) -> Result<()> {
+    pub(super) fn broken(&mut self, at: usize, record: &[u8], fault: Fault) -> Result<()> {
         self.take_back();
-        self.misfit(at, fault)
+        self.misfit(at, record, fault)
     }
 
     /// Forgets the values of the unfinished row.

@@ -32,6 +32,7 @@ pub struct Unpacked {
     reader: Reader,
     /// Whether the text is the stored bytes themselves.
     pub(super) is_plain: bool,
+    encoding: &'static Encoding,
 }
 
 impl Unpacked {
@@ -66,7 +67,12 @@ impl Unpacked {
         if has_returns {
             reader = Box::new(ReturnsAsBreaks(reader));
         }
-        Ok(Self { reader, is_plain: !is_compressed && encoding == UTF_8 && !has_returns })
+        Ok(Self { reader, is_plain: !is_compressed && encoding == UTF_8 && !has_returns, encoding })
+    }
+
+    /// The encoding that the text is stored in.
+    pub fn encoding(&self) -> &'static Encoding {
+        self.encoding
     }
 }
 

@@ -93,8 +93,7 @@ impl Table {
 impl Column {
     fn push(&mut self, cell: &str) {
         for c in cell.chars() {
-            // Besides controls, the marks that break a line or reverse it would upset a terminal.
-            if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            if crate::upsets_terminal(c) {
                 self.text.extend(c.escape_default());
             } else {
                 self.text.push(c);

@@ -41,13 +41,12 @@ pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> 
             && (table.width + 2..=options.record_size).contains(&record.len())
             && record != table.header;
         if !is_usual {
-            let record = record.strip_suffix(b"\n").unwrap_or(record);
-            let record = record.strip_suffix(b"\r").unwrap_or(record);
+            let record = lines::without_break(record);
             if records.fields.len() == 1 && record.trim_ascii().is_empty() {
                 continue;
             }
             if let Some(broken) = table.check_structure(record, ending, options.record_size) {
-                rows.broken(at, broken)?;
+                rows.broken(at, record, broken)?;
                 continue;
             }
             fault = table.check_width(record, &records.fields);
@@ -85,7 +84,7 @@ pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> 
         }
         match fault {
             None => rows.keep()?,
-            Some(fault) => rows.misfit(at, fault)?,
+            Some(fault) => rows.misfit(at, lines::without_break(record), fault)?,
         }
     }
 }
@@ -130,14 +129,14 @@ pub(super) fn unclosed_quote(line: &[u8]) -> Fault {
     Fault::new(line, "has a quoted field that does not end with its closing quote", help)
 }
 
-/// Widens `columns` to hold the rows of `text`, and says whether it has a header.
+/// Widens `columns` to hold the rows of `text`, and gives the options that would read it.
 pub(super) fn observe(
     input: &str,
     text: &[u8],
     options: &ReadOptions,
     columns: &mut Members,
-) -> Result<bool> {
-    let Some(head) = Head::detect(text, options, None) else { return Ok(false) };
+) -> Result<Vec<(&'static str, Option<String>)>> {
+    let Some(head) = Head::detect(text, options, None) else { return Ok(Vec::new()) };
     let names = head.names(input)?;
     let mut shapes: Vec<_> = names.iter().map(|_| Shape::Unknown).collect();
     let mut records = Records::new(&text[head.len..], &head.dialect);
@@ -162,5 +161,12 @@ pub(super) fn observe(
     for (name, shape) in names.iter().zip(shapes) {
         columns.member(name).widen(shape);
     }
-    Ok(head.header.is_some())
+    let separator = String::from_utf8_lossy(&head.dialect.separator).into_owned();
+    let above = lines::count_breaks(&text[..head.first.start]);
+    Ok(vec![
+        ("header", Some(head.header.is_some().to_string())),
+        // No option says that a space may follow the separator.
+        ("sep", (!head.dialect.is_padded).then_some(separator)),
+        ("skipRows", (head.title_rows > 0 && !head.dialect.is_padded).then(|| above.to_string())),
+    ])
 }

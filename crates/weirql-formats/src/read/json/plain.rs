@@ -65,7 +65,7 @@ pub(super) fn row(record: &[u8], at: usize, rows: &mut Rows) -> Result<()> {
                               unless all the input is an array of them or is pretty-printed";
     let limit = rows.decoder.options().record_size;
     if record.len() > limit {
-        return rows.broken(at, Fault::too_long(record, limit));
+        return rows.broken(at, record, Fault::too_long(record, limit));
     }
     // Files that were joined end to end bring their byte-order marks along.
     let record = unpack::without_mark(record).trim_ascii();
@@ -80,7 +80,7 @@ pub(super) fn row(record: &[u8], at: usize, rows: &mut Rows) -> Result<()> {
         Fault::new(record, cause, "flatten it, or read the input USING text")
     } else {
         match members(record, rows) {
-            Ok(Some(misfit)) => return rows.misfit(at, misfit),
+            Ok(Some(misfit)) => return rows.misfit(at, record, misfit),
             Ok(None) => {
                 column::pad(&mut rows.columns, rows.len + 1);
                 return rows.keep();
@@ -88,7 +88,7 @@ pub(super) fn row(record: &[u8], at: usize, rows: &mut Rows) -> Result<()> {
             Err(error) => Fault::new(record, syntax_cause(&error), ONE_OBJECT),
         }
     };
-    rows.broken(at, fault)
+    rows.broken(at, record, fault)
 }
 
 fn syntax_cause(error: &JiterError) -> String {

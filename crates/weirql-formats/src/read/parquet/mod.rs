@@ -15,12 +15,14 @@ use arrow::array::{
 };
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::{Field, Int32Type, Schema};
+use arrow::util::display::array_value_to_string;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::file::reader::{ChunkReader, Length};
+use weirql_types::display::json_string;
 use weirql_types::{Error, Result};
 
 use self::convert::Converter;
@@ -147,6 +149,11 @@ impl ParquetReader {
         Some(Cut { bytes: part.bytes, piece: Box::new(part) })
     }
 
+    /// The share of the rows that has been cut.
+    pub(super) fn share_cut(&self) -> f64 {
+        self.rows_cut() as f64 / self.rows.max(1) as f64
+    }
+
     pub(super) fn rows_cut(&self) -> u64 {
         self.parts.front().map_or(self.rows, |part| part.before)
     }
@@ -242,8 +249,9 @@ impl Part {
         for (row, fault) in misfits {
             report.rows += (row - counted) as u64;
             let place = Place::Row(before + row as u64 + 1);
-            let describe = || Malformed { input: file.name.clone(), place, fault };
-            kept[row] = report.count_bad_row(decoder.options().mode, describe)?;
+            let describe =
+                || (Malformed { input: file.name.clone(), place, fault }, raw(stored, row));
+            kept[row] = report.count_bad_row(decoder, describe)?;
             counted = row + usize::from(!kept[row]);
         }
         report.rows += (len - counted) as u64;
@@ -252,6 +260,24 @@ impl Part {
         }
         Ok(filter_record_batch(&batch, &BooleanArray::from(kept))?)
     }
+}
+
+/// The stored values of a row, as a JSON object of strings.
+fn raw(stored: &RecordBatch, row: usize) -> Vec<u8> {
+    let mut json = vec![b'{'];
+    for (field, array) in stored.schema_ref().fields().iter().zip(stored.columns()) {
+        if json.len() > 1 {
+            json.push(b',');
+        }
+        json_string(field.name(), &mut json);
+        json.push(b':');
+        match array_value_to_string(array, row) {
+            Ok(value) if array.is_valid(row) => json_string(&value, &mut json),
+            _ => json.extend_from_slice(b"null"),
+        }
+    }
+    json.push(b'}');
+    json
 }
 
 /// Gives the batches of one dictionary the same `Arc` of values, which operators know it again by.

@@ -215,7 +215,8 @@ fn random_lines(seed: u64) -> Vec<Vec<u8>> {
 fn the_scanner_takes_ordinary_lines_itself() {
     let decoder = keys_and_values().decoder(&open(b"")).unwrap();
     let (input, mut out) = ("in".into(), |_| Ok(()));
-    let mut rows = Rows::new(&decoder, &input, &|_| 0, &mut out).unwrap();
+    let mut line_at = |_| 0;
+    let mut rows = Rows::new(&decoder, &input, &mut line_at, &mut out).unwrap();
     let mut scanner = Scanner::default();
     for line in [
         r#"{"k":"a","v":1,"x":-1.5e3}"#,

@@ -37,6 +37,7 @@ struct Outcome {
     malformed: u64,
     nulled: u64,
     examples: Vec<String>,
+    rejects: Vec<String>,
     warnings: Vec<String>,
     pieces: usize,
 }
@@ -128,7 +129,8 @@ impl Reading {
         };
         let all = (0..layout.schema().fields().len())
             .map(|index| ScanColumn { index, dictionary: false });
-        Decoder::new(layout, self.scan.clone().unwrap_or(all.collect()), true)
+        let usage = Usage { has_one_input: true, keeps_rejects: true };
+        Decoder::new(layout, self.scan.clone().unwrap_or(all.collect()), usage)
     }
 }
 
@@ -153,6 +155,9 @@ impl Outcome {
             let report = cut.piece.decode(&mut |batch| outcome.add(decoder, batch))?;
             assert_eq!(outcome.rows.len() as u64 - before, report.rows);
             outcome.malformed += report.malformed;
+            let rejects = str::from_utf8(&report.rejects).unwrap().lines();
+            assert_eq!(rejects.clone().count() as u64, report.malformed);
+            outcome.rejects.extend(rejects.map(str::to_owned));
             outcome.nulled += report.nulled;
             outcome.examples.extend(report.examples.iter().map(ToString::to_string));
         }

@@ -1,0 +1,81 @@
+//! The folder in which rows that were set aside are kept.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use weirql_types::{Error, Result};
+
+use super::staging::Staging;
+
+/// One query's `*.jsonl` files of rejects. Dropping it forgets what is not committed.
+pub struct Rejects {
+    dir: PathBuf,
+    open: Option<File>,
+    staging: Staging,
+    commits: u64,
+}
+
+/// Starts to keep rejects in `dir`, which is created if it is missing, and may be shared.
+pub fn rejects(dir: &Path) -> Result<Rejects> {
+    let staging = Staging::new(dir, "jsonl".to_owned(), false)?;
+    Ok(Rejects { dir: dir.to_owned(), open: None, staging, commits: 0 })
+}
+
+impl Rejects {
+    /// Adds whole lines of JSON to the micro-batch.
+    pub fn write(&mut self, json_lines: &[u8]) -> Result<()> {
+        if json_lines.is_empty() {
+            return Ok(());
+        }
+        let file = match &mut self.open {
+            Some(file) => file,
+            none => none.insert(self.staging.create("")?),
+        };
+        file.write_all(json_lines).map_err(|cause| {
+            Error::io(format_args!("cannot write in {}", self.dir.display()), cause)
+        })
+    }
+
+    /// Makes the micro-batch's rejects visible as one file, if it has any.
+    pub fn commit(&mut self) -> Result<()> {
+        self.open = None;
+        self.staging.commit()?;
+        self.commits += 1;
+        self.staging.begin(self.commits);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn each_commit_with_rejects_adds_a_file_of_its_own() {
+        let dir = tempfile::tempdir().unwrap();
+        let shown = || {
+            let paths = fs::read_dir(dir.path()).unwrap().map(|entry| entry.unwrap().path());
+            let paths = paths.filter(|path| path.extension().unwrap() == "jsonl");
+            let mut texts: Vec<_> = paths.map(|path| fs::read_to_string(path).unwrap()).collect();
+            texts.sort();
+            texts
+        };
+        let [mut first, mut second] = [(); 2].map(|()| rejects(dir.path()).unwrap());
+        first.write(b"1\n").unwrap();
+        first.write(b"2\n").unwrap();
+        second.write(b"3\n").unwrap();
+        assert!(shown().is_empty());
+        second.commit().unwrap();
+        for lines in ["", "", "4\n"] {
+            first.write(lines.as_bytes()).unwrap();
+            first.commit().unwrap();
+        }
+        first.write(b"5\n").unwrap();
+        drop(first);
+        assert_eq!(shown(), ["1\n2\n", "3\n", "4\n"]);
+        assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 3);
+    }
+}
