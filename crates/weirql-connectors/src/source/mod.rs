@@ -109,6 +109,8 @@ pub struct Scan {
     /// Whether the input is what is there when the first batch begins. Stdin is still
     /// read to its end.
     pub available_now: bool,
+    /// Whether to fill [`PieceReport::rejects`].
+    pub keep_rejects: bool,
 }
 
 /// One query's reading of a source.

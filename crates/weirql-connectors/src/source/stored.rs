@@ -249,7 +249,7 @@ impl SourceFactory for Stored {
 
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
         let decoder = |has_one_input| {
-            let usage = Usage { has_one_input, keeps_rejects: false };
+            let usage = Usage { has_one_input, keeps_rejects: scan.keep_rejects };
             Decoder::new(self.layout.clone(), scan.columns, usage)
         };
         Ok(match &self.input {
