@@ -67,7 +67,8 @@ fn lay_out(text: &str, case: &Value) -> Sandbox {
 }
 
 fn check_batches(case: &Value, stdout: &str) {
-    let (columns, wanted) = (&case["expect"]["columns"], case["expect"]["batches"].as_array().unwrap());
+    let (columns, wanted) =
+        (&case["expect"]["columns"], case["expect"]["batches"].as_array().unwrap());
     let batches: Vec<Value> = stdout.lines().map(|l| serde_json::from_str(l).unwrap()).collect();
     assert_eq!(batches.len(), wanted.len(), "micro-batches in {stdout}");
     let same_row = |want: &Value, got: &Value| {
@@ -104,7 +105,9 @@ fn same(want: &Value, got: &Value, tolerance: f64) -> bool {
             (a - b).abs() <= tolerance * a.abs().max(1e-3)
         }
         // Spark's JSON cuts timestamps to milliseconds.
-        (Value::String(a), Value::String(b)) if b.len() == a.len() + 3 && b.get(10..11) == Some("T") => {
+        (Value::String(a), Value::String(b))
+            if b.len() == a.len() + 3 && b.get(10..11) == Some("T") =>
+        {
             b.get(..23).zip(b.get(26..)).is_some_and(|(head, tail)| *a == format!("{head}{tail}"))
         }
         _ => want == got,

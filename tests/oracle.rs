@@ -69,7 +69,9 @@ impl Scenario {
             slide,
             start_time: rng.random_range(1 - slide..slide),
             delay: rng.random_range(0..disorder + 10),
-            key: ["k", "CAST(k AS INT)", "CAST(k AS STRING)", "struct(k).k + 0BD"].choose(rng).unwrap(),
+            key: ["k", "CAST(k AS INT)", "CAST(k AS STRING)", "struct(k).k + 0BD"]
+                .choose(rng)
+                .unwrap(),
             in_subquery: rng.random_ratio(1, 5),
             mode: ["APPEND", "UPDATE", "COMPLETE", "CHANGES"].choose(rng).unwrap(),
             threads: rng.random_range(1..=5),
@@ -81,11 +83,14 @@ impl Scenario {
     fn streamed(&self) -> (Vec<Vec<String>>, String) {
         let sandbox = Sandbox::new();
         for (position, rows) in self.batches.iter().enumerate() {
-            let line = |row: &Row| format!("{}\n", json!({"t": row.time, "k": row.key, "v": row.value}));
-            sandbox.write(&format!("in/{position}.json"), rows.iter().map(line).collect::<String>());
+            let line =
+                |row: &Row| format!("{}\n", json!({"t": row.time, "k": row.key, "v": row.value}));
+            sandbox
+                .write(&format!("in/{position}.json"), rows.iter().map(line).collect::<String>());
         }
         let Self { size, slide, start_time, delay, key, mode, .. } = self;
-        let window = format!("window(ts, '{size} seconds', '{slide} seconds', '{start_time} seconds')");
+        let window =
+            format!("window(ts, '{size} seconds', '{slide} seconds', '{start_time} seconds')");
         let (from, window) = match self.in_subquery {
             true => (format!("(SELECT k, v, {window} FROM e)"), "window".to_owned()),
             false => ("e".to_owned(), window),
@@ -98,7 +103,8 @@ impl Scenario {
              FROM {from} GROUP BY {window}, {key} EMIT {mode}"
         );
         let threads = self.threads.to_string();
-        let run = sandbox.run(&["-c", &sql, "--drain", "--format", "batches", "--threads", &threads], "");
+        let run =
+            sandbox.run(&["-c", &sql, "--drain", "--format", "batches", "--threads", &threads], "");
         assert_eq!(run.status, 0, "{}", run.stderr);
         let batch = |line: &str| {
             let batch: Value = serde_json::from_str(line).unwrap();
@@ -134,7 +140,8 @@ impl Scenario {
             }));
             groups.retain(|group, _| self.mode == "COMPLETE" || !is_closed(group));
             late_by = watermark;
-            watermark = rows.iter().filter_map(|r| Some(r.time? - self.delay)).fold(watermark, i64::max);
+            watermark =
+                rows.iter().filter_map(|r| Some(r.time? - self.delay)).fold(watermark, i64::max);
         }
         if self.mode == "APPEND" {
             output.push(sorted(results(&groups, |_| true, None)));

@@ -72,7 +72,8 @@ fn a_closed_pipe_ends_the_run_without_an_error() {
 fn the_first_query_counts_each_row_in_two_windows() {
     let file = repository("queries/sliding_window.sql");
     let run = Sandbox::new().run(&["run", file.to_str().unwrap(), "--max-batches", "1"], "");
-    let count = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["n"].as_u64().unwrap();
+    let count =
+        |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["n"].as_u64().unwrap();
     let counted: u64 = run.stdout.lines().map(count).sum();
     assert!(counted > 0);
     assert_eq!(run.stderr, format!("read {} rows, 0 late, 0 malformed\n", counted / 2));

@@ -70,7 +70,8 @@ pub(crate) fn repository(path: &str) -> PathBuf {
 /// Runs `check` on every file with this extension in a directory, and names all that fail.
 pub(crate) fn check_each(directory: &str, extension: &str, check: impl Fn(&Path)) {
     let entries = fs::read_dir(repository(directory)).unwrap().map(|entry| entry.unwrap().path());
-    let mut files: Vec<_> = entries.filter(|p| p.extension().is_some_and(|e| e == extension)).collect();
+    let mut files: Vec<_> =
+        entries.filter(|p| p.extension().is_some_and(|e| e == extension)).collect();
     assert!(!files.is_empty(), "{directory} has no .{extension} files");
     files.sort();
     files.retain(|file| catch_unwind(AssertUnwindSafe(|| check(file))).is_err());

@@ -89,13 +89,16 @@ impl Arguments {
         options.max_batches = self.max_batches;
         options.trigger = self.trigger;
         options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
-        options.format = match self.format {
+        options
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        match self.format {
             Some(FormatName::Table) => Format::Table,
             Some(FormatName::Csv) => Format::Csv,
             Some(FormatName::Batches) => Format::Batches,
             None if std::io::stdout().is_terminal() => Format::Table,
             Some(FormatName::Jsonl) | None => Format::Jsonl,
-        };
-        options
+        }
     }
 }

@@ -23,7 +23,7 @@ const REFUSED: u8 = 2;
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let planned = read_sql(&arguments).and_then(|(sql, directory)| {
-        let mut engine = Engine::new();
+        let engine = Engine::new();
         engine.set_base_directory(directory);
         engine.plan(&sql, &arguments.run_options()).map_err(|error| error.to_string())
     });
@@ -38,7 +38,7 @@ fn main() -> ExitCode {
             }
             ExitCode::SUCCESS
         }
-        (Ok(script), _) => run::run(script, &arguments),
+        (Ok(actions), _) => run::run(actions, &arguments),
     }
 }
 

@@ -54,7 +54,8 @@ impl Changes {
         Ok(Self { weights: self.weights.clone(), ..Self::from_columns(columns, self.len())? })
     }
 
-    pub(crate) fn filter(&self, keep: &BooleanArray) -> Result<Self> {
+    /// The rows for which `keep` is true.
+    pub fn filter(&self, keep: &BooleanArray) -> Result<Self> {
         if keep.true_count() == self.len() {
             return Ok(self.clone());
         }

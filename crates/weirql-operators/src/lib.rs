@@ -7,21 +7,23 @@ mod changes;
 mod keys;
 mod limit;
 mod operator;
+mod run_step;
 mod sort;
 mod step;
 mod time;
 mod window;
 
 pub use aggregate::{
-    Aggregate, AggregateCall, AggregateSpec, Emission, PreAggregate, Timing, arrange,
+    Aggregate, AggregateCall, AggregateSpec, Closing, Emission, LeftOut, PreAggregate, Timing,
+    arrange,
 };
 pub use changes::Changes;
 pub use keys::{KEY_GROUPS, can_be_key};
 pub use limit::Limit;
-pub use operator::{Flow, Held, Operator, Saved};
+pub use operator::{Flow, Held, Measure, Operator, Saved};
 pub use sort::{Sort, SortKey};
 pub use step::{Dropped, Observations, Projection, Step, run_steps};
-pub use time::{BatchTime, Watermark};
+pub use time::{BatchTime, Watermark, latest_until};
 pub use window::{Windows, window_type};
 
 /// The number of rows that operators aim to give at a time.

@@ -22,6 +22,12 @@ pub trait Operator: Send {
     /// Adds saved state, which may come from an operator that owned other key groups too.
     fn load(&mut self, saved: Saved) -> Result<()>;
 
+    /// The size of the state after a batch at `time`, and when some of it is next due. It is cheap
+    /// enough to ask after every batch.
+    fn measure(&self, _time: BatchTime) -> Measure {
+        Measure::default()
+    }
+
     /// What the operator has taken in and not yet given out, after a batch at `time`.
     fn held(&self, _time: BatchTime) -> Held {
         Held::default()
@@ -44,6 +50,30 @@ pub struct Saved {
     pub key_group: usize,
     /// The state, in the operator's own layout.
     pub state: RecordBatch,
+}
+
+/// An operator's state in figures.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Measure {
+    /// The rows of state.
+    pub rows: u64,
+    /// Roughly the memory that they take.
+    pub bytes: u64,
+    /// The event time at which the watermark next closes something.
+    pub next_by_watermark: Option<i64>,
+    /// The instant at which the clock next closes something.
+    pub next_by_clock: Option<i64>,
+}
+
+impl std::iter::Sum for Measure {
+    fn sum<I: Iterator<Item = Self>>(measures: I) -> Self {
+        measures.fold(Self::default(), |a, b| Self {
+            rows: a.rows + b.rows,
+            bytes: a.bytes + b.bytes,
+            next_by_watermark: a.next_by_watermark.into_iter().chain(b.next_by_watermark).min(),
+            next_by_clock: a.next_by_clock.into_iter().chain(b.next_by_clock).min(),
+        })
+    }
 }
 
 /// Results that are waiting for the watermark.

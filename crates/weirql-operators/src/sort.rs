@@ -5,7 +5,7 @@ use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, SortField};
 use weirql_types::{Result, normalize_floats};
 
-use crate::{BatchTime, Changes, Flow, Operator, PIECE_ROWS, Saved, Watermark};
+use crate::{BatchTime, Changes, Flow, Measure, Operator, PIECE_ROWS, Saved, Watermark};
 
 /// A column to sort by.
 #[derive(Clone, Copy, Debug)]
@@ -24,22 +24,31 @@ pub struct Sort {
     every_batch: bool,
     held: Vec<Changes>,
     held_rows: usize,
+    held_bytes: usize,
 }
 
 impl Sort {
     /// A sort that emits when `every_batch` ends, or else only at the end of input.
     pub fn new(keys: Vec<SortKey>, keep: Option<usize>, every_batch: bool) -> Self {
-        Self { keys, keep: keep.unwrap_or(usize::MAX), every_batch, held: Vec::new(), held_rows: 0 }
+        Self {
+            keys,
+            keep: keep.unwrap_or(usize::MAX),
+            every_batch,
+            held: Vec::new(),
+            held_rows: 0,
+            held_bytes: 0,
+        }
     }
 
     fn take_sorted(&mut self) -> Result<Option<Changes>> {
-        self.held_rows = 0;
+        (self.held_rows, self.held_bytes) = (0, 0);
         let all = Changes::concat(&std::mem::take(&mut self.held))?;
         all.map(|all| sorted(&all, &self.keys, self.keep)).transpose()
     }
 
     fn hold(&mut self, rows: Changes) {
         self.held_rows += rows.len();
+        self.held_bytes += rows.rows.get_array_memory_size();
         self.held.push(rows);
     }
 }
@@ -63,6 +72,10 @@ impl Operator for Sort {
             out.extend((0..all.len()).step_by(PIECE_ROWS).map(piece));
         }
         Ok(Flow::Done)
+    }
+
+    fn measure(&self, _time: BatchTime) -> Measure {
+        Measure { rows: self.held_rows as u64, bytes: self.held_bytes as u64, ..Measure::default() }
     }
 
     fn save(&self) -> Result<Vec<Saved>> {

@@ -1,5 +1,8 @@
 //! Event time as operators see it.
 
+use arrow::array::{Array, AsArray};
+use arrow::datatypes::TimestampMicrosecondType;
+
 /// The event time, in microseconds, up to which the input counts as complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Watermark {
@@ -22,7 +25,7 @@ impl Watermark {
     }
 }
 
-/// The watermarks of one micro-batch.
+/// The watermarks and clock readings of one micro-batch.
 ///
 /// As in Spark, lateness trails eviction by one batch, so a row can still join a group in the
 /// batch that closes it.
@@ -32,4 +35,20 @@ pub struct BatchTime {
     pub late: Watermark,
     /// This batch's watermark: what it closes is emitted and freed when the batch ends.
     pub evict: Watermark,
+    /// The previous batch's clock reading, if there was one.
+    pub previous_now: Option<i64>,
+    /// This batch's clock reading. Readings never go back.
+    pub now: i64,
+}
+
+/// The latest of `times` that is not after `limit`, and the number that are after it.
+pub fn latest_until(times: &dyn Array, limit: i64) -> (Option<i64>, u64) {
+    let times = times.as_primitive::<TimestampMicrosecondType>();
+    match arrow::compute::max(times) {
+        Some(latest) if latest > limit => {
+            let after = times.iter().flatten().filter(|time| *time > limit).count();
+            (times.iter().flatten().filter(|time| *time <= limit).max(), after as u64)
+        }
+        latest => (latest, 0),
+    }
 }

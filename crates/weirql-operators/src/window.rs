@@ -170,19 +170,11 @@ impl Windows {
     /// The first window that ends after the watermark.
     pub(crate) fn first_open(&self, watermark: Watermark) -> i64 {
         match watermark {
-            Watermark::At(time) if time >= MIN_TIMESTAMP => {
-                self.grid().windows(self.pane_of(time.min(MAX_TIMESTAMP))).start
+            Watermark::At(time) => {
+                self.grid().windows(self.pane_of(time.clamp(MIN_TIMESTAMP, MAX_TIMESTAMP))).start
             }
-            Watermark::At(_) | Watermark::Unset => i64::MIN,
+            Watermark::Unset => i64::MIN,
             Watermark::End => i64::MAX,
-        }
-    }
-
-    /// The earliest time that still falls in an open window.
-    pub(crate) fn open_from(&self, watermark: Watermark) -> i64 {
-        match self.first_open(watermark) {
-            unbounded @ (i64::MIN | i64::MAX) => unbounded,
-            window => self.bounds(window).start,
         }
     }
 
@@ -275,7 +267,7 @@ mod tests {
                         .map(|start| start..start + size)
                         .collect();
                     assert_eq!(got, want, "{windows} at {time}");
-                    assert_eq!(windows.open_from(Watermark::At(time)), want[0].start);
+                    assert_eq!(windows.bounds(windows.first_open(Watermark::At(time))), want[0]);
                 }
             }
         }

@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Data,
     /// A file, pipe or device failed.
     Io,
+    /// Code that the embedding program supplied failed or panicked.
+    Callback,
     /// A bug in weirql.
     Internal,
 }
@@ -70,6 +72,11 @@ impl Error {
     /// The outside world failed at `action`, such as `cannot open events.csv`.
     pub fn io(action: impl fmt::Display, cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Io, format!("{action}: {cause}"))
+    }
+
+    /// The embedding program's own code, such as `the sink`, is at fault.
+    pub fn callback(code: impl fmt::Display, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Callback, format!("{code} failed: {cause}"))
     }
 
     /// weirql is at fault.

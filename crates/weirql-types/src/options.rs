@@ -30,6 +30,15 @@ impl Options {
         self.entry(key).map(|entry| entry.value.as_str())
     }
 
+    /// The same options, with each value as `change` gives it.
+    pub fn map_values(&self, change: impl Fn(&str) -> Result<String>) -> Result<Self> {
+        let changed = |entry: &Entry| {
+            let value = change(&entry.value).map_err(|error| error.at(entry.span))?;
+            Ok(Entry { value, ..entry.clone() })
+        };
+        self.0.iter().map(changed).collect::<Result<_>>().map(Self)
+    }
+
     /// Where the option stands in the SQL.
     pub fn span(&self, key: &str) -> Option<Span> {
         self.entry(key)?.span

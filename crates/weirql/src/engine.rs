@@ -1,17 +1,53 @@
 //! The way in.
 
 use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use weirql_syntax::parse_script;
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion_expr::{AggregateUDF, ScalarUDF};
+use sqlparser::ast::Ident;
+use weirql_syntax::{ObjectKind, parse_script};
 
+use crate::connect::{self, StreamWriter};
 use crate::run::on_own_thread;
 use crate::session::Session;
-use crate::{Error, RunOptions, Script};
+use crate::{Action, BoxError, Error, PlannedQuery, RunOptions, Sink, Source};
 
 /// Holds streams, tables, views, sinks and settings, and plans SQL against them.
-#[derive(Debug, Default)]
+///
+/// Clones share everything. A query does not need its engine to stay alive.
+#[derive(Clone, Debug, Default)]
 pub struct Engine {
-    session: Session,
+    session: Arc<Mutex<Session>>,
+}
+
+/// A name that SQL can use, from [`Engine::names`].
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct Name {
+    /// The name, unquoted.
+    pub text: String,
+    /// What it names.
+    pub kind: NameKind,
+}
+
+/// What a [`Name`] names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum NameKind {
+    /// A stream.
+    Stream,
+    /// A table.
+    Table,
+    /// A view.
+    View,
+    /// A sink.
+    Sink,
+    /// A column of a stream, table or view.
+    Column,
+    /// A function.
+    Function,
 }
 
 impl Engine {
@@ -20,29 +56,152 @@ impl Engine {
         Self::default()
     }
 
-    /// Makes relative paths in later SQL start at `directory`, not at the working directory.
-    pub fn set_base_directory(&mut self, directory: impl Into<PathBuf>) {
-        self.session.base_dir = directory.into();
+    /// Carries out `CREATE`, `DROP` and `SET` statements: all of them, or none.
+    ///
+    /// ```
+    /// let engine = weirql::Engine::new();
+    /// engine.execute("SET TIME ZONE 'Europe/Berlin'; CREATE STREAM ticks USING rate")?;
+    /// assert!(engine.execute("CREATE STREAM tocks USING rat").is_err());
+    /// # Ok::<(), weirql::Error>(())
+    /// ```
+    pub fn execute(&self, sql: &str) -> Result<(), Error> {
+        self.plan_checked(sql, &RunOptions::default(), |actions| match actions.is_empty() {
+            true => Ok(()),
+            false => Err(weirql_types::Error::query("execute() takes only CREATE, DROP and SET")
+                .with_help("pass a query to query(), and any other statement to plan()")),
+        })
     }
 
-    /// Plans every statement in `sql`, and runs no query.
+    /// Plans one query or `INSERT`. Declarations may stand before it.
+    pub fn query(&self, sql: &str, options: &RunOptions) -> Result<PlannedQuery, Error> {
+        self.plan_checked(sql, options, |actions| match <[Action; 1]>::try_from(actions) {
+            Ok([Action::Query(query)]) => Ok(query),
+            _ => Err(weirql_types::Error::query("query() takes exactly one query")
+                .with_help("pass other statements to execute(), or a whole script to plan()")),
+        })
+    }
+
+    /// Plans every statement of a script, and runs none.
     ///
     /// Declarations and settings take effect at once, or not at all if any statement is refused.
     /// Input is read only to infer columns.
-    pub fn plan(&mut self, sql: &str, options: &RunOptions) -> Result<Script, Error> {
+    pub fn plan(&self, sql: &str, options: &RunOptions) -> Result<Vec<Action>, Error> {
+        self.plan_checked(sql, options, Ok)
+    }
+
+    fn plan_checked<T: Send>(
+        &self,
+        sql: &str,
+        options: &RunOptions,
+        check: impl FnOnce(Vec<Action>) -> weirql_types::Result<T> + Send,
+    ) -> Result<T, Error> {
         let sql = sql.strip_prefix('\u{feff}').unwrap_or(sql);
-        let mut session = self.session.clone();
-        let script = on_own_thread(|| {
-            let mut script = Script::new(options.clone());
-            for statement in parse_script(sql)? {
-                let task = session.execute(&statement.kind, options);
-                let added = task.and_then(|task| task.map_or(Ok(()), |task| script.add(task)));
-                added.map_err(|error| error.at(statement.span))?;
-            }
-            Ok(script)
-        });
-        let script = script.map_err(|error| Error::in_sql(error, sql))?;
-        self.session = session;
-        Ok(script)
+        let mut session = self.session();
+        let mut draft = session.clone();
+        let planned = on_own_thread(|| check(draft.plan(&parse_script(sql)?, options)?));
+        let planned = planned.map_err(|error| Error::in_sql(error, sql))?;
+        *session = draft;
+        Ok(planned)
+    }
+
+    /// Makes relative paths in later SQL start at `directory`, not at the working directory.
+    pub fn set_base_directory(&self, directory: impl Into<PathBuf>) {
+        self.session().base_dir = directory.into();
+    }
+
+    /// Gives later SQL a value for `:name` in expressions and `${name}` in options and paths.
+    ///
+    /// In an expression it is a string literal, which the usual rules cast. It is never read as SQL.
+    pub fn set_parameter(&self, name: &str, value: &str) {
+        self.session().registry_mut().parameters.insert(name.to_lowercase(), value.to_owned());
+    }
+
+    /// Does what `SET key = 'value'` does.
+    pub fn set(&self, key: &str, value: &str) -> Result<(), Error> {
+        self.session().settings.set(&Ident::new(key), &Ident::new(value)).map_err(Error::new)
+    }
+
+    /// Every name that SQL can use now, sorted.
+    pub fn names(&self) -> Vec<Name> {
+        self.session().all_names()
+    }
+
+    /// Declares a stream whose rows the program pushes.
+    ///
+    /// Each query that reads it gets the rows that no query had taken when it was planned, and all
+    /// that are pushed later. Arrow types become the nearest SQL types; an event time needs an
+    /// Arrow timestamp with a time zone.
+    pub fn register_stream(&self, name: &str, schema: SchemaRef) -> Result<StreamWriter, Error> {
+        let (writer, source) = connect::pushed(&schema).map_err(Error::new)?;
+        self.session().register_source(name, ObjectKind::Stream, source).map_err(Error::new)?;
+        Ok(writer)
+    }
+
+    /// Declares a table that holds these rows.
+    pub fn register_table(
+        &self,
+        name: &str,
+        schema: SchemaRef,
+        rows: Vec<RecordBatch>,
+    ) -> Result<(), Error> {
+        let table = connect::table(&schema, &rows).map_err(Error::new)?;
+        self.session().register_source(name, ObjectKind::Table, table).map_err(Error::new)
+    }
+
+    /// Declares a stream that a [`Source`] feeds. `open` makes one for each query that reads it.
+    pub fn register_source<S: Source>(
+        &self,
+        name: &str,
+        schema: SchemaRef,
+        open: impl Fn() -> Result<S, BoxError> + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        let source = connect::custom_source(&schema, open).map_err(Error::new)?;
+        self.session().register_source(name, ObjectKind::Stream, source).map_err(Error::new)
+    }
+
+    /// Declares a sink for `INSERT INTO`. `open` makes one for each query, given its columns.
+    pub fn register_sink<S: Sink>(
+        &self,
+        name: &str,
+        open: impl Fn(SchemaRef) -> Result<S, BoxError> + Send + Sync + 'static,
+    ) -> Result<(), Error> {
+        self.session().register_sink(name, connect::custom_sink(open)).map_err(Error::new)
+    }
+
+    /// Adds a DataFusion scalar function, in place of any function of the same name.
+    ///
+    /// ```
+    /// use std::sync::Arc;
+    ///
+    /// use weirql::arrow::datatypes::DataType;
+    /// use weirql::datafusion_expr::{Volatility, create_udf};
+    ///
+    /// let engine = weirql::Engine::new();
+    /// let same = Arc::new(|arguments: &[_]| Ok(Clone::clone(&arguments[0])));
+    /// let (input, output) = (vec![DataType::Int64], DataType::Int64);
+    /// engine.register_scalar_function(create_udf("same", input, output, Volatility::Immutable, same));
+    /// let results = engine.query("SELECT same(7)", &Default::default())?.results()?;
+    /// assert_eq!(results.iter().next().unwrap()?.cells()?, [[Some("7".to_owned())]]);
+    /// # Ok::<(), weirql::Error>(())
+    /// ```
+    pub fn register_scalar_function(&self, function: ScalarUDF) {
+        let function = Arc::new(function);
+        for name in function.aliases().iter().map(String::as_str).chain([function.name()]) {
+            self.session().registry_mut().scalars.insert(name.to_lowercase(), function.clone());
+        }
+    }
+
+    /// Adds a DataFusion aggregate function, in place of any function of the same name.
+    ///
+    /// Its states are merged in no fixed order.
+    pub fn register_aggregate_function(&self, function: AggregateUDF) {
+        let function = Arc::new(function);
+        for name in function.aliases().iter().map(String::as_str).chain([function.name()]) {
+            self.session().registry_mut().aggregates.insert(name.to_lowercase(), function.clone());
+        }
+    }
+
+    fn session(&self) -> MutexGuard<'_, Session> {
+        self.session.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

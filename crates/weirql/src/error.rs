@@ -7,7 +7,10 @@ use weirql_types::{ErrorKind, Span};
 /// A longer line of SQL is shown only around the fault.
 const EXCERPT_CHARS: usize = 120;
 
-/// Why a script was refused or a query failed.
+/// Any error, as the embedding program's own code returns it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why SQL was refused or a query failed.
 ///
 /// It displays as the cause, the line of SQL with a caret if the SQL is at fault, and the fix.
 #[derive(Clone, Debug)]
@@ -44,13 +47,25 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.message())?;
+        f.write_str(&printable(self.message()))?;
         self.excerpt.iter().try_for_each(|excerpt| write!(f, "\n{excerpt}"))?;
-        self.help().map_or(Ok(()), |help| write!(f, "\nhelp: {help}"))
+        self.help().map_or(Ok(()), |help| write!(f, "\nhelp: {}", printable(help)))
     }
 }
 
 impl std::error::Error for Error {}
+
+/// Messages quote users' text, which must not be able to drive a terminal.
+pub(crate) fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() {
+            true => safe.extend(character.escape_default()),
+            false => safe.push(character),
+        }
+    }
+    safe
+}
 
 fn excerpt(sql: &str, span: Span, label: Option<&str>) -> Option<String> {
     let line = sql.lines().nth(span.start.line.checked_sub(1)?)?;
@@ -68,6 +83,6 @@ fn excerpt(sql: &str, span: Span, label: Option<&str>) -> Option<String> {
         " ".repeat(number.len()),
         " ".repeat(width(text(from, start))),
         "^".repeat(width(text(start, end.clamp(start, to))).max(1)),
-        label.map(|label| format!(" {label}")).unwrap_or_default(),
+        label.map(|label| format!(" {}", printable(label))).unwrap_or_default(),
     ))
 }

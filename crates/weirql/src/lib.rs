@@ -1,36 +1,57 @@
 //! A streaming SQL engine that gives Spark Structured Streaming's rows at the speed of a batch
 //! engine.
 //!
-//! An [`Engine`] plans SQL into a [`Script`], refusing what is illegal before any row is read.
-//! Running the script gives a [`Report`].
+//! An [`Engine`] holds streams, tables and sinks. It plans SQL into a [`PlannedQuery`], refusing
+//! what is illegal before any row is read. Starting that gives a [`Query`], which runs on its own
+//! threads until it ends, is stopped or is dropped. Nothing needs an async runtime, and everything
+//! works inside one.
 //!
 //! ```
-//! use weirql::{Engine, RunOptions, StopSignal};
+//! use std::sync::Arc;
 //!
+//! use weirql::arrow::array::{ArrayRef, Int64Array, RecordBatch};
+//! use weirql::{Engine, RunOptions};
+//!
+//! let seconds: ArrayRef = Arc::new(Int64Array::from(vec![1, 2, 61]));
+//! let rows = RecordBatch::try_from_iter([("second", seconds)])?;
+//!
+//! let engine = Engine::new();
+//! let clicks = engine.register_stream("clicks", rows.schema())?;
 //! let sql = "SELECT window.start, count(*) AS n
-//!            FROM VALUES (TIMESTAMP '2026-01-01 12:01:00') AS events (ts)
-//!            GROUP BY window(ts, '10 minutes', '5 minutes')";
-//! let script = Engine::new().plan(sql, &RunOptions::default())?;
-//! let report = script.run(std::io::stdout(), &StopSignal::new(), |warning| eprintln!("{warning}"));
-//! assert!(report.error.is_none());
-//! assert_eq!(report.queries[0].rows_written, 2);
-//! # Ok::<(), weirql::Error>(())
+//!            FROM clicks WATERMARK timestamp_seconds(second) AS ts DELAY OF INTERVAL 0 SECONDS
+//!            GROUP BY window(ts, '1 minute')";
+//! let results = engine.query(sql, &RunOptions::default())?.results()?;
+//!
+//! clicks.push(rows)?;
+//! clicks.close(); // The end of input closes the last window too.
+//! let mut counts = Vec::new();
+//! for batch in results {
+//!     counts.extend(batch?.cells()?.into_iter().filter_map(|row| row[1].clone()));
+//! }
+//! assert_eq!(counts, ["2", "1"]);
+//! # Ok::<(), weirql::BoxError>(())
 //! ```
+//!
+//! The crate prints nothing by itself. Warnings and progress are `tracing` events.
 
+mod action;
+mod batch;
+mod connect;
 mod dataflow;
 mod engine;
 mod error;
+mod monitor;
 mod options;
-mod report;
+mod query;
 mod run;
-mod script;
 mod session;
-mod stop;
 
-pub use engine::Engine;
-pub use error::Error;
-pub use options::{Format, RunOptions, Until};
-pub use report::{QuerySummary, Report};
-pub use script::Script;
-pub use stop::StopSignal;
+pub use action::{Action, Command, Reply};
+pub use batch::Batch;
+pub use connect::{Input, Sink, Source, StreamWriter};
+pub use engine::{Engine, Name, NameKind};
+pub use error::{BoxError, Error};
+pub use options::{Format, OutputMode, RunOptions, Until};
+pub use query::{BlockingResults, PlannedQuery, Progress, Query, Results, Status};
 pub use weirql_types::ErrorKind;
+pub use {arrow, chrono, datafusion_common, datafusion_expr};

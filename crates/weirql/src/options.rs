@@ -1,11 +1,18 @@
-//! How a script is run.
+//! How queries run.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use weirql_connectors::sink::ConsoleFormat;
 
-/// How the queries of a script run and stop. Start from [`RunOptions::default`].
+/// How queries run and stop.
+///
+/// ```
+/// let mut options = weirql::RunOptions::default();
+/// options.output_mode = Some(weirql::OutputMode::Complete);
+/// options.trigger = Some(std::time::Duration::from_secs(5));
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct RunOptions {
@@ -17,8 +24,40 @@ pub struct RunOptions {
     pub trigger: Option<Duration>,
     /// The threads that each query computes on. The default is one per core.
     pub threads: Option<NonZeroUsize>,
-    /// How rows are written to the script's output.
-    pub format: Format,
+    /// The mode of a query that has no `EMIT` clause. By default it goes by the query's shape.
+    pub output_mode: Option<OutputMode>,
+    /// A directory in which to keep malformed, late and timeless rows, as `*.jsonl`.
+    pub rejects: Option<PathBuf>,
+}
+
+/// What each micro-batch of a query gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OutputMode {
+    /// Rows that will never change.
+    Append,
+    /// The current row of each group that got input.
+    Update,
+    /// The whole result.
+    Complete,
+    /// Rows with a last column `_diff`, 1 or -1. Summed up, they are the whole result.
+    Changes,
+}
+
+impl OutputMode {
+    pub(crate) fn in_sql(self) -> weirql_syntax::OutputMode {
+        match self {
+            Self::Append => weirql_syntax::OutputMode::Append,
+            Self::Update => weirql_syntax::OutputMode::Update,
+            Self::Complete => weirql_syntax::OutputMode::Complete,
+            Self::Changes => weirql_syntax::OutputMode::Changes,
+        }
+    }
+
+    pub(crate) fn of(mode: weirql_syntax::OutputMode) -> Self {
+        let modes = [Self::Update, Self::Complete, Self::Changes];
+        modes.into_iter().find(|own| own.in_sql() == mode).unwrap_or(Self::Append)
+    }
 }
 
 /// How much input a query processes.

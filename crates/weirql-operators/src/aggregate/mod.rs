@@ -5,6 +5,7 @@
 //! the panes when a micro-batch ends.
 
 mod arrange;
+mod panes;
 mod partial;
 mod pre_aggregate;
 mod shard;
@@ -15,6 +16,6 @@ mod table;
 mod tests;
 
 pub use arrange::arrange;
-pub use pre_aggregate::PreAggregate;
+pub use pre_aggregate::{LeftOut, PreAggregate};
 pub use shard::Aggregate;
-pub use spec::{AggregateCall, AggregateSpec, Emission, Timing};
+pub use spec::{AggregateCall, AggregateSpec, Closing, Emission, Timing};

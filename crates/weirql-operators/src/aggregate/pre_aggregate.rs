@@ -1,5 +1,6 @@
 //! Aggregates one piece of input. This is the only place where a row is aggregated.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, TimestampMicrosecondArray};
@@ -13,7 +14,7 @@ use super::spec::TIMELESS_PANE;
 use super::table::{Accumulators, Groups};
 use super::{AggregateSpec, Timing, partial};
 use crate::keys::{ABSENT, KeyTable, key_groups, owner};
-use crate::{Changes, Dropped, Watermark};
+use crate::{Changes, Watermark};
 
 /// A piece of a stream seldom spans more panes than this; the rest share a hash table.
 const DENSE_PANES: usize = 16;
@@ -21,34 +22,52 @@ const DENSE_PANES: usize = 16;
 /// Reduces rows to one row of state per pane and key.
 pub struct PreAggregate {
     spec: Arc<AggregateSpec>,
-    open_from: i64,
+    late: Watermark,
+    partly_late: Range<i64>,
     next_ordinal: u64,
     keys: KeyTable,
     slots: Slots,
     accumulators: Accumulators,
-    dropped: Dropped,
+}
+
+/// The rows of one input that missed their groups.
+pub struct LeftOut {
+    /// Per row, whether all its groups had closed.
+    pub late: BooleanArray,
+    /// Per row, whether it has no time, and so no window.
+    pub timeless: BooleanArray,
+    /// The number of rows that missed only some of their windows.
+    pub partly_late: u64,
+    /// How far the watermark was past the close of the earliest group that a row missed.
+    pub overdue: Option<i64>,
 }
 
 impl PreAggregate {
     /// For a piece whose rows are numbered from `first_ordinal`, and are late by `late`.
     pub fn new(spec: Arc<AggregateSpec>, late: Watermark, first_ordinal: u64) -> Self {
         Self {
-            open_from: spec.open_from(late),
+            late,
+            partly_late: spec.partly_late(late),
             next_ordinal: first_ordinal,
             keys: KeyTable::new(&spec.layout),
             slots: Slots::default(),
             accumulators: Accumulators::new(&spec),
-            dropped: Dropped::default(),
             spec,
         }
     }
 
-    /// Adds rows.
-    pub fn push(&mut self, input: Changes) -> Result<()> {
+    /// Adds rows, and tells of any that it leaves out of a group.
+    pub fn push(&mut self, input: Changes) -> Result<Option<LeftOut>> {
         if input.weights.is_some() {
             return Err(Error::internal("an aggregate was given retractions"));
         }
-        let input = self.without_late_rows(input)?;
+        let left_out = self.left_out(&input);
+        let input = match &left_out {
+            Some(LeftOut { late, timeless, .. }) => {
+                input.filter(&BooleanArray::new(!&(late.values() | timeless.values()), None))?
+            }
+            None => input,
+        };
         let columns = input.rows.columns();
         let mut groups = self.keys.number(&columns[..self.spec.keys], input.len())?;
         match self.spec.times(columns) {
@@ -67,11 +86,11 @@ impl PreAggregate {
             })?;
         }
         self.next_ordinal += input.len() as u64;
-        Ok(())
+        Ok(left_out)
     }
 
-    /// The input for each shard, and the rows that are in none.
-    pub fn finish(self) -> Result<(Vec<Changes>, Dropped)> {
+    /// The input for each shard.
+    pub fn finish(self) -> Result<Vec<Changes>> {
         let (owners, shards) = (&self.slots.owners, self.spec.shards);
         let key_groups = match shards {
             1 => vec![0; self.keys.len()],
@@ -87,23 +106,29 @@ impl PreAggregate {
             let (keys, state) = (self.keys.columns(&keys)?, self.accumulators.state(&slots)?);
             partial::encode(panes, Groups { keys, state, len: slots.len() })
         });
-        Ok((partials.collect::<Result<_>>()?, self.dropped))
+        partials.collect()
     }
 
-    fn without_late_rows(&mut self, input: Changes) -> Result<Changes> {
-        let Some(times) = self.spec.times(input.rows.columns()) else { return Ok(input) };
-        let values = times.values();
-        let mut keep = BooleanBuffer::collect_bool(times.len(), |i| values[i] >= self.open_from);
-        if let Some(nulls) = times.nulls() {
-            keep = &keep | &!nulls.inner();
-        }
-        self.dropped.late += (times.len() - keep.count_set_bits()) as u64;
+    fn left_out(&self, input: &Changes) -> Option<LeftOut> {
+        let times = self.spec.times(input.rows.columns())?;
+        let earliest = arrow::compute::min(&times).filter(|time| *time < self.partly_late.end);
         // A null time is in no window, though it is a key like any other.
-        if let (Some(nulls), Timing::Windows { .. }) = (times.nulls(), &self.spec.timing) {
-            keep = &keep & nulls.inner();
-            self.dropped.timeless += nulls.null_count() as u64;
+        let is_windowed = matches!(self.spec.timing, Timing::Windows { .. });
+        if earliest.is_none() && !(is_windowed && times.null_count() > 0) {
+            return None;
         }
-        input.filter(&BooleanArray::new(keep, None))
+        let mask = |test: &dyn Fn(Option<i64>) -> bool| -> BooleanArray {
+            times.iter().map(test).collect::<BooleanBuffer>().into()
+        };
+        let partly_late = times.iter().flatten().filter(|time| self.partly_late.contains(time));
+        let overdue =
+            |(time, watermark): (_, i64)| watermark.saturating_sub(self.spec.first_close(time));
+        Some(LeftOut {
+            late: mask(&|time| time.is_some_and(|time| time < self.partly_late.start)),
+            timeless: mask(&|time| is_windowed && time.is_none()),
+            partly_late: partly_late.count() as u64,
+            overdue: earliest.zip(self.late.instant()).map(overdue),
+        })
     }
 
     /// Turns each key id into the slot for that key in the row's pane.

@@ -1,19 +1,19 @@
 //! The aggregate's state for one set of key groups.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::Int32Array;
 use weirql_types::Result;
 
+use super::panes::Panes;
 use super::sweep::{Sweep, block_end, common_keys};
-use super::table::{Panes, Results, Table};
-use super::{AggregateSpec, Emission, Timing, partial};
+use super::table::{Results, Table};
+use super::{AggregateSpec, Closing, Emission, Timing, partial};
 use crate::keys::{KeyTable, key_groups};
 use crate::window::window_column;
-use crate::{BatchTime, Changes, Flow, Held, Operator, PIECE_ROWS, Saved, Watermark};
+use crate::{BatchTime, Changes, Flow, Held, Measure, Operator, PIECE_ROWS, Saved, Watermark};
 
 /// An instalment of output ends with the first window that takes it past this many rows.
 const INSTALMENT_ROWS: usize = 16 * PIECE_ROWS;
@@ -33,7 +33,13 @@ pub struct Aggregate {
 impl Aggregate {
     /// A shard with no state.
     pub fn new(spec: Arc<AggregateSpec>) -> Self {
-        Self { spec, panes: Panes::new(), fresh: Panes::new(), sweep: None, resume_at: None }
+        Self {
+            spec,
+            panes: Panes::default(),
+            fresh: Panes::default(),
+            sweep: None,
+            resume_at: None,
+        }
     }
 
     /// Emits an instalment of whole windows.
@@ -68,7 +74,7 @@ impl Aggregate {
     fn emit_touched(&self, mut from: i64, out: &mut Vec<Changes>) -> Result<()> {
         let (spec, grid) = (&*self.spec, self.spec.grid());
         if grid.size == 1 {
-            for (pane, fresh) in &self.fresh {
+            for (pane, fresh) in self.fresh.iter() {
                 let Some(table) = self.panes.get(pane) else { continue };
                 emit(spec, *pane, table.results(&common_keys(&fresh.keys, &table.keys)?.0)?, out)?;
             }
@@ -103,7 +109,7 @@ impl Aggregate {
     fn emit_changes(&mut self, from: i64, retractions: bool, out: &mut Vec<Changes>) -> Result<()> {
         // Spark repeats a global aggregate's row in every batch; as a change that says nothing.
         if self.spec.is_global() && (!retractions || self.panes.is_empty()) {
-            pane(&mut self.fresh, &self.spec, 0).open(&[], 1)?;
+            self.fresh.edit(&self.spec, 0, |table| table.open(&[], 1))?;
         }
         if retractions {
             let first = out.len();
@@ -112,40 +118,37 @@ impl Aggregate {
                 old.weights = Some(Int32Array::from_value(-1, old.len()));
             }
         }
-        for (number, fresh) in &self.fresh {
-            pane(&mut self.panes, &self.spec, *number).merge(&fresh.groups(&fresh.keys.ids())?)?;
+        for (number, fresh) in self.fresh.iter() {
+            let groups = fresh.groups(&fresh.keys.ids())?;
+            self.panes.edit(&self.spec, *number, |table| table.merge(&groups))?;
         }
         self.emit_touched(from, out)?;
-        self.fresh.clear();
+        self.fresh = Panes::default();
         Ok(())
     }
 
-    /// Frees what the watermark closes. Where time is a key, that may be part of a pane.
-    fn evict(&mut self, watermark: Watermark, out: &mut Vec<Changes>) -> Result<()> {
+    /// Frees what has closed. Where time is a key, that may be part of a pane.
+    fn evict(&mut self, progress: Watermark, out: &mut Vec<Changes>) -> Result<()> {
         let spec = &*self.spec;
-        let first_open = spec.grid().first_pane(spec.first_open(watermark));
-        self.panes = self.panes.split_off(&first_open);
-        let (Timing::Key(_), Watermark::At(time), Entry::Occupied(mut entry)) =
-            (&spec.timing, watermark, self.panes.entry(first_open))
-        else {
-            return Ok(());
-        };
-        let table = entry.get_mut();
-        let ids = table.keys.ids();
-        let times = spec.times(&table.keys.columns(&ids)?).expect("the time is a key");
-        let (closed, open): (Vec<_>, Vec<_>) =
-            ids.iter().partition(|id| times.value(**id as usize) <= time);
-        if spec.emission == Emission::Closed {
-            emit(spec, first_open, table.results(&closed)?, out)?;
-        }
-        if open.is_empty() {
-            entry.remove();
-        } else if !closed.is_empty() {
+        let first_open = spec.grid().first_pane(spec.first_open(progress));
+        self.panes.drop_before(first_open);
+        self.sweep.take_if(|sweep| !sweep.reaches(first_open));
+        let (Timing::Key(_), Watermark::At(time)) = (&spec.timing, progress) else { return Ok(()) };
+        self.panes.edit(spec, first_open, |table| {
+            let ids = table.keys.ids();
+            let times = spec.times(&table.keys.columns(&ids)?).expect("the time is a key");
+            let (closed, open): (Vec<_>, Vec<_>) =
+                ids.iter().partition(|id| times.value(**id as usize) <= time);
+            if closed.is_empty() {
+                return Ok(());
+            }
+            if spec.emission == Emission::Closed {
+                emit(spec, first_open, table.results(&closed)?, out)?;
+            }
             let kept = table.groups(&open)?;
             *table = Table::new(spec);
-            table.merge(&kept)?;
-        }
-        Ok(())
+            table.merge(&kept)
+        })
     }
 }
 
@@ -157,15 +160,16 @@ impl Operator for Aggregate {
         };
         for (number, groups) in partial::decode(&input.rows, &self.spec) {
             self.sweep.take_if(|sweep| sweep.has_read(number));
-            pane(panes, &self.spec, number).merge(&groups)?;
+            panes.edit(&self.spec, number, |table| table.merge(&groups))?;
         }
         Ok(())
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
-        let from = self.spec.first_open(time.late);
+        let progress = self.spec.progress(time);
+        let from = self.spec.first_open(progress.start);
         let windows = match self.spec.emission {
-            Emission::Closed => from..self.spec.first_open(time.evict),
+            Emission::Closed => from..self.spec.first_open(progress.end),
             Emission::Snapshot => i64::MIN..i64::MAX,
             Emission::Changes { retractions } => {
                 self.emit_changes(from, retractions, out)?;
@@ -173,14 +177,14 @@ impl Operator for Aggregate {
             }
         };
         if self.spec.is_global() && !windows.is_empty() {
-            pane(&mut self.panes, &self.spec, 0).open(&[], 1)?;
+            self.panes.edit(&self.spec, 0, |table| table.open(&[], 1))?;
         }
         if !windows.is_empty() && self.emit_windows(windows, out)? == Flow::More {
             return Ok(Flow::More);
         }
         match self.spec.emission {
             Emission::Snapshot => self.sweep = None,
-            _ if time.evict > time.late => self.evict(time.evict, out)?,
+            _ if !progress.is_empty() => self.evict(progress.end, out)?,
             _ => {}
         }
         Ok(Flow::Done)
@@ -188,7 +192,7 @@ impl Operator for Aggregate {
 
     fn save(&self) -> Result<Vec<Saved>> {
         let mut parts = BTreeMap::<usize, Vec<Changes>>::new();
-        for (pane, table) in &self.panes {
+        for (pane, table) in self.panes.iter() {
             let mut ids = table.keys.ids();
             let groups = key_groups(&table.keys.columns(&ids)?, ids.len())?;
             let group = |id: &u32| groups[*id as usize];
@@ -208,8 +212,20 @@ impl Operator for Aggregate {
     fn load(&mut self, saved: Saved) -> Result<()> {
         self.sweep = None;
         partial::decode(&saved.state, &self.spec).try_for_each(|(number, groups)| {
-            pane(&mut self.panes, &self.spec, number).merge(&groups)
+            self.panes.edit(&self.spec, number, |table| table.merge(&groups))
         })
+    }
+
+    fn measure(&self, time: BatchTime) -> Measure {
+        let spec = &*self.spec;
+        let next = next_window(spec, &self.panes, spec.first_open(spec.progress(time).end));
+        let next = next.and_then(|window| spec.close_of(window));
+        Measure {
+            rows: self.panes.rows as u64,
+            bytes: self.panes.bytes as u64,
+            next_by_watermark: next.filter(|_| spec.closing == Closing::Watermark),
+            next_by_clock: next.filter(|_| spec.closing == Closing::Clock),
+        }
     }
 
     fn held(&self, time: BatchTime) -> Held {
@@ -217,8 +233,8 @@ impl Operator for Aggregate {
         if self.spec.emission != Emission::Closed {
             return held;
         }
-        let first_open = self.spec.first_open(time.evict);
-        for (pane, table) in &self.panes {
+        let first_open = self.spec.first_open(self.spec.progress(time).end);
+        for (pane, table) in self.panes.iter() {
             if let Timing::Windows { .. } = self.spec.timing {
                 let windows = self.spec.grid().windows(*pane);
                 held.windows.push(windows.start.max(first_open)..windows.end);
@@ -228,10 +244,6 @@ impl Operator for Aggregate {
         }
         held
     }
-}
-
-fn pane<'a>(panes: &'a mut Panes, spec: &AggregateSpec, number: i64) -> &'a mut Table {
-    panes.entry(number).or_insert_with(|| Table::new(spec))
 }
 
 /// The first window from `from` on that has one of these panes.

@@ -10,7 +10,7 @@ use weirql_types::Result;
 
 use crate::keys::KeyLayout;
 use crate::window::Grid;
-use crate::{KEY_GROUPS, Watermark, Windows};
+use crate::{BatchTime, KEY_GROUPS, Watermark, Windows};
 
 /// Groups that are keyed by their time share a pane per second, to keep panes few.
 const KEYED_PANE: i64 = 1_000_000;
@@ -31,7 +31,7 @@ pub struct AggregateCall {
 /// The part that time plays in the grouping.
 #[derive(Clone, Debug)]
 pub enum Timing {
-    /// None: only the end of input finishes a group.
+    /// None.
     None,
     /// Rows are grouped by window as well as by key, and the window is the first output column.
     Windows {
@@ -41,11 +41,22 @@ pub enum Timing {
         column: usize,
         /// That column's type.
         time_type: DataType,
-        /// Whether the watermark closes the windows.
-        watermarked: bool,
     },
-    /// This key is an event time, or a window, and the watermark closes a group when it gets there.
+    /// This key is an event time, or a window: a group closes when time gets there.
     Key(usize),
+}
+
+/// What finishes a group, besides the end of input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Closing {
+    /// Nothing.
+    Never,
+    /// The watermark, when it reaches the group's time.
+    Watermark,
+    /// The clock, when it reaches the group's time.
+    Clock,
+    /// The end of the micro-batch.
+    Batch,
 }
 
 /// What an aggregate gives when a micro-batch ends.
@@ -73,6 +84,7 @@ pub struct AggregateSpec {
     /// The number of state columns of each call.
     pub(super) state_widths: Vec<usize>,
     pub(super) timing: Timing,
+    pub(super) closing: Closing,
     pub(super) emission: Emission,
     pub(super) shards: usize,
 }
@@ -82,7 +94,7 @@ impl AggregateSpec {
     pub fn new(
         key_types: &[DataType],
         calls: Vec<AggregateCall>,
-        timing: Timing,
+        (timing, closing): (Timing, Closing),
         emission: Emission,
         threads: usize,
     ) -> Result<Self> {
@@ -92,6 +104,7 @@ impl AggregateSpec {
             state_widths: calls.iter().map(|call| call.function.state_fields().len()).collect(),
             calls,
             timing,
+            closing,
             emission,
             shards: if key_types.is_empty() { 1 } else { threads.clamp(1, KEY_GROUPS) },
         })
@@ -136,24 +149,59 @@ impl AggregateSpec {
         Ok((time.div_euclid(KEYED_PANE), start..start.saturating_add(KEYED_PANE)))
     }
 
-    /// The first window with a group that the watermark leaves open.
-    pub(super) fn first_open(&self, watermark: Watermark) -> i64 {
-        match (&self.timing, watermark) {
-            (_, Watermark::End) => i64::MAX,
-            (Timing::Windows { windows, watermarked: true, .. }, _) => {
-                windows.first_open(watermark)
+    /// How far time had got for this aggregate when the previous batch ended, and when this does.
+    pub(super) fn progress(&self, time: BatchTime) -> Range<Watermark> {
+        let progress = match self.closing {
+            Closing::Never => Watermark::Unset..Watermark::Unset,
+            Closing::Watermark => time.late..time.evict,
+            Closing::Clock => {
+                time.previous_now.map_or(Watermark::Unset, Watermark::At)..Watermark::At(time.now)
             }
+            Closing::Batch => Watermark::Unset..Watermark::End,
+        };
+        if time.evict == Watermark::End { progress.start..Watermark::End } else { progress }
+    }
+
+    /// The first window with a group that is still open.
+    pub(super) fn first_open(&self, progress: Watermark) -> i64 {
+        match (&self.timing, progress) {
+            (_, Watermark::End) => i64::MAX,
+            (Timing::Windows { windows, .. }, _) => windows.first_open(progress),
             (Timing::Key(_), Watermark::At(time)) => time.div_euclid(KEYED_PANE),
             _ => i64::MIN,
         }
     }
 
-    /// Rows before this time are late: every group that they belong to is closed.
-    pub(super) fn open_from(&self, watermark: Watermark) -> i64 {
-        match (&self.timing, watermark) {
-            (Timing::Windows { windows, watermarked: true, .. }, _) => windows.open_from(watermark),
-            (Timing::Key(_), Watermark::At(time)) => time.saturating_add(1),
-            _ => i64::MIN,
+    /// The times of rows that miss some of their groups, but not all. Earlier rows miss all.
+    pub(super) fn partly_late(&self, late: Watermark) -> Range<i64> {
+        match (&self.timing, late, self.closing) {
+            (Timing::Windows { windows, .. }, Watermark::At(_), Closing::Watermark) => {
+                let first_open = windows.first_open(late);
+                windows.bounds(first_open).start..windows.bounds(first_open - 1).end
+            }
+            (Timing::Key(_), Watermark::At(time), Closing::Watermark) => time + 1..time + 1,
+            _ => i64::MIN..i64::MIN,
+        }
+    }
+
+    /// When the first group that holds `time` closes.
+    pub(super) fn first_close(&self, time: i64) -> i64 {
+        match &self.timing {
+            Timing::Windows { windows, .. } => {
+                windows.bounds(windows.first_open(Watermark::At(time))).end
+            }
+            Timing::None | Timing::Key(_) => time,
+        }
+    }
+
+    /// When this window's groups close. Where time is a key, the last of them does so then.
+    pub(super) fn close_of(&self, window: i64) -> Option<i64> {
+        match &self.timing {
+            Timing::Windows { windows, .. } => Some(windows.bounds(window).end),
+            Timing::Key(_) if window != TIMELESS_PANE => {
+                Some((window + 1).saturating_mul(KEYED_PANE))
+            }
+            Timing::None | Timing::Key(_) => None,
         }
     }
 }

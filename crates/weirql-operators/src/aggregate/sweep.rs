@@ -11,7 +11,8 @@ use std::ops::Range;
 use weirql_types::Result;
 
 use super::AggregateSpec;
-use super::table::{Accumulators, Panes, Results, Table};
+use super::panes::Panes;
+use super::table::{Accumulators, Results, Table};
 use crate::keys::{ABSENT, KeyTable};
 
 /// Reads the windows that start in one block, in order.

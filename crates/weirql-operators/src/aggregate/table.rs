@@ -1,7 +1,5 @@
 //! The groups of one pane.
 
-use std::collections::BTreeMap;
-
 use arrow::array::ArrayRef;
 use weirql_aggregates::Accumulator;
 use weirql_types::Result;
@@ -50,9 +48,6 @@ pub(super) struct Results {
     pub(super) len: usize,
 }
 
-/// Tables by pane number.
-pub(super) type Panes = BTreeMap<i64, Table>;
-
 /// Keys, and the accumulated state of each under the key's id.
 pub(super) struct Table {
     pub(super) keys: KeyTable,
@@ -69,6 +64,12 @@ impl Table {
         let ids = self.keys.number(keys, len)?;
         self.accumulators.grow(self.keys.len());
         Ok(ids)
+    }
+
+    /// Roughly the memory that the table takes.
+    pub(super) fn bytes(&self) -> usize {
+        let states: usize = self.accumulators.0.iter().map(|accumulator| accumulator.size()).sum();
+        size_of::<Self>() + self.keys.bytes() + states
     }
 
     pub(super) fn merge(&mut self, groups: &Groups) -> Result<()> {

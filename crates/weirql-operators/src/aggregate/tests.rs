@@ -19,15 +19,16 @@ impl Counter {
     fn new(emission: Emission, threads: usize) -> Self {
         let micros = |micros| Interval { months: 0, micros };
         let windows = Windows::fixed(micros(10), micros(4), micros(0)).unwrap();
-        let timing = Timing::Windows {
-            windows,
-            column: 1,
-            time_type: timestamp_ntz_type(),
-            watermarked: true,
-        };
+        let timing = Timing::Windows { windows, column: 1, time_type: timestamp_ntz_type() };
         let function = AggregateFunction::new("count", &[]).unwrap();
         let calls = vec![AggregateCall { function, arguments: vec![], filter: None }];
-        let spec = AggregateSpec::new(&[DataType::Int64], calls, timing, emission, threads);
+        let spec = AggregateSpec::new(
+            &[DataType::Int64],
+            calls,
+            (timing, Closing::Watermark),
+            emission,
+            threads,
+        );
         let spec = Arc::new(spec.unwrap());
         Self { shards: (0..threads).map(|_| Aggregate::new(spec.clone())).collect(), spec }
     }
@@ -42,7 +43,7 @@ impl Counter {
         let mut pre = PreAggregate::new(self.spec.clone(), time.late, 0);
         pre.push(Changes::from_columns(columns, rows.len()).unwrap()).unwrap();
         let (mut out, mut most) = (Vec::new(), 1);
-        for (shard, input) in self.shards.iter_mut().zip(pre.finish().unwrap().0) {
+        for (shard, input) in self.shards.iter_mut().zip(pre.finish().unwrap()) {
             shard.push(input, &mut out).unwrap();
             let more = (0..).take_while(|_| shard.end_batch(time, &mut out).unwrap() == Flow::More);
             most = most.max(1 + more.count());
@@ -61,7 +62,7 @@ impl Counter {
 }
 
 fn at(late: i64, evict: i64) -> BatchTime {
-    BatchTime { late: Watermark::At(late), evict: Watermark::At(evict) }
+    BatchTime { late: Watermark::At(late), evict: Watermark::At(evict), ..BatchTime::default() }
 }
 
 #[test]
@@ -84,7 +85,10 @@ fn the_watermark_frees_state() {
     for emission in [Emission::Closed, Emission::Changes { retractions: false }] {
         let mut counter = Counter::new(emission, 1);
         let held = |counter: &Counter| -> usize {
-            counter.shards[0].save().unwrap().iter().map(|saved| saved.state.num_rows()).sum()
+            let saved = counter.shards[0].save().unwrap();
+            let rows = saved.iter().map(|saved| saved.state.num_rows()).sum();
+            assert_eq!(counter.shards[0].measure(BatchTime::default()).rows, rows as u64);
+            rows
         };
         counter.batch(&[(1, 1), (2, 5), (1, 21)], at(0, 0));
         assert_eq!(held(&counter), 3);

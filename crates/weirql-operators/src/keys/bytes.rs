@@ -27,6 +27,11 @@ impl ByteKeys {
         self.offsets.len() - 1
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        let offsets = self.offsets.capacity() * size_of::<usize>();
+        self.table.allocation_size() + offsets + self.bytes.capacity()
+    }
+
     #[inline]
     fn hash(&self, value: &[u8]) -> u64 {
         let mut hasher = self.hasher.build_hasher();

@@ -69,6 +69,11 @@ impl KeyTable {
         self.words.len() + self.bytes.len()
     }
 
+    /// Roughly the memory that the keys take.
+    pub(crate) fn bytes(&self) -> usize {
+        self.words.bytes() + self.bytes.bytes()
+    }
+
     /// The id of each of `rows` keys, adding those that are new.
     pub(crate) fn number(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
         if self.len() + rows >= ABSENT as usize {

@@ -19,6 +19,10 @@ impl WordKeys {
         self.values.len()
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.table.allocation_size() + self.values.capacity() * size_of::<u64>()
+    }
+
     #[inline]
     pub(super) fn find(&self, value: u64) -> u32 {
         let found = self.table.find(self.hasher.hash_one(value), |entry| entry.0 == value);

@@ -1,39 +1,49 @@
 //! A logical plan to a dataflow, from the output down to the sources.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
-use weirql_connectors::source::{ScanColumn, SourceFactory};
+use weirql_connectors::source::ScanColumn;
 use weirql_expr::Expr;
 use weirql_operators::{
-    AggregateCall, AggregateSpec, Limit, Operator, Projection, Sort, Step, Timing,
+    AggregateCall, AggregateSpec, Closing, Limit, Operator, Projection, Sort, Step, Timing,
 };
 use weirql_plan::{Aggregate, Node, Plan, StreamingPlan, reads};
 use weirql_syntax::OutputMode;
 use weirql_types::{Interval, Result};
 
-use super::{Dataflow, Feed, Output, Route, Stage, Target, WatermarkClause};
+use super::dropped::Witness;
+use super::meters::{Meter, Meters};
+use super::route::{Intake, Leg};
+use super::{Dataflow, Environment, Inlet, Output, Route, Stage, Target};
+use crate::RunOptions;
+use crate::run::WatermarkClause;
 
 struct Compiler<'a> {
     query: &'a StreamingPlan,
-    threads: usize,
+    environment: &'a Environment,
+    options: &'a RunOptions,
     stages: Vec<Stage>,
     scans: Vec<Scan>,
     /// Each clause's delay, and the range of `scans` below it.
-    clauses: Vec<(i64, std::ops::Range<usize>)>,
+    clauses: Vec<(i64, Range<usize>)>,
+    meters: Meters,
 }
 
 struct Scan {
     source: Option<usize>,
     columns: Vec<usize>,
-    consumer: Consumer,
+    dictionary: Option<usize>,
+    route: Route,
 }
 
 /// What a node's consumer does with its rows.
 #[derive(Clone)]
 struct Consumer {
-    route: Route,
+    legs: Vec<(Leg, Arc<Meter>)>,
+    target: Target,
     /// It needs only this many of the first rows.
     rows: Option<u64>,
     /// This string column is only ever a grouping key, so it may arrive as a dictionary.
@@ -43,13 +53,13 @@ struct Consumer {
 impl Dataflow {
     pub(crate) fn compile(
         query: &StreamingPlan,
-        sources: &[Arc<dyn SourceFactory>],
-        threads: usize,
+        environment: &Environment,
+        options: &RunOptions,
     ) -> Result<Self> {
-        let (stages, scans, clauses) = Default::default();
-        let mut compiler = Compiler { query, threads, stages, scans, clauses };
+        let (stages, scans, clauses, meters) = Default::default();
+        let mut compiler = Compiler { query, environment, options, stages, scans, clauses, meters };
         compiler.node(&query.plan, Consumer::at(Target::Output))?;
-        let Compiler { stages, scans, clauses, .. } = compiler;
+        let Compiler { stages, scans, clauses, meters, .. } = compiler;
 
         let mut read = Vec::new();
         let mut feed_of = |scan: &Scan| {
@@ -63,13 +73,16 @@ impl Dataflow {
             delay_micros,
             feeds: Vec::from(&feeds[scans]),
         };
-        let holds_rows = |node: &Node| matches!(node, Node::Aggregate(_) | Node::Sort { .. });
+        let holds_rows = |node: &Node| match node {
+            Node::Aggregate(aggregate) => !aggregate.per_batch,
+            other => matches!(other, Node::Sort { .. }),
+        };
         Ok(Self {
             clauses: clauses.into_iter().map(clause).collect(),
-            feeds: read.into_iter().map(|source| feed(source, &scans, sources)).collect(),
+            inlets: read.into_iter().map(|source| inlet(source, &scans, environment)).collect(),
             stages,
             output: output(query),
-            ends: query.ends,
+            meters: Arc::new(meters),
             follows_watermark: query.mode != OutputMode::Complete && query.plan.has_aggregate(),
             flushes_at_end: query.mode == OutputMode::Append && query.plan.any(&holds_rows),
         })
@@ -78,66 +91,85 @@ impl Dataflow {
 
 impl Compiler<'_> {
     fn node(&mut self, plan: &Plan, mut consumer: Consumer) -> Result<()> {
-        let (rows, first_scan) = (plan.node.rows_needed(consumer.rows), self.scans.len());
+        let meter = Arc::<Meter>::default();
+        self.meters.0.push(meter.clone());
+        let (rows, clause) = (plan.node.rows_needed(consumer.rows), self.clauses.len());
+        let mut scan = |source, columns, consumer: Consumer| {
+            let (dictionary, route) = (consumer.dictionary, consumer.route_from(meter.clone()));
+            self.scans.push(Scan { source, columns, dictionary, route });
+            Ok(())
+        };
         match &plan.node {
             Node::Scan { source, columns } => {
-                self.scans.push(Scan {
-                    source: Some(source.id),
-                    columns: columns.clone(),
-                    consumer,
-                });
-                return Ok(());
+                return scan(Some(source.id), columns.clone(), consumer);
             }
-            Node::OneRow => {
-                self.scans.push(Scan { source: None, columns: Vec::new(), consumer });
-                return Ok(());
-            }
-            Node::Union => {}
-            Node::Project(lists) => consumer.prepend_projection(lists)?,
+            Node::OneRow => return scan(None, Vec::new(), consumer),
+            Node::Union => consumer.legs.insert(0, (Leg::Pass, meter)),
             Node::Watermark { column, delay, .. } => {
-                let clause = self.clauses.len();
-                self.clauses.push((delay_micros(*delay), 0..0));
-                consumer.prepend(Step::Watermark { column: *column, clause }, []);
-                self.node(&plan.inputs[0], Consumer { rows, ..consumer })?;
-                self.clauses[clause].1 = first_scan..self.scans.len();
-                return Ok(());
+                self.clauses.push((delay_micros(*delay), self.scans.len()..0));
+                let leg =
+                    Leg::Watermark { column: *column, clause, max_lead: self.environment.max_lead };
+                consumer.legs.insert(0, (leg, meter));
             }
-            Node::Aggregate(aggregate) => consumer = self.aggregate(aggregate, consumer)?,
+            Node::Aggregate(aggregate) => {
+                consumer = self.aggregate(plan, aggregate, consumer, meter)?
+            }
             Node::Sort { keys, .. } => {
                 let keep = consumer.rows.and_then(|rows| rows.try_into().ok());
                 let sort = Sort::new(keys.clone(), keep, self.query.is_snapshot(plan));
-                consumer = self.stage(vec![Box::new(sort)], Target::Stage, consumer);
+                consumer = self.single_stage("sort", sort, consumer.route_from(meter));
             }
             Node::Limit { places, .. } => {
                 let limit = Limit::new(places.clone(), self.query.is_snapshot(plan));
-                consumer = self.stage(vec![Box::new(limit)], Target::Stage, consumer);
+                consumer = self.single_stage("globalLimit", limit, consumer.route_from(meter));
             }
             stateless => {
+                consumer.dictionary = consumer.dictionary.and_then(|key| match stateless {
+                    Node::Project(lists) if lists.len() == 1 => only_copied(&lists[0], key),
+                    Node::Filter(_) if !stateless.reads(key) => Some(key),
+                    _ => None,
+                });
                 let step = stateless.step()?.expect("the other nodes are steps");
-                consumer.dictionary.take_if(|key| stateless.reads(*key));
-                consumer.prepend(step, []);
+                consumer.legs.insert(0, (Leg::Step(step, self.witness(plan)), meter));
             }
         }
         consumer.rows = rows;
-        plan.inputs.iter().try_for_each(|input| self.node(input, consumer.clone()))
+        plan.inputs.iter().try_for_each(|input| self.node(input, consumer.clone()))?;
+        if let Node::Watermark { .. } = plan.node {
+            self.clauses[clause].1.end = self.scans.len();
+        }
+        Ok(())
     }
 
-    fn stage(
+    /// Describes the rows that go into `plan`.
+    fn witness(&self, plan: &Plan) -> Witness {
+        let names = plan.inputs[0].columns.iter().map(|column| column.name.clone()).collect();
+        Witness { names, zone: self.environment.zone, keeps_all: self.options.rejects.is_some() }
+    }
+
+    fn single_stage(
         &mut self,
-        shards: Vec<Box<dyn Operator>>,
-        entrance: impl FnOnce(usize) -> Target,
-        consumer: Consumer,
+        name: &'static str,
+        operator: impl Operator + 'static,
+        route: Route,
     ) -> Consumer {
-        let entrance = entrance(self.stages.len());
+        let (shards, entrance) = (vec![Box::new(operator) as _], Target::Stage(self.stages.len()));
         self.stages.push(Stage {
+            name,
             shards,
             entrance: entrance.clone(),
-            route: Arc::new(consumer.route),
+            route: Arc::new(route),
         });
         Consumer::at(entrance)
     }
 
-    fn aggregate(&mut self, aggregate: &Aggregate, consumer: Consumer) -> Result<Consumer> {
+    fn aggregate(
+        &mut self,
+        plan: &Plan,
+        aggregate: &Aggregate,
+        consumer: Consumer,
+        meter: Arc<Meter>,
+    ) -> Result<Consumer> {
         let keys = aggregate.keys.len();
         let mut inputs = aggregate.keys.clone();
         // Several calls over one expression compute it once.
@@ -146,15 +178,14 @@ impl Compiler<'_> {
             inputs.extend(known.is_none().then(|| expr.clone()));
             known.map_or(inputs.len() - 1, |index| keys + index)
         };
-        let watermark_applies = self.query.mode != OutputMode::Complete;
+        let closing = closing(aggregate, self.query.mode);
         let timing = match (&aggregate.window, aggregate.time_key) {
             (Some(key), _) => Timing::Windows {
                 windows: key.windows,
                 column: column(&key.time.expr),
                 time_type: key.time.expr.data_type().clone(),
-                watermarked: key.watermarked && watermark_applies,
             },
-            (None, Some(key)) if watermark_applies => Timing::Key(key),
+            (None, Some(key)) if closing == Closing::Watermark => Timing::Key(key),
             (None, _) => Timing::None,
         };
         let calls = aggregate.calls.iter().map(|call| AggregateCall {
@@ -163,60 +194,77 @@ impl Compiler<'_> {
             filter: call.filter.as_ref().map(&mut column),
         });
         let key_types: Vec<_> = aggregate.keys.iter().map(|key| key.data_type().clone()).collect();
-        let emission = self.query.emission();
-        let spec = AggregateSpec::new(&key_types, calls.collect(), timing, emission, self.threads)?;
+        let (emission, threads) = (self.query.emission(), self.options.thread_count());
+        let spec =
+            AggregateSpec::new(&key_types, calls.collect(), (timing, closing), emission, threads)?;
         let spec = Arc::new(spec);
         let shard =
             |_| Box::new(weirql_operators::Aggregate::new(spec.clone())) as Box<dyn Operator>;
         let shards = (0..spec.shards()).map(shard).collect();
-        let mut consumer = self.stage(shards, |stage| Target::Aggregate(stage, spec), consumer);
-        consumer.dictionary = (key_types == [DataType::Utf8]).then_some(0);
-        consumer.prepend_projection(&[inputs])?;
-        Ok(consumer)
+
+        let dictionary = (key_types == [DataType::Utf8]).then(|| only_copied(&inputs, 0)).flatten();
+        let route = Arc::new(consumer.route_from(meter.clone()));
+        let intake =
+            Intake { spec, inputs: Step::project(&[inputs])?, witness: self.witness(plan), meter };
+        let entrance = Target::Aggregate(self.stages.len(), Arc::new(intake));
+        self.stages.push(Stage {
+            name: "stateStoreSave",
+            shards,
+            entrance: entrance.clone(),
+            route,
+        });
+        Ok(Consumer { dictionary, ..Consumer::at(entrance) })
     }
 }
 
 impl Consumer {
     fn at(target: Target) -> Self {
-        Self { route: Route { steps: Vec::new(), target }, rows: None, dictionary: None }
+        Self { legs: Vec::new(), target, rows: None, dictionary: None }
     }
 
-    /// Puts a step first that keeps its input's columns in place and evaluates `exprs`.
-    fn prepend<'a>(&mut self, step: Step, exprs: impl IntoIterator<Item = &'a Expr>) {
-        self.route.steps.insert(0, step);
-        self.dictionary.take_if(|key| exprs.into_iter().any(|expr| reads(expr, |c| c == *key)));
-    }
-
-    fn prepend_projection(&mut self, lists: &[Vec<Expr>]) -> Result<()> {
-        let step = Step::project(lists)?;
-        let key = self.dictionary.filter(|_| lists.len() == 1);
-        self.dictionary = key.and_then(|key| lists[0][key].as_column());
-        let others = lists[0].iter().enumerate().filter(|(index, _)| Some(*index) != key);
-        self.prepend(step, others.map(|(_, expr)| expr));
-        Ok(())
+    fn route_from(self, origin: Arc<Meter>) -> Route {
+        Route { origin, legs: self.legs, target: self.target }
     }
 }
 
-/// One read of `source` that serves all its scans.
-fn feed(source: Option<usize>, scans: &[Scan], sources: &[Arc<dyn SourceFactory>]) -> Feed {
+fn closing(aggregate: &Aggregate, mode: OutputMode) -> Closing {
+    match &aggregate.window {
+        _ if mode == OutputMode::Complete => Closing::Never,
+        _ if aggregate.per_batch => Closing::Batch,
+        Some(window) if window.by_clock => Closing::Clock,
+        _ if aggregate.closes() => Closing::Watermark,
+        _ => Closing::Never,
+    }
+}
+
+/// The input column that `list[position]` is a copy of, if nothing else in the list reads it.
+fn only_copied(list: &[Expr], position: usize) -> Option<usize> {
+    let column = list[position].as_column()?;
+    (list.iter().filter(|expr| reads(expr, |read| read == column)).count() == 1).then_some(column)
+}
+
+/// One reading of `source` that serves all its scans.
+fn inlet(source: Option<usize>, scans: &[Scan], environment: &Environment) -> Inlet {
     let scans: Vec<_> = scans.iter().filter(|scan| scan.source == source).collect();
     let indices: BTreeSet<usize> = scans.iter().flat_map(|scan| &scan.columns).copied().collect();
     let dictionary = match scans.as_slice() {
-        [only] => only.consumer.dictionary.map(|position| only.columns[position]),
+        [only] => only.dictionary.map(|position| only.columns[position]),
         _ => None,
     };
     let route = |scan: &&Scan| {
-        let mut route = scan.consumer.route.clone();
+        let mut route = scan.route.clone();
         if scan.columns.len() < indices.len() {
             let own = scan.columns.iter().map(|index| indices.range(..index).count());
-            route.steps.insert(0, Step::Project(vec![own.map(Projection::Column).collect()]));
+            let step = Step::Project(vec![own.map(Projection::Column).collect()]);
+            let witness = Witness { names: Vec::new(), zone: environment.zone, keeps_all: false };
+            route.legs.insert(0, (Leg::Step(step, witness), Arc::default()));
         }
         route
     };
     let column =
         |index: &usize| ScanColumn { index: *index, dictionary: dictionary == Some(*index) };
-    Feed {
-        source: source.map(|id| sources[id].clone()),
+    Inlet {
+        source,
         columns: indices.iter().map(column).collect(),
         routes: scans.iter().map(route).collect(),
     }
@@ -233,7 +281,7 @@ fn output(query: &StreamingPlan) -> Output {
     }
 }
 
-/// As in Spark, a month's delay is 31 days.
+/// As in Spark, a month counts as 31 days.
 fn delay_micros(delay: Interval) -> i64 {
     i64::from(delay.months).saturating_mul(31 * 86_400_000_000).saturating_add(delay.micros)
 }

@@ -1,53 +1,75 @@
-//! A plan as it runs: sources and stateful stages, joined by routes of stateless steps.
+//! A SQL plan as it runs: sources and stateful stages, joined by routes of stateless steps.
 
 mod compile;
+mod dropped;
+mod meters;
 mod route;
+mod stages;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use weirql_connectors::source::{ScanColumn, SourceFactory};
+use weirql_connectors::sink::Sink;
+use weirql_connectors::source::{Scan, ScanColumn, SourceFactory};
 use weirql_operators::{Changes, Operator};
-use weirql_types::Result;
+use weirql_types::{Result, Zone};
 
-pub(crate) use self::route::{Carrier, Parcel, Route, Target, Trip};
+use self::meters::Meters;
+use self::route::{Route, Target};
+use self::stages::Stages;
+use crate::connect::one_row;
+use crate::run::{Feed, WatermarkClause};
+use crate::{RunOptions, Until};
 
-pub(crate) struct Dataflow {
-    pub(crate) feeds: Vec<Feed>,
-    /// Each stage comes before those that feed it.
-    pub(crate) stages: Vec<Stage>,
-    pub(crate) clauses: Vec<WatermarkClause>,
-    pub(crate) output: Output,
-    /// Whether all input comes to an end.
-    pub(crate) ends: bool,
-    /// Whether a watermark that moves is worth a micro-batch, even without input.
-    pub(crate) follows_watermark: bool,
-    /// Whether the end of input releases rows.
-    pub(crate) flushes_at_end: bool,
+/// What a plan needs of its session in order to run.
+#[derive(Clone, Debug)]
+pub(crate) struct Environment {
+    /// By the id that plans know them by.
+    pub(crate) sources: Vec<NamedSource>,
+    /// An event time further ahead of the clock than this does not move the watermark.
+    pub(crate) max_lead: Option<i64>,
+    pub(crate) zone: Zone,
 }
 
-/// One read of a source, shared by all its uses in the query.
-pub(crate) struct Feed {
+#[derive(Clone, Debug)]
+pub(crate) struct NamedSource {
+    pub(crate) name: String,
+    pub(crate) factory: Arc<dyn SourceFactory>,
+    pub(crate) idle_timeout: Option<Duration>,
+}
+
+pub(crate) struct Dataflow {
+    inlets: Vec<Inlet>,
+    /// Each stage comes before those that feed it.
+    stages: Vec<Stage>,
+    clauses: Vec<WatermarkClause>,
+    pub(crate) output: Output,
+    pub(crate) meters: Arc<Meters>,
+    /// Whether a watermark that moves is worth a micro-batch, even without input.
+    follows_watermark: bool,
+    /// Whether the end of input releases rows.
+    flushes_at_end: bool,
+}
+
+/// What is read of a source, and the route of each of its uses in the query.
+struct Inlet {
     /// None gives the one row of a query without `FROM`.
-    pub(crate) source: Option<Arc<dyn SourceFactory>>,
-    pub(crate) columns: Vec<ScanColumn>,
-    pub(crate) routes: Arc<[Route]>,
+    source: Option<usize>,
+    columns: Vec<ScanColumn>,
+    routes: Arc<[Route]>,
 }
 
 /// A stateful operator, in one or more shards.
-pub(crate) struct Stage {
-    pub(crate) shards: Vec<Box<dyn Operator>>,
+struct Stage {
+    /// Spark's name for it.
+    name: &'static str,
+    shards: Vec<Box<dyn Operator>>,
     /// Where rows go to reach this stage.
-    pub(crate) entrance: Target,
+    entrance: Target,
     /// Where its output goes.
-    pub(crate) route: Arc<Route>,
-}
-
-pub(crate) struct WatermarkClause {
-    pub(crate) delay_micros: i64,
-    /// The feeds whose rows pass it.
-    pub(crate) feeds: Vec<usize>,
+    route: Arc<Route>,
 }
 
 /// The edge of the query, where changes become the rows of its output mode.
@@ -59,14 +81,42 @@ pub(crate) struct Output {
     shows_weights: bool,
 }
 
-impl Feed {
-    pub(crate) fn reads_stdin(&self) -> bool {
-        self.source.as_ref().is_some_and(|source| source.reads_stdin())
+impl Dataflow {
+    pub(crate) fn source_ids(&self) -> impl Iterator<Item = usize> {
+        self.inlets.iter().filter_map(|inlet| inlet.source)
+    }
+
+    pub(crate) fn open_feeds(
+        &self,
+        environment: &Environment,
+        options: &RunOptions,
+    ) -> Result<Vec<Feed>> {
+        let open = |inlet: &Inlet| {
+            let named = inlet.source.map(|id| &environment.sources[id]);
+            let factory = named.map_or_else(one_row, |named| Ok(named.factory.clone()))?;
+            let scan = Scan {
+                columns: inlet.columns.clone(),
+                available_now: options.until != Until::Stopped,
+                keep_rejects: options.rejects.is_some(),
+            };
+            Ok(Feed {
+                name: named.map(|named| named.name.clone()),
+                description: factory.describe(),
+                source: factory.open(scan)?,
+                idle_timeout: named.and_then(|named| named.idle_timeout),
+            })
+        };
+        self.inlets.iter().map(open).collect()
+    }
+
+    pub(crate) fn into_pipeline(mut self, sink: Box<dyn Sink>) -> (Stages, Vec<WatermarkClause>) {
+        let clauses = std::mem::take(&mut self.clauses);
+        (Stages::new(self, sink), clauses)
     }
 }
 
 impl Output {
-    pub(crate) fn rows(&self, changes: &Changes) -> Result<RecordBatch> {
+    fn rows(&self, changes: &Changes) -> Result<RecordBatch> {
         let mut columns = changes.rows.columns().to_vec();
         if self.shows_weights {
             columns.push(Arc::new(changes.all_weights()));

@@ -2,20 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-pub(super) trait Clock {
+pub(crate) trait Clock {
     /// Microseconds since the epoch. It may jump.
     fn now(&self) -> i64;
 
     /// The time since the query started. It never jumps.
     fn elapsed(&self) -> Duration;
 
+    /// Waits that long, or until the thread is unparked.
     fn sleep(&self, duration: Duration);
 }
 
-pub(super) struct SystemClock(Instant);
+pub(crate) struct SystemClock(Instant);
 
 impl SystemClock {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Instant::now())
     }
 }
@@ -30,6 +31,6 @@ impl Clock for SystemClock {
     }
 
     fn sleep(&self, duration: Duration) {
-        std::thread::sleep(duration);
+        std::thread::park_timeout(duration);
     }
 }

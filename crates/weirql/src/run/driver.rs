@@ -2,163 +2,200 @@
 
 use std::time::Duration;
 
-use weirql_connectors::sink::{BatchInfo, Sink};
+use weirql_connectors::sink::BatchInfo;
+use weirql_expr::Moment;
 use weirql_operators::{BatchTime, Watermark};
 use weirql_types::Result;
 
-use super::Controls;
+use super::books::{Books, Committed};
 use super::clock::Clock;
-use super::health::Health;
-use super::pool::Pool;
 use super::reader::{Poll, Reader};
-use super::stages::Stages;
-use super::watermarks::Watermarks;
-use crate::QuerySummary;
-use crate::dataflow::Dataflow;
+use super::watermarks::{Activity, Watermarks};
+use super::{Feed, Listeners, Pipeline, Pool, Trip, WatermarkClause};
+use crate::query::Link;
+use crate::{RunOptions, Until};
 
-/// How often idle sources are asked for input, and a waiting query checks for a stop.
+/// How often idle sources are asked for input. Pushed rows and requests wake the driver sooner.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-pub(super) struct Driver<'a> {
+pub(crate) struct Driver<'a, P: Pipeline> {
     pool: Pool,
-    reader: Reader,
-    stages: Stages,
+    reader: Reader<P::Parcel>,
+    pipeline: P,
     watermarks: Watermarks,
-    health: Vec<Health>,
-    follows_watermark: bool,
-    flushes_at_end: bool,
+    books: Books<'a>,
     /// The next batch, if it was opened while the one before it ran.
     ahead: Option<Result<Poll>>,
     /// When the trigger next lets a batch start.
     due: Duration,
-    controls: Controls<'a>,
+    /// The latest clock reading, and that of the latest batch.
+    now: i64,
+    batch_now: Option<i64>,
+    /// The event time at which some state next closes.
+    next_close: Option<i64>,
+    options: &'a RunOptions,
+    link: &'a Link,
     clock: &'a dyn Clock,
-    summary: &'a mut QuerySummary,
 }
 
-impl<'a> Driver<'a> {
-    pub(super) fn new(
-        dataflow: Dataflow,
-        sink: Box<dyn Sink>,
-        controls: Controls<'a>,
+impl<'a, P: Pipeline> Driver<'a, P> {
+    pub(crate) fn new(
+        pipeline: P,
+        feeds: Vec<Feed>,
+        clauses: Vec<WatermarkClause>,
+        options: &'a RunOptions,
+        listeners: Listeners,
+        link: &'a Link,
         clock: &'a dyn Clock,
-        summary: &'a mut QuerySummary,
     ) -> Result<Self> {
-        let threads = controls.options.thread_count();
+        let (threads, books) =
+            (options.thread_count(), Books::open(&feeds, options, listeners, link)?);
+        let feeds =
+            feeds.into_iter().enumerate().map(|(index, feed)| (feed, pipeline.carry(index)));
         Ok(Self {
             pool: Pool::new(threads)?,
-            health: dataflow.feeds.iter().map(|_| Health::default()).collect(),
-            reader: Reader::open(dataflow.feeds, controls.options.until, threads)?,
-            stages: Stages::new(dataflow.stages, dataflow.output, sink),
-            watermarks: Watermarks::new(dataflow.clauses),
-            follows_watermark: dataflow.follows_watermark,
-            flushes_at_end: dataflow.flushes_at_end,
+            reader: Reader::new(feeds.collect(), options.until == Until::Drained, threads),
+            pipeline,
+            watermarks: Watermarks::new(clauses),
+            books,
             ahead: None,
             due: Duration::ZERO,
-            controls,
+            now: i64::MIN,
+            batch_now: None,
+            next_close: None,
+            options,
+            link,
             clock,
-            summary,
         })
     }
 
-    pub(super) fn run(mut self) -> Result<()> {
-        while let Some(poll) = self.next_poll()? {
-            let done = poll.is_done.iter().zip(&self.health).filter(|(is_done, _)| **is_done);
-            done.into_iter().try_for_each(|(_, health)| health.finish())?;
-            let watermark = self.watermarks.next(&poll.has_ended);
-            if poll.has_ended.iter().all(|has_ended| *has_ended) {
+    /// Runs the query until it ends, is stopped or fails.
+    pub(crate) fn run(mut self) -> Result<()> {
+        let outcome = self.run_batches();
+        if outcome.is_ok() {
+            self.books.record_open(&self.pipeline.held());
+        }
+        self.books.publish(self.clock.elapsed());
+        outcome
+    }
+
+    fn run_batches(&mut self) -> Result<()> {
+        while let Some((poll, asked)) = self.next_poll()? {
+            poll.done.iter().try_for_each(|feed| self.books.finish_feed(*feed))?;
+            let watermark = self.watermarks.next(&poll.activity, self.next_close);
+            if poll.activity.iter().all(|activity| *activity == Activity::Ended) {
                 // Input with no rows at all still has an answer, such as a count of 0.
-                if self.flushes_at_end || self.summary.batches == 0 {
+                if self.pipeline.flushes_at_end() || self.books.status.batches == 0 {
                     self.run_batch(&poll, watermark, Watermark::End)?;
                 }
                 break;
             }
-            if poll.has_input || self.follows_watermark && watermark > self.watermarks.current {
+            let is_due = poll.has_input
+                || self.pipeline.is_due(poll.now, watermark > self.watermarks.current);
+            if is_due {
                 self.run_batch(&poll, watermark, watermark)?;
-            } else if poll.is_done.iter().all(|is_done| *is_done) {
-                break;
-            } else {
+            }
+            let slowest = self.watermarks.slowest(&poll.activity);
+            self.books.status.watermark_held_by =
+                slowest.and_then(|(feed, _)| self.reader.name(feed));
+            self.books.publish(self.clock.elapsed());
+            if !poll.has_input {
+                self.link.state.update(|state| state.answered = asked);
+                if poll.done.len() == poll.activity.len() {
+                    break;
+                }
                 self.clock.sleep(POLL_INTERVAL);
             }
         }
-        self.stages.count_open(self.summary);
         Ok(())
     }
 
-    /// Waits for the trigger and asks the sources for input, unless it is time to stop.
-    fn next_poll(&mut self) -> Result<Option<Poll>> {
+    /// Waits for the trigger and asks the sources for input, unless it is time to stop. Also gives
+    /// the requests to catch up that had been made by then.
+    fn next_poll(&mut self) -> Result<Option<(Poll, u64)>> {
         // A batch that is open has taken rows that may not be there to read again, so it runs.
-        if let Some(poll) = self.ahead.take().filter(|_| !self.stages.is_closed()) {
-            return poll.map(Some);
+        if let Some(poll) = self.ahead.take().filter(|_| !self.pipeline.is_closed()) {
+            return Ok(Some((poll?, 0)));
         }
-        while self.may_start(self.summary.batches) {
+        while self.may_start(self.books.status.batches) {
             let elapsed = self.clock.elapsed();
             if elapsed < self.due {
-                self.clock.sleep((self.due - elapsed).min(POLL_INTERVAL));
+                self.clock.sleep(self.due - elapsed);
                 continue;
             }
-            if let Some(interval) = self.controls.options.trigger.filter(|i| !i.is_zero()) {
-                let into_interval = elapsed.as_nanos() % interval.as_nanos();
-                self.due =
-                    (elapsed - Duration::from_nanos(into_interval as u64)).saturating_add(interval);
+            if let Some(interval) = self.options.trigger.filter(|interval| !interval.is_zero()) {
+                let overshoot =
+                    Duration::from_nanos((elapsed.as_nanos() % interval.as_nanos()) as u64);
+                self.due = (elapsed - overshoot).saturating_add(interval);
             }
-            return self.poll().map(Some);
+            let asked = self.link.state.read(|state| state.asked);
+            return Ok(Some((self.poll(self.books.status.batches)?, asked)));
         }
         Ok(None)
     }
 
     fn may_start(&self, batch: u64) -> bool {
-        self.controls.options.max_batches.is_none_or(|max| batch < max)
-            && !(self.controls.should_stop)()
-            && !self.stages.is_closed()
+        self.options.max_batches.is_none_or(|max| batch < max)
+            && !self.link.state.read(|state| state.is_stopping)
+            && !self.pipeline.is_closed()
     }
 
-    fn poll(&mut self) -> Result<Poll> {
-        let poll = self.reader.poll(self.clock.now(), self.watermarks.current);
-        self.pass_on_warnings();
+    fn poll(&mut self, batch_id: u64) -> Result<Poll> {
+        // Were the reading to go back, rows would fall in windows that the clock has closed.
+        self.now = self.now.max(self.clock.now());
+        let moment = Moment { now_micros: self.now, batch_id };
+        let trip = Trip { number: 0, moment, late: self.watermarks.current };
+        let poll = self.reader.poll(trip, self.clock.elapsed());
+        self.pass_on_warnings()?;
         poll
     }
 
     /// Runs a micro-batch under `watermark` that closes everything up to `evict`.
     fn run_batch(&mut self, poll: &Poll, watermark: Watermark, evict: Watermark) -> Result<()> {
-        let time = BatchTime { late: self.watermarks.current, evict };
-        self.watermarks.current = watermark;
-        let batch = BatchInfo { id: self.summary.batches, watermark: watermark.instant() };
-        self.stages.begin_batch(&batch, time, poll.now)?;
+        let (started, now) = (self.clock.elapsed(), poll.now);
+        let late = std::mem::replace(&mut self.watermarks.current, watermark);
+        let time = BatchTime { late, evict, previous_now: self.batch_now.replace(now), now };
+        let info = BatchInfo { id: self.books.status.batches, watermark: watermark.instant() };
+        self.pipeline.begin_batch(&info, time)?;
         if poll.has_input {
             self.take_input()?;
         }
-        for (clause, event_time) in self.stages.end_batch(&self.pool, self.summary)? {
+        self.pipeline.end_batch(&self.pool, &mut self.books.tally)?;
+        let (state, delay_micros) = (self.pipeline.measure(), self.watermarks.longest_delay());
+        self.next_close = state.0.next_by_watermark;
+        let committed =
+            Committed { info, now, span: started..self.clock.elapsed(), state, delay_micros };
+        for (clause, event_time) in self.books.record_batch(committed)? {
             self.watermarks.observe(clause, event_time);
         }
         Ok(())
     }
 
     fn take_input(&mut self) -> Result<()> {
-        let mut may_look_ahead = self.controls.options.trigger.is_none();
-        while !self.stages.is_closed() {
+        let (next_batch, mut may_look_ahead) =
+            (self.books.status.batches + 1, self.options.trigger.is_none());
+        while !self.pipeline.is_closed() {
             self.reader.fill(&self.pool);
             // Rows of the next batch are late by this batch's watermark, which is already known,
             // so they can be decoded and aggregated while this batch finishes.
-            if may_look_ahead && self.reader.can_poll() && self.may_start(self.summary.batches + 1)
-            {
+            if may_look_ahead && self.reader.can_poll() && self.may_start(next_batch) {
                 may_look_ahead = false;
-                self.ahead = Some(self.poll()).filter(|p| !p.as_ref().is_ok_and(|p| !p.has_input));
+                self.ahead =
+                    Some(self.poll(next_batch)).filter(|p| !p.as_ref().is_ok_and(|p| !p.has_input));
             }
             let Some(piece) = self.reader.next(&self.pool)? else { break };
-            self.pass_on_warnings();
-            self.health[piece.feed].record(&piece.report, self.summary, self.controls.warn)?;
-            piece
-                .parcels
-                .into_iter()
-                .try_for_each(|parcel| self.stages.deliver(parcel, &self.pool))?;
+            self.pass_on_warnings()?;
+            self.books.record_piece(piece.feed, &piece.report)?;
+            self.pipeline.deliver(piece.parcel, &self.pool, &mut self.books.tally)?;
+            self.books.record_dropped()?;
+            self.books.status.fraction_done = self.reader.fraction_done();
+            self.books.publish(self.clock.elapsed());
         }
         self.reader.fill(&self.pool);
-        self.pass_on_warnings();
-        Ok(())
+        self.pass_on_warnings()
     }
 
-    fn pass_on_warnings(&mut self) {
-        self.reader.take_warnings().for_each(|warning| (self.controls.warn)(&warning));
+    fn pass_on_warnings(&mut self) -> Result<()> {
+        self.reader.take_warnings().try_for_each(|warning| self.books.warn(&warning))
     }
 }

@@ -4,21 +4,17 @@
 //! computing. Jobs on state go before decoding, since the driver cannot go on without them.
 
 use std::collections::VecDeque;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, TryRecvError, sync_channel};
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
-use std::thread::{Builder, JoinHandle};
+use std::thread::JoinHandle;
 
 use weirql_types::{Error, Result};
 
-/// Planning recurses once per level of SQL, and a flat `a + b + ...` has a level per term. The
-/// system commits only the pages that are touched.
-const PLANNING_STACK_BYTES: usize = 256 << 20;
-const WORKER_STACK_BYTES: usize = 32 << 20;
+use super::threads::{contain, spawn};
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub(super) struct Pool {
+pub(crate) struct Pool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
 }
@@ -44,8 +40,7 @@ impl Pool {
         let mut pool = Self { shared: Arc::default(), workers: Vec::new() };
         for _ in 1..threads {
             let shared = pool.shared.clone();
-            let worker = thread(WORKER_STACK_BYTES).spawn(move || shared.work());
-            pool.workers.push(worker.map_err(cannot_spawn)?);
+            pool.workers.push(spawn(move || shared.work())?);
         }
         Ok(pool)
     }
@@ -61,14 +56,13 @@ impl Pool {
         self.help_until(pending, Queues::next)
     }
 
-    /// Runs `job` on every item, ahead of all spawned jobs, and gives the results in order.
-    pub(super) fn map<I: Send + 'static, T: Send + 'static>(
+    /// Runs these jobs ahead of all spawned ones, and gives their results in order.
+    pub(crate) fn run_all<T: Send + 'static>(
         &self,
-        items: impl IntoIterator<Item = I>,
-        job: impl Fn(I) -> Result<T> + Send + Copy + 'static,
+        jobs: impl IntoIterator<Item = impl FnOnce() -> Result<T> + Send + 'static>,
     ) -> Result<Vec<T>> {
-        let enqueue = |item| self.enqueue(|queues| &mut queues.urgent, move || job(item));
-        let all: Vec<_> = items.into_iter().map(enqueue).collect();
+        let enqueue = |job| self.enqueue(|queues| &mut queues.urgent, job);
+        let all: Vec<_> = jobs.into_iter().map(enqueue).collect();
         all.into_iter()
             .map(|one| self.help_until(one, |queues| queues.urgent.pop_front()))
             .collect()
@@ -91,9 +85,8 @@ impl Pool {
         next: fn(&mut Queues) -> Option<Job>,
     ) -> Result<T> {
         loop {
-            match pending.0.try_recv() {
-                Ok(result) => return result,
-                Err(TryRecvError::Empty | TryRecvError::Disconnected) => {}
+            if let Ok(result) = pending.0.try_recv() {
+                return result;
             }
             let Some(job) = next(&mut self.shared.lock()) else {
                 return pending.0.recv().map_err(|_| Error::internal("a job was lost"))?;
@@ -135,29 +128,4 @@ impl Shared {
             };
         }
     }
-}
-
-/// Runs `job` to its end on a thread with a deep stack, whatever the caller's is.
-pub(crate) fn on_own_thread<T: Send>(job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| {
-        let spawned = thread(PLANNING_STACK_BYTES).spawn_scoped(scope, || contain(job));
-        spawned.map_err(cannot_spawn)?.join().expect("panics are contained")
-    })
-}
-
-fn thread(stack_bytes: usize) -> Builder {
-    Builder::new().name("weirql".to_owned()).stack_size(stack_bytes)
-}
-
-fn cannot_spawn(cause: std::io::Error) -> Error {
-    Error::io("cannot start a thread", cause).with_help("ask for fewer threads")
-}
-
-/// Turns a panic, which is a bug, into the query's error.
-fn contain<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-        Err(Error::internal(format!("internal error: {text}")))
-    })
 }

@@ -1,73 +1,78 @@
 //! Opens micro-batches, and keeps the pool decoding their pieces ahead of the driver.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::time::Duration;
 
-use weirql_connectors::source::{Availability, Piece, PieceReport, Scan, Source};
-use weirql_operators::Watermark;
+use weirql_connectors::source::{Availability, PieceReport, Source};
 use weirql_types::Result;
 
-use super::one_row::OneRow;
 use super::pool::{Pending, Pool};
-use crate::Until;
-use crate::dataflow::{Carrier, Feed, Parcel, Route, Trip};
+use super::watermarks::Activity;
+use super::{Carry, Trip};
 
 /// Pieces in flight per thread: enough to keep the pool busy while the driver ends a batch.
 const PIECES_PER_THREAD: usize = 3;
 
-pub(super) struct Reader {
-    feeds: Vec<OpenFeed>,
+/// One reading of a source, shared by all its uses in the query.
+pub(crate) struct Feed {
+    /// None for the one row of a query without `FROM`.
+    pub(crate) name: Option<String>,
+    pub(crate) description: String,
+    pub(crate) source: Box<dyn Source>,
+    pub(crate) idle_timeout: Option<Duration>,
+}
+
+pub(super) struct Reader<P> {
+    feeds: Vec<Reading<P>>,
     drains: bool,
     /// The batch whose pieces are being handed out, and the feeds that it has yet to read.
     opened: Option<(Trip, VecDeque<usize>)>,
     /// The pieces in flight, in input order. None marks the end of a batch.
-    queue: VecDeque<Result<Option<Pending<Decoded>>>>,
+    queue: VecDeque<Result<Option<Pending<Decoded<P>>>>>,
     capacity: usize,
-    trips: u64,
+    pieces: u64,
 }
 
-struct OpenFeed {
-    source: Box<dyn Source>,
-    routes: Arc<[Route]>,
+struct Reading<P> {
+    feed: Feed,
+    carry: Carry<P>,
     last_poll: Availability,
+    /// When it was first found to have nothing, if it has had nothing since.
+    quiet_since: Option<Duration>,
 }
 
 /// What the sources said when they were asked for a micro-batch.
 pub(super) struct Poll {
     pub(super) now: i64,
     pub(super) has_input: bool,
-    /// Per feed, whether it will never give another row.
-    pub(super) has_ended: Vec<bool>,
-    /// Per feed, whether it will give no more rows in this run.
-    pub(super) is_done: Vec<bool>,
+    pub(super) activity: Vec<Activity>,
+    /// The feeds that will give no more rows in this run.
+    pub(super) done: Vec<usize>,
 }
 
-/// A piece of input, decoded and carried along each of its feed's routes.
-pub(super) struct Decoded {
+/// A piece of input, decoded and carried as far as it can go without shared state.
+pub(super) struct Decoded<P> {
     pub(super) feed: usize,
     pub(super) report: PieceReport,
-    pub(super) parcels: Vec<Parcel>,
+    pub(super) parcel: P,
 }
 
-impl Reader {
-    pub(super) fn open(feeds: Vec<Feed>, until: Until, threads: usize) -> Result<Self> {
-        let open = |Feed { source, columns, routes }| {
-            let source = match source {
-                Some(factory) => {
-                    factory.open(Scan { columns, available_now: until != Until::Stopped })?
-                }
-                None => Box::new(OneRow::default()),
-            };
-            Ok(OpenFeed { source, routes, last_poll: Availability::Idle })
+impl<P: Send + 'static> Reader<P> {
+    pub(super) fn new(feeds: Vec<(Feed, Carry<P>)>, drains: bool, threads: usize) -> Self {
+        let reading = |(feed, carry)| Reading {
+            feed,
+            carry,
+            last_poll: Availability::Idle,
+            quiet_since: None,
         };
-        Ok(Self {
-            feeds: feeds.into_iter().map(open).collect::<Result<_>>()?,
-            drains: until == Until::Drained,
+        Self {
+            feeds: feeds.into_iter().map(reading).collect(),
+            drains,
             opened: None,
             queue: VecDeque::new(),
             capacity: PIECES_PER_THREAD * threads,
-            trips: 0,
-        })
+            pieces: 0,
+        }
     }
 
     /// Whether every piece of the opened batch has been handed out, so that another may be opened.
@@ -75,23 +80,25 @@ impl Reader {
         self.opened.is_none() && self.queue.back().is_none_or(Result::is_ok)
     }
 
-    /// Opens a micro-batch if any source has input. Its rows are late by `late`.
-    pub(super) fn poll(&mut self, now: i64, late: Watermark) -> Result<Poll> {
-        for feed in self.feeds.iter_mut().filter(|feed| !feed.is_done()) {
-            feed.last_poll = feed.source.begin_batch(now)?;
+    /// Opens a micro-batch, whose pieces go on `trip`, if any source has input.
+    pub(super) fn poll(&mut self, trip: Trip, elapsed: Duration) -> Result<Poll> {
+        let now = trip.moment.now_micros;
+        for reading in self.feeds.iter_mut().filter(|reading| !reading.is_done()) {
+            let source = &mut reading.feed.source;
+            reading.last_poll = source.begin_batch(now)?;
+            let is_quiet = reading.last_poll == Availability::Idle && !source.has_unread();
+            reading.quiet_since = reading.quiet_since.or(Some(elapsed)).filter(|_| is_quiet);
         }
-        let has_batch = |feed: &usize| matches!(self.feeds[*feed].last_poll, Availability::Batch);
-        let ready: VecDeque<_> = (0..self.feeds.len()).filter(has_batch).collect();
-        let has_ended = |feed: &OpenFeed| {
-            matches!(feed.last_poll, Availability::Ended) || self.drains && feed.is_done()
-        };
+        let feeds = 0..self.feeds.len();
+        let ready: VecDeque<_> =
+            feeds.clone().filter(|i| self.feeds[*i].last_poll == Availability::Batch).collect();
         let poll = Poll {
             now,
             has_input: !ready.is_empty(),
-            has_ended: self.feeds.iter().map(has_ended).collect(),
-            is_done: self.feeds.iter().map(OpenFeed::is_done).collect(),
+            activity: self.feeds.iter().map(|feed| feed.activity(self.drains, elapsed)).collect(),
+            done: feeds.filter(|feed| self.feeds[*feed].is_done()).collect(),
         };
-        self.opened = poll.has_input.then_some((Trip { number: 0, now, late }, ready));
+        self.opened = poll.has_input.then_some((trip, ready));
         Ok(poll)
     }
 
@@ -105,13 +112,15 @@ impl Reader {
                 self.opened = None;
                 return;
             };
-            match self.feeds[feed].source.next_piece() {
+            match self.feeds[feed].feed.source.next_piece() {
                 Ok(None) => _ = feeds.pop_front(),
                 Ok(Some(piece)) => {
-                    let (trip, routes) =
-                        (Trip { number: self.trips, ..*trip }, self.feeds[feed].routes.clone());
-                    self.trips += routes.len() as u64;
-                    let job = move || decode(piece, feed, &routes, trip);
+                    let (trip, carry) =
+                        (Trip { number: self.pieces, ..*trip }, self.feeds[feed].carry.clone());
+                    self.pieces += 1;
+                    let job = move || {
+                        carry(piece, trip).map(|(report, parcel)| Decoded { feed, report, parcel })
+                    };
                     self.queue.push_back(Ok(Some(pool.spawn(job))));
                 }
                 // The failure waits its turn, since the pieces before it may end an earlier batch.
@@ -124,29 +133,41 @@ impl Reader {
     }
 
     /// The next piece of the oldest open batch, or none when that batch has no more.
-    pub(super) fn next(&mut self, pool: &Pool) -> Result<Option<Decoded>> {
+    pub(super) fn next(&mut self, pool: &Pool) -> Result<Option<Decoded<P>>> {
         self.fill(pool);
         let pending = self.queue.pop_front().expect("an open batch has its end in the queue")?;
         pending.map(|pending| pool.wait(pending)).transpose()
     }
 
     pub(super) fn take_warnings(&mut self) -> impl Iterator<Item = String> {
-        self.feeds.iter_mut().flat_map(|feed| feed.source.take_warnings())
+        self.feeds.iter_mut().flat_map(|reading| reading.feed.source.take_warnings())
+    }
+
+    pub(super) fn name(&self, feed: usize) -> Option<String> {
+        self.feeds[feed].feed.name.clone()
+    }
+
+    /// How much of the input has been handed out, if every source knows its size.
+    pub(super) fn fraction_done(&self) -> Option<f64> {
+        let (done, total) = self.feeds.iter().try_fold((0, 0), |(done, total), reading| {
+            reading.feed.source.extent().map(|extent| (done + extent.0, total + extent.1))
+        })?;
+        (total > 0).then(|| (done as f64 / total as f64).min(1.0))
     }
 }
 
-impl OpenFeed {
+impl<P> Reading<P> {
     fn is_done(&self) -> bool {
         matches!(self.last_poll, Availability::CaughtUp | Availability::Ended)
     }
-}
 
-fn decode(piece: Box<dyn Piece>, feed: usize, routes: &[Route], trip: Trip) -> Result<Decoded> {
-    let carrier = |(route, number)| Carrier::new(route, Trip { number, ..trip });
-    let mut carriers: Vec<_> = routes.iter().zip(trip.number..).map(carrier).collect();
-    let report = piece.decode(&mut |rows| {
-        carriers.iter_mut().try_for_each(|carrier| carrier.push(rows.clone().into()))
-    })?;
-    let parcels = carriers.into_iter().map(Carrier::finish).collect::<Result<_>>()?;
-    Ok(Decoded { feed, report, parcels })
+    fn activity(&self, drains: bool, elapsed: Duration) -> Activity {
+        if self.last_poll == Availability::Ended || drains && self.is_done() {
+            return Activity::Ended;
+        }
+        match self.quiet_since.map(|since| elapsed - since).zip(self.feed.idle_timeout) {
+            Some((quiet, timeout)) if quiet >= timeout => Activity::Idle(quiet),
+            _ => Activity::Live,
+        }
+    }
 }

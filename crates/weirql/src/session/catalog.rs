@@ -1,13 +1,14 @@
 //! The named things of a session. They share one namespace, which ignores case.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use sqlparser::ast::Ident;
-use weirql_connectors::sink::SinkFactory;
 use weirql_plan::Plan;
 use weirql_syntax::{ObjectKind, name_span};
 use weirql_types::{Error, Result, nearest};
+
+use crate::query::Destination;
+use crate::{Name, NameKind};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Names(BTreeMap<String, Entry>);
@@ -23,8 +24,9 @@ pub(super) struct Entry {
 #[derive(Clone, Debug)]
 pub(super) enum Object {
     Relation(Plan),
-    /// None is the console.
-    Sink(Option<Arc<dyn SinkFactory>>),
+    Sink(Destination),
+    /// A memory sink, which is a table too once a query writes to it.
+    Memory(Option<Plan>),
 }
 
 impl Names {
@@ -55,7 +57,7 @@ impl Names {
         if if_exists && !self.0.contains_key(&key) {
             return Ok(());
         }
-        self.get(name, &[kind])?;
+        self.get(name, kind)?;
         self.0.remove(&key);
         Ok(())
     }
@@ -65,25 +67,58 @@ impl Names {
     }
 
     pub(super) fn relation(&self, name: &Ident) -> Result<Plan> {
-        match &self.get(name, &[ObjectKind::Stream, ObjectKind::Table, ObjectKind::View])?.object {
-            Object::Relation(plan) => Ok(plan.clone()),
-            Object::Sink(_) => Err(Error::internal("a sink was filed as a relation")),
+        match self.0.get(&name.value.to_lowercase()).map(|entry| &entry.object) {
+            Some(Object::Relation(plan) | Object::Memory(Some(plan))) => Ok(plan.clone()),
+            Some(Object::Memory(None)) => {
+                Err(Error::query(format!("the memory sink `{}` has no columns yet", name.value))
+                    .with_help("INSERT INTO it first")
+                    .at(name_span(name)))
+            }
+            _ => {
+                Err(self
+                    .not_found(name, &[ObjectKind::Stream, ObjectKind::Table, ObjectKind::View]))
+            }
         }
     }
 
-    /// The sink's name as declared, and the sink.
-    pub(super) fn sink(&self, name: &Ident) -> Result<(String, Option<Arc<dyn SinkFactory>>)> {
-        let entry = self.get(name, &[ObjectKind::Sink])?;
-        match &entry.object {
-            Object::Sink(sink) => Ok((entry.name.clone(), sink.clone())),
-            Object::Relation(_) => Err(Error::internal("a relation was filed as a sink")),
+    pub(super) fn sink(&self, name: &Ident) -> Result<&Entry> {
+        self.get(name, ObjectKind::Sink)
+    }
+
+    /// Makes a memory sink readable, as the table that its latest query fills.
+    pub(super) fn fill_memory_sink(&mut self, name: &str, table: Plan) {
+        if let Some(entry) = self.0.get_mut(&name.to_lowercase()) {
+            entry.object = Object::Memory(Some(table));
         }
     }
 
-    fn get(&self, name: &Ident, kinds: &[ObjectKind]) -> Result<&Entry> {
+    /// Every name, and the names of its columns.
+    pub(super) fn all(&self) -> impl Iterator<Item = Name> {
+        self.0.values().flat_map(|entry| {
+            let kind = match entry.kind {
+                ObjectKind::Stream => NameKind::Stream,
+                ObjectKind::Table => NameKind::Table,
+                ObjectKind::View => NameKind::View,
+                ObjectKind::Sink => NameKind::Sink,
+            };
+            let columns = match &entry.object {
+                Object::Relation(plan) | Object::Memory(Some(plan)) => plan.columns.as_slice(),
+                Object::Memory(None) | Object::Sink(_) => &[],
+            };
+            let columns =
+                columns.iter().map(|c| Name { text: c.name.clone(), kind: NameKind::Column });
+            columns.chain([Name { text: entry.name.clone(), kind }])
+        })
+    }
+
+    fn get(&self, name: &Ident, kind: ObjectKind) -> Result<&Entry> {
+        let entry = self.0.get(&name.value.to_lowercase()).filter(|entry| entry.kind == kind);
+        entry.ok_or_else(|| self.not_found(name, &[kind]))
+    }
+
+    fn not_found(&self, name: &Ident, kinds: &[ObjectKind]) -> Error {
         let (wanted, spelled) = (kinds[0], &name.value);
         let message = match self.0.get(&spelled.to_lowercase()) {
-            Some(entry) if kinds.contains(&entry.kind) => return Ok(entry),
             Some(entry) => format!("`{spelled}` is a {}, not a {wanted}", entry.kind),
             None => format!("there is no {wanted} `{spelled}`"),
         };
@@ -92,6 +127,6 @@ impl Names {
             Some(near) => format!("did you mean `{near}`?"),
             None => format!("CREATE {} declares one", wanted.to_string().to_uppercase()),
         };
-        Err(Error::query(message).with_help(help).at(name_span(name)))
+        Error::query(message).with_help(help).at(name_span(name))
     }
 }

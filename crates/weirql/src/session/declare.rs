@@ -1,6 +1,7 @@
 //! The `CREATE` statements, and the streams that a quoted path declares in passing.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use sqlparser::ast::Ident;
@@ -12,8 +13,12 @@ use weirql_syntax::{
 };
 use weirql_types::{Error, Options, Result};
 
-use super::Session;
 use super::catalog::Object;
+use super::settings::duration;
+use super::{Session, placeholders};
+use crate::connect::OpenSink;
+use crate::dataflow::NamedSource;
+use crate::query::Destination;
 
 impl Session {
     pub(super) fn create_source(&mut self, definition: &SourceDefinition) -> Result<()> {
@@ -22,11 +27,14 @@ impl Session {
             format: Some(format.value.to_lowercase()),
             columns: stored_columns(&definition.columns)?,
             is_table: *kind == ObjectKind::Table,
-            ..self.source_spec(options.clone())
+            ..self.source_spec(options)?
         };
+        let idle_timeout =
+            spec.options.parse("idleTimeout", "a duration such as '30 seconds'", duration)?;
         let source = source::define(spec).map_err(|error| error.at(name_span(format)))?;
         let description = source.describe();
-        let plan = bind_source(self.scan(&name.value, source), definition, self.settings.planning)?;
+        let scan = self.scan(&name.value, source, idle_timeout);
+        let plan = self.with_settings(|_, settings| bind_source(scan, definition, settings))?;
         self.names.add(name, *kind, *replace, description, Object::Relation(plan))
     }
 
@@ -37,8 +45,8 @@ impl Session {
         replace: bool,
         query: &Query,
     ) -> Result<()> {
-        let settings = self.settings.planning;
-        let plan = rename_columns(bind_query(query, self, settings)?, columns)?;
+        let plan = self.with_settings(|session, settings| bind_query(query, session, settings))?;
+        let plan = rename_columns(plan, columns)?;
         let names: Vec<_> = plan.columns.iter().map(|column| column.name.as_str()).collect();
         self.names.add(name, ObjectKind::View, replace, names.join(", "), Object::Relation(plan))
     }
@@ -47,52 +55,82 @@ impl Session {
         let SinkDefinition { name, replace, format, options, partitioned_by } = definition;
         let spec = SinkSpec {
             format: format.value.to_lowercase(),
-            options: options.clone(),
+            options: self.filled(options)?,
             partitioned_by: partitioned_by.iter().map(|column| column.value.clone()).collect(),
             base_dir: self.base_dir.clone(),
-            zone: self.settings.planning.zone,
+            zone: self.settings.zone,
         };
-        let sink = if spec.format == "console" {
-            options.allow_only(&[], "the console sink")?;
-            if let Some(column) = partitioned_by.first() {
-                return Err(Error::query("the console has no partitions")
+        let plain = |object| {
+            options.allow_only(&[], &format!("the {} sink", spec.format))?;
+            match partitioned_by.first() {
+                None => Ok((spec.format.clone(), object)),
+                Some(column) => Err(Error::query("only a file sink has partitions")
                     .with_help("remove PARTITIONED BY")
-                    .at(name_span(column)));
+                    .at(name_span(column))),
             }
-            None
-        } else {
-            Some(sink::define(spec).map_err(|error| error.at(name_span(format)))?)
         };
-        let description = sink.as_ref().map_or("console".to_owned(), |sink| sink.describe());
-        self.names.add(name, ObjectKind::Sink, *replace, description, Object::Sink(sink))
+        let (description, object) = match spec.format.as_str() {
+            "console" => plain(Object::Sink(Destination::Caller))?,
+            "memory" => plain(Object::Memory(None))?,
+            _ => {
+                let sink = sink::define(spec).map_err(|error| error.at(name_span(format)))?;
+                (sink.describe(), Object::Sink(Destination::Connector(sink)))
+            }
+        };
+        self.names.add(name, ObjectKind::Sink, *replace, description, object)
+    }
+
+    pub(crate) fn register_source(
+        &mut self,
+        name: &str,
+        kind: ObjectKind,
+        source: Arc<dyn SourceFactory>,
+    ) -> Result<()> {
+        let (description, scan) = (source.describe(), self.scan(name, source, None));
+        self.names.add(&Ident::new(name), kind, false, description, Object::Relation(scan))
+    }
+
+    pub(crate) fn register_sink(&mut self, name: &str, open: OpenSink) -> Result<()> {
+        let (description, object) =
+            ("the program's sink", Object::Sink(Destination::Program(open)));
+        self.names.add(&Ident::new(name), ObjectKind::Sink, false, description.to_owned(), object)
     }
 
     /// The source at a quoted path, with its format and columns inferred.
-    fn source_at(&self, path: &Ident) -> Result<Arc<dyn SourceFactory>> {
+    pub(super) fn source_at(&self, path: &Ident) -> Result<Arc<dyn SourceFactory>> {
         let mut options = Options::default();
         options.insert("path", &path.value, name_span(path))?;
-        source::define(self.source_spec(options)).map_err(|error| error.at(name_span(path)))
+        source::define(self.source_spec(&options)?).map_err(|error| error.at(name_span(path)))
     }
 
-    fn source_spec(&self, options: Options) -> SourceSpec {
-        SourceSpec {
+    fn source_spec(&self, options: &Options) -> Result<SourceSpec> {
+        Ok(SourceSpec {
             format: None,
             columns: None,
-            options,
+            options: self.filled(options)?,
             base_dir: self.base_dir.clone(),
-            zone: self.settings.planning.zone,
+            zone: self.settings.zone,
             is_table: false,
             record_size: self.settings.record_size,
-        }
+        })
     }
 
-    fn scan(&mut self, name: &str, source: Arc<dyn SourceFactory>) -> Plan {
-        let (id, description, ends) = (self.sources.len(), source.describe(), source.ends());
+    fn filled(&self, options: &Options) -> Result<Options> {
+        options.map_values(|value| placeholders::fill(value, &self.registry.parameters))
+    }
+
+    pub(super) fn scan(
+        &mut self,
+        name: &str,
+        factory: Arc<dyn SourceFactory>,
+        idle_timeout: Option<Duration>,
+    ) -> Plan {
+        let (id, description, ends) = (self.sources.len(), factory.describe(), factory.ends());
         let scan = Plan::scan(
             SourceRef { id, name: name.to_owned(), description, ends },
-            &source.schema(),
+            &factory.schema(),
         );
-        self.sources.push(source);
+        self.sources.push(NamedSource { name: name.to_owned(), factory, idle_timeout });
         scan
     }
 }
@@ -100,13 +138,13 @@ impl Session {
 impl Catalog for Session {
     fn relation(&mut self, name: &Ident) -> Result<Plan> {
         match is_path(name) {
-            true => Ok(self.scan(&name.value, self.source_at(name)?)),
+            true => Ok(self.scan(&name.value, self.source_at(name)?, None)),
             false => self.names.relation(name),
         }
     }
 }
 
-fn is_path(name: &Ident) -> bool {
+pub(super) fn is_path(name: &Ident) -> bool {
     name.quote_style == Some('\'')
 }
 

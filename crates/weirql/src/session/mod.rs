@@ -1,40 +1,61 @@
 //! Carries out statements, as far as that can be done without running a query.
 
 mod catalog;
+mod commands;
 mod declare;
-mod inspect;
+mod placeholders;
+mod queries;
 mod settings;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use sqlparser::ast::Ident;
-use weirql_connectors::source::SourceFactory;
-use weirql_plan::{Request, StreamingPlan, bind_query};
-use weirql_syntax::{Emit, StatementKind, name_span};
+use weirql_plan::Registry;
+use weirql_syntax::{Statement, StatementKind};
 use weirql_types::Result;
 
 use self::catalog::Names;
 use self::settings::Settings;
-use crate::dataflow::Dataflow;
-use crate::script::{Query, Task};
-use crate::{RunOptions, Until};
+use crate::dataflow::NamedSource;
+use crate::query::Roster;
+use crate::{Action, RunOptions};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Session {
     pub(crate) base_dir: PathBuf,
-    settings: Settings,
+    pub(crate) settings: Settings,
+    registry: Arc<Registry>,
     names: Names,
     /// By the id that plans know them by. A view keeps the sources that it was made over.
-    sources: Vec<Arc<dyn SourceFactory>>,
+    sources: Vec<NamedSource>,
+    roster: Roster,
 }
 
 impl Session {
-    pub(crate) fn execute(
+    pub(crate) fn registry_mut(&mut self) -> &mut Registry {
+        Arc::make_mut(&mut self.registry)
+    }
+
+    pub(crate) fn plan(
+        &mut self,
+        script: &[Statement],
+        options: &RunOptions,
+    ) -> Result<Vec<Action>> {
+        let mut actions = Vec::new();
+        for Statement { kind, span } in script {
+            if let Some(action) = self.execute(kind, options).map_err(|error| error.at(*span))? {
+                queries::check_beside(&action, &actions).map_err(|error| error.at(*span))?;
+                actions.push(action);
+            }
+        }
+        Ok(actions)
+    }
+
+    fn execute(
         &mut self,
         statement: &StatementKind,
         options: &RunOptions,
-    ) -> Result<Option<Task>> {
+    ) -> Result<Option<Action>> {
         match statement {
             StatementKind::CreateSource(definition) => self.create_source(definition)?,
             StatementKind::CreateView { name, columns, replace, query } => {
@@ -46,44 +67,22 @@ impl Session {
             }
             StatementKind::Set { key, value } => self.settings.set(key, value)?,
             StatementKind::Describe(name) => return self.describe(name).map(Some),
-            StatementKind::StopQuery(_) => return Err(weirql_types::Error::query("no query is running")),
             StatementKind::Show(kind) => return self.show(*kind).map(Some),
+            StatementKind::StopQuery(id) => return Ok(Some(self.stop_query(id))),
             StatementKind::Run { explain, sink, query, emit } => {
-                return self.query(query, sink.as_ref(), *emit, explain.is_some(), options).map(Some);
+                return self.query(query, sink.as_ref(), *emit, *explain, options).map(Some);
             }
         }
         Ok(None)
     }
 
-    fn query(
+    /// Runs `bind` with the settings that bear on planning.
+    fn with_settings<T>(
         &mut self,
-        query: &weirql_syntax::Query,
-        into: Option<&Ident>,
-        emit: Option<Emit>,
-        explain: bool,
-        options: &RunOptions,
-    ) -> Result<Task> {
-        let (name, sink) = match into {
-            Some(name) => self.names.sink(name)?,
-            None => ("stdout".to_owned(), None),
-        };
-        let settings = self.settings.planning;
-        let request =
-            Request { emit, is_insert: into.is_some(), drain: options.until == Until::Drained };
-        let plan = StreamingPlan::new(bind_query(query, self, settings)?, request)?;
-        let dataflow = Dataflow::compile(&plan, &self.sources, options.thread_count())?;
-        if let Some(sink) = &sink {
-            sink.check(&dataflow.output.schema)
-                .map_err(|error| error.at(into.and_then(name_span)))?;
-        }
-        Ok(match (explain, &sink) {
-            (true, Some(sink)) => {
-                Task::Text(plan.explain(&format!("{name} ({})", sink.describe()), &[]))
-            }
-            (true, None) => Task::Text(plan.explain(&name, &[])),
-            (false, _) => {
-                Task::Query(Box::new(Query { name, sink, zone: settings.zone, dataflow }))
-            }
-        })
+        bind: impl FnOnce(&mut Self, weirql_plan::Settings<'_>) -> T,
+    ) -> T {
+        let (registry, Settings { zone, windows_per_row, .. }) =
+            (self.registry.clone(), self.settings);
+        bind(self, weirql_plan::Settings { zone, windows_per_row, registry: &registry })
     }
 }

@@ -1,33 +1,41 @@
 //! `SET`.
 
+use std::time::Duration;
+
 use sqlparser::ast::Ident;
 use weirql_syntax::name_span;
-use weirql_types::{Error, Options, Result, Zone};
+use weirql_types::{Error, Interval, Options, Result, Zone};
 
 const TIME_ZONE: [&str; 2] = ["timeZone", "spark.sql.session.timeZone"];
 const RECORD_SIZE: &str = "limits.recordSize";
 const WINDOWS_PER_ROW: &str = "limits.windowsPerRow";
+const MAX_LEAD: &str = "watermark.maxLead";
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Settings {
-    pub(super) planning: weirql_plan::Settings<'static>,
+pub(crate) struct Settings {
+    pub(super) zone: Zone,
+    pub(super) windows_per_row: u64,
     pub(super) record_size: usize,
+    pub(super) max_lead: Option<i64>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let planning = weirql_plan::Settings { zone: Zone::UTC, windows_per_row: 100_000, registry: Box::leak(Box::default()) };
-        Self { planning, record_size: 16 << 20 }
+        let max_lead = Some(86_400_000_000);
+        Self { zone: Zone::UTC, windows_per_row: 100_000, record_size: 16 << 20, max_lead }
     }
 }
 
 impl Settings {
-    pub(super) fn set(&mut self, key: &Ident, value: &Ident) -> Result<()> {
+    pub(crate) fn set(&mut self, key: &Ident, value: &Ident) -> Result<()> {
         let mut given = Options::default();
         given.insert(&key.value, &value.value, name_span(key))?;
-        given.allow_only(&[TIME_ZONE[0], TIME_ZONE[1], RECORD_SIZE, WINDOWS_PER_ROW], "SET")?;
+        given.allow_only(
+            &[TIME_ZONE[0], TIME_ZONE[1], RECORD_SIZE, WINDOWS_PER_ROW, MAX_LEAD],
+            "SET",
+        )?;
         if let Some(zone) = TIME_ZONE.iter().find_map(|key| given.get(key)) {
-            self.planning.zone = Zone::parse(zone).map_err(|e: Error| e.at(name_span(value)))?;
+            self.zone = Zone::parse(zone).map_err(|e: Error| e.at(name_span(value)))?;
         }
         if let Some(size) =
             given.parse(RECORD_SIZE, "a size up to 1GB, such as '64MB'", byte_size)?
@@ -36,9 +44,25 @@ impl Settings {
         }
         let count = |text: &str| text.parse().ok().filter(|count| *count > 0);
         if let Some(count) = given.parse(WINDOWS_PER_ROW, "a whole number above 0", count)? {
-            self.planning.windows_per_row = count;
+            self.windows_per_row = count;
+        }
+        let lead = |text: &str| match text.eq_ignore_ascii_case("off") {
+            true => Some(None),
+            false => duration(text).and_then(|lead| lead.as_micros().try_into().ok()).map(Some),
+        };
+        if let Some(lead) = given.parse(MAX_LEAD, "a duration such as '1 day', or 'off'", lead)? {
+            self.max_lead = lead;
         }
         Ok(())
+    }
+}
+
+/// A duration as SQL writes it, such as `30 seconds`, or as the command line does, such as `30s`.
+pub(super) fn duration(text: &str) -> Option<Duration> {
+    match Interval::parse(text) {
+        Ok(Interval { months: 0, micros }) => micros.try_into().ok().map(Duration::from_micros),
+        Ok(_) => None,
+        Err(_) => humantime::parse_duration(text).ok(),
     }
 }
 

@@ -1,0 +1,17 @@
+//! Sources and sinks that live in the embedding program.
+
+mod conform;
+mod memory;
+mod pushed;
+mod rows;
+mod sink;
+mod source;
+
+pub(crate) use memory::{MemoryTable, table};
+pub use pushed::StreamWriter;
+pub(crate) use pushed::pushed;
+pub(crate) use rows::one_row;
+pub use sink::Sink;
+pub(crate) use sink::{Collector, OpenSink, custom_sink};
+pub(crate) use source::custom_source;
+pub use source::{Input, Source};

@@ -1,0 +1,144 @@
+//! A source over rows that are already in Arrow form.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
+use weirql_connectors::source::{Availability, Piece, PieceReport, Scan, Source, SourceFactory};
+use weirql_operators::Changes;
+use weirql_types::Result;
+
+use super::Input;
+
+/// The rows that go through the operators together.
+const SLICE_ROWS: usize = 8192;
+/// The rows that one thread takes at a time.
+const PIECE_ROWS: usize = 8 * SLICE_ROWS;
+
+/// Gives one query's micro-batches, with rows of the source's schema.
+pub(super) type Supply = Box<dyn FnMut() -> Result<Input> + Send>;
+
+pub(super) struct RowsFactory {
+    pub(super) schema: SchemaRef,
+    pub(super) description: &'static str,
+    pub(super) ends: bool,
+    /// Whether each [`Input::Rows`] is all that there is for the moment.
+    pub(super) gives_all_at_once: bool,
+    pub(super) open: Box<dyn Fn() -> Result<Supply> + Send + Sync>,
+}
+
+impl RowsFactory {
+    /// A source that gives what `rows` returns when a query starts, and ends.
+    pub(super) fn snapshot(
+        schema: SchemaRef,
+        description: &'static str,
+        rows: impl Fn() -> Vec<RecordBatch> + Clone + Send + Sync + 'static,
+    ) -> Self {
+        let open = move || -> Result<Supply> {
+            let mut rows = Some(rows.clone());
+            Ok(Box::new(move || Ok(rows.take().map_or(Input::Ended, |rows| Input::Rows(rows())))))
+        };
+        Self { schema, description, ends: true, gives_all_at_once: false, open: Box::new(open) }
+    }
+}
+
+/// The input of a query without `FROM`: one row with no columns.
+pub(crate) fn one_row() -> Result<Arc<dyn SourceFactory>> {
+    let row = Changes::from_columns(Vec::new(), 1)?.rows;
+    Ok(Arc::new(RowsFactory::snapshot(Arc::new(Schema::empty()), "one row", move || {
+        vec![row.clone()]
+    })))
+}
+
+impl SourceFactory for RowsFactory {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn ends(&self) -> bool {
+        self.ends
+    }
+
+    fn reads_stdin(&self) -> bool {
+        false
+    }
+
+    fn describe(&self) -> String {
+        self.description.to_owned()
+    }
+
+    fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
+        Ok(Box::new(RowsSource {
+            supply: (self.open)()?,
+            columns: scan.columns.iter().map(|column| column.index).collect(),
+            available_now: scan.available_now,
+            gives_all_at_once: self.gives_all_at_once,
+            is_caught_up: false,
+            slices: VecDeque::new(),
+        }))
+    }
+}
+
+impl fmt::Debug for RowsFactory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.description)
+    }
+}
+
+struct RowsSource {
+    supply: Supply,
+    columns: Vec<usize>,
+    available_now: bool,
+    gives_all_at_once: bool,
+    is_caught_up: bool,
+    slices: VecDeque<RecordBatch>,
+}
+
+impl Source for RowsSource {
+    fn begin_batch(&mut self, _now: i64) -> Result<Availability> {
+        if self.is_caught_up {
+            return Ok(Availability::CaughtUp);
+        }
+        let batches = match (self.supply)()? {
+            Input::Rows(batches) => batches,
+            Input::Idle if self.available_now => return Ok(Availability::CaughtUp),
+            Input::Idle => return Ok(Availability::Idle),
+            Input::Ended => return Ok(Availability::Ended),
+        };
+        self.is_caught_up = self.available_now && self.gives_all_at_once;
+        for batch in batches {
+            let (batch, rows) = (batch.project(&self.columns)?, batch.num_rows());
+            let slice = |start: usize| batch.slice(start, SLICE_ROWS.min(rows - start));
+            self.slices.extend((0..rows).step_by(SLICE_ROWS).map(slice));
+        }
+        Ok(Availability::Batch)
+    }
+
+    fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>> {
+        let (mut piece, mut rows) = (Vec::new(), 0);
+        while let Some(slice) = self.slices.pop_front_if(|_| rows < PIECE_ROWS) {
+            rows += slice.num_rows();
+            piece.push(slice);
+        }
+        Ok((rows > 0).then(|| Box::new(Slices(piece)) as Box<dyn Piece>))
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+}
+
+struct Slices(Vec<RecordBatch>);
+
+impl Piece for Slices {
+    fn decode(
+        self: Box<Self>,
+        out: &mut dyn FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<PieceReport> {
+        let rows = self.0.iter().map(|slice| slice.num_rows() as u64).sum();
+        self.0.into_iter().try_for_each(out)?;
+        Ok(PieceReport { rows, ..PieceReport::default() })
+    }
+}

@@ -1,0 +1,79 @@
+//! Sources that the embedding program implements.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use weirql_connectors::source::SourceFactory;
+
+use super::conform::Conformer;
+use super::rows::{RowsFactory, Supply};
+use crate::BoxError;
+use crate::run::call_user;
+
+/// A stream's input, which a query asks for. Declare one with [`crate::Engine::register_source`].
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use weirql::arrow::array::{ArrayRef, Int32Array, RecordBatch};
+/// use weirql::arrow::datatypes::{DataType, Field, Schema};
+/// use weirql::{BoxError, Engine, Input, Source};
+///
+/// struct Countdown(i32);
+///
+/// impl Source for Countdown {
+///     fn poll(&mut self) -> Result<Input, BoxError> {
+///         if self.0 == 0 {
+///             return Ok(Input::Ended);
+///         }
+///         self.0 -= 1;
+///         let n: ArrayRef = Arc::new(Int32Array::from(vec![self.0]));
+///         Ok(Input::Rows(vec![RecordBatch::try_from_iter([("n", n)])?]))
+///     }
+/// }
+///
+/// let engine = Engine::new();
+/// let schema = Arc::new(Schema::new(vec![Field::new("n", DataType::Int32, false)]));
+/// engine.register_source("countdown", schema, || Ok(Countdown(3)))?;
+/// let results = engine.query("SELECT * FROM countdown", &Default::default())?.results()?;
+/// assert_eq!(results.iter().count(), 3);
+/// # Ok::<(), BoxError>(())
+/// ```
+pub trait Source: Send + 'static {
+    /// The input of the next micro-batch. It should not wait: the query cannot stop meanwhile.
+    fn poll(&mut self) -> Result<Input, BoxError>;
+}
+
+/// What a [`Source`] has.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Input {
+    /// The rows of one micro-batch, with the declared columns.
+    Rows(Vec<RecordBatch>),
+    /// Nothing now. The source is asked again within some milliseconds.
+    Idle,
+    /// Nothing ever again. When all a query's streams have ended, its open windows are emitted.
+    Ended,
+}
+
+pub(crate) fn custom_source<S: Source>(
+    declared: &SchemaRef,
+    open: impl Fn() -> Result<S, BoxError> + Send + Sync + 'static,
+) -> weirql_types::Result<Arc<dyn SourceFactory>> {
+    let conformer = Conformer::new(declared)?;
+    let schema = conformer.schema.clone();
+    let open = move || -> weirql_types::Result<Supply> {
+        let (mut source, conformer) = (call_user("opening the source", &open)?, conformer.clone());
+        Ok(Box::new(move || match call_user("the source", || source.poll())? {
+            Input::Rows(rows) => rows
+                .iter()
+                .map(|rows| conformer.conform(rows))
+                .collect::<Result<_, _>>()
+                .map(Input::Rows),
+            other => Ok(other),
+        }))
+    };
+    let (description, open) = ("the program's source", Box::new(open));
+    Ok(Arc::new(RowsFactory { schema, description, ends: false, gives_all_at_once: false, open }))
+}

@@ -1,0 +1,86 @@
+//! What a running query shares with those who watch and steer it.
+
+use std::collections::VecDeque;
+use std::thread::Thread;
+use std::time::Instant;
+
+use crate::monitor::Monitor;
+use crate::{Batch, Error, Progress, Status};
+
+#[derive(Debug)]
+pub(crate) struct Link {
+    pub(crate) id: u64,
+    pub(crate) name: String,
+    pub(crate) state: Monitor<LinkState>,
+    started: Instant,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct LinkState {
+    pub(crate) status: Status,
+    pub(crate) progress: Option<Progress>,
+    /// Set when the query has stopped, and let go of its sources, sink and threads.
+    pub(crate) outcome: Option<Result<(), Error>>,
+    pub(crate) is_stopping: bool,
+    /// The thread to wake when there is something new for the query to notice.
+    pub(crate) driver: Option<Thread>,
+    /// The number of requests to process all that is available, and of those that have been met.
+    pub(crate) asked: u64,
+    pub(crate) answered: u64,
+    /// Results that have not been taken, and their weight in rows.
+    pub(crate) outbox: VecDeque<Batch>,
+    pub(crate) outbox_rows: usize,
+}
+
+impl Link {
+    pub(crate) fn new(id: u64, name: String) -> Self {
+        Self { id, name, state: Monitor::default(), started: Instant::now() }
+    }
+
+    pub(crate) fn is_active(&self) -> bool {
+        self.state.read(|state| state.outcome.is_none())
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.state.read(|state| match state.outcome {
+            Some(_) => state.status.clone(),
+            None => Status { elapsed: self.started.elapsed(), ..state.status.clone() },
+        })
+    }
+
+    /// Changes the state in a way that the query should notice at once.
+    pub(crate) fn nudge<R>(&self, change: impl FnOnce(&mut LinkState) -> R) -> R {
+        self.state.update(|state| {
+            state.driver.iter().for_each(Thread::unpark);
+            change(state)
+        })
+    }
+
+    pub(crate) fn request_stop(&self) {
+        self.nudge(|state| state.is_stopping = true);
+    }
+
+    pub(crate) fn finish(&self, outcome: Result<(), Error>) {
+        self.state.update(|state| {
+            state.status.elapsed = self.started.elapsed();
+            state.outcome = Some(outcome);
+        });
+    }
+
+    /// Refuses to wait for the query on its own thread, as from a callback, where that never ends.
+    pub(crate) fn check_can_wait(&self) -> Result<(), Error> {
+        let this = Some(std::thread::current().id());
+        if self.state.read(|state| state.driver.as_ref().map(Thread::id)) != this {
+            return Ok(());
+        }
+        Err(Error::new(
+            weirql_types::Error::query("a query cannot be waited for from its own callback")
+                .with_help("call request_stop(), which does not wait"),
+        ))
+    }
+
+    pub(crate) fn wait(&self) -> Result<(), Error> {
+        self.check_can_wait()?;
+        self.state.wait(|state| state.outcome.clone())
+    }
+}

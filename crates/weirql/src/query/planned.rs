@@ -1,0 +1,236 @@
+//! A query that is checked and ready to start.
+
+use std::fmt;
+use std::io::Write;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use weirql_connectors::sink::{self, SinkFactory};
+use weirql_plan::StreamingPlan;
+use weirql_types::Zone;
+
+use super::results::post;
+use super::{Link, Roster};
+use crate::connect::{Collector, MemoryTable, OpenSink};
+use crate::dataflow::{Dataflow, Environment};
+use crate::run::{Driver, Feed, Listeners, SystemClock};
+use crate::{
+    Batch, BoxError, Error, Format, OutputMode, Progress, Query, Results, RunOptions, Sink, Until,
+};
+
+/// A query that is checked and ready to start. No row has been read.
+///
+/// Each way of starting it says where its rows go.
+#[must_use = "a planned query does nothing until it is started"]
+pub struct PlannedQuery {
+    blueprint: Box<Blueprint>,
+    feeds: Vec<Feed>,
+    inputs: Vec<String>,
+    listeners: Listeners,
+}
+
+/// All that is decided about a query.
+pub(crate) struct Blueprint {
+    pub(crate) name: String,
+    pub(crate) destination: Destination,
+    pub(crate) zone: Zone,
+    pub(crate) plan: StreamingPlan,
+    pub(crate) dataflow: Dataflow,
+    pub(crate) environment: Environment,
+    pub(crate) options: RunOptions,
+    pub(crate) roster: Roster,
+}
+
+/// Where a query's SQL sends its rows.
+#[derive(Clone, Debug)]
+pub(crate) enum Destination {
+    /// Wherever the program that starts it says.
+    Caller,
+    Connector(Arc<dyn SinkFactory>),
+    Memory(MemoryTable),
+    Program(OpenSink),
+}
+
+type Opened = weirql_types::Result<Box<dyn sink::Sink>>;
+
+impl PlannedQuery {
+    /// Opens the sources now, so that queries which are planned together see the same input.
+    pub(crate) fn new(blueprint: Blueprint) -> weirql_types::Result<Self> {
+        let feeds = blueprint.dataflow.open_feeds(&blueprint.environment, &blueprint.options)?;
+        let inputs = feeds.iter().filter_map(|feed| feed.name.clone()).collect();
+        Ok(Self { blueprint: Box::new(blueprint), feeds, inputs, listeners: Listeners::default() })
+    }
+
+    /// The name of its sink, or `stdout` if it has none.
+    pub fn name(&self) -> &str {
+        &self.blueprint.name
+    }
+
+    /// The columns that it gives.
+    pub fn schema(&self) -> SchemaRef {
+        self.blueprint.dataflow.output.schema.clone()
+    }
+
+    /// What each of its micro-batches gives.
+    pub fn output_mode(&self) -> OutputMode {
+        OutputMode::of(self.blueprint.plan.mode)
+    }
+
+    /// Whether it is an `INSERT` into any sink but a `console` one.
+    pub fn has_sink(&self) -> bool {
+        !matches!(self.blueprint.destination, Destination::Caller)
+    }
+
+    /// Whether it may go on until it is stopped, or waits for stdin.
+    pub fn is_live(&self) -> bool {
+        let Blueprint { plan, options, .. } = &*self.blueprint;
+        !plan.ends && options.until == Until::Stopped || self.stdin_sources().next().is_some()
+    }
+
+    pub(crate) fn stdin_sources(&self) -> impl Iterator<Item = usize> {
+        let Blueprint { dataflow, environment, .. } = &*self.blueprint;
+        dataflow.source_ids().filter(|id| environment.sources[*id].factory.reads_stdin())
+    }
+
+    /// The names of the streams, tables and `memory` sinks that it reads.
+    pub fn inputs(&self) -> &[String] {
+        &self.inputs
+    }
+
+    /// Turns update mode into changes mode, where the query allows that and has no sink.
+    ///
+    /// Each new row then comes with the row that it replaces, as a live view needs.
+    pub fn with_retractions(mut self) -> Self {
+        let plan = Some(StreamingPlan {
+            mode: weirql_syntax::OutputMode::Changes,
+            ..self.blueprint.plan.clone()
+        })
+        .filter(|_| self.output_mode() == OutputMode::Update)
+        .filter(|_| !self.has_sink());
+        let Blueprint { environment, options, .. } = &*self.blueprint;
+        if let Some(plan) = plan
+            && let Ok(dataflow) = Dataflow::compile(&plan, environment, options)
+        {
+            (self.blueprint.plan, self.blueprint.dataflow) = (plan, dataflow);
+        }
+        self
+    }
+
+    /// Calls `listener`, on the query's thread, after each micro-batch.
+    pub fn on_progress(mut self, listener: impl FnMut(&Progress) + Send + 'static) -> Self {
+        self.listeners.progress = Some(Box::new(listener));
+        self
+    }
+
+    /// Calls `listener`, on the query's thread, with each warning, such as of a malformed row.
+    pub fn on_warning(mut self, listener: impl FnMut(&str) + Send + 'static) -> Self {
+        self.listeners.warning = Some(Box::new(listener));
+        self
+    }
+
+    /// Starts an `INSERT`. A query that has no sink runs too, and its rows are discarded.
+    pub fn start(self) -> Result<Query, Error> {
+        let Blueprint { destination, dataflow, .. } = &*self.blueprint;
+        let (destination, replaces) = (destination.clone(), dataflow.output.replaces);
+        self.launch(|schema, zone, _| match destination {
+            Destination::Caller => {
+                let spec = sink::SinkSpec {
+                    format: "noop".to_owned(),
+                    options: Default::default(),
+                    partitioned_by: Vec::new(),
+                    base_dir: Default::default(),
+                    zone,
+                };
+                sink::define(spec)?.open(schema, replaces)
+            }
+            Destination::Connector(factory) => factory.open(schema, replaces),
+            Destination::Memory(table) => Ok(table.sink(schema, replaces)),
+            Destination::Program(OpenSink(open)) => open(schema, zone),
+        })
+    }
+
+    /// Starts the query, and gives its micro-batches for the caller to take.
+    pub fn results(self) -> Result<Results, Error> {
+        let query = self.redirect(|schema, zone, link| {
+            Ok(Collector::boxed(schema, zone, move |batch| {
+                post(&link, batch);
+                Ok(())
+            }))
+        });
+        query.map(Results::new)
+    }
+
+    /// Starts the query, and calls `callback` on its thread with each micro-batch.
+    ///
+    /// An error or a panic in the callback fails the query.
+    pub fn for_each_batch(
+        self,
+        callback: impl FnMut(Batch) -> Result<(), BoxError> + Send + 'static,
+    ) -> Result<Query, Error> {
+        self.start_with(callback)
+    }
+
+    /// Starts the query, and gives its micro-batches to `sink`.
+    pub fn start_with(self, sink: impl Sink) -> Result<Query, Error> {
+        self.redirect(|schema, zone, _| Ok(Collector::for_user(schema, zone, sink)))
+    }
+
+    /// Starts the query, and writes its rows to `out` as text. It stops if `out` is a closed pipe.
+    ///
+    /// ```
+    /// use weirql::{Engine, Format, RunOptions};
+    ///
+    /// let planned = Engine::new().query("SELECT 1 + 1 AS two", &RunOptions::default())?;
+    /// planned.write_to(std::io::stdout(), Format::Table)?.wait()?;
+    /// # Ok::<(), weirql::Error>(())
+    /// ```
+    pub fn write_to(
+        self,
+        out: impl Write + Send + 'static,
+        format: Format,
+    ) -> Result<Query, Error> {
+        self.redirect(|schema, zone, _| {
+            sink::console(Box::new(out), format.console(), schema, zone, true)
+        })
+    }
+
+    /// Starts a query whose SQL does not say where its rows go.
+    fn redirect(
+        self,
+        open: impl FnOnce(SchemaRef, Zone, Arc<Link>) -> Opened,
+    ) -> Result<Query, Error> {
+        if self.has_sink() {
+            let error =
+                weirql_types::Error::query(format!("this query writes to `{}`", self.name()));
+            return Err(Error::new(error.with_help("call start(), or leave INSERT INTO out")));
+        }
+        self.launch(open)
+    }
+
+    fn launch(
+        self,
+        open: impl FnOnce(SchemaRef, Zone, Arc<Link>) -> Opened,
+    ) -> Result<Query, Error> {
+        if self.has_sink() {
+            self.blueprint.roster.check_sink_is_free(self.name()).map_err(Error::new)?;
+        }
+        let Self { blueprint, feeds, listeners, .. } = self;
+        let Blueprint { name, zone, plan, dataflow, options, roster, .. } = *blueprint;
+        let link = roster.enrol(&name);
+        let sink = open(dataflow.output.schema.clone(), zone, link.clone());
+        let sink = sink.map_err(Error::new).inspect_err(|error| link.finish(Err(error.clone())))?;
+        let meters = dataflow.meters.clone();
+        let explain = move || plan.explain(&name, &meters.lines());
+        Query::spawn(link, explain, move |link| {
+            let (pipeline, clauses) = dataflow.into_pipeline(sink);
+            Driver::new(pipeline, feeds, clauses, &options, listeners, link, &SystemClock::new())?
+                .run()
+        })
+    }
+}
+
+impl fmt::Debug for PlannedQuery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PlannedQuery").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,83 @@
+//! What a query has done so far.
+
+use std::fmt;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use weirql_types::Interval;
+
+/// What became of a query's rows, and what it is waiting for. It displays as a one-line summary.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Status {
+    /// How long it has run.
+    pub elapsed: Duration,
+    /// The micro-batches that were committed.
+    pub batches: u64,
+    /// The rows that were read, malformed ones included.
+    pub rows_read: u64,
+    /// The rate of reading over the last few seconds.
+    pub rows_per_second: f64,
+    /// The rows that were committed to the sink.
+    pub rows_written: u64,
+    /// The rows that were dropped because all their windows had closed.
+    pub late: u64,
+    /// The rows that missed some of their sliding windows, and counted in the rest.
+    pub partly_late: u64,
+    /// A watermark delay with which no row would have missed a window, if any did.
+    pub sufficient_delay: Option<Duration>,
+    /// The rows that were dropped because their window's time was null.
+    pub no_event_time: u64,
+    /// The malformed rows that were set aside.
+    pub malformed: u64,
+    /// The malformed rows that `mode 'permissive'` kept, with nulls.
+    pub kept_with_nulls: u64,
+    /// The watermark, once there is one.
+    pub watermark: Option<DateTime<Utc>>,
+    /// The stream that is furthest behind, and so sets the watermark or keeps it unset.
+    pub watermark_held_by: Option<String>,
+    /// The end of the next window to close.
+    pub next_close: Option<DateTime<Utc>>,
+    /// The rows of state that the operators hold.
+    pub state_rows: u64,
+    /// Roughly the memory that they take.
+    pub state_bytes: u64,
+    /// How much of the input has been read, from 0 to 1, if its end is known.
+    pub fraction_done: Option<f64>,
+    /// Once the query has stopped, the windows that it had not emitted.
+    pub open_windows: u64,
+    /// Likewise the groups that are in no window.
+    pub open_groups: u64,
+}
+
+impl Status {
+    /// If rows were late, a sentence that names the delay that would have kept them.
+    pub fn late_hint(&self) -> Option<String> {
+        let micros = self.sufficient_delay?.as_micros().try_into().ok()?;
+        let delay = Interval { months: 0, micros };
+        let partly = match self.partly_late {
+            0 => String::new(),
+            1 => "1 row missed only some of its windows; ".to_owned(),
+            rows => format!("{rows} rows missed only some of their windows; "),
+        };
+        Some(format!("{partly}a watermark delay of {delay} would have kept every late row"))
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let count = |n: u64, noun: &str| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
+        let Self { late, malformed, .. } = self;
+        write!(f, "read {}, {late} late, {malformed} malformed", count(self.rows_read, "row"))?;
+        let others =
+            [(self.no_event_time, "with no event time"), (self.kept_with_nulls, "kept with nulls")];
+        for (rows, fate) in others.into_iter().filter(|(rows, _)| *rows > 0) {
+            write!(f, ", {rows} {fate}")?;
+        }
+        let open = [(self.open_windows, "window"), (self.open_groups, "group")];
+        for (n, noun) in open.into_iter().filter(|(n, _)| *n > 0) {
+            write!(f, "; {} still open", count(n, noun))?;
+        }
+        Ok(())
+    }
+}

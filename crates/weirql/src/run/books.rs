@@ -1,0 +1,231 @@
+//! Accounts for every row: counts, warnings, rejects and progress reports.
+
+use std::mem::take;
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use weirql_connectors::sink::{self, BatchInfo, Rejects};
+use weirql_connectors::source::PieceReport;
+use weirql_operators::{Held, Measure};
+use weirql_types::Result;
+
+use super::health::Health;
+use super::{Feed, Tally, call_user};
+use crate::query::{Link, StateProgress};
+use crate::{Progress, RunOptions, Status};
+
+/// Of each kind of bad row, this many are reported in full.
+const REPORTED: usize = 5;
+/// The rate of reading is taken over one to two of these.
+const RATE_PERIOD: Duration = Duration::from_secs(2);
+const SECOND: i64 = 1_000_000;
+
+type Listener<T> = Option<Box<dyn FnMut(&T) + Send>>;
+
+#[derive(Default)]
+pub(crate) struct Listeners {
+    pub(crate) progress: Listener<Progress>,
+    pub(crate) warning: Listener<str>,
+}
+
+pub(super) struct Books<'a> {
+    link: &'a Link,
+    listeners: Listeners,
+    rejects: Option<Rejects>,
+    pub(super) status: Status,
+    /// What has become of the current batch's rows.
+    pub(super) tally: Tally,
+    feeds: Vec<FeedAccount>,
+    reported_malformed: usize,
+    reported_dropped: usize,
+    has_warned_of_early_rows: bool,
+    /// Two earlier times, and the rows that had been read at each.
+    rate_marks: [(Duration, u64); 2],
+    previous_start: Option<Duration>,
+}
+
+struct FeedAccount {
+    /// None for the one row of a query without `FROM`, which is not input.
+    description: Option<String>,
+    health: Health,
+    rows_in_batch: u64,
+}
+
+/// A micro-batch that has been committed.
+pub(super) struct Committed {
+    pub(super) info: BatchInfo,
+    pub(super) now: i64,
+    /// From its start to its end, on the query's own clock.
+    pub(super) span: std::ops::Range<Duration>,
+    pub(super) state: (Measure, Vec<StateProgress>),
+    /// The longest delay of any `WATERMARK` clause.
+    pub(super) delay_micros: i64,
+}
+
+impl<'a> Books<'a> {
+    pub(super) fn open(
+        feeds: &[Feed],
+        options: &RunOptions,
+        listeners: Listeners,
+        link: &'a Link,
+    ) -> Result<Self> {
+        let account = |feed: &Feed| FeedAccount {
+            description: feed.name.as_ref().map(|name| format!("{name} ({})", feed.description)),
+            health: Health::default(),
+            rows_in_batch: 0,
+        };
+        Ok(Self {
+            link,
+            listeners,
+            rejects: options.rejects.as_deref().map(sink::rejects).transpose()?,
+            status: Status::default(),
+            tally: Tally::default(),
+            feeds: feeds.iter().map(account).collect(),
+            reported_malformed: 0,
+            reported_dropped: 0,
+            has_warned_of_early_rows: false,
+            rate_marks: Default::default(),
+            previous_start: None,
+        })
+    }
+
+    pub(super) fn warn(&mut self, warning: &str) -> Result<()> {
+        let warning = crate::error::printable(warning);
+        tracing::warn!(query = self.link.name, "{warning}");
+        notify(&mut self.listeners.warning, "the warning listener", &warning)
+    }
+
+    pub(super) fn record_piece(&mut self, feed: usize, piece: &PieceReport) -> Result<()> {
+        let account = &mut self.feeds[feed];
+        let rows = if account.description.is_some() { piece.rows + piece.malformed } else { 0 };
+        account.rows_in_batch += rows;
+        self.status.rows_read += rows;
+        self.status.malformed += piece.malformed;
+        self.status.kept_with_nulls += piece.nulled;
+        account.health.record(piece)?;
+        let examples = piece.examples.iter().map(|example| format!("malformed row: {example}"));
+        self.reported_malformed = self.report(examples, self.reported_malformed, "malformed")?;
+        self.keep(&piece.rejects)
+    }
+
+    /// Passes on what the tally has to tell or keep, so that it does not pile up.
+    pub(super) fn record_dropped(&mut self) -> Result<()> {
+        let (examples, rejects) = (take(&mut self.tally.examples), take(&mut self.tally.rejects));
+        self.reported_dropped =
+            self.report(examples, self.reported_dropped, "late or without a time")?;
+        if self.tally.too_early > 0 && !std::mem::replace(&mut self.has_warned_of_early_rows, true)
+        {
+            self.warn(
+                "an event time is far ahead of the clock; such rows are processed, but do not move \
+                 the watermark (SET watermark.maxLead = 'off' lets them)",
+            )?;
+        }
+        self.keep(&rejects)
+    }
+
+    /// Warns of `examples` until enough have been `reported`, and gives the new count.
+    fn report(
+        &mut self,
+        examples: impl IntoIterator<Item = String>,
+        mut reported: usize,
+        kind: &str,
+    ) -> Result<usize> {
+        for example in examples.into_iter().take((REPORTED + 1).saturating_sub(reported)) {
+            reported += 1;
+            match reported > REPORTED {
+                true => self.warn(&format!("more rows are {kind}; the summary counts them"))?,
+                false => self.warn(&example)?,
+            }
+        }
+        Ok(reported)
+    }
+
+    fn keep(&mut self, lines: &[u8]) -> Result<()> {
+        self.rejects.as_mut().filter(|_| !lines.is_empty()).map_or(Ok(()), |kept| kept.write(lines))
+    }
+
+    /// Checks a feed that has no more to give.
+    pub(super) fn finish_feed(&self, feed: usize) -> Result<()> {
+        self.feeds[feed].health.finish()
+    }
+
+    /// Closes the accounts of a batch, and gives the event times that its clauses saw.
+    pub(super) fn record_batch(&mut self, batch: Committed) -> Result<Vec<(usize, i64)>> {
+        self.record_dropped()?;
+        self.rejects.as_mut().map_or(Ok(()), Rejects::commit)?;
+        let (tally, status, (measure, state)) =
+            (take(&mut self.tally), &mut self.status, batch.state);
+        status.batches += 1;
+        status.rows_written += tally.written;
+        status.late += tally.late;
+        status.partly_late += tally.partly_late;
+        status.no_event_time += tally.timeless;
+        // The group must stay open past the watermark, and people think in whole seconds.
+        let sufficient = |overdue: i64| batch.delay_micros.saturating_add(overdue) / SECOND + 1;
+        let sufficient =
+            tally.overdue.map(|overdue| Duration::from_secs(sufficient(overdue) as u64));
+        status.sufficient_delay = status.sufficient_delay.max(sufficient);
+        status.watermark = instant(batch.info.watermark);
+        status.next_close = instant(measure.next_by_watermark.or(measure.next_by_clock));
+        (status.state_rows, status.state_bytes) = (measure.rows, measure.bytes);
+
+        let sources = self.feeds.iter_mut();
+        let sources: Vec<_> = sources
+            .filter_map(|f| Some((f.description.clone()?, take(&mut f.rows_in_batch))))
+            .collect();
+        let progress = Progress {
+            batch_id: batch.info.id,
+            timestamp: instant(Some(batch.now)).unwrap_or_default(),
+            duration: batch.span.end - batch.span.start,
+            input_rows: sources.iter().map(|(_, rows)| rows).sum(),
+            output_rows: tally.written,
+            watermark: status.watermark,
+            query: (self.link.id, self.link.name.clone()),
+            since_previous: self
+                .previous_start
+                .replace(batch.span.start)
+                .map(|t| batch.span.start - t),
+            latest_event_time: instant(tally.event_times.iter().map(|(_, time)| *time).max()),
+            sources,
+            state,
+        };
+        tracing::debug!(
+            query = self.link.name,
+            progress = progress.to_json(),
+            "micro-batch committed"
+        );
+        self.link.state.update(|shared| shared.progress = Some(progress.clone()));
+        self.publish(batch.span.end);
+        notify(&mut self.listeners.progress, "the progress listener", &progress)?;
+        Ok(tally.event_times)
+    }
+
+    /// Counts the results that were never released.
+    pub(super) fn record_open(&mut self, held: &[Held]) {
+        self.status.open_windows = held.iter().map(Held::window_count).sum();
+        self.status.open_groups = held.iter().map(|held| held.groups).sum();
+    }
+
+    /// Shows the status to those who watch the query.
+    pub(super) fn publish(&mut self, elapsed: Duration) {
+        if elapsed - self.rate_marks[1].0 >= RATE_PERIOD {
+            self.rate_marks = [self.rate_marks[1], (elapsed, self.status.rows_read)];
+        }
+        let (since, rows) = self.rate_marks[0];
+        let seconds = (elapsed - since).as_secs_f64().max(1e-3);
+        self.status.rows_per_second = (self.status.rows_read - rows) as f64 / seconds;
+        self.link.state.update(|shared| shared.status.clone_from(&self.status));
+    }
+}
+
+fn instant(micros: Option<i64>) -> Option<DateTime<Utc>> {
+    DateTime::from_timestamp_micros(micros?)
+}
+
+fn notify<T: ?Sized>(listener: &mut Listener<T>, name: &str, news: &T) -> Result<()> {
+    let Some(listener) = listener else { return Ok(()) };
+    call_user(name, || {
+        listener(news);
+        Ok(())
+    })
+}

@@ -1,0 +1,97 @@
+//! What the driver needs of the work that it drives.
+
+use std::sync::Arc;
+
+use weirql_connectors::sink::BatchInfo;
+use weirql_connectors::source::{Piece, PieceReport};
+use weirql_expr::Moment;
+use weirql_operators::{BatchTime, Held, Measure, Watermark};
+use weirql_types::Result;
+
+use super::Pool;
+use crate::query::StateProgress;
+
+/// Work in two halves: one on each piece of input, on any thread and perhaps a batch early, and
+/// one on the results, in input order on the driver's thread.
+pub(crate) trait Pipeline {
+    /// What a piece of input becomes.
+    type Parcel: Send + 'static;
+
+    /// The first half, for the pieces of this feed.
+    fn carry(&self, feed: usize) -> Carry<Self::Parcel>;
+
+    fn begin_batch(&mut self, batch: &BatchInfo, time: BatchTime) -> Result<()>;
+
+    fn deliver(&mut self, parcel: Self::Parcel, pool: &Pool, tally: &mut Tally) -> Result<()>;
+
+    /// Ends the batch, and commits its output.
+    fn end_batch(&mut self, pool: &Pool, tally: &mut Tally) -> Result<()>;
+
+    /// Whether a batch is worth running without input, at this clock reading.
+    fn is_due(&self, now: i64, watermark_moved: bool) -> bool;
+
+    /// Whether the end of input releases rows.
+    fn flushes_at_end(&self) -> bool;
+
+    /// Whether the reader of the output has gone.
+    fn is_closed(&self) -> bool {
+        false
+    }
+
+    /// The state after the last batch, in all and by operator.
+    fn measure(&self) -> (Measure, Vec<StateProgress>) {
+        Default::default()
+    }
+
+    /// Per operator, the results that have not been released.
+    fn held(&self) -> Vec<Held> {
+        Vec::new()
+    }
+}
+
+/// Decodes a piece, and does all that can be done to it without shared state.
+pub(crate) type Carry<P> =
+    Arc<dyn Fn(Box<dyn Piece>, Trip) -> Result<(PieceReport, P)> + Send + Sync>;
+
+/// What is fixed for one piece of input before it sets out.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Trip {
+    /// Its place among the query's pieces.
+    pub(crate) number: u64,
+    pub(crate) moment: Moment,
+    /// The watermark by which its rows are late.
+    pub(crate) late: Watermark,
+}
+
+/// What became of the rows of a piece or a micro-batch.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub(crate) written: u64,
+    pub(crate) late: u64,
+    pub(crate) partly_late: u64,
+    pub(crate) timeless: u64,
+    /// The furthest that the watermark was past the close of a group that a row missed.
+    pub(crate) overdue: Option<i64>,
+    /// A `WATERMARK` clause, and the latest event time of some rows that passed it.
+    pub(crate) event_times: Vec<(usize, i64)>,
+    /// The rows that were too far ahead of the clock to move the watermark.
+    pub(crate) too_early: u64,
+    /// Late and timeless rows, as JSON lines.
+    pub(crate) rejects: Vec<u8>,
+    /// The first few of those, in words.
+    pub(crate) examples: Vec<String>,
+}
+
+impl Tally {
+    pub(crate) fn add(&mut self, other: Self) {
+        self.written += other.written;
+        self.late += other.late;
+        self.partly_late += other.partly_late;
+        self.timeless += other.timeless;
+        self.overdue = self.overdue.max(other.overdue);
+        self.event_times.extend(other.event_times);
+        self.too_early += other.too_early;
+        self.rejects.extend(other.rejects);
+        self.examples.extend(other.examples);
+    }
+}

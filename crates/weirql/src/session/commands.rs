@@ -1,0 +1,156 @@
+//! `SHOW`, `DESCRIBE` and `STOP QUERY`.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use sqlparser::ast::Ident;
+use weirql_aggregates::AggregateFunction;
+use weirql_connectors::source::SourceFactory;
+use weirql_plan::GROUPING_FUNCTIONS;
+use weirql_syntax::ShowKind;
+use weirql_types::{Error, Result, Zone, ddl_type, type_name};
+
+use super::Session;
+use super::declare::is_path;
+use crate::query::Link;
+use crate::{Action, Batch, Name, NameKind, Reply, Status};
+
+impl Session {
+    pub(super) fn show(&self, kind: ShowKind) -> Result<Action> {
+        Ok(Action::reply(match kind {
+            ShowKind::Functions => two_columns(["name", "kind"], self.functions())?,
+            ShowKind::Objects(kind) => {
+                let entries =
+                    self.names.of_kind(kind).map(|entry| (&entry.name, &entry.description));
+                two_columns(["name", "definition"], entries)?
+            }
+            ShowKind::Queries => {
+                let roster = self.roster.clone();
+                return Ok(Action::command(move || queries(&roster.all())));
+            }
+        }))
+    }
+
+    pub(super) fn describe(&mut self, name: &Ident) -> Result<Action> {
+        if is_path(name) {
+            return Ok(Action::reply(Reply::Text(declaration(
+                &name.value,
+                &*self.source_at(name)?,
+            ))));
+        }
+        let columns = self.names.relation(name)?.columns.into_iter();
+        let columns = columns.map(|column| (column.name, type_name(&column.data_type)));
+        two_columns(["column", "type"], columns).map(Action::reply)
+    }
+
+    pub(super) fn stop_query(&self, id: &Ident) -> Action {
+        let (roster, id) = (self.roster.clone(), id.value.clone());
+        Action::command(move || {
+            let link = roster.find(&id).ok_or_else(|| {
+                Error::query(format!("there is no query `{id}`"))
+                    .with_help("SHOW QUERIES lists them")
+            })?;
+            link.request_stop();
+            // How the query ended is for its owner to report.
+            _ = link.wait();
+            Ok(Reply::Nothing)
+        })
+    }
+
+    pub(crate) fn all_names(&self) -> Vec<Name> {
+        let function =
+            |(name, _): (&str, _)| Name { text: name.to_owned(), kind: NameKind::Function };
+        let mut names: Vec<_> =
+            self.functions().into_iter().map(function).chain(self.names.all()).collect();
+        names.sort();
+        names.dedup();
+        names
+    }
+
+    /// Each function's name and kind.
+    fn functions(&self) -> Vec<(&str, &str)> {
+        let kinds = [
+            ("scalar", weirql_expr::function_names()),
+            ("scalar", self.registry.scalars.keys().map(String::as_str).collect()),
+            ("aggregate", AggregateFunction::names()),
+            ("aggregate", self.registry.aggregates.keys().map(String::as_str).collect()),
+            ("grouping", GROUPING_FUNCTIONS.to_vec()),
+        ];
+        let rows = kinds.iter().flat_map(|(kind, names)| names.iter().map(|name| (*name, *kind)));
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_unstable();
+        rows.dedup();
+        rows
+    }
+}
+
+/// The `CREATE STREAM` that reads `path` as inference does.
+fn declaration(path: &str, source: &dyn SourceFactory) -> String {
+    let file =
+        path.rsplit('/').find(|part| part.starts_with(char::is_alphabetic)).unwrap_or("events");
+    let name: String = file.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
+    let quote = |name: &str| match name.starts_with(char::is_alphabetic)
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+    {
+        true => name.to_owned(),
+        false => format!("`{}`", name.replace('`', "``")),
+    };
+    let schema = source.schema();
+    let columns = schema
+        .fields()
+        .iter()
+        .map(|f| format!("  {} {}", quote(f.name()), ddl_type(f.data_type())));
+    let (format, options) = source.declaration();
+    let literal = |text: &str| text.replace('\\', r"\\").replace('\'', r"\'").replace('\t', r"\t");
+    let options = options.iter().map(|(key, value)| format!("{key} '{}'", literal(value)));
+    let (columns, options) = (columns.collect::<Vec<_>>(), options.collect::<Vec<_>>());
+    let text = format!(
+        "CREATE STREAM {name} (\n{}\n) USING {format} OPTIONS ({});\n",
+        columns.join(",\n"),
+        options.join(", ")
+    );
+    text.lines().map(|line| crate::error::printable(line) + "\n").collect()
+}
+
+fn queries(links: &[Arc<Link>]) -> Result<Reply> {
+    let state = |link: &Arc<Link>| {
+        link.state.read(|state| match &state.outcome {
+            None => "running".to_owned(),
+            Some(Ok(())) if state.is_stopping => "stopped".to_owned(),
+            Some(Ok(())) => "finished".to_owned(),
+            Some(Err(error)) => format!("failed: {}", error.message()),
+        })
+    };
+    let statuses: Vec<_> = links.iter().map(|link| link.status()).collect();
+    let numbers = |values: Vec<u64>| -> ArrayRef {
+        Arc::new(Int64Array::from_iter_values(values.into_iter().map(u64::cast_signed)))
+    };
+    let counts = |count: fn(&Status) -> u64| numbers(statuses.iter().map(count).collect());
+    table([
+        ("id", numbers(links.iter().map(|link| link.id).collect())),
+        ("name", texts(links.iter().map(|link| &link.name))),
+        ("state", texts(links.iter().map(state))),
+        ("batches", counts(|status| status.batches)),
+        ("read", counts(|status| status.rows_read)),
+        ("written", counts(|status| status.rows_written)),
+        ("late", counts(|status| status.late)),
+        ("malformed", counts(|status| status.malformed)),
+    ])
+}
+
+fn two_columns<S: AsRef<str>>(
+    names: [&str; 2],
+    rows: impl IntoIterator<Item = (S, S)>,
+) -> Result<Reply> {
+    let (left, right): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+    table([(names[0], texts(left)), (names[1], texts(right))])
+}
+
+fn texts<S: AsRef<str>>(values: impl IntoIterator<Item = S>) -> ArrayRef {
+    Arc::new(StringArray::from_iter_values(values))
+}
+
+fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> Result<Reply> {
+    let rows = RecordBatch::try_from_iter(columns)?;
+    Ok(Reply::Rows(Batch { info: None, schema: rows.schema(), parts: vec![rows], zone: Zone::UTC }))
+}

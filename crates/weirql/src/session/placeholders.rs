@@ -1,0 +1,27 @@
+//! `${name}` and `${env:NAME}` in option values and quoted paths.
+
+use std::collections::BTreeMap;
+
+use weirql_types::{Error, Result};
+
+/// `text` with its placeholders filled. What they are filled with is not searched for more.
+pub(super) fn fill(text: &str, parameters: &BTreeMap<String, String>) -> Result<String> {
+    let (mut filled, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("${")
+        && let Some((name, after)) = after.split_once('}')
+    {
+        let value = match name.strip_prefix("env:") {
+            Some(variable) => std::env::var(variable).map_err(|cause| {
+                Error::query(format!("cannot fill ${{{name}}}: {cause}"))
+                    .with_help(format!("set {variable} in the environment"))
+            }),
+            None => parameters.get(&name.to_lowercase()).cloned().ok_or_else(|| {
+                Error::query(format!("the parameter `{name}` has no value"))
+                    .with_help(format!("pass --param {name}=VALUE"))
+            }),
+        };
+        filled.extend([before, &value?]);
+        rest = after;
+    }
+    Ok(filled + rest)
+}

@@ -1,0 +1,86 @@
+//! Plans queries and `INSERT`s.
+
+use sqlparser::ast::Ident;
+use weirql_plan::{Request, StreamingPlan, bind_query};
+use weirql_syntax::{Emit, Explain, name_span};
+use weirql_types::{Error, Result};
+
+use super::Session;
+use super::catalog::Object;
+use crate::connect::MemoryTable;
+use crate::dataflow::{Dataflow, Environment};
+use crate::query::{Blueprint, Destination};
+use crate::{Action, PlannedQuery, Reply, RunOptions, Until};
+
+impl Session {
+    pub(super) fn query(
+        &mut self,
+        query: &weirql_syntax::Query,
+        into: Option<&Ident>,
+        emit: Option<Emit>,
+        explain: Option<Explain>,
+        options: &RunOptions,
+    ) -> Result<Action> {
+        let sink = into.map(|name| self.names.sink(name).cloned()).transpose()?;
+        let emit =
+            emit.or(options.output_mode.map(|mode| Emit { mode: mode.in_sql(), span: None }));
+        let request =
+            Request { emit, is_insert: into.is_some(), drain: options.until == Until::Drained };
+        let plan = self.with_settings(|session, settings| bind_query(query, session, settings))?;
+        let plan = StreamingPlan::new(plan, request)?;
+        let (zone, max_lead) = (self.settings.zone, self.settings.max_lead);
+        let environment = Environment { sources: self.sources.clone(), max_lead, zone };
+        let dataflow = Dataflow::compile(&plan, &environment, options)?;
+
+        let at_sink = |error: Error| error.at(into.and_then(name_span));
+        let name = sink.as_ref().map_or("stdout".to_owned(), |sink| sink.name.clone());
+        let mut destination = match sink.as_ref().map(|sink| &sink.object) {
+            Some(Object::Sink(destination)) => destination.clone(),
+            Some(Object::Memory(_)) => Destination::Memory(MemoryTable::default()),
+            Some(Object::Relation(_)) | None => Destination::Caller,
+        };
+        if let Destination::Connector(factory) = &destination {
+            factory.check(&dataflow.output.schema).map_err(at_sink)?;
+        }
+        match (explain, &destination) {
+            (Some(Explain::Plan), _) => {
+                let name =
+                    sink.map_or(name, |sink| format!("{} ({})", sink.name, sink.description));
+                return Ok(Action::reply(Reply::Text(plan.explain(&name, &[]))));
+            }
+            (Some(Explain::Analyze), _) => destination = Destination::Caller,
+            (None, Destination::Caller) => {}
+            (None, _) => self.roster.check_sink_is_free(&name).map_err(at_sink)?,
+        }
+        if let Destination::Memory(table) = &destination {
+            let scan = self.scan(&name, table.source(dataflow.output.schema.clone()), None);
+            self.names.fill_memory_sink(&name, scan);
+        }
+        let (options, roster) = (options.clone(), self.roster.clone());
+        let blueprint =
+            Blueprint { name, destination, zone, plan, dataflow, environment, options, roster };
+        let query = PlannedQuery::new(blueprint)?;
+        Ok(if explain.is_some() { Action::Analyze(query) } else { Action::Query(query) })
+    }
+}
+
+/// Refuses a statement that cannot run beside the `earlier` ones of its script.
+pub(super) fn check_beside(action: &Action, earlier: &[Action]) -> Result<()> {
+    let Some(query) = action.query() else { return Ok(()) };
+    let others = || earlier.iter().filter_map(Action::query);
+    let holds_stdout = |query: &PlannedQuery| !query.has_sink() && query.is_live();
+    if holds_stdout(query) && others().any(holds_stdout) {
+        return Err(Error::query("only one live query can write to stdout")
+            .with_help("send this one to a sink with INSERT INTO"));
+    }
+    if query.has_sink() && others().any(|other| other.has_sink() && other.name() == query.name()) {
+        return Err(Error::query(format!("another query already writes to `{}`", query.name()))
+            .with_help("give each query its own sink, or combine them with UNION ALL"));
+    }
+    let mut over_stdin = others().chain([query]).flat_map(PlannedQuery::stdin_sources);
+    if over_stdin.next().is_some_and(|first| over_stdin.any(|other| other != first)) {
+        return Err(Error::query("two streams cannot both read stdin")
+            .with_help("declare one stream over it; any number of queries can read that"));
+    }
+    Ok(())
+}
