@@ -5,14 +5,14 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand, ValueEnum};
-use weirql::{Format, RunOptions, Until};
+use clap::{Parser, Subcommand, ValueEnum, ValueHint};
+use weirql::{Engine, Error, Format, RunOptions, Until};
 
 /// Streaming SQL over files, directories and pipes.
 ///
-/// With no command and no -c, runs the SQL that is piped in. Results go to stdout and all else to
-/// stderr. The exit status is 0 when done or stopped, 1 after a failure while running, and 2 when
-/// the call or the SQL is refused.
+/// With no command and no -c, starts the REPL, or runs the SQL that is piped in. Results go to
+/// stdout and all else to stderr. The exit status is 0 when done or stopped, 1 after a failure
+/// while running, and 2 when the call or the SQL is refused.
 #[derive(Parser)]
 #[command(name = "weirql", version)]
 pub(crate) struct Arguments {
@@ -51,7 +51,23 @@ pub(crate) struct Arguments {
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 
-    /// Print no summary; warnings and errors still show
+    /// Fill :NAME in expressions, as a string, and ${NAME} in option values; may be repeated
+    #[arg(long = "param", global = true, value_name = "NAME=VALUE", value_parser = assignment)]
+    parameters: Vec<(String, String)>,
+
+    /// Do as SET KEY = VALUE does, before the first statement; may be repeated
+    #[arg(long = "set", global = true, value_name = "KEY=VALUE", value_parser = assignment)]
+    settings: Vec<(String, String)>,
+
+    /// Write one line of JSON per micro-batch to this file
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub(crate) progress: Option<PathBuf>,
+
+    /// Keep malformed and late rows in this directory, as *.jsonl
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    rejects: Option<PathBuf>,
+
+    /// Print no status or summary; warnings and errors still show
     #[arg(long, global = true)]
     pub(crate) quiet: bool,
 }
@@ -68,17 +84,46 @@ pub(crate) enum Command {
         /// The file of SQL
         file: PathBuf,
     },
+    /// Print a script that makes a shell complete weirql's commands and flags
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum FormatName {
+pub(crate) enum FormatName {
     Table,
     Jsonl,
     Csv,
     Batches,
 }
 
+impl From<FormatName> for Format {
+    fn from(name: FormatName) -> Self {
+        match name {
+            FormatName::Table => Self::Table,
+            FormatName::Jsonl => Self::Jsonl,
+            FormatName::Csv => Self::Csv,
+            FormatName::Batches => Self::Batches,
+        }
+    }
+}
+
 impl Arguments {
+    /// An engine with the parameters and settings.
+    pub(crate) fn engine(&self) -> Result<Engine, Error> {
+        let engine = Engine::new();
+        self.parameters.iter().for_each(|(name, value)| engine.set_parameter(name, value));
+        self.settings.iter().try_for_each(|(key, value)| engine.set(key, value))?;
+        Ok(engine)
+    }
+
+    pub(crate) fn format(&self) -> Format {
+        let default = if std::io::stdout().is_terminal() { Format::Table } else { Format::Jsonl };
+        self.format.map_or(default, Format::from)
+    }
+
     pub(crate) fn run_options(&self) -> RunOptions {
         let mut options = RunOptions::default();
         options.until = match (self.once, self.drain) {
@@ -89,16 +134,15 @@ impl Arguments {
         options.max_batches = self.max_batches;
         options.trigger = self.trigger;
         options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
+        options.rejects.clone_from(&self.rejects);
         options
     }
+}
 
-    pub(crate) fn format(&self) -> Format {
-        match self.format {
-            Some(FormatName::Table) => Format::Table,
-            Some(FormatName::Csv) => Format::Csv,
-            Some(FormatName::Batches) => Format::Batches,
-            None if std::io::stdout().is_terminal() => Format::Table,
-            Some(FormatName::Jsonl) | None => Format::Jsonl,
-        }
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write a name, an equals sign and a value")?;
+    match name.trim() {
+        "" => Err("the name before the equals sign is missing"),
+        name => Ok((name.to_owned(), value.to_owned())),
     }
 }

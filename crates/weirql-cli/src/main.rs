@@ -1,16 +1,24 @@
 //! The `weirql` command.
 
 mod arguments;
+mod progress;
+mod repl;
+mod report;
 mod run;
+mod schedule;
+mod signals;
+mod terminal;
 
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
-use weirql::Engine;
+use clap::{CommandFactory, Parser};
+use weirql::BoxError;
 
 use crate::arguments::{Arguments, Command};
+use crate::progress::ProgressFile;
+use crate::terminal::Screen;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -21,53 +29,58 @@ const FAILED: u8 = 1;
 const REFUSED: u8 = 2;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let planned = read_sql(&arguments).and_then(|(sql, directory)| {
-        let engine = Engine::new();
-        engine.set_base_directory(directory);
-        engine.plan(&sql, &arguments.run_options()).map_err(|error| error.to_string())
-    });
-    match (planned, &arguments.command) {
-        (Err(message), _) => {
-            tell(format_args!("error: {message}"));
-            ExitCode::from(REFUSED)
-        }
-        (Ok(_), Some(Command::Check { file })) => {
-            if !arguments.quiet {
-                tell(format_args!("{}: every statement plans", file.display()));
-            }
-            ExitCode::SUCCESS
-        }
-        (Ok(actions), _) => run::run(actions, &arguments),
-    }
+    let screen = Screen::new();
+    dispatch(&Arguments::parse(), &screen).unwrap_or_else(|refusal| {
+        screen.tell(format_args!("error: {refusal}"));
+        ExitCode::from(REFUSED)
+    })
 }
 
-/// The SQL, and the directory that its paths are relative to.
-fn read_sql(arguments: &Arguments) -> Result<(String, &Path), String> {
+/// Does what the call asks for. An error is a refusal: nothing has run.
+fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError> {
+    let engine = arguments.engine()?;
+    let progress = || ProgressFile::create(arguments.progress.as_deref());
     let here = Path::new("");
-    match (&arguments.command, &arguments.sql) {
-        (Some(_), Some(_)) => Err("both a file and -c are given\nhelp: use one of them".to_owned()),
-        (Some(Command::Run { file } | Command::Check { file }), None) => {
-            let sql = std::fs::read_to_string(file).map_err(|cause| {
-                format!(
-                    "cannot read {}: {cause}\nhelp: name a file of SQL in UTF-8",
-                    file.display()
-                )
-            })?;
-            Ok((sql, file.parent().unwrap_or(here)))
+    let (sql, directory) = match (&arguments.command, &arguments.sql) {
+        (Some(_), Some(_)) => {
+            return Err("both a command and -c are given\nhelp: use one of them".into());
         }
-        (None, Some(sql)) => Ok((sql.clone(), here)),
-        (None, None) if std::io::stdin().is_terminal() => Err(
-            "no SQL is given\nhelp: try weirql run FILE.sql, weirql -c \"SQL\" or weirql --help"
-                .to_owned(),
-        ),
-        (None, None) => std::io::read_to_string(std::io::stdin())
-            .map(|sql| (sql, here))
-            .map_err(|cause| format!("cannot read SQL from stdin: {cause}")),
+        (Some(Command::Completions { shell }), None) => {
+            // The generator panics if it cannot write, as into a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Arguments::command(), "weirql", &mut script);
+            _ = io::stdout().write_all(&script);
+            return Ok(ExitCode::SUCCESS);
+        }
+        (Some(Command::Run { file } | Command::Check { file }), None) => read_file(file)?,
+        (None, Some(sql)) => (sql.clone(), here),
+        (None, None) if !io::stdin().is_terminal() => {
+            let sql = io::read_to_string(io::stdin());
+            (sql.map_err(|cause| format!("cannot read SQL from stdin: {cause}"))?, here)
+        }
+        (None, None) if io::stdout().is_terminal() && io::stderr().is_terminal() => {
+            return Ok(repl::run(engine, arguments, progress()?, screen));
+        }
+        (None, None) => {
+            let help = "to redirect results, use weirql run FILE.sql or weirql -c \"SQL\"";
+            return Err(format!("the REPL needs a terminal for its output\nhelp: {help}").into());
+        }
+    };
+    engine.set_base_directory(directory);
+    let actions = engine.plan(&sql, &arguments.run_options())?;
+    let Some(Command::Check { file }) = &arguments.command else {
+        return Ok(run::run(actions, arguments, progress()?, screen));
+    };
+    if !arguments.quiet {
+        screen.tell(format_args!("{}: every statement plans", file.display()));
     }
+    Ok(ExitCode::SUCCESS)
 }
 
-/// Writes a line to stderr. Unlike `eprintln!`, it does not panic if stderr has been closed.
-fn tell(line: std::fmt::Arguments<'_>) {
-    _ = writeln!(std::io::stderr(), "{line}");
+/// A query file's SQL, and the directory that its paths are relative to.
+fn read_file(file: &Path) -> Result<(String, &Path), String> {
+    let sql = std::fs::read_to_string(file).map_err(|cause| {
+        format!("cannot read {}: {cause}\nhelp: name a file of SQL in UTF-8", file.display())
+    })?;
+    Ok((sql, file.parent().unwrap_or(Path::new(""))))
 }

@@ -1,108 +1,166 @@
-//! Runs a script until it ends, its time is up or a signal comes, and sums it up.
+//! Runs a query file until it ends, fails, runs out of time or is signalled, and sums it up.
 
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
-use weirql::{Action, Error, Format, PlannedQuery, Query, Reply};
+use weirql::{Action, BoxError, Query, Reply};
 
 use crate::arguments::Arguments;
-use crate::{FAILED, tell};
+use crate::progress::ProgressFile;
+use crate::report::summary;
+use crate::schedule::{Schedule, Ticket};
+use crate::terminal::text::escape_lines;
+use crate::terminal::{FRAME, Screen, Size, TICK, status_lines};
+use crate::{FAILED, signals};
 
-/// How often the running queries are checked for one that has failed.
-const CHECK_INTERVAL: Duration = Duration::from_millis(10);
-
-pub(crate) fn run(actions: Vec<Action>, arguments: &Arguments) -> ExitCode {
-    let mut queries = Vec::new();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.and_then(|rt| rt.block_on(supervise(actions, arguments, &mut queries)));
-    for query in queries.iter().filter(|_| !arguments.quiet) {
-        let prefix = if queries.len() > 1 { format!("{}: ", query.name()) } else { String::new() };
-        tell(format_args!("{prefix}{}", query.status()));
-    }
-    match outcome {
-        Ok(Ok(())) => return ExitCode::SUCCESS,
-        Ok(Err(error)) => tell(format_args!("error: {error}")),
-        Err(cause) => tell(format_args!("error: cannot watch for signals: {cause}")),
-    }
-    ExitCode::from(FAILED)
+struct Run<'a> {
+    arguments: &'a Arguments,
+    progress: ProgressFile,
+    screen: Screen,
+    running: Vec<Job>,
+    finished: Vec<Job>,
+    failures: Vec<BoxError>,
 }
 
-async fn supervise(
+struct Job {
+    ticket: Ticket,
+    query: Query,
+    is_analyzed: bool,
+}
+
+pub(crate) fn run(
     actions: Vec<Action>,
     arguments: &Arguments,
-    queries: &mut Vec<Query>,
-) -> io::Result<Result<(), Error>> {
-    let mut signals = Signals::new()?;
-    let outcome = tokio::select! {
-        outcome = run_all(actions, arguments.format(), queries) => outcome,
-        () = tokio::time::sleep(arguments.duration.unwrap_or(Duration::MAX)) => Ok(()),
-        () = signals.next() => Ok(()),
-    };
-    queries.iter().for_each(Query::request_stop);
-    Ok(queries.iter().map(Query::wait).fold(outcome, Result::and))
+    progress: ProgressFile,
+    screen: &Screen,
+) -> ExitCode {
+    let (running, finished, failures) = Default::default();
+    let mut run = Run { arguments, progress, screen: screen.clone(), running, finished, failures };
+    match watch_signals(screen.clone()) {
+        Ok(is_signalled) => run.supervise(Schedule::new(actions), &is_signalled),
+        Err(cause) => run.failures.push(format!("cannot watch for signals: {cause}").into()),
+    }
+    run.sum_up()
 }
 
-async fn run_all(
-    mut actions: Vec<Action>,
-    format: Format,
-    queries: &mut Vec<Query>,
-) -> Result<(), Error> {
-    let warning =
-        |query: PlannedQuery| query.on_warning(|text| tell(format_args!("warning: {text}")));
-    actions.sort_by_key(|action| match action {
-        Action::Query(query) if query.has_sink() => 0,
-        Action::Query(query) if query.is_live() => 2,
-        _ => 1,
-    });
-    for action in actions {
-        match action {
-            Action::Query(query) if query.has_sink() => queries.push(warning(query).start()?),
-            Action::Query(query) => {
-                queries.push(warning(query).write_to(io::stdout(), format)?);
-                finish(&queries[queries.len() - 1], queries).await?;
+/// The first signal sets the flag, and the second ends the process.
+fn watch_signals(screen: Screen) -> io::Result<Arc<AtomicBool>> {
+    let is_signalled = Arc::new(AtomicBool::new(false));
+    let flag = is_signalled.clone();
+    signals::watch(move |_| {
+        if flag.swap(true, Ordering::Relaxed) {
+            abandon(&screen);
+        }
+    })?;
+    Ok(is_signalled)
+}
+
+/// Ends the process without waiting for its queries.
+pub(crate) fn abandon(screen: &Screen) -> ! {
+    screen.tell("error: stopped again, so the running micro-batch is abandoned");
+    std::process::exit(FAILED.into())
+}
+
+impl Run<'_> {
+    fn supervise(&mut self, mut schedule: Schedule, is_signalled: &AtomicBool) {
+        let shows_status = !self.arguments.quiet && Screen::can_redraw();
+        let (started, mut drawn) = (Instant::now(), Instant::now());
+        loop {
+            self.collect_finished();
+            let is_stopping = is_signalled.load(Ordering::Relaxed)
+                || self.arguments.duration.is_some_and(|limit| started.elapsed() >= limit)
+                || !self.failures.is_empty();
+            let tickets: Vec<_> = self.running.iter().map(|job| &job.ticket).collect();
+            if is_stopping {
+                self.running.iter().for_each(|job| job.query.request_stop());
+            } else if let Some((ticket, action)) = schedule.next(&tickets) {
+                let outcome = self.start(ticket, action);
+                self.failures.extend(outcome.err());
+                continue;
             }
-            Action::Analyze(query) => {
-                queries.push(warning(query).start()?);
-                finish(&queries[queries.len() - 1], queries).await?;
-                _ = write!(io::stdout(), "{}", queries[queries.len() - 1].explain());
+            // The newest query is the likeliest to hold up the next statement.
+            let Some(newest) = self.running.last() else { return };
+            _ = newest.query.await_termination(TICK);
+            let was_erased = self.screen.is_blank() && started.elapsed() >= FRAME;
+            if shows_status && (was_erased || drawn.elapsed() >= FRAME) {
+                self.draw(is_stopping);
+                drawn = Instant::now();
             }
-            Action::Command(command) => match command.run()? {
-                Reply::Text(text) => _ = write!(io::stdout(), "{text}"),
-                Reply::Rows(rows) => rows.write_to(io::stdout(), format)?,
-                _ => {}
-            },
-            _ => {}
         }
     }
-    for query in &*queries {
-        finish(query, queries).await?;
+
+    fn start(&mut self, ticket: Ticket, action: Action) -> Result<(), BoxError> {
+        let (out, format) = (self.screen.clone(), self.arguments.format());
+        let (query, is_analyzed) = match action {
+            Action::Query(query) => (query, false),
+            Action::Analyze(query) => (query, true),
+            Action::Command(command) => {
+                return match command.run()? {
+                    Reply::Text(text) => self.print(&text),
+                    Reply::Rows(rows) => Ok(rows.write_to(out, format)?),
+                    _ => Ok(()),
+                };
+            }
+            _ => return Err("the command line cannot run this kind of statement".into()),
+        };
+        let screen = self.screen.clone();
+        let query =
+            self.progress.observe(query, move |text| screen.tell(format!("warning: {text}")));
+        let query = match is_analyzed || query.has_sink() {
+            true => query.start()?,
+            false => query.write_to(out, format)?,
+        };
+        self.running.push(Job { ticket, query, is_analyzed });
+        Ok(())
     }
-    Ok(())
-}
 
-/// Waits for one query to stop, or for any to fail.
-async fn finish(query: &Query, all: &[Query]) -> Result<(), Error> {
-    while tokio::time::timeout(CHECK_INTERVAL, query.wait_async()).await.is_err() {
-        all.iter().try_for_each(|other| other.await_termination(Duration::ZERO).map(drop))?;
-    }
-    query.wait()
-}
-
-/// SIGINT and SIGTERM.
-struct Signals([tokio::signal::unix::Signal; 2]);
-
-impl Signals {
-    fn new() -> io::Result<Self> {
-        use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+    fn collect_finished(&mut self) {
+        let ended: Vec<_> = self.running.extract_if(.., |job| !job.query.is_active()).collect();
+        for job in ended {
+            let outcome = match job.query.wait() {
+                Ok(()) if job.is_analyzed => self.print(&job.query.explain()),
+                outcome => outcome.map_err(BoxError::from),
+            };
+            self.failures.extend(outcome.err());
+            self.finished.push(job);
         }
+    }
+
+    fn print(&mut self, text: &str) -> Result<(), BoxError> {
+        let written = self.screen.write_all(escape_lines(text).as_bytes());
+        match written.and_then(|()| self.screen.flush()) {
+            Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+                Err(format!("cannot write the output: {cause}").into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn draw(&self, is_stopping: bool) {
+        let Size { width, height } = Size::now();
+        let has_many = self.running.len() + self.finished.len() > 1;
+        let lines = self.running.iter().flat_map(|Job { query, .. }| {
+            let (name, hint) = (has_many.then(|| query.name()), is_stopping.then_some("stopping"));
+            status_lines(name, &query.status(), hint, width)
+        });
+        self.screen.show(lines.take(height).collect());
+    }
+
+    fn sum_up(mut self) -> ExitCode {
+        self.screen.erase();
+        self.finished.sort_by_key(|job| job.ticket.position);
+        for Job { query, .. } in self.finished.iter().filter(|_| !self.arguments.quiet) {
+            let summary = summary(&query.status());
+            match self.finished.len() {
+                1 => self.screen.tell(summary),
+                _ => self.screen.tell(format_args!("{}: {summary}", query.name())),
+            }
+        }
+        let Some(error) = self.failures.first() else { return ExitCode::SUCCESS };
+        self.screen.tell(format_args!("error: {error}"));
+        ExitCode::from(FAILED)
     }
 }

@@ -1,0 +1,80 @@
+//! Queries that run behind the prompt, and the messages that wait to be shown.
+
+use std::io;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use reedline::ExternalOutput;
+use weirql::Query;
+
+use crate::report::summary;
+use crate::terminal::text::escape_lines;
+
+/// Clones share the queries and the messages.
+#[derive(Clone)]
+pub(super) struct Background {
+    state: Arc<Mutex<State>>,
+    time_limit: Option<Duration>,
+    is_quiet: bool,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: Vec<Job>,
+    notices: Vec<String>,
+}
+
+struct Job {
+    query: Arc<Query>,
+    is_live: bool,
+}
+
+impl Background {
+    pub(super) fn new(time_limit: Option<Duration>, is_quiet: bool) -> Self {
+        Self { state: Arc::default(), time_limit, is_quiet }
+    }
+
+    pub(super) fn add(&self, query: Query, is_live: bool) {
+        self.state().jobs.push(Job { query: Arc::new(query), is_live });
+    }
+
+    pub(super) fn post(&self, notice: &str) {
+        self.state().notices.push(escape_lines(notice));
+    }
+
+    /// The queries that may go on for ever, or else those that end by themselves.
+    pub(super) fn queries(&self, live: bool) -> Vec<Arc<Query>> {
+        let state = self.state();
+        state.jobs.iter().filter(|job| job.is_live == live).map(|job| job.query.clone()).collect()
+    }
+
+    /// The messages so far, and one for each query that has ended since the last call.
+    pub(super) fn take_notices(&self) -> Vec<String> {
+        let is_overdue =
+            |job: &&Job| self.time_limit.is_some_and(|t| job.query.status().elapsed >= t);
+        let mut state = self.state();
+        state.jobs.iter().filter(is_overdue).for_each(|job| job.query.request_stop());
+        let ended: Vec<_> = state.jobs.extract_if(.., |job| !job.query.is_active()).collect();
+        let mut notices = std::mem::take(&mut state.notices);
+        drop(state);
+        for Job { query, .. } in ended {
+            let title = format!("query {} ({})", query.id(), query.name());
+            let outcome = query.wait();
+            if !self.is_quiet {
+                notices.push(escape_lines(format!("{title} ended: {}", summary(&query.status()))));
+            }
+            notices.extend(outcome.err().map(|e| escape_lines(format!("error: {title}: {e}"))));
+        }
+        notices
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl ExternalOutput for Background {
+    fn drain(&mut self) -> io::Result<Vec<String>> {
+        Ok(self.take_notices())
+    }
+}

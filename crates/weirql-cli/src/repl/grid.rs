@@ -1,0 +1,144 @@
+//! The lines of a table that fits the terminal's width.
+
+use unicode_width::UnicodeWidthStr;
+use weirql::arrow::datatypes::Field;
+
+use crate::terminal::text::{clip, dim, escape};
+
+/// A column is not squeezed below this; columns at the right are left out instead.
+const NARROWEST: usize = 10;
+/// The cells that a column takes besides its text: a rule and two spaces.
+const FRAME: usize = 3;
+
+pub(super) type Row = Vec<Option<String>>;
+
+/// The columns of a table, and how wide their values have been so far.
+pub(super) struct Grid {
+    columns: Vec<Column>,
+}
+
+struct Column {
+    name: String,
+    is_number: bool,
+    widest: usize,
+}
+
+/// The width of each column that is shown, and whether others are left out.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Layout {
+    widths: Vec<usize>,
+    is_number: Vec<bool>,
+    pub(super) hidden_columns: usize,
+}
+
+impl Grid {
+    pub(super) fn new<'a>(fields: impl IntoIterator<Item = &'a Field>) -> Self {
+        let columns = fields.into_iter().map(|field| {
+            let name = escape(field.name());
+            Column { widest: name.width().max(1), name, is_number: field.data_type().is_numeric() }
+        });
+        Self { columns: columns.collect() }
+    }
+
+    pub(super) fn is_number(&self, column: usize) -> bool {
+        self.columns[column].is_number
+    }
+
+    /// Makes room for a row. Columns never shrink, so a live table does not jitter.
+    pub(super) fn measure(&mut self, row: &Row) {
+        for (column, cell) in self.columns.iter_mut().zip(row) {
+            column.widest = column.widest.max(shown(cell.as_deref()).width());
+        }
+    }
+
+    /// Leaves room for two more digits or so, as rows that have scrolled cannot be widened.
+    pub(super) fn widen(&mut self) {
+        self.columns.iter_mut().for_each(|column| column.widest += 2);
+    }
+
+    pub(super) fn layout(&self, width: usize) -> Layout {
+        let total = |count: usize, cap: usize| {
+            let cells: usize =
+                self.columns[..count].iter().map(|c| c.widest.min(cap) + FRAME).sum();
+            cells + 1 + if count < self.columns.len() { 1 + FRAME } else { 0 }
+        };
+        let all = self.columns.len();
+        let count =
+            (1..=all).rfind(|&count| total(count, NARROWEST) <= width).unwrap_or(all.min(1));
+        let cap = (1..=width).rfind(|&cap| total(count, cap) <= width).unwrap_or(1);
+        let mut widths: Vec<_> = self.columns[..count].iter().map(|c| c.widest.min(cap)).collect();
+        widths.extend((count < all).then_some(1));
+        let is_number = self.columns.iter().map(|column| column.is_number).collect();
+        Layout { widths, is_number, hidden_columns: all - count }
+    }
+
+    /// The top rule, the names and the rule below them.
+    pub(super) fn header(&self, layout: &Layout) -> [String; 3] {
+        let names = self.columns.iter().map(|column| Some(column.name.as_str()));
+        [layout.rule(["┌", "┬", "┐"]), layout.line(names), layout.rule(["├", "┼", "┤"])]
+    }
+}
+
+impl Layout {
+    pub(super) fn row(&self, row: &Row) -> String {
+        self.line(row.iter().map(Option::as_deref))
+    }
+
+    /// Stands for rows that are left out.
+    pub(super) fn gap(&self) -> String {
+        self.line(std::iter::repeat(Some("⋮")))
+    }
+
+    pub(super) fn bottom(&self) -> String {
+        self.rule(["└", "┴", "┘"])
+    }
+
+    fn rule(&self, [left, middle, right]: [&str; 3]) -> String {
+        let spans: Vec<_> = self.widths.iter().map(|width| "─".repeat(width + 2)).collect();
+        format!("{left}{}{right}", spans.join(middle))
+    }
+
+    fn line<'a>(&self, cells: impl Iterator<Item = Option<&'a str>>) -> String {
+        let count = self.widths.len() - self.hidden_columns.min(1);
+        let cells = cells.take(count).chain([Some("…")]);
+        let mut line = String::new();
+        for ((cell, &width), &is_number) in cells.zip(&self.widths).zip(&self.is_number) {
+            let text = clip(&shown(cell), width);
+            let padding = " ".repeat(width.saturating_sub(text.width()));
+            let text = if cell.is_none() { dim(&text) } else { text };
+            line.extend(match is_number {
+                true => ["│ ", &padding, &text, " "],
+                false => ["│ ", &text, &padding, " "],
+            });
+        }
+        line + "│"
+    }
+}
+
+fn shown(cell: Option<&str>) -> String {
+    escape(cell.unwrap_or("NULL"))
+}
+
+#[cfg(test)]
+mod tests {
+    use weirql::arrow::datatypes::DataType;
+
+    use super::*;
+
+    fn line(width: usize) -> String {
+        let types = [DataType::Utf8, DataType::Int64, DataType::Utf8];
+        let mut grid = Grid::new(&types.map(|data_type| Field::new("name", data_type, true)));
+        let row =
+            ["日本語のとても長い文", "7", "a\u{1b}b"].map(|cell| Some(cell.to_owned())).to_vec();
+        grid.measure(&row);
+        grid.layout(width).row(&row)
+    }
+
+    #[test]
+    fn squeezes_the_widest_column_and_then_drops_the_last() {
+        assert_eq!(line(80), r"│ 日本語のとても長い文 │    7 │ a\u{1b}b │");
+        assert_eq!(line(34), r"│ 日本語のと…  │    7 │ a\u{1b}b │");
+        assert_eq!(line(26), r"│ 日本語のと… │    7 │ … │");
+        assert!((9..50).all(|width| line(width).width() <= width));
+    }
+}

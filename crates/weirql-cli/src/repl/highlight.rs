@@ -1,0 +1,35 @@
+//! Colours for the SQL at the prompt.
+
+use reedline::{Color, Highlighter, StyledText};
+
+use super::scan::{self, Kind};
+
+/// The words that are coloured and completed. Ordinary names such as `day` and `value` are left out.
+pub(super) const KEYWORDS: &str = "ALL ANALYZE AND APPEND ARRAY AS ASC BETWEEN BIGINT BINARY BOOLEAN \
+    BY CASE CAST CHANGES COMPLETE CREATE CUBE DATE DECIMAL DELAY DESC DESCRIBE DISTINCT DOUBLE DROP \
+    ELSE EMIT END EXISTS EXPLAIN FALSE FILTER FLOAT FOR FROM FUNCTIONS GROUP GROUPING HAVING ILIKE IN \
+    INSERT INT INTERVAL INTO IS LATERAL LIKE LIMIT MAP NOT NULL NULLS OF OPTIONS OR ORDER PARTITIONED \
+    QUERIES QUERY REPLACE RLIKE ROLLUP SELECT SET SETS SHOW SINK SINKS SMALLINT STOP STREAM STREAMS \
+    STRING STRUCT TABLE TABLES TEMPORARY THEN TIMESTAMP TIMESTAMP_NTZ TINYINT TRUE UNION UPDATE USING \
+    VALUES VIEW WATERMARK WHEN WHERE WITH ZONE";
+
+pub(super) struct SqlHighlighter;
+
+impl Highlighter for SqlHighlighter {
+    fn highlight(&self, line: &str, _cursor: usize) -> StyledText {
+        let styled = scan::tokens(line).into_iter().map(|token| {
+            let is_called = line[token.start + token.text.len()..].starts_with('(');
+            let style = match token.kind {
+                Kind::Word if KEYWORDS.split(' ').any(|word| token.is(word)) => Color::Green.bold(),
+                Kind::Word if is_called => Color::Cyan.normal(),
+                Kind::DotCommand => Color::Green.normal(),
+                Kind::String => Color::Yellow.normal(),
+                Kind::Number => Color::Magenta.normal(),
+                Kind::Comment => Color::Default.dimmed(),
+                Kind::Word | Kind::QuotedName | Kind::Space | Kind::Symbol => Default::default(),
+            };
+            (style, token.text.to_owned())
+        });
+        StyledText { buffer: styled.collect() }
+    }
+}

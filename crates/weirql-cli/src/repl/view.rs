@@ -1,0 +1,198 @@
+//! A query's result as a table: what scrolls away, what is redrawn, and what stays at the end.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, VecDeque};
+
+use weirql::arrow::datatypes::Schema;
+use weirql::{Batch, Error};
+
+use super::grid::{Grid, Layout, Row};
+use crate::terminal::Size;
+use crate::terminal::text::{counted, grouped};
+
+/// The lines of a table that are not rows.
+const FRAME_LINES: usize = 4;
+/// How many rows scroll between two looks at the keyboard.
+const ROWS_AT_A_TIME: usize = 200;
+
+/// What a micro-batch does to the table.
+#[derive(Clone, Copy)]
+pub(super) enum Behaviour {
+    /// Its rows scroll by.
+    Scroll,
+    /// Its rows are added, and the first so many are kept.
+    Collect(usize),
+    /// It is the new table.
+    Replace,
+    /// Its rows are added or taken away, as their last column says.
+    Apply,
+}
+
+pub(super) struct View {
+    behaviour: Behaviour,
+    grid: Grid,
+    /// The rows to show or, when scrolling, those that are not yet printed.
+    rows: VecDeque<Row>,
+    /// The newest table, which is turned into text only if it is drawn.
+    replacement: Option<Batch>,
+    /// Under [`Behaviour::Apply`], how often each row is in the table. Sorting keeps a row in its
+    /// place when it changes, since the grouping columns usually come first.
+    counts: BTreeMap<Vec<Cell>, usize>,
+    total: usize,
+    shown: usize,
+    /// The layout of the rows that have scrolled.
+    layout: Option<Layout>,
+}
+
+/// A number's rank, which is 0 for other values, and the text.
+type Cell = (i64, Option<String>);
+
+impl View {
+    pub(super) fn new(schema: &Schema, behaviour: Behaviour) -> Self {
+        let columns = schema.fields().len() - usize::from(matches!(behaviour, Behaviour::Apply));
+        Self {
+            behaviour,
+            grid: Grid::new(schema.fields()[..columns].iter().map(AsRef::as_ref)),
+            rows: VecDeque::new(),
+            replacement: None,
+            counts: BTreeMap::new(),
+            total: 0,
+            shown: 0,
+            layout: None,
+        }
+    }
+
+    pub(super) fn push(&mut self, batch: Batch) -> Result<(), Error> {
+        match self.behaviour {
+            Behaviour::Scroll => {
+                self.total += batch.num_rows();
+                self.rows.extend(batch.cells()?);
+            }
+            Behaviour::Collect(most) => {
+                self.total += batch.num_rows();
+                if let room @ 1.. = most - self.rows.len() {
+                    self.rows.extend(batch.cells()?.into_iter().take(room));
+                }
+            }
+            Behaviour::Replace => {
+                self.total = batch.num_rows();
+                self.replacement = Some(batch);
+            }
+            Behaviour::Apply => batch.cells()?.into_iter().for_each(|row| self.apply(row)),
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, mut row: Row) {
+        let is_added = row.pop().flatten().is_some_and(|diff| !diff.starts_with('-'));
+        let cells = row.into_iter().enumerate().map(|(column, text)| {
+            let number = text.as_deref().filter(|_| self.grid.is_number(column));
+            (number.and_then(|text| text.parse().ok()).map_or(0, rank), text)
+        });
+        match self.counts.entry(cells.collect()) {
+            entry if is_added => *entry.or_default() += 1,
+            Entry::Occupied(entry) if *entry.get() == 1 => _ = entry.remove(),
+            Entry::Occupied(mut entry) => *entry.get_mut() -= 1,
+            Entry::Vacant(_) => return,
+        }
+        self.total = if is_added { self.total + 1 } else { self.total - 1 };
+    }
+
+    pub(super) fn has_rows_to_scroll(&self) -> bool {
+        matches!(self.behaviour, Behaviour::Scroll) && !self.rows.is_empty()
+    }
+
+    /// From a flood of rows on, only counts them, so that a stop does not wait for the terminal.
+    pub(super) fn skip_backlog(&mut self) {
+        if self.has_rows_to_scroll() && self.rows.len() > ROWS_AT_A_TIME {
+            self.rows.clear();
+            self.behaviour = Behaviour::Collect(0);
+        }
+    }
+
+    /// The next lines to print for good. The header comes again if the columns have to move.
+    pub(super) fn scroll(&mut self, width: usize) -> Vec<String> {
+        let rows: Vec<_> = self.rows.drain(..self.rows.len().min(ROWS_AT_A_TIME)).collect();
+        rows.iter().for_each(|row| self.grid.measure(row));
+        let (mut lines, mut layout) = (Vec::new(), self.grid.layout(width));
+        if self.layout.as_ref() != Some(&layout) {
+            self.grid.widen();
+            layout = self.grid.layout(width);
+            lines.extend(self.layout.replace(layout.clone()).map(|old| old.bottom()));
+            lines.extend(self.grid.header(&layout));
+        }
+        lines.extend(rows.iter().map(|row| layout.row(row)));
+        self.shown += rows.len();
+        lines
+    }
+
+    /// The part of the table that may yet change, in at most this much room.
+    pub(super) fn footer(&mut self, room: Size) -> Result<Vec<String>, Error> {
+        let mut lines = match room.height.saturating_sub(FRAME_LINES) {
+            rows if self.total <= rows => self.table(rows, room.width)?,
+            rows => self.table(rows.saturating_sub(1), room.width)?,
+        };
+        lines.truncate(room.height);
+        Ok(lines)
+    }
+
+    /// The table with at most so many rows, taken from both ends if both are known.
+    pub(super) fn table(&mut self, most: usize, width: usize) -> Result<Vec<String>, Error> {
+        if let Some(layout) = &self.layout {
+            return Ok(vec![layout.bottom()]);
+        }
+        if let Some(batch) = self.replacement.take() {
+            self.rows = batch.cells()?.into();
+        }
+        self.shown = self.total.min(most);
+        let (head, tail) = match self.behaviour {
+            Behaviour::Scroll | Behaviour::Collect(_) => {
+                self.shown = self.shown.min(self.rows.len());
+                (self.rows.iter().take(most).cloned().collect(), Vec::new())
+            }
+            Behaviour::Replace => ends(self.rows.iter(), self.shown, Row::clone),
+            Behaviour::Apply => {
+                let rows = self.counts.iter().flat_map(|(row, &n)| std::iter::repeat_n(row, n));
+                ends(rows, self.shown, |cells| cells.iter().map(|cell| cell.1.clone()).collect())
+            }
+        };
+        head.iter().chain(&tail).for_each(|row| self.grid.measure(row));
+        let layout = self.grid.layout(width);
+        let mut lines = Vec::from(self.grid.header(&layout));
+        lines.extend(head.iter().map(|row| layout.row(row)));
+        lines.extend((self.shown < self.total).then(|| layout.gap()));
+        lines.extend(tail.iter().map(|row| layout.row(row)));
+        lines.push(layout.bottom());
+        Ok(lines)
+    }
+
+    /// The number of rows, and what the last table left out.
+    pub(super) fn caption(&self, width: usize) -> String {
+        let mut caption = counted(self.total as u64, "row");
+        if self.shown < self.total {
+            caption += &format!(" ({} shown)", grouped(self.shown as u64));
+        }
+        if let hidden @ 1.. = self.grid.layout(width).hidden_columns {
+            caption += &format!(", {} not shown", counted(hidden as u64, "column"));
+        }
+        caption
+    }
+}
+
+/// The first and the last rows, `count` in all.
+fn ends<T>(
+    mut rows: impl DoubleEndedIterator<Item = T>,
+    count: usize,
+    text: impl Fn(T) -> Row,
+) -> (Vec<Row>, Vec<Row>) {
+    let head = rows.by_ref().take(count.div_ceil(2)).map(&text).collect();
+    let mut tail: Vec<_> = rows.rev().take(count / 2).map(&text).collect();
+    tail.reverse();
+    (head, tail)
+}
+
+/// An integer that sorts as the number does.
+fn rank(number: f64) -> i64 {
+    let magnitude = number.abs().to_bits().cast_signed();
+    if number < 0.0 { -magnitude } else { magnitude }
+}

@@ -1,0 +1,155 @@
+//! Output that scrolls, above a footer that is redrawn in place.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crossterm::cursor::MoveUp;
+use crossterm::terminal::{self, Clear, ClearType};
+
+use super::text::escape_lines;
+
+/// The room for a footer, in cells.
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub(crate) width: usize,
+    pub(crate) height: usize,
+}
+
+impl Size {
+    /// The last column and one row stay free: terminals disagree on when a full line wraps, and
+    /// some save a screen that is erased from its top.
+    pub(crate) fn now() -> Self {
+        let size = terminal::size().ok().filter(|&(columns, rows)| columns > 1 && rows > 1);
+        let (columns, rows) = size.unwrap_or((80, 24));
+        Self { width: usize::from(columns) - 1, height: usize::from(rows) - 1 }
+    }
+}
+
+/// Stdout and stderr, shared between threads. Writing to it writes to stdout.
+///
+/// The cursor rests at the footer's start, so erasing the footer takes no count of its lines, which
+/// a change of the terminal's size would upset.
+#[derive(Clone)]
+pub(crate) struct Screen {
+    state: Arc<Mutex<State>>,
+    stdout: Destination,
+}
+
+#[derive(Clone, Copy)]
+enum Destination {
+    Terminal,
+    /// The reader may well print to the same terminal.
+    Pipe,
+    Elsewhere,
+}
+
+#[derive(Default)]
+struct State {
+    footer: Vec<String>,
+    /// A footer would overwrite a line that is written only in part.
+    is_within_line: bool,
+}
+
+impl Screen {
+    pub(crate) fn new() -> Self {
+        let stdout = io::stdout();
+        let metadata = stdout.as_fd().try_clone_to_owned().and_then(|fd| File::from(fd).metadata());
+        let stdout = match metadata {
+            _ if stdout.is_terminal() => Destination::Terminal,
+            Ok(metadata) if metadata.file_type().is_fifo() => Destination::Pipe,
+            _ => Destination::Elsewhere,
+        };
+        Self { state: Arc::default(), stdout }
+    }
+
+    /// Whether stderr is a terminal that can move its cursor.
+    pub(crate) fn can_redraw() -> bool {
+        io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb")
+    }
+
+    /// Writes a message to stderr, with its control characters spelled out.
+    pub(crate) fn tell(&self, message: impl Display) {
+        self.tell_styled(&escape_lines(message));
+    }
+
+    /// Writes a line that is safe already. Unlike `eprintln!`, it survives a closed stderr.
+    pub(crate) fn tell_styled(&self, line: &str) {
+        let mut state = self.state();
+        state.erase();
+        _ = write_lines(io::stderr(), format!("{line}\n").as_bytes());
+    }
+
+    /// Replaces the footer. The lines must fit [`Size::now`].
+    pub(crate) fn show(&self, footer: Vec<String>) {
+        let mut state = self.state();
+        if footer.is_empty() {
+            state.erase();
+        } else if !state.is_within_line && footer != state.footer {
+            // Writing over the old lines, rather than erasing them first, does not flicker.
+            let lines = footer.join(&format!("{}\r\n", Clear(ClearType::UntilNewLine)));
+            let mut frame = format!("\r{lines}{}\r", Clear(ClearType::FromCursorDown));
+            if let Ok(rows @ 1..) = u16::try_from(footer.len() - 1) {
+                frame += &MoveUp(rows).to_string();
+            }
+            _ = io::stderr().write_all(frame.as_bytes());
+            state.footer = footer;
+        }
+    }
+
+    /// Whether no footer is showing.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.state().footer.is_empty()
+    }
+
+    pub(crate) fn erase(&self) {
+        self.state().erase();
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn erase(&mut self) {
+        if !std::mem::take(&mut self.footer).is_empty() {
+            _ = io::stderr()
+                .write_all(format!("\r{}", Clear(ClearType::FromCursorDown)).as_bytes());
+        }
+    }
+}
+
+impl Write for Screen {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match self.stdout {
+            Destination::Terminal => {
+                let mut state = self.state();
+                state.erase();
+                state.is_within_line = bytes.last().map_or(state.is_within_line, |&b| b != b'\n');
+                return write_lines(io::stdout(), bytes).map(|()| bytes.len());
+            }
+            Destination::Pipe => self.erase(),
+            Destination::Elsewhere => {}
+        }
+        io::stdout().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
+/// In raw mode, a line feed does not return the carriage by itself.
+fn write_lines(mut out: impl Write, bytes: &[u8]) -> io::Result<()> {
+    if terminal::is_raw_mode_enabled().unwrap_or(false) {
+        let lines: Vec<_> = bytes.split(|&byte| byte == b'\n').collect();
+        out.write_all(&lines.join(b"\r\n".as_slice()))?;
+    } else {
+        out.write_all(bytes)?;
+    }
+    out.flush()
+}

@@ -1,0 +1,77 @@
+//! Text that is safe to print, and numbers that are easy to read.
+
+use std::fmt::Display;
+
+use crossterm::style::Stylize;
+use unicode_width::UnicodeWidthStr;
+
+/// Spells out the characters that would move the cursor, or break or reverse a line.
+pub(crate) fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            escaped.extend(c.escape_default());
+        } else {
+            escaped.push(c);
+        }
+    }
+    escaped
+}
+
+/// As [`escape`], but line feeds stay.
+pub(crate) fn escape_lines(text: impl Display) -> String {
+    text.to_string().split('\n').map(escape).collect::<Vec<_>>().join("\n")
+}
+
+/// The start of `text` that takes at most `width` cells, with an ellipsis if it is not all.
+pub(crate) fn clip(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    // A character's width depends on its neighbours, so each prefix is measured whole.
+    let ends = text.char_indices().map(|(at, _)| at);
+    let end = ends.take_while(|&end| text[..end].width() < width).last();
+    end.map_or(String::new(), |end| format!("{}…", &text[..end]))
+}
+
+/// `1,234,567`.
+pub(crate) fn grouped(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// `1 row`, `1,000 rows`.
+pub(crate) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// Whether the user allows colour.
+pub(crate) fn has_color() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+}
+
+/// Text that stays in the background.
+pub(crate) fn dim(text: &str) -> String {
+    if has_color() { text.dim().to_string() } else { text.to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clips_by_cells() {
+        assert_eq!(clip("日本語", 6), "日本語");
+        assert_eq!(clip("日本語", 5), "日本…");
+        assert_eq!(clip("日本語", 4), "日…");
+        assert_eq!(clip("abc", 1), "…");
+        assert_eq!(clip("abc", 0), "");
+    }
+
+    #[test]
+    fn groups_thousands() {
+        assert_eq!([999, 1000, 12_000_034].map(grouped), ["999", "1,000", "12,000,034"]);
+    }
+}
