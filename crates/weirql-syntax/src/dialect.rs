@@ -1,17 +1,27 @@
 //! Where Spark's expression grammar differs from sqlparser's.
 
-use sqlparser::ast::{BinaryOperator, CastKind, Expr, UnaryOperator, Value};
+use std::cell::RefCell;
+
+use sqlparser::ast::{
+    BinaryOperator, CastKind, Expr, LambdaFunction, LambdaFunctionParameter, LambdaSyntax,
+    OneOrManyWithParens, UnaryOperator, Value,
+};
 use sqlparser::dialect::{Dialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use crate::{interval, types};
+use crate::effort::Effort;
+use crate::lexer::{keyword, keyword_ahead};
+use crate::{calls, interval};
 
 type Parsed = Result<Expr, ParserError>;
 
+/// The dialect for one statement.
 #[derive(Debug)]
-pub(crate) struct WeirqlDialect;
+pub(crate) struct WeirqlDialect {
+    pub(crate) effort: RefCell<Effort>,
+}
 
 macro_rules! supported {
     ($($feature:ident),* $(,)?) => { $(fn $feature(&self) -> bool { true })* };
@@ -31,9 +41,9 @@ impl Dialect for WeirqlDialect {
         supports_lambda_functions,
         supports_nested_comments,
         supports_order_by_all,
+        supports_select_item_multi_column_alias,
         supports_select_wildcard_except,
         supports_string_literal_backslash_escape,
-        supports_struct_literal,
         supports_values_as_table_factor,
         supports_window_function_null_treatment_arg,
     );
@@ -50,7 +60,13 @@ impl Dialect for WeirqlDialect {
         ch.is_alphanumeric() || ch == '_'
     }
 
+    /// Names are told from syntax beforehand, so a mistake after a keyword is reported as it is.
+    fn is_reserved_for_identifier(&self, _: Keyword) -> bool {
+        true
+    }
+
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
+        self.effort.borrow_mut().looking_for_operator();
         match parser.peek_token_ref().token {
             Token::StringConcat => Some(Ok(self.prec_value(Precedence::PlusMinus))),
             Token::ShiftLeft | Token::ShiftRight => {
@@ -61,86 +77,129 @@ impl Dialect for WeirqlDialect {
     }
 
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Parsed> {
+        if let Err(limit) = self.effort.borrow_mut().operand(parser.index()) {
+            return Some(Err(limit));
+        }
         if interval::starts_literal(parser) {
             return Some(interval::parse_literal(parser));
         }
-        let [first, second] = parser.peek_tokens();
-        match (first, second) {
-            (Token::SingleQuotedString(_), _) => Some(Ok(adjacent_strings(parser))),
-            (Token::ExclamationMark, _) => {
-                Some(self.unary(parser, UnaryOperator::Not, Precedence::UnaryNot))
+        let is_field = parser.index() > 0 && parser.get_current_token().token == Token::Period;
+        let [first, next] = parser.peek_tokens_ref().map(|token| &token.token);
+        Some(match (first, keyword(first)) {
+            (Token::SingleQuotedString(_), _) => Ok(adjacent_strings(parser)),
+            (Token::Word(_), _) if is_field && *next != Token::LParen => name(parser),
+            (Token::ExclamationMark, _) | (_, Keyword::NOT) => {
+                self.unary(parser, UnaryOperator::Not, Precedence::UnaryNot)
             }
             (Token::Tilde, _) => {
-                Some(self.unary(parser, UnaryOperator::BitwiseNot, Precedence::MulDivModOp))
+                self.unary(parser, UnaryOperator::BitwiseNot, Precedence::MulDivModOp)
             }
-            (Token::Word(word), Token::LParen) => match word.keyword {
-                Keyword::CAST => Some(cast(parser, CastKind::Cast)),
-                Keyword::TRY_CAST => Some(cast(parser, CastKind::TryCast)),
-                _ => None,
-            },
-            (Token::Word(word), next) => {
-                let starts_clause = matches!(word.keyword, Keyword::FROM | Keyword::WHERE)
-                    || keyword(&next) == Keyword::BY;
-                if starts_clause && keyword(&next) != Keyword::AS {
-                    return Some(parser.expected_ref("an expression", parser.peek_token_ref()));
-                }
-                is_plain_name(word.keyword, &next)
-                    .then(|| parser.parse_identifier().map(Expr::Identifier))
+            (_, Keyword::GROUPING) if keyword(next) == Keyword::SETS => grouping_sets(parser),
+            (_, Keyword::INTERVAL) if *next == Token::Colon => Err(interval::no_parameter(parser)),
+            (Token::Word(_), word) if starts_clause(word, next) => {
+                parser.expected_ref("an expression", parser.peek_token_ref())
             }
-            _ => None,
-        }
+            (Token::Word(_), word) if *next == Token::LParen => calls::parse(parser, word)?,
+            (Token::Word(_), word) if *next == Token::Arrow && word != Keyword::NoKeyword => {
+                lambda(parser)
+            }
+            (Token::Word(_), word) if is_plain_name(word, next) => name(parser),
+            _ => return None,
+        })
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Parsed> {
-        let left = || Box::new(left.clone());
+        if let Err(limit) = self.effort.borrow_mut().operator() {
+            return Some(Err(limit));
+        }
+        // sqlparser only lends the left operand, so each operator built here pays for a copy.
+        let size = self.effort.borrow().tokens_until(parser.index());
+        let copy = || self.effort.borrow_mut().spend(size).map(|()| Box::new(left.clone()));
+        let binary = |parser: &mut Parser, build: fn(Box<Expr>, Box<Expr>) -> Expr| {
+            Ok(build(copy()?, Box::new(parser.parse_subexpr(precedence)?)))
+        };
         if parser.consume_token(&Token::DoubleColon) {
-            return Some(cast_to(parser, left(), CastKind::DoubleColon));
+            return Some(
+                copy().and_then(|left| calls::cast_to(parser, left, CastKind::DoubleColon)),
+            );
         }
         if parser.parse_keyword(Keyword::DIV) {
-            let op = BinaryOperator::MyIntegerDivide;
-            let right = parser.parse_subexpr(precedence).map(Box::new);
-            return Some(right.map(|right| Expr::BinaryOp { left: left(), op, right }));
+            return Some(binary(parser, |left, right| Expr::BinaryOp {
+                left,
+                op: BinaryOperator::MyIntegerDivide,
+                right,
+            }));
         }
         // sqlparser lets the right side of these two swallow a following AND.
         if parser.parse_keywords(&[Keyword::IS, Keyword::DISTINCT, Keyword::FROM]) {
-            let right = parser.parse_subexpr(precedence).map(Box::new);
-            return Some(right.map(|right| Expr::IsDistinctFrom(left(), right)));
+            return Some(binary(parser, Expr::IsDistinctFrom));
         }
         if parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {
-            let right = parser.parse_subexpr(precedence).map(Box::new);
-            return Some(right.map(|right| Expr::IsNotDistinctFrom(left(), right)));
+            return Some(binary(parser, Expr::IsNotDistinctFrom));
         }
-        quantified_like(parser, left)
+        long_chain(parser, left, precedence, copy).or_else(|| quantified_like(parser, copy))
     }
 }
 
 impl WeirqlDialect {
+    pub(crate) fn new(tokens: usize) -> Self {
+        Self { effort: RefCell::new(Effort::new(tokens)) }
+    }
+
     fn unary(&self, parser: &mut Parser, op: UnaryOperator, binds: Precedence) -> Parsed {
         parser.advance_token();
         Ok(Expr::UnaryOp { op, expr: Box::new(parser.parse_subexpr(self.prec_value(binds))?) })
     }
 }
 
-fn keyword(token: &Token) -> Keyword {
-    match token {
-        Token::Word(word) => word.keyword,
-        _ => Keyword::NoKeyword,
-    }
+fn starts_clause(word: Keyword, next: &Token) -> bool {
+    let is_clause = matches!(word, Keyword::FROM | Keyword::WHERE) || keyword(next) == Keyword::BY;
+    is_clause && keyword(next) != Keyword::AS
 }
 
 /// Whether a word that is not called is a column's name, however much SQL it looks like.
 fn is_plain_name(word: Keyword, next: &Token) -> bool {
-    let is_syntax = matches!(
-        word,
-        Keyword::CASE
-            | Keyword::NOT
-            | Keyword::NULL
-            | Keyword::TRUE
-            | Keyword::FALSE
-            | Keyword::CURRENT_DATE
-            | Keyword::CURRENT_TIMESTAMP
-    );
-    !is_syntax && !matches!(next, Token::SingleQuotedString(_) | Token::Arrow | Token::Period)
+    match word {
+        Keyword::CASE => {
+            matches!(next, Token::Comma | Token::RParen | Token::Eq | Token::Period | Token::EOF)
+                || matches!(keyword(next), Keyword::FROM | Keyword::AS)
+        }
+        Keyword::NULL
+        | Keyword::TRUE
+        | Keyword::FALSE
+        | Keyword::CURRENT_DATE
+        | Keyword::CURRENT_TIMESTAMP => false,
+        _ => !matches!(next, Token::SingleQuotedString(_) | Token::Arrow),
+    }
+}
+
+fn name(parser: &mut Parser) -> Parsed {
+    parser.parse_identifier().map(Expr::Identifier)
+}
+
+/// `name -> body`, where the name is a keyword such as `position`.
+fn lambda(parser: &mut Parser) -> Parsed {
+    let parameter = LambdaFunctionParameter { name: parser.parse_identifier()?, data_type: None };
+    parser.expect_token(&Token::Arrow)?;
+    Ok(Expr::Lambda(LambdaFunction {
+        params: OneOrManyWithParens::One(parameter),
+        body: Box::new(parser.parse_expr()?),
+        syntax: LambdaSyntax::Arrow,
+    }))
+}
+
+/// `GROUPING SETS (...)` as an item of another.
+fn grouping_sets(parser: &mut Parser) -> Parsed {
+    parser.expect_keywords(&[Keyword::GROUPING, Keyword::SETS])?;
+    parser.expect_token(&Token::LParen)?;
+    let sets = parser.parse_comma_separated(|parser| {
+        match parser.consume_tokens(&[Token::LParen, Token::RParen]) {
+            true => Ok(Vec::new()),
+            false => Ok(vec![parser.parse_expr()?]),
+        }
+    })?;
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::GroupingSets(sets))
 }
 
 fn adjacent_strings(parser: &mut Parser) -> Expr {
@@ -153,24 +212,61 @@ fn adjacent_strings(parser: &mut Parser) -> Expr {
     Expr::Value(Value::SingleQuotedString(text).with_span(span))
 }
 
-fn cast(parser: &mut Parser, kind: CastKind) -> Parsed {
-    parser.advance_token();
-    parser.expect_token(&Token::LParen)?;
-    let operand = Box::new(parser.parse_expr()?);
-    parser.expect_keyword_is(Keyword::AS)?;
-    let cast = cast_to(parser, operand, kind)?;
-    parser.expect_token(&Token::RParen)?;
-    Ok(cast)
+/// A chain of `AND` or of `OR` as the balanced tree that Spark makes of it, so that its length adds
+/// little height. Up to three operands, that is the tree that sqlparser makes.
+fn long_chain(
+    parser: &mut Parser,
+    left: &Expr,
+    precedence: u8,
+    copy: impl Fn() -> Result<Box<Expr>, ParserError>,
+) -> Option<Parsed> {
+    let word = keyword_ahead(parser, 0);
+    let op = match word {
+        Keyword::AND => BinaryOperator::And,
+        Keyword::OR => BinaryOperator::Or,
+        _ => return None,
+    };
+    operands(left, &op).and_then(|(earlier, _)| operands(earlier, &op))?;
+    let mut parse = || {
+        let (mut all, mut rest) = (Vec::new(), *copy()?);
+        loop {
+            match rest {
+                Expr::BinaryOp { left, op: inner, right } if inner == op => {
+                    all.insert(0, *right);
+                    rest = *left;
+                }
+                first => break all.insert(0, first),
+            }
+        }
+        while parser.parse_keyword(word) {
+            all.push(parser.parse_subexpr(precedence)?);
+        }
+        Ok(balanced(all, &op))
+    };
+    Some(parse())
 }
 
-fn cast_to(parser: &mut Parser, expr: Box<Expr>, kind: CastKind) -> Parsed {
-    let data_type = types::parse_as_syntax(parser)?;
-    Ok(Expr::Cast { kind, expr, data_type, array: false, format: None })
+fn operands<'a>(expr: &'a Expr, of: &BinaryOperator) -> Option<(&'a Expr, &'a Expr)> {
+    match expr {
+        Expr::BinaryOp { left, op, right } if op == of => Some((left, right)),
+        _ => None,
+    }
+}
+
+fn balanced(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
+    if operands.len() == 1 {
+        return operands.remove(0);
+    }
+    let right = Box::new(balanced(operands.split_off(operands.len().div_ceil(2)), op));
+    Expr::BinaryOp { left: Box::new(balanced(operands, op)), op: op.clone(), right }
 }
 
 /// `x [NOT] LIKE ANY (a, b)` as `x [NOT] LIKE a OR x [NOT] LIKE b`, and `ALL` likewise with `AND`.
-fn quantified_like(parser: &mut Parser, left: impl Fn() -> Box<Expr>) -> Option<Parsed> {
-    let word = |n: usize| keyword(&parser.peek_nth_token_ref(n).token);
+fn quantified_like(
+    parser: &mut Parser,
+    copy: impl Fn() -> Result<Box<Expr>, ParserError>,
+) -> Option<Parsed> {
+    let word = |n: usize| keyword_ahead(parser, n);
     let negated = word(0) == Keyword::NOT;
     let at = usize::from(negated);
     let like = Some(word(at)).filter(|like| matches!(like, Keyword::LIKE | Keyword::ILIKE))?;
@@ -180,22 +276,18 @@ fn quantified_like(parser: &mut Parser, left: impl Fn() -> Box<Expr>) -> Option<
         _ => return None,
     };
     (0..at + 2).for_each(|_| parser.advance_token());
-    let test = |pattern: Expr| {
-        let (expr, pattern) = (left(), Box::new(pattern));
-        match like {
+    let test = |parser: &mut Parser| {
+        let (expr, pattern) = (copy()?, Box::new(parser.parse_expr()?));
+        Ok(match like {
             Keyword::LIKE => Expr::Like { negated, any: false, expr, pattern, escape_char: None },
             _ => Expr::ILike { negated, any: false, expr, pattern, escape_char: None },
-        }
+        })
     };
     let mut parse = || {
         parser.expect_token(&Token::LParen)?;
-        let mut all = test(parser.parse_expr()?);
-        while parser.consume_token(&Token::Comma) {
-            let right = Box::new(test(parser.parse_expr()?));
-            all = Expr::BinaryOp { left: Box::new(all), op: op.clone(), right };
-        }
+        let tests = parser.parse_comma_separated(test)?;
         parser.expect_token(&Token::RParen)?;
-        Ok(Expr::Nested(Box::new(all)))
+        Ok(Expr::Nested(Box::new(balanced(tests, &op))))
     };
     Some(parse())
 }

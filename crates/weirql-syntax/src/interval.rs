@@ -1,10 +1,11 @@
 //! Spark's interval literals, which may have several units.
 
-use sqlparser::ast::{Expr, Interval, Value};
+use sqlparser::ast::{DateTimeField, Expr, Interval, Value, ValueWithSpan};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
 use crate::lexer::is_word;
+use crate::location::error_at;
 
 const UNITS: &[&str] =
     &["year", "month", "week", "day", "hour", "minute", "second", "millisecond", "microsecond"];
@@ -37,13 +38,37 @@ pub(crate) fn parse_literal(parser: &mut Parser) -> Result<Expr, ParserError> {
         }
     }
     let span = start.union(&parser.get_current_token().span);
-    Ok(Expr::Interval(Interval {
-        value: Box::new(Expr::Value(Value::SingleQuotedString(parts.join(" ")).with_span(span))),
-        leading_field: None,
+    Ok(interval(Value::SingleQuotedString(parts.join(" ")).with_span(span), None))
+}
+
+/// Parses the `:name [unit]` after `INTERVAL`.
+pub(crate) fn parse_parameter(parser: &mut Parser) -> Result<Expr, ParserError> {
+    let value = parser.parse_value()?;
+    let unit = unit(&parser.peek_token_ref().token).map(|_| parser.parse_identifier());
+    Ok(interval(value, unit.transpose()?.map(DateTimeField::Custom)))
+}
+
+pub(crate) fn no_parameter(parser: &Parser) -> ParserError {
+    let message = "INTERVAL takes a parameter only as a watermark's delay; \
+                   help: in window() write just :name; elsewhere, INTERVAL 1 MINUTE * int(:name)";
+    error_at(parser.peek_token_ref(), message)
+}
+
+fn interval(value: ValueWithSpan, unit: Option<DateTimeField>) -> Expr {
+    Expr::Interval(Interval {
+        value: Box::new(Expr::Value(value)),
+        leading_field: unit,
         leading_precision: None,
         last_field: None,
         fractional_seconds_precision: None,
-    }))
+    })
+}
+
+fn unit(token: &Token) -> Option<String> {
+    let Token::Word(word) = token else { return None };
+    let unit = word.value.to_lowercase();
+    let is_unit = UNITS.contains(&unit.strip_suffix('s').unwrap_or(&unit));
+    (is_unit && word.quote_style.is_none()).then_some(unit)
 }
 
 /// The text and token count of the `[sign] amount unit` that starts `ahead` tokens on.
@@ -53,11 +78,7 @@ fn part(parser: &Parser, ahead: usize) -> Option<(String, usize)> {
     let (Token::Number(amount, _) | Token::SingleQuotedString(amount)) = token(signed) else {
         return None;
     };
-    let Token::Word(word) = token(signed + 1) else { return None };
-    let unit = word.value.to_lowercase();
-    if word.quote_style.is_some() || !UNITS.contains(&unit.strip_suffix('s').unwrap_or(&unit)) {
-        return None;
-    }
+    let unit = unit(token(signed + 1))?;
     let amount = match (token(0), amount.trim().strip_prefix('-')) {
         (Token::Minus, Some(positive)) => positive.to_owned(),
         (Token::Minus, None) => format!("-{}", amount.trim()),

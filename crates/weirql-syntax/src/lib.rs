@@ -3,8 +3,13 @@
 //! sqlparser parses queries and expressions, under a dialect that gives it Spark's grammar. The
 //! statements around them, and the `WATERMARK` and `EMIT` clauses, are parsed here.
 
+mod calls;
 mod dialect;
+mod driver;
+mod effort;
 mod interval;
+mod lateral_view;
+mod layout;
 mod lexer;
 mod location;
 mod parse;
@@ -12,6 +17,7 @@ mod statement;
 mod types;
 mod watermark;
 
+pub use lateral_view::lateral_view_columns;
 pub use location::{name_span, span_of};
 pub use parse::{parse_expr, parse_script};
 pub use statement::{

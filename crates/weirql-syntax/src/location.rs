@@ -5,7 +5,6 @@ use sqlparser::parser::ParserError;
 use sqlparser::tokenizer::{self, Location, Token, TokenWithSpan};
 use weirql_types::{Error, Position, Span};
 
-use crate::parse::MAX_NESTING;
 use crate::watermark;
 
 /// Where a piece of syntax stands in the text, if the parser recorded it.
@@ -28,10 +27,9 @@ pub(crate) fn error_at(token: &TokenWithSpan, message: impl std::fmt::Display) -
 
 /// Explains a parser error, and points at the token that it names, or else at the last one.
 pub(crate) fn explain(error: ParserError, tokens: &[TokenWithSpan]) -> Error {
-    let (ParserError::ParserError(text) | ParserError::TokenizerError(text)) = error else {
-        return Error::query(format!("the statement nests more than {MAX_NESTING} levels deep"))
-            .with_help("move inner parts into views or CTEs")
-            .at(tokens.first().and_then(|token| convert(token.span)));
+    let text = match error {
+        ParserError::ParserError(text) | ParserError::TokenizerError(text) => text,
+        other => other.to_string(),
     };
     let (message, location) = split_location(&text);
     let token = tokens.iter().find(|token| Some(token.span.start) == location).or(tokens.last());

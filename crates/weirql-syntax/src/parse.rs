@@ -2,20 +2,21 @@
 
 use sqlparser::ast::{Expr, Ident};
 use sqlparser::keywords::Keyword;
-use sqlparser::parser::{IsOptional, Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan};
+use sqlparser::parser::{IsOptional, Parser};
+use sqlparser::tokenizer::Token;
 use weirql_types::{Error, Options, Result, nearest};
 
-use crate::dialect::WeirqlDialect;
+use crate::driver::{Parsed, parse_all, restart};
+use crate::lateral_view::mark_missing_names;
+use crate::layout::Layout;
 use crate::lexer::{is_word, tokenize};
-use crate::location::{convert, error_at, explain};
+use crate::location::{convert, error_at};
 use crate::statement::{
     ColumnDefinition, Emit, Explain, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
     SourceDefinition, Statement, StatementKind,
 };
 use crate::{types, watermark};
 
-pub(crate) const MAX_NESTING: usize = 256;
 const MAX_STATEMENT_BYTES: usize = 1 << 20;
 
 const OBJECTS: &[(&str, ObjectKind)] = &[
@@ -39,8 +40,6 @@ const MODES: &[(&str, OutputMode)] = &[
     ("CHANGES", OutputMode::Changes),
 ];
 
-type Parsed<T> = Result<T, ParserError>;
-
 /// Parses statements separated by semicolons.
 pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
     tokenize(text)?
@@ -62,27 +61,6 @@ pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
 /// Parses one expression.
 pub fn parse_expr(text: &str) -> Result<Expr> {
     parse_all(tokenize(text)?, |parser| parser.parse_expr())
-}
-
-/// Runs `parse`, which must use every token.
-pub(crate) fn parse_all<T>(
-    tokens: Vec<TokenWithSpan>,
-    parse: impl FnOnce(&mut Parser) -> Parsed<T>,
-) -> Result<T> {
-    let mut parser = parser_over(tokens);
-    to_end(&mut parser, parse).map_err(|error| explain(error, &parser.into_tokens()))
-}
-
-fn parser_over(tokens: Vec<TokenWithSpan>) -> Parser<'static> {
-    Parser::new(&WeirqlDialect).with_recursion_limit(MAX_NESTING).with_tokens_with_locations(tokens)
-}
-
-fn to_end<T>(parser: &mut Parser, parse: impl FnOnce(&mut Parser) -> Parsed<T>) -> Parsed<T> {
-    let parsed = parse(parser)?;
-    match parser.peek_token_ref() {
-        end if end.token == Token::EOF => Ok(parsed),
-        other => parser.expected_ref("the end of the statement", other),
-    }
 }
 
 fn take_word(parser: &mut Parser, word: &str) -> bool {
@@ -130,7 +108,7 @@ fn statement(parser: &mut Parser) -> Parsed<StatementKind> {
             ("DROP", drop_object),
             ("SHOW", |parser| one_of(parser, LISTS).map(StatementKind::Show)),
             ("SET", set),
-("STOP", stop_query),
+            ("STOP", stop_query),
         ],
     )?;
     rest(parser)
@@ -171,13 +149,16 @@ fn query(parser: &mut Parser) -> Parsed<(Query, Option<Emit>)> {
         && !["BY", "FROM"].iter().any(|clause| is_word(&before.token, clause))
     {
         let span = convert(word.span.union(&mode.span));
-        emit = Some(Emit { mode: one_of(&mut parser_over(vec![mode.clone()]), MODES)?, span });
+        parser.prev_token();
+        emit = Some(Emit { mode: one_of(parser, MODES)?, span });
         tokens.truncate(tokens.len() - 2);
     }
-    let (tokens, watermarks) = watermark::lift(&mut parser_over(tokens))?;
+    let layout = Layout::of(&tokens);
+    restart(parser, tokens);
+    let (tokens, watermarks) = watermark::lift(parser)?;
     // The caller's parser takes the marked tokens, so that errors are explained against them.
-    *parser = parser_over(tokens);
-    Ok((Query { body: parser.parse_query()?, watermarks }, emit))
+    restart(parser, mark_missing_names(tokens));
+    Ok((Query { body: parser.parse_query()?, watermarks, layout }, emit))
 }
 
 fn create(parser: &mut Parser) -> Parsed<StatementKind> {
@@ -190,11 +171,11 @@ fn create(parser: &mut Parser) -> Parsed<StatementKind> {
         ObjectKind::Stream | ObjectKind::Table => create_source(parser, kind, name, replace),
         ObjectKind::View => {
             let columns = parser.parse_parenthesized_column_list(IsOptional::Optional, false)?;
-            let keyword = parser.expect_keyword(Keyword::AS)?;
+            let word = parser.expect_keyword(Keyword::AS)?;
             let (query, None) = query(parser)? else {
                 let message =
                     "a view has no output mode; help: put EMIT on the query that reads it";
-                return Err(error_at(&keyword, message));
+                return Err(error_at(&word, message));
             };
             Ok(StatementKind::CreateView { name, columns, replace, query })
         }

@@ -4,8 +4,11 @@ use std::fmt;
 
 use arrow::datatypes::DataType;
 use sqlparser::ast::{self, Expr, Ident, TableAlias};
+use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer;
 use weirql_types::{Options, Span};
+
+use crate::layout::Layout;
 
 /// One statement of a script.
 #[derive(Debug)]
@@ -118,12 +121,24 @@ pub struct Query {
     /// The query. Each `WATERMARK` clause shows in it as a table alias.
     pub body: Box<ast::Query>,
     pub(crate) watermarks: Vec<WatermarkClause>,
+    pub(crate) layout: Layout,
 }
 
 impl Query {
     /// The clause that `alias` stands in for, if it is not a real alias.
     pub fn watermark(&self, alias: &TableAlias) -> Option<&WatermarkClause> {
-        self.watermarks.iter().find(|clause| clause.keyword == alias.name.span)
+        let found = self.watermarks.binary_search_by_key(&alias.name.span, |clause| clause.keyword);
+        found.ok().map(|index| &self.watermarks[index])
+    }
+
+    /// `span`, widened so that it cuts through no call or pair of brackets.
+    pub fn whole(&self, span: Option<Span>) -> Option<Span> {
+        span.map(|span| self.layout.balance(span))
+    }
+
+    /// The span of a clause such as `ORDER BY`, given its first word and the span of its contents.
+    pub fn clause(&self, keyword: Keyword, contents: Option<Span>) -> Option<Span> {
+        contents.map(|contents| self.layout.clause(keyword, contents))
     }
 }
 

@@ -9,9 +9,9 @@ use weirql_types::{
     Error, Result, array_type, map_type, nearest, struct_type, timestamp_ntz_type, timestamp_type,
 };
 
+use crate::driver::{MAX_NESTING, parse_all};
 use crate::lexer::{is_word, tokenize};
 use crate::location::error_at;
-use crate::parse::{MAX_NESTING, parse_all};
 
 const COMMON_NAMES: &[&str] = &[
     "BOOLEAN",

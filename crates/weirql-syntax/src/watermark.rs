@@ -6,16 +6,13 @@
 use sqlparser::ast::{Expr, Ident, TableAlias};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Word};
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::interval;
-use crate::lexer::is_word;
+use crate::lexer::{MARKER_QUOTE, is_word, marker};
 use crate::location::error_at;
 use crate::parse::expect_word;
 use crate::statement::WatermarkClause;
-
-/// A quote that the lexer never gives a name.
-const MARKER_QUOTE: char = '[';
 
 pub(crate) fn is_marker(token: &Token) -> bool {
     matches!(token, Token::Word(word) if word.quote_style == Some(MARKER_QUOTE))
@@ -32,12 +29,7 @@ pub(crate) fn lift(
             continue;
         }
         let clause = parse_clause(parser)?;
-        let marker = Word {
-            value: "WATERMARK".to_owned(),
-            quote_style: Some(MARKER_QUOTE),
-            keyword: Keyword::NoKeyword,
-        };
-        tokens.push(TokenWithSpan::new(Token::Word(marker), clause.keyword));
+        tokens.push(marker("WATERMARK", clause.keyword));
         clauses.push(clause);
     }
     Ok((tokens, clauses))
@@ -48,9 +40,13 @@ fn starts_clause(parser: &Parser) -> bool {
     if !is_word(&parser.peek_token_ref().token, "watermark") {
         return false;
     }
-    let mut depth = 0_usize;
+    // Giving up after a few more of the word keeps a long run of it from being scanned by each.
+    let (mut depth, mut repeats) = (0_usize, 0);
     for at in parser.index() + 1.. {
-        match &parser.token_at(at).token {
+        let token = &parser.token_at(at).token;
+        repeats += usize::from(is_word(token, "watermark"));
+        match token {
+            _ if repeats > 8 => break,
             Token::EOF => break,
             Token::LParen => depth += 1,
             Token::RParen if depth > 0 => depth -= 1,
@@ -98,6 +94,10 @@ pub(crate) fn parse_declaration(parser: &mut Parser) -> Result<WatermarkClause, 
 }
 
 fn parse_delay(parser: &mut Parser) -> Result<Expr, ParserError> {
+    if parser.peek_nth_token_ref(1).token == Token::Colon && parser.parse_keyword(Keyword::INTERVAL)
+    {
+        return interval::parse_parameter(parser);
+    }
     if !interval::starts_literal(parser) {
         return parser.expected_ref("a delay such as INTERVAL 1 MINUTE", parser.peek_token_ref());
     }
