@@ -4,6 +4,7 @@
 
 mod aggregate;
 mod changes;
+mod generate;
 mod keys;
 mod limit;
 mod operator;
@@ -18,6 +19,7 @@ pub use aggregate::{
     arrange,
 };
 pub use changes::Changes;
+pub use generate::Generator;
 pub use keys::{KEY_GROUPS, can_be_key};
 pub use limit::Limit;
 pub use operator::{Flow, Held, Measure, Operator, Saved};

@@ -6,14 +6,14 @@ use weirql_expr::{Expr, Moment, Program};
 use weirql_types::Result;
 
 use crate::window::window_column;
-use crate::{Changes, PIECE_ROWS, Windows};
+use crate::{Changes, Generator, PIECE_ROWS, Windows};
 
 /// A transformation of rows that needs no other rows.
 #[derive(Clone)]
 pub enum Step {
     /// Keeps the rows that meet every condition. Each sees only the rows that met those before it.
     Filter(Vec<Program>),
-    /// Gives the rows once per list of expressions. Only grouping sets have more than one list.
+    /// Gives the rows once per list of expressions. Grouping sets and `VALUES` have several.
     Project(Vec<Vec<Projection>>),
     /// Notes the latest event time for one of the query's `WATERMARK` clauses.
     Watermark {
@@ -28,6 +28,15 @@ pub enum Step {
         time: Program,
         /// The windows.
         windows: Windows,
+    },
+    /// Repeats each row for every element of a collection, with the element in last columns.
+    Generate {
+        /// The array or map.
+        collection: Program,
+        /// How it becomes rows.
+        generator: Generator,
+        /// The input columns that are repeated.
+        kept: Vec<usize>,
     },
 }
 
@@ -107,6 +116,13 @@ pub fn run_steps(
             let times = input.rows.column(*column).as_primitive::<TimestampMicrosecondType>();
             seen.event_times.extend(arrow::compute::max(times).map(|latest| (*clause, latest)));
             run_steps(rest, input, now, seen, out)
+        }
+        Step::Generate { collection, generator, kept } => {
+            let collections = collection.evaluate(&input.rows, now)?;
+            let kept = kept.iter().map(|column| input.rows.column(*column).clone());
+            generator.run(&input.with_columns(kept.collect())?, &collections, &mut |rows| {
+                run_steps(rest, rows, now, seen, out)
+            })
         }
         Step::AssignWindows { time, windows } => {
             let times = time.evaluate(&input.rows, now)?;

@@ -73,6 +73,10 @@ impl StreamingPlan {
             _ if self.mode == OutputMode::Complete => {
                 "never, since complete mode keeps every group; the state has no bound".to_owned()
             }
+            _ if aggregate.per_batch => "when each micro-batch ends".to_owned(),
+            _ if aggregate.window.as_ref().is_some_and(|window| window.by_clock) => {
+                "when the clock reaches the end of the pane's last window".to_owned()
+            }
             Some(key) => format!("when the watermark reaches `{}`", plan.columns[key].name),
             None if aggregate.closes() => {
                 "when the watermark reaches the end of the pane's last window".to_owned()
@@ -105,12 +109,21 @@ fn title(plan: &Plan) -> String {
         Node::Filter(conditions) => {
             format!("Filter {}", join(conditions.iter().map(|c| c.name.clone()), " AND "))
         }
+        Node::Project(lists) if lists.len() > 1 && matches!(plan.inputs[0].node, Node::OneRow) => {
+            format!("Values, {} rows", lists.len())
+        }
         Node::Project(lists) if lists.len() > 1 => {
             format!("Expand to {} grouping sets", lists.len())
         }
         Node::Project(_) => format!("Project {}", names(&plan.columns)),
         Node::Watermark { column, delay, .. } => format!("Watermark {} - {delay}", name(*column)),
         Node::AssignWindows(key) => format!("Assign {} on {}", key.windows, key.time.name),
+        Node::Generate(call) => {
+            let columns = names(&plan.columns[call.kept.len()..]);
+            let is_outer_view = call.generator.is_outer && !call.function.ends_with("_outer");
+            let outer = if is_outer_view { "_outer" } else { "" };
+            format!("Generate {columns} from {}{outer}({})", call.function, call.collection.name)
+        }
         Node::Union => "Union".to_owned(),
         Node::Aggregate(aggregate) => {
             let (keys, calls) = plan.columns.split_at(aggregate.key_columns());

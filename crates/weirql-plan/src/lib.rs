@@ -5,12 +5,16 @@
 //! checked against what the plan can promise.
 
 mod bind;
+mod budget;
 mod explain;
 mod modes;
 mod plan;
 mod prune;
 mod push_filters;
 
-pub use bind::{Catalog, GROUPING_FUNCTIONS, Registry, Settings, bind_query, bind_source, rename_columns};
+pub use bind::{
+    Catalog, GENERATOR_FUNCTIONS, GROUPING_FUNCTIONS, Registry, Settings, bind_query, bind_source,
+    rename_columns,
+};
 pub use modes::{Request, StreamingPlan};
-pub use plan::{Aggregate, Call, Column, Node, Plan, SourceRef, WindowKey, reads};
+pub use plan::{Aggregate, Call, Column, Generate, Node, Plan, SourceRef, WindowKey, reads};

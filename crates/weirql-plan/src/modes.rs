@@ -1,12 +1,14 @@
 //! Which output modes a plan can honour.
 
+use arrow::datatypes::DataType;
+use weirql_expr::Expr;
 use weirql_operators::Emission;
 use weirql_syntax::{Emit, OutputMode};
 use weirql_types::{Error, Result};
 
 use crate::prune::prune;
 use crate::push_filters::push_filters;
-use crate::{Aggregate, Node, Plan};
+use crate::{Aggregate, Column, Node, Plan};
 
 /// How a query is to be run.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +54,18 @@ impl StreamingPlan {
             .with_help("use EMIT APPEND, or add GROUP BY")
             .at(request.emit.and_then(|emit| emit.span)));
         }
-        Ok(Self { plan: prune(push_filters(this.plan)), ..this })
+        this.plan = prune(push_filters(this.plan)?);
+        if this.mode == OutputMode::Changes {
+            check_changes(&this.plan).map_err(|e| e.at(request.emit.and_then(|emit| emit.span)))?;
+        }
+        Ok(this)
+    }
+
+    /// The same query in changes mode, if it is in update mode and can be run in both.
+    pub fn as_changes(&self) -> Option<Self> {
+        let changes = Self { mode: OutputMode::Changes, ..self.clone() };
+        let check = || changes.check(&changes.plan).and_then(|()| check_changes(&changes.plan));
+        (self.mode == OutputMode::Update && check().is_ok()).then_some(changes)
     }
 
     /// What the plan's aggregates give, for the output mode to be met.
@@ -79,6 +92,14 @@ impl StreamingPlan {
             Node::Aggregate(aggregate) if is_append && !aggregate.closes() && !self.ends => {
                 Err(never_finished(aggregate, &plan.inputs[0]))
             }
+            Node::Aggregate(aggregate)
+                if mode != OutputMode::Complete
+                    && let Some(time) = time_beside_window(aggregate, plan) =>
+            {
+                Err(Error::query("the watermark cannot close groups by both a window and a time")
+                    .with_help(format!("group by the window or by `{}`, not both", time.name))
+                    .at(aggregate.span))
+            }
             Node::Aggregate(aggregate) if input_changes => Err(Error::query(format!(
                 "an aggregate over another aggregate is not supported in {mode} mode"
             ))
@@ -96,6 +117,11 @@ impl StreamingPlan {
                     .with_help(help)
                     .at(*span))
             }
+            Node::Limit { places, span } if places.start > 0 && !self.ends => {
+                Err(Error::query("OFFSET needs input that ends")
+                    .with_help("remove it, or pass --drain to use the input that is there now")
+                    .at(*span))
+            }
             Node::Limit { span, .. }
                 if mode == OutputMode::Update || input_changes && !self.is_snapshot(plan) =>
             {
@@ -106,6 +132,37 @@ impl StreamingPlan {
             _ => Ok(()),
         }
     }
+}
+
+/// Refuses what would keep the rows of changes mode from summing up to the result.
+fn check_changes(plan: &Plan) -> Result<()> {
+    if plan.columns.iter().any(|column| column.is_named("_diff")) {
+        return Err(Error::query("changes mode adds a column `_diff`, and there is one already")
+            .with_help("give the query's column another name with AS"));
+    }
+    if !retracts_what_it_gave(plan) {
+        return Err(Error::query("changes mode cannot retract a value that differs each time")
+            .with_help(
+                "use rand(), uuid(), batch_id() and the clock only before aggregating, \
+                 or use EMIT UPDATE",
+            ));
+    }
+    Ok(())
+}
+
+/// A retraction is computed afresh from the aggregate's old row, and must come out the same.
+fn retracts_what_it_gave(plan: &Plan) -> bool {
+    !plan.inputs.iter().any(Plan::has_aggregate)
+        || plan.node.exprs().iter().all(Expr::is_deterministic)
+            && plan.inputs.iter().all(retracts_what_it_gave)
+}
+
+/// A watermarked time among keys that hold a watermarked window too.
+fn time_beside_window<'a>(aggregate: &Aggregate, plan: &'a Plan) -> Option<&'a Column> {
+    aggregate.time_key?;
+    let timed = || plan.columns[..aggregate.key_columns()].iter().filter(|key| key.is_event_time);
+    let is_window = |key: &&Column| matches!(key.data_type, DataType::Struct(_));
+    timed().find(is_window).and(timed().find(|key| !is_window(key)))
 }
 
 /// Whether every row of the plan comes out of an aggregate.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::datatypes::{DataType, Schema};
 use weirql_aggregates::AggregateFunction;
 use weirql_expr::{Expr, Named};
-use weirql_operators::{SortKey, Step, Windows};
+use weirql_operators::{Generator, SortKey, Step, Windows};
 use weirql_types::{Interval, Result, Span};
 
 /// An operation, its inputs, and the columns that it gives.
@@ -46,7 +46,7 @@ pub enum Node {
     OneRow,
     /// Keeps the rows that meet every condition, tested in order.
     Filter(Vec<Named>),
-    /// Gives each row once per list of expressions. Only grouping sets have more than one list.
+    /// Gives each row once per list of expressions. Grouping sets and `VALUES` have several.
     Project(Vec<Vec<Expr>>),
     /// Lets the watermark follow a column.
     Watermark {
@@ -59,6 +59,8 @@ pub enum Node {
     },
     /// Repeats each row for every window that it falls in, with the window as a last column.
     AssignWindows(WindowKey),
+    /// Repeats each row for every element of a collection.
+    Generate(Box<Generate>),
     /// The rows of all inputs.
     Union,
     /// Groups rows.
@@ -107,6 +109,16 @@ pub struct WindowKey {
     pub span: Option<Span>,
 }
 
+/// A call of a generator. Its output is the kept columns, then the generated ones.
+#[derive(Clone, Debug)]
+pub struct Generate {
+    pub(crate) function: String,
+    pub(crate) collection: Named,
+    pub(crate) generator: Generator,
+    /// The input columns to repeat. The collection is seldom one, and would cost its size squared.
+    pub(crate) kept: Vec<usize>,
+}
+
 /// A grouping. Its output is the window if it has one, then the keys, then the calls.
 #[derive(Clone, Debug)]
 pub struct Aggregate {
@@ -147,6 +159,9 @@ impl Column {
 }
 
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() {
+        return a.eq_ignore_ascii_case(b);
+    }
     a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 
@@ -197,6 +212,27 @@ impl Plan {
         (0..self.columns.len()).map(|index| self.column_expr(index)).collect()
     }
 
+    /// The column of `input` that a node which computes no values gives as `column`, if any.
+    pub(crate) fn passed_on(&self, column: usize, input: &Self) -> Option<usize> {
+        match &self.node {
+            Node::Generate(generate) => generate.kept.get(column).copied(),
+            _ => (column < input.columns.len()).then_some(column),
+        }
+    }
+
+    /// Replaces every place in the SQL that the plan remembers.
+    pub(crate) fn relocate(&mut self, place: Option<Span>) {
+        match &mut self.node {
+            Node::Sort { span, .. } | Node::Limit { span, .. } => *span = place,
+            Node::Aggregate(aggregate) => {
+                aggregate.span = place;
+                aggregate.window.iter_mut().for_each(|window| window.span = place);
+            }
+            _ => {}
+        }
+        self.inputs.iter_mut().for_each(|input| input.relocate(place));
+    }
+
     /// Whether this node or one below it passes `test`.
     pub fn any(&self, test: &impl Fn(&Node) -> bool) -> bool {
         test(&self.node) || self.inputs.iter().any(|input| input.any(test))
@@ -232,13 +268,23 @@ impl Node {
             Self::AssignWindows(key) => {
                 Step::AssignWindows { time: key.time.expr.compile()?, windows: key.windows }
             }
+            Self::Generate(generate) => Step::Generate {
+                collection: generate.collection.expr.compile()?,
+                generator: generate.generator,
+                kept: generate.kept.clone(),
+            },
             _ => return Ok(None),
         }))
     }
 
-    /// Whether any of the node's expressions reads this column of its input.
+    /// Whether a step does more at this position than pass on its input's column unread.
     pub fn reads(&self, column: usize) -> bool {
-        self.clone().exprs_mut().iter().any(|expr| reads(expr, |read| read == column))
+        matches!(self, Self::Generate(generate) if generate.kept.get(column) != Some(&column))
+            || self.exprs().iter().any(|expr| reads(expr, |read| read == column))
+    }
+
+    pub(crate) fn exprs(&self) -> Vec<Expr> {
+        self.clone().exprs_mut().into_iter().map(|expr| expr.clone()).collect()
     }
 
     /// Every expression of the node.
@@ -247,6 +293,7 @@ impl Node {
             Self::Filter(conditions) => conditions.iter_mut().map(|c| &mut c.expr).collect(),
             Self::Project(lists) => lists.iter_mut().flatten().collect(),
             Self::AssignWindows(window) => vec![&mut window.time.expr],
+            Self::Generate(generate) => vec![&mut generate.collection.expr],
             Self::Aggregate(aggregate) => {
                 let Aggregate { window, keys, calls, .. } = &mut **aggregate;
                 let calls =
@@ -259,9 +306,10 @@ impl Node {
 }
 
 impl Aggregate {
-    /// Whether the watermark finishes its groups.
+    /// Whether the watermark, the clock or the end of a micro-batch finishes its groups.
     pub fn closes(&self) -> bool {
-        self.time_key.is_some() || self.window.as_ref().is_some_and(|window| window.watermarked)
+        let is_timed = |window: &WindowKey| window.watermarked || window.by_clock;
+        self.per_batch || self.time_key.is_some() || self.window.as_ref().is_some_and(is_timed)
     }
 
     /// The number of output columns before the first call's.

@@ -36,6 +36,12 @@ fn at_least(plan: Plan, wanted: &[usize]) -> (Plan, Vec<usize>) {
             aggregate.calls = pick(&aggregate.calls, &calls);
             kept = (0..keys).chain(calls.iter().map(|call| keys + call)).collect();
         }
+        Node::Generate(generate) => {
+            let passed = &wanted[..wanted.partition_point(|column| *column < generate.kept.len())];
+            kept = passed.iter().copied().chain(generate.kept.len()..columns.len()).collect();
+            generate.kept = pick(&generate.kept, passed);
+            needed.extend(&generate.kept);
+        }
         Node::Filter(_) | Node::Limit { .. } => needed.extend(wanted),
         Node::AssignWindows(_) => needed.extend(wanted.iter().filter(|c| **c + 1 < columns.len())),
         Node::Watermark { column, .. } => needed.extend(wanted.iter().chain([&*column])),
@@ -51,7 +57,7 @@ fn at_least(plan: Plan, wanted: &[usize]) -> (Plan, Vec<usize>) {
         inputs.push(input);
         renumber(&mut node, &below);
         kept = match node {
-            Node::Project(_) | Node::Aggregate(_) => kept,
+            Node::Project(_) | Node::Aggregate(_) | Node::Generate(_) => kept,
             Node::AssignWindows(_) => [below, vec![columns.len() - 1]].concat(),
             _ => below,
         };
@@ -67,6 +73,7 @@ fn renumber(node: &mut Node, kept: &[usize]) {
     }
     match node {
         Node::Watermark { column, .. } => *column = place(kept, *column),
+        Node::Generate(generate) => generate.kept.iter_mut().for_each(|c| *c = place(kept, *c)),
         Node::Sort { keys, .. } => keys.iter_mut().for_each(|k| k.column = place(kept, k.column)),
         _ => {}
     }

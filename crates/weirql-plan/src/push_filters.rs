@@ -4,22 +4,26 @@
 //! advance it. A condition on the event time itself stays above.
 
 use weirql_expr::{Expr, Named};
+use weirql_types::Result;
 
+use crate::budget::Budget;
 use crate::plan::{reads, substitute};
 use crate::{Node, Plan};
 
-pub(crate) fn push_filters(plan: Plan) -> Plan {
-    push(plan, Vec::new())
+pub(crate) fn push_filters(plan: Plan) -> Result<Plan> {
+    push(plan, Vec::new(), &mut Budget::new())
 }
 
 /// `plan` filtered by `conditions`, each as low as it may go.
-fn push(mut plan: Plan, conditions: Vec<Named>) -> Plan {
+fn push(mut plan: Plan, conditions: Vec<Named>, budget: &mut Budget) -> Result<Plan> {
+    // A condition takes in the expression of each column that it passes, so it can keep doubling.
+    conditions.iter().try_for_each(|condition| budget.spend_on_expr(&condition.expr))?;
     if !plan.has_watermark() {
-        return plan.filter(conditions);
+        return Ok(plan.filter(conditions));
     }
     if let Node::Filter(own) = plan.node {
-        let pushed = push(plan.inputs.remove(0), [own, conditions].concat());
-        return Plan { columns: plan.columns, ..pushed };
+        let pushed = push(plan.inputs.remove(0), [own, conditions].concat(), budget)?;
+        return Ok(Plan { columns: plan.columns, ..pushed });
     }
     let (mut below, mut above) = (Vec::new(), Vec::new());
     for condition in conditions {
@@ -28,8 +32,9 @@ fn push(mut plan: Plan, conditions: Vec<Named>) -> Plan {
             None => above.push(condition),
         }
     }
-    plan.inputs = plan.inputs.into_iter().map(|input| push(input, below.clone())).collect();
-    plan.filter(above)
+    let inputs = plan.inputs.into_iter().map(|input| push(input, below.clone(), budget));
+    plan.inputs = inputs.collect::<Result<_>>()?;
+    Ok(plan.filter(above))
 }
 
 /// The same condition on the node's input, if it may move there.
@@ -47,6 +52,9 @@ fn over_input(plan: &Plan, condition: &Expr) -> Option<Expr> {
         Node::Project(lists) if lists.len() == 1 => through(&lists[0], 0),
         Node::Aggregate(aggregate) if aggregate.key_columns() > 0 => {
             through(&aggregate.keys, usize::from(aggregate.window.is_some()))
+        }
+        Node::Generate(generate) if generate.collection.expr.is_deterministic() => {
+            through(&plan.inputs[0].column_exprs(), 0)
         }
         Node::Union | Node::Sort { .. } => Some(condition.clone()),
         _ => None,

@@ -1,7 +1,6 @@
 //! The function calls that are more than a function of one row.
 
 use arrow::datatypes::DataType;
-use datafusion_common::ScalarValue;
 use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
     FunctionArguments, Ident, NullTreatment,
@@ -12,7 +11,7 @@ use weirql_syntax::span_of;
 use weirql_types::{Error, Result, Span};
 
 use super::scope::{Binder, Clause};
-use super::{refuse_any, unsupported};
+use super::{GENERATOR_FUNCTIONS, check_length, refuse_any, unsupported};
 use crate::Call;
 
 /// The functions that belong to `GROUP BY`, and are neither scalar functions nor aggregates.
@@ -39,45 +38,42 @@ pub(super) enum GroupValueKind {
 pub(super) struct Arguments<'a> {
     pub(super) positional: Vec<&'a ast::Expr>,
     pub(super) named: Vec<(&'a Ident, &'a ast::Expr)>,
-    is_star: bool,
+    pub(super) is_star: bool,
     is_distinct: bool,
     ignores_nulls: bool,
+    /// The key of `WITHIN GROUP (ORDER BY ...)`, and whether it is descending.
+    order: Option<(&'a ast::Expr, bool)>,
 }
 
 pub(super) fn function_name(call: &ast::Function) -> String {
-    call.name.to_string().to_lowercase()
+    match &call.name.0[..] {
+        [ast::ObjectNamePart::Identifier(name)] => name.value.to_lowercase(),
+        _ => call.name.to_string(),
+    }
 }
 
 impl Binder<'_> {
     /// Binds a call that is the planner's business, and leaves any other to the analyzer.
     pub(super) fn planner_call(&mut self, call: &ast::Function) -> Result<Option<Named>> {
         refuse_any(&[(call.over.is_some(), "OVER")], &call.name)?;
-        let name = function_name(call);
-        let is_aggregate = AggregateFunction::exists(&name);
+        let (name, registry) = (function_name(call), self.settings.registry);
+        let is_aggregate =
+            registry.aggregates.contains_key(&name) || AggregateFunction::exists(&name);
         match name.as_str() {
-            "session_window" | "proctime" | "batch_id" => {
-                return Err(unsupported(format!("{name}()"), &call.name));
-            }
+            name if registry.scalars.contains_key(name) => return Ok(None),
             name if is_aggregate || GROUPING_FUNCTIONS.contains(&name) => {}
+            "struct" => return self.struct_of_all(call).map(Some),
+            "session_window" => return Err(unsupported("session_window()", &call.name)),
+            name if GENERATOR_FUNCTIONS.contains(&name) => {
+                return Err(Error::query(format!("{name}() gives rows, so it cannot stand here"))
+                    .with_help("select it by itself in a subquery, or put it in a LATERAL VIEW"));
+            }
             _ => return Ok(None),
         }
-        let arguments = Arguments::of(call)?;
-        let takes_nulls = ["first", "first_value", "last", "last_value", "any_value"];
-        let misplaced = [
-            (call.filter.is_some() && !is_aggregate, "FILTER"),
-            (arguments.is_distinct && !is_aggregate, "DISTINCT"),
-            (arguments.is_star && name != "count", "*"),
-            (arguments.ignores_nulls && !takes_nulls.contains(&name.as_str()), "IGNORE NULLS"),
-            (!arguments.named.is_empty() && name != "window", "a named argument"),
-        ];
-        if let Some((_, what)) = misplaced.iter().find(|(present, _)| *present) {
-            return Err(
-                Error::query(format!("{name}() does not take {what}")).with_help("remove it")
-            );
-        }
+        let arguments = Arguments::of(call, &name, is_aggregate)?;
         match name.as_str() {
-            "window" => self.window_call(&arguments),
-            "window_time" => self.window_time_call(&arguments),
+            "window" if !is_aggregate => self.window_call(&arguments),
+            "window_time" if !is_aggregate => self.window_time_call(&arguments),
             _ => self.group_value(&name, &arguments, call),
         }
         .map(Some)
@@ -98,17 +94,25 @@ impl Binder<'_> {
                 return Err(Error::query("one aggregate cannot be inside another")
                     .with_help("compute the inner one in a subquery"));
             }
-            Clause::Select | Clause::AfterSelect => {}
+            Clause::Select | Clause::Having | Clause::OrderBy => {}
         }
-        let bound = arguments.positional.iter().map(|arg| self.bind(arg, Clause::Arguments));
+        let written = arguments.order.iter().map(|(key, _)| key).chain(&arguments.positional);
+        let bound = written.map(|argument| self.bind(argument, Clause::Arguments));
         let bound: Vec<Named> = bound.collect::<Result<_>>()?;
         let filter =
             call.filter.as_ref().map(|f| self.condition(f, Clause::Arguments)).transpose()?;
-        let name = default_name(function, &bound, filter.as_ref());
-        let mut exprs: Vec<Expr> = bound.into_iter().map(|argument| argument.expr).collect();
-        if arguments.ignores_nulls {
-            exprs.push(Expr::literal(ScalarValue::Boolean(Some(true))));
+        if let Some(random) = bound.iter().chain(&filter).find(|named| named.expr.is_random()) {
+            return Err(Error::query(format!(
+                "{function}() cannot take the random `{}`",
+                random.name
+            ))
+            .with_help("select the value in a subquery, and aggregate its column"));
         }
+        let is_descending = arguments.order.map(|(_, is_descending)| is_descending);
+        let name = default_name(function, &bound, is_descending, filter.as_ref());
+        let mut exprs: Vec<Expr> = bound.into_iter().map(|argument| argument.expr).collect();
+        let flag = is_descending.or(arguments.ignores_nulls.then_some(true));
+        exprs.extend(flag.map(|flag| Expr::literal(flag.into())));
         let filter = filter.map(|filter| filter.expr);
         let identity = (function.to_owned(), exprs.clone(), filter.clone());
         let (kind, data_type) = match function {
@@ -128,6 +132,7 @@ impl Binder<'_> {
         let index = known.unwrap_or(self.group_values.len());
         let expr = Expr::column(self.columns.len() + 1 + index, data_type.clone());
         if known.is_none() {
+            check_length(index + 1, "aggregates")?;
             let (name, span) = (name.clone(), span_of(&call.name));
             self.group_values.push(GroupValue { kind, name, data_type, span, identity });
         }
@@ -153,16 +158,27 @@ impl Binder<'_> {
             data_type: expr.data_type().clone(),
             constant: expr.constant().ok().flatten(),
         };
-        let function =
-            AggregateFunction::new(name, &exprs.iter().map(describe).collect::<Vec<_>>())?;
+        let described: Vec<_> = exprs.iter().map(describe).collect();
+        let function = match self.settings.registry.aggregates.get(name) {
+            Some(own) => AggregateFunction::from_datafusion(own.clone(), &described)?,
+            None => AggregateFunction::new(name, &described)?,
+        };
         let arguments = exprs.into_iter().zip(function.input_types());
-        let arguments = arguments.map(|(expr, to)| expr.cast(to, self.settings.zone));
+        let arguments = arguments.map(|(expr, to)| {
+            let argument = expr.cast(to, self.settings.zone)?;
+            filter.iter().try_fold(argument, Expr::only_when)
+        });
         Ok(Call { arguments: arguments.collect::<Result<_>>()?, function, filter })
     }
 }
 
 /// Spark's name for the call, which spells out some default arguments and hides others.
-fn default_name(function: &str, arguments: &[Named], filter: Option<&Named>) -> String {
+fn default_name(
+    function: &str,
+    arguments: &[Named],
+    is_descending: Option<bool>,
+    filter: Option<&Named>,
+) -> String {
     let mut names: Vec<_> = arguments.iter().map(|argument| argument.name.as_str()).collect();
     match (function, names.len()) {
         ("count", 0) | ("percentile", 2) => names.push("1"),
@@ -171,14 +187,50 @@ fn default_name(function: &str, arguments: &[Named], filter: Option<&Named>) -> 
         _ => {}
     }
     let function = if function == "array_agg" { "collect_list" } else { function };
+    let order = is_descending.map(|is_descending| {
+        let direction = if is_descending { " DESC" } else { "" };
+        format!(" WITHIN GROUP (ORDER BY {}{direction})", names.remove(0))
+    });
     let filter = filter.map(|filter| format!(" FILTER (WHERE {})", filter.name));
-    format!("{function}({}){}", names.join(", "), filter.unwrap_or_default())
+    let clauses: String = order.into_iter().chain(filter).collect();
+    format!("{function}({}){clauses}", names.join(", "))
 }
 
 impl<'a> Arguments<'a> {
-    fn of(call: &'a ast::Function) -> Result<Self> {
+    /// The arguments of a call of the function `name`, refusing any syntax that it does not take.
+    pub(super) fn of(call: &'a ast::Function, name: &str, is_aggregate: bool) -> Result<Self> {
+        let mut arguments = Self::written(call)?;
+        let takes_nulls =
+            ["first", "first_value", "last", "last_value", "any_value"].contains(&name);
+        let takes_order = ["percentile_cont", "percentile_disc"].contains(&name);
+        let misplaced = [
+            (call.filter.is_some() && !is_aggregate, "FILTER"),
+            (arguments.is_distinct && !is_aggregate, "DISTINCT"),
+            (arguments.is_star && !matches!(name, "count" | "struct"), "*"),
+            (arguments.ignores_nulls && !takes_nulls, "IGNORE NULLS"),
+            (!call.within_group.is_empty() && !takes_order, "WITHIN GROUP"),
+            (!arguments.named.is_empty() && name != "window", "a named argument"),
+        ];
+        if let Some((_, what)) = misplaced.iter().find(|(present, _)| *present) {
+            return Err(
+                Error::query(format!("{name}() does not take {what}")).with_help("remove it")
+            );
+        }
+        if takes_order {
+            let ([_], [key]) = (&arguments.positional[..], &call.within_group[..]) else {
+                return Err(Error::query(format!(
+                    "{name}() takes a fraction and one key to order by"
+                ))
+                .with_help(format!("write {name}(0.5) WITHIN GROUP (ORDER BY x)")));
+            };
+            arguments.order = Some((&key.expr, key.options.asc == Some(false)));
+        }
+        Ok(arguments)
+    }
+
+    fn written(call: &'a ast::Function) -> Result<Self> {
         let clauses = [
-            (!call.within_group.is_empty(), "WITHIN GROUP"),
+            (call.over.is_some(), "OVER"),
             (call.parameters != FunctionArguments::None, "a second argument list"),
         ];
         refuse_any(&clauses, &call.name)?;

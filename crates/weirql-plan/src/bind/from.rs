@@ -1,98 +1,192 @@
 //! The `FROM` clause.
 
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Ident, TableAlias, TableFactor};
-use weirql_syntax::name_span;
+use sqlparser::keywords::Keyword;
+use weirql_syntax::{name_span, span_of};
 use weirql_types::{Error, Result};
 
+use super::generator::GeneratorCall;
+use super::scope::{Binder, Clause};
 use super::source::add_watermark;
-use super::{Planner, refuse_any, unsupported};
-use crate::Plan;
+use super::{Planner, not_supported, refuse_any, unsupported};
 use crate::plan::same_name;
+use crate::{Column, Plan};
 
 impl Planner<'_> {
     pub(super) fn from(&mut self, from: &[ast::TableWithJoins]) -> Result<Plan> {
-        match from {
-            [] => Ok(Plan::one_row()),
-            [one] => match one.joins.first() {
-                None => self.relation(&one.relation),
-                Some(join) => Err(unsupported("JOIN", &join.relation)),
-            },
-            [_, second, ..] => Err(unsupported("a join", second)),
+        if let Some(join) = from.iter().find_map(|item| item.joins.first()) {
+            let span = self.source.clause(Keyword::JOIN, span_of(&join.relation));
+            return Err(not_supported("JOIN").at(span));
         }
+        let Some((first, rest)) = from.split_first() else { return Ok(Plan::one_row()) };
+        let mut plan = self.relation(&first.relation)?;
+        for item in rest {
+            plan = match &item.relation {
+                TableFactor::Function { name, args, alias, with_ordinality: false, .. }
+                    if alias.as_ref().is_none_or(|a| self.source.watermark(a).is_none()) =>
+                {
+                    let names = alias.as_ref().map(column_names).unwrap_or_default();
+                    let qualifier = alias.as_ref().map(|alias| &alias.name);
+                    self.generator(&plan, &call(name, args), qualifier, &names)?.over(plan)?
+                }
+                other => return Err(unsupported("a join", other)),
+            };
+        }
+        Ok(plan)
+    }
+
+    pub(super) fn lateral_view(&mut self, input: Plan, view: &ast::LateralView) -> Result<Plan> {
+        let (ast::Expr::Function(call), [name]) =
+            (&view.lateral_view, &view.lateral_view_name.0[..])
+        else {
+            return Err(Error::query("LATERAL VIEW takes a call of a generator, and a name")
+                .with_help("write LATERAL VIEW explode(xs) t AS x")
+                .at(span_of(&view.lateral_view)));
+        };
+        let names = weirql_syntax::lateral_view_columns(view);
+        let mut call = self.generator(&input, call, name.as_ident(), names)?;
+        call.generator.is_outer |= view.outer;
+        call.over(input)
+    }
+
+    fn generator(
+        &mut self,
+        input: &Plan,
+        call: &ast::Function,
+        qualifier: Option<&Ident>,
+        names: &[Ident],
+    ) -> Result<GeneratorCall> {
+        let mut binder = Binder::new(&input.columns, self.settings);
+        let mut call = binder.generator_call(call, names, Clause::Rows("FROM"))?;
+        self.budget.spend(input.columns.len())?;
+        self.budget.spend_on_expr(&call.collection.expr)?;
+        qualify(&mut call.columns, qualifier);
+        Ok(call)
     }
 
     fn relation(&mut self, factor: &TableFactor) -> Result<Plan> {
-        let (mut plan, mut alias) = match factor {
+        let (mut plan, name, mut alias) = match factor {
             TableFactor::Table {
                 name, alias, args, with_hints, with_ordinality, sample, ..
             } => {
                 let clauses = [
                     (sample.is_some(), "TABLESAMPLE"),
                     (*with_ordinality || !with_hints.is_empty(), "WITH after a name"),
+                    (args.as_ref().is_some_and(|args| args.settings.is_some()), "SETTINGS"),
                 ];
                 refuse_any(&clauses, name)?;
-                let name = relation_name(name, args.as_ref())?;
-                (qualify(self.named(&name)?, Some(&name)), alias.as_ref())
+                match args {
+                    Some(args) if !same_name(&name.to_string(), "stream") => {
+                        let input = Plan::one_row();
+                        let call = self.generator(&input, &call(name, &args.args), None, &[])?;
+                        (call.over(input)?, None, alias.as_ref())
+                    }
+                    _ => {
+                        let name = relation_name(name, args.as_ref())?;
+                        (self.named(name)?, Some(name), alias.as_ref())
+                    }
+                }
             }
             TableFactor::Derived { lateral, subquery, alias, sample } => {
                 refuse_any(&[(*lateral, "LATERAL"), (sample.is_some(), "TABLESAMPLE")], factor)?;
-                (qualify(self.query(subquery)?, None), alias.as_ref())
+                (self.query(subquery)?, None, alias.as_ref())
             }
             other => return Err(unsupported("this form of FROM", other)),
         };
+        qualify(&mut plan.columns, name);
         if let Some(clause) = alias.and_then(|alias| self.source.watermark(alias)) {
             plan = add_watermark(plan, clause, false, self.settings)?;
             alias = clause.alias.as_ref();
         }
-        let Some(TableAlias { name, columns, .. }) = alias else { return Ok(plan) };
-        let columns: Vec<_> = columns.iter().map(|column| column.name.clone()).collect();
-        Ok(qualify(rename_columns(plan, &columns)?, Some(name)))
+        if let Some(alias) = alias {
+            rename(&mut plan.columns, &column_names(alias))?;
+            qualify(&mut plan.columns, Some(&alias.name));
+        }
+        Ok(plan)
     }
 
     fn named(&mut self, name: &Ident) -> Result<Plan> {
-        let is_path = name.quote_style == Some('\'');
-        match self.ctes.iter().rev().find(|(cte, _)| !is_path && same_name(cte, &name.value)) {
-            Some((_, plan)) => Ok(plan.clone()),
-            None => self.catalog.relation(name).map_err(|error| error.at(name_span(name))),
-        }
+        let (is_path, span) = (name.quote_style == Some('\''), name_span(name));
+        let cte = self.ctes.iter().rev().find(|(cte, _)| !is_path && same_name(cte, &name.value));
+        let plan = match cte {
+            Some((_, plan)) => plan.clone(),
+            None => {
+                let mut plan = self.catalog.relation(name).map_err(|error| error.at(span))?;
+                // A view may come from other SQL than this, where its places mean nothing.
+                plan.relocate(span);
+                plan
+            }
+        };
+        self.budget.spend_on_plan(&plan).map_err(|error| error.at(span))?;
+        Ok(plan)
     }
 }
 
+/// A table function as the call that it would be in a select list.
+fn call(name: &ast::ObjectName, args: &[FunctionArg]) -> ast::Function {
+    let args = args.to_vec();
+    let list = ast::FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() };
+    ast::Function {
+        name: name.clone(),
+        uses_odbc_syntax: false,
+        parameters: ast::FunctionArguments::None,
+        args: ast::FunctionArguments::List(list),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    }
+}
+
+pub(super) fn column_names(alias: &TableAlias) -> Vec<Ident> {
+    alias.columns.iter().map(|column| column.name.clone()).collect()
+}
+
 /// The name in `name`, `'path'` or `STREAM(name)`.
-fn relation_name(name: &ast::ObjectName, args: Option<&ast::TableFunctionArgs>) -> Result<Ident> {
+fn relation_name<'a>(
+    name: &'a ast::ObjectName,
+    args: Option<&'a ast::TableFunctionArgs>,
+) -> Result<&'a Ident> {
     let [ast::ObjectNamePart::Identifier(ident)] = name.0.as_slice() else {
         return Err(unsupported("a name with a dot", name)
             .with_help(format!("to read a file, put its path in quotes: FROM '{name}'")));
     };
     match args.map(|args| args.args.as_slice()) {
-        None => Ok(ident.clone()),
-        Some([FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(stream)))])
-            if same_name(&ident.value, "stream") =>
-        {
-            Ok(stream.clone())
+        None => Ok(ident),
+        Some([FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Identifier(stream)))]) => {
+            Ok(stream)
         }
-        Some(_) => Err(unsupported(format!("the table function {name}"), name)),
+        Some(_) => Err(Error::query("STREAM() takes one name")
+            .with_help("write STREAM(events), or just events")
+            .at(name_span(ident))),
     }
 }
 
-fn qualify(mut plan: Plan, name: Option<&Ident>) -> Plan {
-    for column in &mut plan.columns {
+fn qualify(columns: &mut [Column], name: Option<&Ident>) {
+    for column in columns {
         column.qualifier = name.map(|name| name.value.clone());
     }
-    plan
 }
 
 /// Gives the plan's columns these names, unless there are none.
 pub fn rename_columns(mut plan: Plan, names: &[Ident]) -> Result<Plan> {
-    let Some(first) = names.first() else { return Ok(plan) };
-    if names.len() != plan.columns.len() {
-        let (names, columns) = (names.len(), plan.columns.len());
-        return Err(Error::query(format!("{names} names are given for {columns} columns"))
-            .with_help("name every column, or none")
-            .at(name_span(first)));
+    rename(&mut plan.columns, names)?;
+    Ok(plan)
+}
+
+pub(super) fn rename(columns: &mut [Column], names: &[Ident]) -> Result<()> {
+    let Some(first) = names.first() else { return Ok(()) };
+    if names.len() != columns.len() {
+        let own: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+        return Err(Error::query(format!(
+            "the names do not match the columns ({})",
+            own.join(", ")
+        ))
+        .with_help("name every column, as in (a, b), or none")
+        .at(name_span(first)));
     }
-    for (column, name) in plan.columns.iter_mut().zip(names) {
+    for (column, name) in columns.iter_mut().zip(names) {
         column.name.clone_from(&name.value);
     }
-    Ok(plan)
+    Ok(())
 }

@@ -6,7 +6,9 @@ use weirql_expr::{Expr, Named};
 use weirql_types::{Error, Result, Span};
 
 use super::calls::{GroupValue, GroupValueKind};
-use super::grouping_sets::Keys;
+use super::generator::FIRST_GENERATED;
+use super::grouping_sets::{Keys, Set};
+use super::moment::Reading;
 use super::order::check_key;
 use super::scope::Binder;
 use crate::plan::reads;
@@ -51,15 +53,30 @@ impl Grouped {
             }
         }
 
-        let pane_key = pane_key(&keys, &calls, binder).map(|position| keys.remove(position));
-        let window = pane_key.as_ref().and(binder.window.clone());
-        if window.is_none() {
+        let per_batch = has_batch_key(&keys, &input)?;
+        let pane_key = pane_key(&keys, &calls, binder).filter(|_| !per_batch);
+        let pane_key = pane_key.map(|position| keys.remove(position));
+        let mut window = binder.window.clone();
+        if let Some(window) = &mut window {
+            window.by_clock = !per_batch && Reading::clock()?.is(&window.time.expr, &input);
+            // The clock closes every window that the watermark could, and leaves no row late.
+            window.watermarked &= !window.by_clock;
+        }
+        if let Some(window) = window.take_if(|_| pane_key.is_none()) {
+            if window.by_clock {
+                return Err(Error::query("a window over proctime() must be a key by itself")
+                    .with_help(
+                        "keep it out of ROLLUP, CUBE, other keys and the arguments of aggregates, \
+                         and group by no event time beside it",
+                    )
+                    .at(window.span));
+            }
             input = assign_windows(input, binder);
         }
-        let time_key = time_key(&keys);
+        let time_key = time_key(&keys).filter(|_| !per_batch);
         let (input, key_exprs) = expand(input, &keys);
         let span = written.span.or(binder.group_values.first().and_then(|value| value.span));
-        let aggregate = Aggregate { window, keys: key_exprs, time_key, per_batch: false, calls, span };
+        let aggregate = Aggregate { window, keys: key_exprs, time_key, per_batch, calls, span };
         let (meanings, columns): (Vec<_>, Vec<_>) =
             pane_key.into_iter().chain(keys).map(|key| (key.meaning, key.column)).unzip();
         let node = Node::Aggregate(Box::new(aggregate));
@@ -73,8 +90,9 @@ impl Grouped {
     pub(super) fn rebase(&self, expr: &Expr, binder: &Binder) -> Result<Expr> {
         let mut stray = None;
         let rebased = expr.rewrite(&mut |part| {
-            let found = self.meanings.iter().position(|meaning| meaning.as_ref() == Some(part));
-            stray = stray.or(part.as_column().filter(|_| found.is_none()));
+            let is_meant = |meaning: &Option<Expr>| meaning.iter().any(|m| m.is_equivalent(part));
+            let found = self.meanings.iter().position(is_meant);
+            stray = stray.or(part.as_column().filter(|c| found.is_none() && *c < FIRST_GENERATED));
             found.map(|index| self.plan.column_expr(index))
         });
         let Some(stray) = stray else { return Ok(rebased) };
@@ -93,7 +111,7 @@ fn keys(binder: &Binder, written: &Keys) -> Result<Vec<Key>> {
     let mut keys = Vec::new();
     for (index, Named { expr, name }) in written.keys.iter().enumerate() {
         let null = Expr::null(expr.data_type())?;
-        let value = |set: &Vec<usize>| if set.contains(&index) { expr } else { &null }.clone();
+        let value = |set: &Set| if set.contains(&index) { expr } else { &null }.clone();
         let column = Column::new(name, expr.data_type().clone(), binder.is_event_time(expr));
         keys.push(Key {
             meaning: Some(expr.clone()),
@@ -117,14 +135,14 @@ fn grouping_bits(call: &GroupValue, asked: &[Expr], written: &Keys) -> Result<Ve
             .at(call.span)
     };
     let sets = written.sets.as_ref().ok_or_else(|| refuse("needs grouping sets"))?;
-    let position = |expr: &Expr| written.keys.iter().position(|key| key.expr == *expr);
+    let position = |expr: &Expr| written.keys.iter().position(|key| key.expr.is_equivalent(expr));
     let positions: Vec<_> = match asked {
         [] => (0..written.keys.len()).collect(),
         _ => {
             asked.iter().map(position).collect::<Option<_>>().ok_or_else(|| refuse("needs keys"))?
         }
     };
-    let bits = |set: &Vec<usize>| {
+    let bits = |set: &Set| {
         let bits = positions.iter().fold(0, |bits, key| bits << 1 | i64::from(!set.contains(key)));
         Expr::literal(match call.data_type {
             DataType::Int8 => ScalarValue::Int8(Some(bits as i8)),
@@ -145,6 +163,12 @@ fn pane_key(keys: &[Key], calls: &[Call], binder: &Binder) -> Option<usize> {
     let is_entangled = inputs.any(|expr| reads(expr, |column| Some(column) == window.as_column()))
         || others().any(|(_, key)| key.column.is_event_time);
     (!is_entangled).then_some(position)
+}
+
+/// Whether a key is the number of the micro-batch, in every grouping set.
+fn has_batch_key(keys: &[Key], input: &Plan) -> Result<bool> {
+    let batch_id = Reading::batch_id()?;
+    Ok(keys.iter().any(|key| key.values.iter().all(|value| batch_id.is(value, input))))
 }
 
 /// The key that the watermark closes. Of a window and its own time, that is the window.
@@ -187,7 +211,8 @@ pub(super) fn distinct(input: Plan, span: Option<Span>) -> Result<Plan> {
         check_key(&named, "compared").map_err(|error| error.at(span))?;
         keys.push(Key { meaning: None, column: column.clone(), values: vec![named.expr] });
     }
-    let (time_key, keys) = (time_key(&keys), input.column_exprs());
-    let aggregate = Aggregate { window: None, keys, time_key, per_batch: false, calls: Vec::new(), span };
+    let per_batch = has_batch_key(&keys, &input)?;
+    let (time_key, keys) = (time_key(&keys).filter(|_| !per_batch), input.column_exprs());
+    let aggregate = Aggregate { window: None, keys, time_key, per_batch, calls: Vec::new(), span };
     Ok(input.then(Node::Aggregate(Box::new(aggregate))))
 }

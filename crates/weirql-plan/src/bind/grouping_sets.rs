@@ -1,10 +1,14 @@
 //! The `GROUP BY` clause, as keys and the sets of them to group by.
 
+use std::collections::BTreeSet;
+
 use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
 use weirql_expr::Named;
 use weirql_syntax::span_of;
 use weirql_types::{Error, Result, Span};
 
+use super::calls::{Arguments, function_name};
+use super::check_length;
 use super::order::check_key;
 use super::scope::{Binder, Clause};
 use crate::plan::reads;
@@ -13,7 +17,7 @@ use crate::plan::reads;
 const MAX_SETS: usize = 4096;
 
 /// Positions in [`Keys::keys`].
-type Set = Vec<usize>;
+pub(super) type Set = BTreeSet<usize>;
 
 #[derive(Default)]
 pub(super) struct Keys {
@@ -41,9 +45,14 @@ pub(super) fn written_keys(group_by: &GroupByExpr) -> Vec<&ast::Expr> {
 }
 
 impl Binder<'_> {
-    /// The clause's keys, or none if there is no clause.
-    pub(super) fn group_by(&mut self, group_by: &GroupByExpr) -> Result<Option<Keys>> {
-        let span = written_keys(group_by).first().and_then(|key| span_of(*key));
+    /// The clause's keys, or none if there is no clause. `clause` gives its span from theirs.
+    pub(super) fn group_by(
+        &mut self,
+        group_by: &GroupByExpr,
+        clause: impl Fn(Option<Span>) -> Option<Span>,
+    ) -> Result<Option<Keys>> {
+        let spans = written_keys(group_by).into_iter().filter_map(span_of);
+        let span = clause(spans.reduce(|first, last| Span { end: last.end, ..first }));
         let mut keys = Keys { span, ..Keys::default() };
         let (singles, modifiers) = match group_by {
             GroupByExpr::Expressions(items, modifiers)
@@ -52,14 +61,18 @@ impl Binder<'_> {
                 return Ok(None);
             }
             GroupByExpr::Expressions(items, modifiers) => {
-                let mut singles = Vec::new();
+                check_length(items.len(), "keys").map_err(|error| error.at(span))?;
+                let mut singles: Vec<Set> = Vec::new();
                 let mut product = vec![Set::new()];
                 for item in items {
                     let sets = match self.sets_of(item, &mut keys)? {
                         Some(sets) => keys.sets.insert(sets).clone(),
                         None => {
                             singles.push(self.set(std::slice::from_ref(item), &mut keys)?);
-                            vec![singles[singles.len() - 1].clone()]
+                            product
+                                .iter_mut()
+                                .for_each(|set| set.extend(&singles[singles.len() - 1]));
+                            continue;
                         }
                     };
                     product = cross(&product, &sets).map_err(|error| error.at(span))?;
@@ -71,13 +84,15 @@ impl Binder<'_> {
                 let width = self.columns.len();
                 let is_key = |output: &&Named| !reads(&output.expr, |column| column > width);
                 let singles =
-                    self.aliases.iter().filter(is_key).map(|key| Ok(vec![keys.add(key)?]));
+                    self.aliases.iter().filter(is_key).map(|key| Ok(Set::from([keys.add(key)?])));
                 (singles.collect::<Result<_>>()?, modifiers)
             }
         };
         keys.sets = match (modifiers.as_slice(), keys.sets.take()) {
             ([], sets) => sets,
-            ([GroupByWithModifier::Rollup], None) => Some(rollup(&singles)),
+            ([GroupByWithModifier::Rollup], None) => {
+                Some(rollup(&singles).map_err(|e| e.at(span))?)
+            }
             ([GroupByWithModifier::Cube], None) => Some(cube(&singles).map_err(|e| e.at(span))?),
             ([GroupByWithModifier::GroupingSets(sets)], None) => self.sets_of(sets, &mut keys)?,
             _ => {
@@ -94,9 +109,23 @@ impl Binder<'_> {
             lists.iter().map(|list| self.set(list, keys)).collect()
         };
         Ok(match item {
-            ast::Expr::Rollup(lists) => Some(rollup(&sets(lists)?)),
+            ast::Expr::Rollup(lists) => {
+                Some(rollup(&sets(lists)?).map_err(|e| e.at(span_of(item)))?)
+            }
             ast::Expr::Cube(lists) => Some(cube(&sets(lists)?).map_err(|e| e.at(span_of(item)))?),
-            ast::Expr::GroupingSets(lists) => Some(sets(lists)?),
+            ast::Expr::GroupingSets(lists) => {
+                let mut all = Vec::new();
+                for list in lists {
+                    match nested_sets(list)? {
+                        Some(nested) => {
+                            all.extend(self.sets_of(&nested, keys)?.unwrap_or_default())
+                        }
+                        None => all.push(self.set(list, keys)?),
+                    }
+                    check_sets(all.len()).map_err(|error| error.at(span_of(item)))?;
+                }
+                Some(all)
+            }
             _ => None,
         })
     }
@@ -110,11 +139,11 @@ impl Binder<'_> {
             }
             let key = self.output_or_expr(expr, Clause::Select)?;
             if reads(&key.expr, |column| column > self.columns.len()) {
-                return Err(Error::query("GROUP BY cannot hold an aggregate")
-                    .with_help("group by the columns that are outside the aggregates")
+                return Err(Error::query("GROUP BY cannot hold an aggregate or a generator")
+                    .with_help("group by the other columns, or compute this one in a subquery")
                     .at(span_of(expr)));
             }
-            set.push(keys.add(&key).map_err(|error| error.at(span_of(expr)))?);
+            set.insert(keys.add(&key).map_err(|error| error.at(span_of(expr)))?);
         }
         Ok(set)
     }
@@ -123,15 +152,40 @@ impl Binder<'_> {
 impl Keys {
     fn add(&mut self, key: &Named) -> Result<usize> {
         check_key(key, "grouped")?;
-        Ok(self.keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
-            self.keys.push(key.clone());
-            self.keys.len() - 1
-        }))
+        check_length(self.keys.len() + 1, "keys")?;
+        Ok(self.keys.iter().position(|known| known.expr.is_equivalent(&key.expr)).unwrap_or_else(
+            || {
+                self.keys.push(key.clone());
+                self.keys.len() - 1
+            },
+        ))
     }
 }
 
-fn rollup(parts: &[Set]) -> Vec<Set> {
-    (0..=parts.len()).rev().map(|length| parts[..length].concat()).collect()
+/// An item of `GROUPING SETS` that stands for sets of its own. The parser takes `ROLLUP` and `CUBE`
+/// there for functions.
+fn nested_sets(item: &[ast::Expr]) -> Result<Option<ast::Expr>> {
+    let call = match item {
+        [sets @ ast::Expr::GroupingSets(_)] => return Ok(Some(sets.clone())),
+        [ast::Expr::Function(call)] => call,
+        _ => return Ok(None),
+    };
+    let name = function_name(call);
+    let sets = match name.as_str() {
+        "rollup" => ast::Expr::Rollup,
+        "cube" => ast::Expr::Cube,
+        _ => return Ok(None),
+    };
+    let parts = Arguments::of(call, &name, false).map_err(|error| error.at(span_of(&call.name)))?;
+    Ok(Some(sets(parts.positional.into_iter().map(|part| vec![part.clone()]).collect())))
+}
+
+fn rollup(parts: &[Set]) -> Result<Vec<Set>> {
+    check_sets(parts.len() + 1)?;
+    Ok((0..=parts.len())
+        .rev()
+        .map(|length| parts[..length].iter().flatten().copied().collect())
+        .collect())
 }
 
 fn cube(parts: &[Set]) -> Result<Vec<Set>> {
@@ -139,9 +193,14 @@ fn cube(parts: &[Set]) -> Result<Vec<Set>> {
 }
 
 fn cross(left: &[Set], right: &[Set]) -> Result<Vec<Set>> {
-    if left.len() * right.len() > MAX_SETS {
+    check_sets(left.len() * right.len())?;
+    Ok(left.iter().flat_map(|a| right.iter().map(move |b| a | b)).collect())
+}
+
+fn check_sets(count: usize) -> Result<()> {
+    if count > MAX_SETS {
         return Err(Error::query(format!("there are more than {MAX_SETS} grouping sets"))
             .with_help("list the ones you need in GROUPING SETS (...)"));
     }
-    Ok(left.iter().flat_map(|a| right.iter().map(move |b| [&a[..], &b[..]].concat())).collect())
+    Ok(())
 }

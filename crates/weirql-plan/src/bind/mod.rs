@@ -2,8 +2,10 @@
 
 mod calls;
 mod from;
+mod generator;
 mod grouping;
 mod grouping_sets;
+mod moment;
 mod order;
 mod query;
 mod scope;
@@ -17,13 +19,18 @@ use std::sync::Arc;
 use datafusion_expr::{AggregateUDF, ScalarUDF};
 use sqlparser::ast::{Ident, Spanned};
 use weirql_syntax::{Query, span_of};
-use weirql_types::{Error, Result, Zone};
+use weirql_types::{Error, ErrorKind, Result, Zone};
 
 pub use calls::GROUPING_FUNCTIONS;
 pub use from::rename_columns;
+pub use generator::GENERATOR_FUNCTIONS;
 pub use source::bind_source;
 
 use crate::Plan;
+use crate::budget::Budget;
+
+/// How long a list of CTEs, select items or keys may be. Each is compared with those before it.
+const MAX_LIST: usize = 10_000;
 
 /// The session's settings that bear on planning.
 #[derive(Clone, Copy, Debug)]
@@ -47,6 +54,12 @@ pub struct Registry {
     pub aggregates: BTreeMap<String, Arc<AggregateUDF>>,
 }
 
+impl Registry {
+    fn defines(&self, function: &str) -> bool {
+        self.scalars.contains_key(function) || self.aggregates.contains_key(function)
+    }
+}
+
 /// Where the names in `FROM` are looked up.
 pub trait Catalog {
     /// The stream, table or view with this name, or the file with this path if it is in quotes.
@@ -55,7 +68,21 @@ pub trait Catalog {
 
 /// Plans a query.
 pub fn bind_query(query: &Query, catalog: &mut dyn Catalog, settings: Settings) -> Result<Plan> {
-    Planner { source: query, catalog, settings, ctes: Vec::new() }.query(&query.body)
+    let (ctes, budget) = (Vec::new(), Budget::new());
+    let mut planner = Planner { source: query, catalog, settings, ctes, budget };
+    let plan = planner.query(&query.body).map_err(|error| pointing_at_whole(error, query))?;
+    Budget::new().spend_on_plan(&plan)?;
+    Ok(plan)
+}
+
+/// The same error, with carets that reach to the brackets which sqlparser's spans stop short of.
+fn pointing_at_whole(error: Error, query: &Query) -> Error {
+    if error.kind() != ErrorKind::Query {
+        return error;
+    }
+    let whole = Error::query(error.message()).at(query.whole(error.span()));
+    let whole = error.help().into_iter().fold(whole, Error::with_help);
+    error.label().into_iter().fold(whole, Error::with_label)
 }
 
 struct Planner<'a> {
@@ -64,12 +91,24 @@ struct Planner<'a> {
     settings: Settings<'a>,
     /// The CTEs in scope, innermost last.
     ctes: Vec<(String, Plan)>,
+    budget: Budget,
+}
+
+fn check_length(length: usize, what: &str) -> Result<()> {
+    if length > MAX_LIST {
+        return Err(Error::query(format!("there are more than {MAX_LIST} {what}"))
+            .with_help("split the query into several"));
+    }
+    Ok(())
 }
 
 fn unsupported(what: impl std::fmt::Display, node: &impl Spanned) -> Error {
+    not_supported(what).at(span_of(node))
+}
+
+fn not_supported(what: impl std::fmt::Display) -> Error {
     Error::query(format!("{what} is not supported"))
         .with_help("docs/sql.md lists the SQL that weirql runs")
-        .at(span_of(node))
 }
 
 /// Refuses the first of these clauses that is present.

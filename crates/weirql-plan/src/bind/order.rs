@@ -4,13 +4,14 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use sqlparser::ast::{self, LimitClause, OrderByKind, OrderByOptions};
+use sqlparser::keywords::Keyword;
 use weirql_expr::Named;
 use weirql_operators::{SortKey, can_be_key};
-use weirql_syntax::span_of;
-use weirql_types::{Error, Result};
+use weirql_syntax::{Query, span_of};
+use weirql_types::{Error, Result, Span};
 
 use super::scope::{Binder, Clause};
-use super::{Settings, unsupported};
+use super::{Settings, check_length, unsupported};
 use crate::{Column, Node, Plan};
 
 impl Binder<'_> {
@@ -18,14 +19,15 @@ impl Binder<'_> {
     pub(super) fn order_by(
         &mut self,
         order_by: &ast::OrderBy,
+        span: Option<Span>,
         outputs: &mut Vec<Named>,
     ) -> Result<Node> {
-        let span = span_of(order_by);
         let keys: Vec<_> = match &order_by.kind {
             OrderByKind::All(options) => (0..outputs.len()).map(|i| sort_key(i, options)).collect(),
             OrderByKind::Expressions(items) => {
+                check_length(items.len(), "keys").map_err(|error| error.at(span))?;
                 let mut key = |item: &ast::OrderByExpr| {
-                    let key = self.output_or_expr(&item.expr, Clause::AfterSelect)?;
+                    let key = self.output_or_expr(&item.expr, Clause::OrderBy)?;
                     let known = outputs.iter().position(|output| output.expr == key.expr);
                     outputs.extend(known.is_none().then_some(key));
                     Ok(sort_key(known.unwrap_or(outputs.len() - 1), &item.options))
@@ -79,17 +81,23 @@ pub(super) fn sorted(plan: Plan, sort: Option<Node>) -> Plan {
 }
 
 /// Sorts the finished output of a set operation or an inner query.
-pub(super) fn sort_all(plan: Plan, order_by: &ast::OrderBy, settings: Settings) -> Result<Plan> {
+pub(super) fn sort_all(
+    plan: Plan,
+    order_by: &ast::OrderBy,
+    source: &Query,
+    settings: Settings,
+) -> Result<Plan> {
+    let span = source.clause(Keyword::ORDER, span_of(order_by));
     let mut binder = Binder::new(&plan.columns, settings);
     let named = plan.column_exprs().into_iter().zip(&plan.columns);
     binder.aliases =
         named.map(|(expr, column)| Named { expr, name: column.name.clone() }).collect();
     let mut outputs = binder.aliases.clone();
-    let sort = binder.order_by(order_by, &mut outputs)?;
+    let sort = binder.order_by(order_by, span, &mut outputs)?;
     if binder.window.is_some() || !binder.group_values.is_empty() {
         return Err(Error::query("here ORDER BY can use only the selected columns")
             .with_help("select the aggregate or window, and order by its name")
-            .at(span_of(order_by)));
+            .at(span));
     }
     let visible: Vec<_> = (0..plan.columns.len()).collect();
     let column = |output: &Named| Column::new(&output.name, output.expr.data_type().clone(), false);
@@ -98,15 +106,22 @@ pub(super) fn sort_all(plan: Plan, order_by: &ast::OrderBy, settings: Settings) 
     Ok(sorted(plan.then_giving(Node::Project(vec![list]), columns), Some(sort)).select(&visible))
 }
 
-pub(super) fn limit(plan: Plan, clause: &LimitClause, settings: Settings) -> Result<Plan> {
+pub(super) fn limit(
+    plan: Plan,
+    clause: &LimitClause,
+    source: &Query,
+    settings: Settings,
+) -> Result<Plan> {
     let LimitClause::LimitOffset { limit, offset, .. } = clause else {
         return Err(unsupported("LIMIT with a comma", clause));
     };
     let count = |expr: &ast::Expr| {
         let value = Binder::new(&[], settings).bind(expr, Clause::Rows("LIMIT"))?.expr;
-        let whole =
-            value.data_type().is_integer().then(|| value.cast(&DataType::Int64, settings.zone));
-        match whole.transpose()?.map(|whole| whole.constant()).transpose()?.flatten() {
+        let is_parameter =
+            matches!(expr, ast::Expr::Value(v) if matches!(v.value, ast::Value::Placeholder(_)));
+        let whole = Some(value).filter(|value| is_parameter || value.data_type().is_integer());
+        let whole = whole.map(|whole| whole.cast(&DataType::Int64, settings.zone)?.constant());
+        match whole.and_then(Result::ok).flatten() {
             Some(ScalarValue::Int64(Some(count @ 0..))) => Ok(count as u64),
             _ => Err(Error::query("LIMIT and OFFSET take a number of rows")
                 .with_help("write a whole number, 0 or more")
@@ -115,10 +130,10 @@ pub(super) fn limit(plan: Plan, clause: &LimitClause, settings: Settings) -> Res
     };
     let start = offset.as_ref().map_or(Ok(0), |offset| count(&offset.value))?;
     let end = limit.as_ref().map_or(Ok(u64::MAX), count)?.saturating_add(start);
+    let span = match offset {
+        Some(offset) if start > 0 => source.clause(Keyword::OFFSET, span_of(offset)),
+        _ => source.clause(Keyword::LIMIT, span_of(clause)),
+    };
     let places = start..end;
-    Ok(if places == (0..u64::MAX) {
-        plan
-    } else {
-        plan.then(Node::Limit { places, span: span_of(clause) })
-    })
+    Ok(if places == (0..u64::MAX) { plan } else { plan.then(Node::Limit { places, span }) })
 }

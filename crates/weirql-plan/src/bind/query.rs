@@ -1,12 +1,17 @@
 //! The outer shape of a query: CTEs, set operations and `VALUES`.
 
 use sqlparser::ast::{self, SetExpr, SetOperator, SetQuantifier};
+use sqlparser::keywords::Keyword;
 use weirql_expr::{Expr, common_type};
 use weirql_syntax::span_of;
 use weirql_types::{Error, Result, Span, Zone, type_name};
 
+use super::from::column_names;
 use super::scope::{Binder, Clause};
-use super::{Planner, grouping, order, refuse_any, rename_columns, unsupported};
+use super::{
+    Planner, check_length, grouping, not_supported, order, refuse_any, rename_columns, unsupported,
+};
+use crate::budget::check_depth;
 use crate::{Column, Node, Plan};
 
 impl Planner<'_> {
@@ -19,20 +24,20 @@ impl Planner<'_> {
         refuse_any(&clauses, query)?;
         let outer_ctes = self.ctes.len();
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
-            let names: Vec<_> = cte.alias.columns.iter().map(|c| c.name.clone()).collect();
-            let plan = rename_columns(self.query(&cte.query)?, &names)?;
+            check_length(self.ctes.len() + 1, "CTEs")?;
+            let plan = rename_columns(self.query(&cte.query)?, &column_names(&cte.alias))?;
             self.ctes.push((cte.alias.name.value.clone(), plan));
         }
         let plan = match (&*query.body, &query.order_by) {
             (SetExpr::Select(select), order_by) => self.select(select, order_by.as_ref())?,
             (body, None) => self.set_expr(body)?,
             (body, Some(order_by)) => {
-                order::sort_all(self.set_expr(body)?, order_by, self.settings)?
+                order::sort_all(self.set_expr(body)?, order_by, self.source, self.settings)?
             }
         };
         self.ctes.truncate(outer_ctes);
         match &query.limit_clause {
-            Some(clause) => order::limit(plan, clause, self.settings),
+            Some(clause) => order::limit(plan, clause, self.source, self.settings),
             None => Ok(plan),
         }
     }
@@ -42,51 +47,74 @@ impl Planner<'_> {
             SetExpr::Select(select) => self.select(select, None),
             SetExpr::Query(query) => self.query(query),
             SetExpr::Values(values) => self.values(values),
-            SetExpr::SetOperation { op: SetOperator::Union, set_quantifier, right, .. } => {
-                let is_distinct = match set_quantifier {
-                    SetQuantifier::All => false,
-                    SetQuantifier::None | SetQuantifier::Distinct => true,
-                    other => return Err(unsupported(format!("UNION {other}"), &**right)),
-                };
-                // A long union is a tree as deep as it is long, so it is walked in a loop.
-                let (mut arms, mut rest) = (Vec::new(), body);
-                while let SetExpr::SetOperation {
-                    op: SetOperator::Union,
-                    set_quantifier: q,
-                    left,
-                    right,
-                } = rest
-                    && q == set_quantifier
-                {
-                    arms.push(&**right);
-                    rest = left;
-                }
-                arms.push(rest);
-                let arms =
-                    arms.into_iter().rev().map(|arm| Ok((self.set_expr(arm)?, span_of(arm))));
-                let all = union(arms.collect::<Result<_>>()?, self.settings.zone)?;
-                if is_distinct { grouping::distinct(all, span_of(&**right)) } else { Ok(all) }
-            }
-            SetExpr::SetOperation { op, right, .. } => Err(unsupported(op, &**right)),
+            SetExpr::SetOperation { .. } => self.unions(body),
             other => Err(unsupported("this kind of query", other)),
         }
     }
 
-    fn values(&self, values: &ast::Values) -> Result<Plan> {
-        let row = |row: &[ast::Expr]| {
-            let mut binder = Binder::new(&[], self.settings);
-            let exprs =
-                row.iter().map(|value| Ok(binder.bind(value, Clause::Rows("VALUES"))?.expr));
+    /// A long union is a tree as deep as it is long, so it is walked in a loop.
+    fn unions(&mut self, mut body: &SetExpr) -> Result<Plan> {
+        let mut arms = Vec::new();
+        while let SetExpr::SetOperation { op, set_quantifier, left, right } = body {
+            let is_distinct = match (op, set_quantifier) {
+                (SetOperator::Union, SetQuantifier::All) => false,
+                (SetOperator::Union, SetQuantifier::None | SetQuantifier::Distinct) => true,
+                _ => {
+                    let operator = format!("{op} {set_quantifier}");
+                    return Err(not_supported(operator.trim_end()).at(start_of(right)));
+                }
+            };
+            arms.push((is_distinct, &**right));
+            body = left;
+        }
+        arms.reverse();
+        let mut plan = self.set_expr(body)?;
+        for (depth, run) in arms.chunk_by(|a, b| a.0 == b.0).enumerate() {
+            let (is_distinct, span) =
+                (run[0].0, self.source.clause(Keyword::UNION, start_of(run[0].1)));
+            check_depth(depth * 2).map_err(|error| error.at(span))?;
+            let rest = run.iter().map(|(_, arm)| Ok((self.set_expr(arm)?, start_of(arm))));
+            let parts = [Ok((plan, start_of(body)))].into_iter().chain(rest);
+            plan = union(parts.collect::<Result<_>>()?, self.settings.zone)?;
+            if is_distinct {
+                plan = grouping::distinct(plan, span)?;
+            }
+        }
+        Ok(plan)
+    }
+
+    fn values(&mut self, values: &ast::Values) -> Result<Plan> {
+        let mut binder = Binder::new(&[], self.settings);
+        let (mut rows, mut columns) = (Vec::new(), None);
+        for row in &values.rows {
+            let span = span_of(&row.opening_token.0);
+            let exprs = row.content.iter().map(|value| {
+                let expr = binder.bind(value, Clause::Rows("VALUES"))?.expr;
+                self.budget.spend_on_expr(&expr).map(|()| expr)
+            });
             let exprs: Vec<Expr> = exprs.collect::<Result<_>>()?;
             let column = |(n, expr): (i32, &Expr)| {
                 Column::new(format!("col{n}"), expr.data_type().clone(), false)
             };
-            let columns = (1..).zip(&exprs).map(column).collect();
-            let plan = Plan::one_row().then_giving(Node::Project(vec![exprs]), columns);
-            Ok((plan, row.first().and_then(span_of)))
+            let own: Vec<_> = (1..).zip(&exprs).map(column).collect();
+            widen(columns.get_or_insert_with(|| own.clone()), &own).map_err(|e| e.at(span))?;
+            rows.push(exprs);
+        }
+        let columns = columns.unwrap_or_default();
+        let rows = rows.iter().map(|row| cast_to(row, &columns, self.settings.zone));
+        Ok(Plan::one_row().then_giving(Node::Project(rows.collect::<Result<_>>()?), columns))
+    }
+}
+
+/// The first word of a query, which unlike its whole span is found without walking all of it.
+fn start_of(mut body: &SetExpr) -> Option<Span> {
+    loop {
+        body = match body {
+            SetExpr::Select(select) => return span_of(&select.select_token.0),
+            SetExpr::Query(query) => &query.body,
+            SetExpr::SetOperation { left, .. } => left,
+            other => return span_of(other),
         };
-        let rows = values.rows.iter().map(|values| row(&values.content));
-        union(rows.collect::<Result<_>>()?, self.settings.zone)
     }
 }
 
@@ -94,35 +122,41 @@ impl Planner<'_> {
 fn union(arms: Vec<(Plan, Option<Span>)>, zone: Zone) -> Result<Plan> {
     let mut columns = arms[0].0.columns.clone();
     for (arm, span) in &arms[1..] {
-        if arm.columns.len() != columns.len() {
-            let (first, this) = (columns.len(), arm.columns.len());
-            return Err(Error::query(format!(
-                "the first part has {first} columns and this has {this}"
-            ))
-            .with_help("give every part the same columns, in the same order")
-            .at(*span));
-        }
-        for (column, other) in columns.iter_mut().zip(&arm.columns) {
-            let common = common_type(&column.data_type, &other.data_type).ok_or_else(|| {
-                let (first, this) = (type_name(&column.data_type), type_name(&other.data_type));
-                Error::query(format!("`{}` is {first} before, and {this} here", column.name))
-                    .with_help("CAST one of them to the other's type")
-                    .at(*span)
-            })?;
-            column.data_type = common;
-        }
+        widen(&mut columns, &arm.columns).map_err(|error| error.at(*span))?;
     }
     columns.iter_mut().for_each(|column| column.qualifier = None);
-    let widen = |(arm, span): (Plan, Option<Span>)| {
+    let fit = |(arm, span): (Plan, Option<Span>)| {
         let exprs = arm.column_exprs();
-        let casts = exprs.iter().zip(&columns).map(|(e, to)| e.clone().cast(&to.data_type, zone));
-        let casts: Vec<_> = casts.collect::<Result<_>>().map_err(|error| error.at(span))?;
+        let casts = cast_to(&exprs, &columns, zone).map_err(|error| error.at(span))?;
         Ok(if casts == exprs {
             arm
         } else {
             arm.then_giving(Node::Project(vec![casts]), columns.clone())
         })
     };
-    let inputs = arms.into_iter().map(widen).collect::<Result<_>>()?;
+    let inputs = arms.into_iter().map(fit).collect::<Result<_>>()?;
     Ok(Plan { node: Node::Union, inputs, columns })
+}
+
+/// Gives `columns` types that can hold those of `part` too.
+fn widen(columns: &mut [Column], part: &[Column]) -> Result<()> {
+    if part.len() != columns.len() {
+        let (first, this) = (columns.len(), part.len());
+        return Err(Error::query(format!(
+            "the number of columns is {first} before, and {this} here"
+        ))
+        .with_help("give every part the same columns, in the same order"));
+    }
+    for (column, other) in columns.iter_mut().zip(part) {
+        column.data_type = common_type(&column.data_type, &other.data_type).ok_or_else(|| {
+            let (first, this) = (type_name(&column.data_type), type_name(&other.data_type));
+            Error::query(format!("`{}` is {first} before, and {this} here", column.name))
+                .with_help("CAST one of them to the other's type")
+        })?;
+    }
+    Ok(())
+}
+
+fn cast_to(exprs: &[Expr], columns: &[Column], zone: Zone) -> Result<Vec<Expr>> {
+    exprs.iter().zip(columns).map(|(expr, to)| expr.clone().cast(&to.data_type, zone)).collect()
 }

@@ -1,18 +1,23 @@
 //! Resolves the names in a query block's expressions.
 //!
 //! Whatever is not a function of one input row gets a *virtual column* after the input's own: first
-//! the window, then each aggregate or `grouping()` call. Grouping later maps these to real ones.
+//! the window, then each aggregate or `grouping()` call, then what generators give. These are
+//! later mapped to real ones.
+
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use datafusion_expr::ScalarUDF;
 use sqlparser::ast::{self, BinaryOperator, Ident, UnaryOperator};
 use weirql_expr::{Expr, Named, Scope, analyze, analyze_argument};
 use weirql_operators::window_type;
-use weirql_syntax::{name_span, span_of};
+use weirql_syntax::{name_span, parse_expr, span_of};
 use weirql_types::{Error, Result, Span, Zone, nearest, type_name};
 
-use super::Settings;
 use super::calls::GroupValue;
-use crate::plan::same_name;
+use super::generator::GeneratorCall;
+use super::{Registry, Settings};
+use crate::plan::{same_name, substitute};
 use crate::{Column, WindowKey};
 
 /// Where an expression stands, which decides what it may contain and what its names mean.
@@ -24,9 +29,14 @@ pub(super) enum Clause {
     Arguments,
     /// `SELECT` or `GROUP BY`: a name is an input column before it is an alias.
     Select,
-    /// `HAVING` or `ORDER BY`: a name is an alias before it is an input column.
-    AfterSelect,
+    /// `HAVING`: a name is a grouping column, or else an alias, before it is an input column.
+    Having,
+    /// `ORDER BY`: a name is an alias before it is an input column.
+    OrderBy,
 }
+
+/// The one place for single rows where `window()` may stand.
+pub(super) const WHERE: Clause = Clause::Rows("WHERE");
 
 pub(super) struct Binder<'a> {
     pub(super) columns: &'a [Column],
@@ -34,6 +44,9 @@ pub(super) struct Binder<'a> {
     pub(super) clause: Clause,
     pub(super) window: Option<WindowKey>,
     pub(super) group_values: Vec<GroupValue>,
+    pub(super) generators: Vec<GeneratorCall>,
+    /// The input columns that are grouping keys as they stand.
+    pub(super) key_columns: Vec<usize>,
     /// The output columns so far.
     pub(super) aliases: Vec<Named>,
     /// Computed expressions that the watermark applies to.
@@ -50,6 +63,8 @@ impl<'a> Binder<'a> {
             clause: Clause::Select,
             window: None,
             group_values: Vec::new(),
+            generators: Vec::new(),
+            key_columns: Vec::new(),
             aliases: Vec::new(),
             event_times: Vec::new(),
             mentions: Vec::new(),
@@ -142,12 +157,20 @@ impl<'a> Binder<'a> {
                 None => self.find_alias(name)?,
                 column => column,
             },
-            Clause::AfterSelect => match self.find_alias(name)?.or(window) {
+            Clause::Having if window.is_none() && self.is_key_column(name) => {
+                self.find_column(None, name)?
+            }
+            Clause::Having | Clause::OrderBy => match self.find_alias(name)?.or(window) {
                 None => self.find_column(None, name)?,
                 alias => alias,
             },
         };
         Ok(found.map(|expr| (expr, 1)))
+    }
+
+    fn is_key_column(&self, name: &Ident) -> bool {
+        let mut keys = self.key_columns.iter().filter_map(|index| self.columns.get(*index));
+        keys.any(|key| key.is_named(&name.value))
     }
 
     fn find_column(&mut self, qualifier: Option<&Ident>, name: &Ident) -> Result<Option<Expr>> {
@@ -208,6 +231,26 @@ impl Scope for Binder<'_> {
     fn call(&mut self, call: &ast::Function) -> Result<Option<Named>> {
         self.planner_call(call).map_err(|error| error.at(span_of(&call.name)))
     }
+
+    fn parameter(&self, name: &str) -> Option<String> {
+        self.settings.registry.parameters.get(&name.to_lowercase()).cloned()
+    }
+
+    fn function(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.settings.registry.scalars.get(name).cloned()
+    }
+}
+
+/// The planner's own `sql`, with `x` standing for `argument`. It has only built-in functions, and
+/// is in UTC, since a step in local time is ambiguous where clocks go back.
+pub(super) fn formula(sql: &str, argument: Option<&Expr>) -> Result<Expr> {
+    let column = argument.map(|x| Column::new("x", x.data_type().clone(), false));
+    let settings = Settings { zone: Zone::UTC, windows_per_row: 0, registry: &Registry::default() };
+    let bound = Binder::new(column.as_slice(), settings).bind(&parse_expr(sql)?, WHERE)?.expr;
+    Ok(match argument {
+        Some(x) => substitute(&bound, |_, _| x.clone()),
+        None => bound,
+    })
 }
 
 pub(super) fn is_qualified(column: &Column, qualifier: &Ident) -> bool {

@@ -2,18 +2,22 @@
 
 use arrow::datatypes::DataType;
 use sqlparser::ast::{
-    self, Distinct, Ident, SelectItem, SelectItemQualifiedWildcardKind, WildcardAdditionalOptions,
+    self, Distinct, Ident, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
+    WildcardAdditionalOptions,
 };
+use sqlparser::keywords::Keyword;
 use weirql_expr::{Expr, Named, Scope};
 use weirql_syntax::{name_span, span_of};
 use weirql_types::{Error, Result};
 
-use super::calls::function_name;
+use super::calls::{Arguments, function_name};
+use super::generator::{FIRST_GENERATED, generate};
 use super::grouping::{self, Grouped};
-use super::grouping_sets::written_keys;
-use super::scope::{Binder, Clause, is_qualified};
-use super::{Planner, order, refuse_any, unsupported};
-use crate::plan::same_name;
+use super::grouping_sets::{Keys, written_keys};
+use super::scope::{Binder, Clause, WHERE, is_qualified};
+use super::{Planner, check_length, order, refuse_any, unsupported};
+use crate::budget::check_depth;
+use crate::plan::{reads, same_name};
 use crate::{Column, Node, Plan};
 
 impl Planner<'_> {
@@ -23,13 +27,16 @@ impl Planner<'_> {
         order_by: Option<&ast::OrderBy>,
     ) -> Result<Plan> {
         refuse_other_clauses(select)?;
-        let input = self.from(&select.from)?;
+        check_length(select.projection.len(), "select items")?;
+        let mut input = self.from(&select.from)?;
+        for view in &select.lateral_views {
+            input = self.lateral_view(input, view)?;
+        }
+        if let Some(condition) = &select.selection {
+            input = self.filter(input, condition)?;
+        }
         let columns = input.columns.clone();
         let mut binder = Binder::new(&columns, self.settings);
-        let conditions =
-            select.selection.iter().map(|c| binder.conjuncts(c, Clause::Rows("WHERE")));
-        let input = input.filter(conditions.last().transpose()?.unwrap_or_default());
-        binder.mentions.clear();
 
         // The window comes first, since the select list may name it.
         let selected = select.projection.iter().filter_map(|item| match item {
@@ -37,20 +44,37 @@ impl Planner<'_> {
             _ => None,
         });
         for expr in written_keys(&select.group_by).into_iter().chain(selected) {
-            if matches!(expr, ast::Expr::Function(call) if function_name(call) == "window") {
+            if matches!(expr, ast::Expr::Function(call) if ["window", "session_window"].contains(&function_name(call).as_str()))
+            {
                 binder.bind(expr, Clause::Select)?;
             }
         }
         for item in &select.projection {
             let outputs = binder.select_item(item)?;
+            outputs.iter().try_for_each(|output| self.budget.spend_on_expr(&output.expr))?;
             binder.aliases.extend(outputs);
         }
-        let keys = binder.group_by(&select.group_by)?;
-        let having = select.having.iter().map(|c| binder.conjuncts(c, Clause::AfterSelect));
-        let mut having = having.last().transpose()?.unwrap_or_default();
+        let source = self.source;
+        let clause = |keyword, contents| source.clause(keyword, contents);
+        let keys = binder.group_by(&select.group_by, |keys| clause(Keyword::GROUP, keys))?;
+        if let Some(Keys { keys, sets, .. }) = &keys {
+            binder.key_columns = keys.iter().filter_map(|key| key.expr.as_column()).collect();
+            self.budget.spend(sets.as_ref().map_or(0, Vec::len) * (columns.len() + keys.len()))?;
+        }
+        let having = select.having.as_ref().map(|having| binder.having(having));
+        let mut having = having.transpose()?.unwrap_or_default();
         let mut outputs = binder.aliases.clone();
         let visible = outputs.len();
-        let sort = order_by.map(|order_by| binder.order_by(order_by, &mut outputs)).transpose()?;
+        let order_span = clause(Keyword::ORDER, order_by.and_then(span_of));
+        let sort = order_by.map(|order_by| binder.order_by(order_by, order_span, &mut outputs));
+        let sort = sort.transpose()?;
+        binder.window.iter_mut().for_each(|window| window.span = self.source.whole(window.span));
+        let written_keys = keys.iter().flat_map(|keys| &keys.keys);
+        for Named { expr, .. } in written_keys.chain(&having).chain(&outputs[visible..]) {
+            self.budget.spend_on_expr(expr)?;
+        }
+        let mut generators = std::mem::take(&mut binder.generators);
+        check_depth(generators.len())?;
 
         let column = |output: &Named| {
             let data_type = output.expr.data_type().clone();
@@ -60,13 +84,15 @@ impl Planner<'_> {
         let is_grouped = keys.is_some() || !binder.group_values.is_empty() || !having.is_empty();
         let mut plan = if is_grouped {
             let grouped = Grouped::new(input, &binder, keys.unwrap_or_default())?;
-            for Named { expr, .. } in outputs.iter_mut().chain(&mut having) {
+            let collections = generators.iter_mut().map(|call| &mut call.collection);
+            for Named { expr, .. } in outputs.iter_mut().chain(&mut having).chain(collections) {
                 *expr = grouped.rebase(expr, &binder)?;
             }
             grouped.plan.filter(having)
         } else {
             grouping::assign_windows(input, &binder)
         };
+        plan = generate(plan, generators, &mut outputs)?;
         let list = outputs.into_iter().map(|output| output.expr).collect();
         plan = plan.then_giving(Node::Project(vec![list]), output_columns);
 
@@ -74,11 +100,24 @@ impl Planner<'_> {
             if plan.columns.len() > visible {
                 return Err(Error::query("with DISTINCT, ORDER BY can use only selected columns")
                     .with_help("add the expression to SELECT")
-                    .at(order_by.and_then(span_of)));
+                    .at(order_span));
             }
-            plan = grouping::distinct(plan, span_of(&select.projection[0]))?;
+            plan = grouping::distinct(
+                plan,
+                clause(Keyword::DISTINCT, span_of(&select.projection[0])),
+            )?;
         }
         Ok(order::sorted(plan, sort).select(&(0..visible).collect::<Vec<_>>()))
+    }
+
+    /// `WHERE`. As in Spark, a row that falls in several windows here is tested and kept for each.
+    fn filter(&mut self, input: Plan, condition: &ast::Expr) -> Result<Plan> {
+        let columns = input.columns.clone();
+        let mut binder = Binder::new(&columns, self.settings);
+        let conditions = binder.conjuncts(condition, WHERE)?;
+        conditions.iter().try_for_each(|condition| self.budget.spend_on_expr(&condition.expr))?;
+        let filtered = grouping::assign_windows(input, &binder).filter(conditions);
+        Ok(filtered.select(&(0..columns.len()).collect::<Vec<_>>()))
     }
 }
 
@@ -86,7 +125,6 @@ fn refuse_other_clauses(select: &ast::Select) -> Result<()> {
     let clauses = [
         (matches!(select.distinct, Some(Distinct::On(_))), "DISTINCT ON"),
         (select.into.is_some(), "SELECT INTO"),
-        (!select.lateral_views.is_empty(), "LATERAL VIEW"),
         (!select.cluster_by.is_empty(), "CLUSTER BY"),
         (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
         (!select.sort_by.is_empty(), "SORT BY"),
@@ -97,13 +135,38 @@ fn refuse_other_clauses(select: &ast::Select) -> Result<()> {
 }
 
 impl Binder<'_> {
+    fn having(&mut self, condition: &ast::Expr) -> Result<Vec<Named>> {
+        let conjuncts = self.conjuncts(condition, Clause::Having)?;
+        if conjuncts.iter().any(|part| reads(&part.expr, |column| column >= FIRST_GENERATED)) {
+            return Err(Error::query("HAVING cannot use a generator's column")
+                .with_help("test it in the WHERE of an outer query")
+                .at(span_of(condition)));
+        }
+        Ok(conjuncts)
+    }
+
+    /// The columns of an expression, under these names if there are any.
+    fn named_item(&mut self, expr: &ast::Expr, names: &[Ident]) -> Result<Vec<Named>> {
+        if let Some(columns) = self.generated_items(expr, names)? {
+            return Ok(columns);
+        }
+        let item = self.bind(expr, Clause::Select)?;
+        match names {
+            [] => Ok(vec![item]),
+            [name] => Ok(vec![Named { name: name.value.clone(), ..item }]),
+            [_, second, ..] => Err(Error::query("only a generator gives several columns to name")
+                .with_help("give this one name")
+                .at(name_span(second))),
+        }
+    }
+
     fn select_item(&mut self, item: &SelectItem) -> Result<Vec<Named>> {
         match item {
-            SelectItem::UnnamedExpr(expr) => Ok(vec![self.bind(expr, Clause::Select)?]),
+            SelectItem::UnnamedExpr(expr) => self.named_item(expr, &[]),
             SelectItem::ExprWithAlias { expr, alias } => {
-                let expr = self.bind(expr, Clause::Select)?.expr;
-                Ok(vec![Named { expr, name: alias.value.clone() }])
+                self.named_item(expr, std::slice::from_ref(alias))
             }
+            SelectItem::ExprWithAliases { expr, aliases } => self.named_item(expr, aliases),
             SelectItem::Wildcard(options) => self.star(&[], options),
             SelectItem::QualifiedWildcard(
                 SelectItemQualifiedWildcardKind::ObjectName(name),
@@ -115,6 +178,20 @@ impl Binder<'_> {
             }
             other => Err(unsupported("this select item", other)),
         }
+    }
+
+    /// `struct(*)`.
+    pub(super) fn struct_of_all(&mut self, call: &ast::Function) -> Result<Named> {
+        if !Arguments::of(call, "struct", false)?.is_star {
+            return Err(unsupported("this use of *", &call.name));
+        }
+        let span = call.name.span();
+        let value = |column: &Column| {
+            let parts = column.qualifier.iter().chain([&column.name]);
+            ast::Expr::CompoundIdentifier(parts.map(|part| Ident::with_span(span, part)).collect())
+        };
+        let values = self.columns.iter().map(value).collect();
+        self.bind(&ast::Expr::Struct { values, fields: Vec::new() }, self.clause)
     }
 
     /// The columns of `*`, `relation.*` or `struct.*`, less those in `EXCEPT`.

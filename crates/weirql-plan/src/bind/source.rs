@@ -7,11 +7,15 @@ use weirql_types::{Error, Interval, Result, timestamp_type, type_name};
 
 use super::Settings;
 use super::scope::{Binder, Clause};
+use crate::budget::{Budget, check_depth};
 use crate::{Column, Node, Plan};
 
 /// The plan that a declared stream or table stands for, given the `scan` of its stored columns.
 pub fn bind_source(scan: Plan, definition: &SourceDefinition, settings: Settings) -> Result<Plan> {
     let is_stored = |column: &ColumnDefinition| matches!(column, ColumnDefinition::Stored(..));
+    let computed = definition.columns.iter().filter(|column| !is_stored(column)).count();
+    check_depth(computed)?;
+    let mut budget = Budget::new();
     let inferred = if definition.columns.iter().any(is_stored) { 0 } else { scan.columns.len() };
     let (mut plan, mut order, mut stored) = (scan, (0..inferred).collect::<Vec<_>>(), 0..);
     for column in &definition.columns {
@@ -20,6 +24,7 @@ pub fn bind_source(scan: Plan, definition: &SourceDefinition, settings: Settings
             ColumnDefinition::Computed(name, expr) => {
                 let mut binder = Binder::new(&plan.columns, settings);
                 let value = binder.bind(expr, Clause::Rows("a computed column"))?;
+                budget.spend_on_expr(&value.expr).and(budget.spend(plan.columns.len()))?;
                 order.push(plan.columns.len());
                 plan = with_column(plan, value, name)?;
             }
@@ -80,11 +85,13 @@ pub(super) fn add_watermark(
                 .at(span));
         }
         (Some(name), _) => {
-            plan = with_column(plan, time, name)?;
-            plan.columns.len() - 1
+            let width = plan.columns.len();
+            let order: Vec<_> = [width].into_iter().chain(0..width).collect();
+            plan = with_column(plan, time, name)?.select(&order);
+            0
         }
     };
-    let delay = delay(clause.delay.as_ref())?;
+    let delay = delay(clause.delay.as_ref(), settings)?;
     let mut plan = plan.then(Node::Watermark { column, delay, declared });
     for (index, other) in plan.columns.iter_mut().enumerate() {
         other.is_event_time = index == column;
@@ -92,11 +99,19 @@ pub(super) fn add_watermark(
     Ok(plan)
 }
 
-fn delay(written: Option<&ast::Expr>) -> Result<Interval> {
+fn delay(written: Option<&ast::Expr>, settings: Settings) -> Result<Interval> {
     let Some(expr @ ast::Expr::Interval(literal)) = written else {
         return Ok(Interval { months: 0, micros: 0 });
     };
-    let delay = interval_literal(literal).map_err(|error| error.at(span_of(expr)))?;
+    let delay = match &*literal.value {
+        ast::Expr::Value(value) if matches!(value.value, ast::Value::Placeholder(_)) => {
+            let text = Binder::new(&[], settings).constant_text(&literal.value)?;
+            let unit = literal.leading_field.iter().map(|unit| format!(" {unit}"));
+            Interval::parse(&(text + &unit.collect::<String>()))
+        }
+        _ => interval_literal(literal),
+    };
+    let delay = delay.map_err(|error| error.at(span_of(expr)))?;
     if delay.months < 0 || delay.micros < 0 {
         return Err(Error::query("a watermark's delay cannot be negative")
             .with_help("the delay is how long to wait for late rows; 0 SECONDS waits for none")

@@ -5,13 +5,13 @@ use datafusion_common::ScalarValue;
 use sqlparser::ast;
 use weirql_expr::{Expr, Named, interval_literal};
 use weirql_operators::{Windows, window_type};
-use weirql_syntax::{name_span, parse_expr, span_of};
+use weirql_syntax::{name_span, span_of};
 use weirql_types::{Error, Interval, Result, Zone, timestamp_ntz_type, timestamp_type, type_name};
 
 use super::calls::Arguments;
-use super::scope::{Binder, Clause};
-use crate::plan::{same_name, substitute};
-use crate::{Column, WindowKey};
+use super::scope::{Binder, Clause, WHERE, formula};
+use crate::WindowKey;
+use crate::plan::same_name;
 
 const USAGE: &str = "write window(time, size [, slide [, startTime]]), \
                      as in window(ts, '10 minutes', '5 minutes')";
@@ -19,7 +19,9 @@ const IN_WINDOW: Clause = Clause::Rows("the arguments of window()");
 
 impl Binder<'_> {
     pub(super) fn window_call(&mut self, arguments: &Arguments) -> Result<Named> {
-        if let Clause::Rows(place) = self.clause {
+        if let Clause::Rows(place) = self.clause
+            && self.clause != WHERE
+        {
             return Err(Error::query(format!("window() cannot be used in {place}"))
                 .with_help("select it in a subquery, and use its column here"));
         }
@@ -32,14 +34,24 @@ impl Binder<'_> {
             error.at(span.map(|(first, last)| weirql_types::Span { end: last.end, ..first }))
         })?;
         let (span, mentions) = (span_of(*time), self.mentions.len());
-        let Named { expr, name } = self.bind(time, IN_WINDOW)?;
+        let Named { expr, mut name } = self.bind(time, IN_WINDOW)?;
+        let is_cast = is_cast(time);
+        if is_cast {
+            name = time.to_string();
+        }
         self.mentions.truncate(mentions);
         let expr = self.as_time(expr).map_err(|error| error.at(span))?;
         match &self.window {
             None => {
-                let watermarked = self.is_event_time(&expr);
-                self.window =
-                    Some(WindowKey { time: Named { expr, name }, windows, watermarked, by_clock: false, span });
+                // As in Spark, even a cast that changes nothing makes another column.
+                let watermarked = self.is_event_time(&expr) && !is_cast;
+                self.window = Some(WindowKey {
+                    time: Named { expr, name },
+                    windows,
+                    watermarked,
+                    by_clock: false,
+                    span,
+                });
             }
             Some(known) if known.windows == windows && known.time.expr == expr => {}
             Some(_) => {
@@ -66,12 +78,7 @@ impl Binder<'_> {
 
     /// The last microsecond of a window, which is an event time if the window is.
     fn last_instant(&mut self, window: &Expr) -> Result<Expr> {
-        let columns = [Column::new("w", window.data_type().clone(), false)];
-        // In UTC, since a step in local time is ambiguous where clocks go back.
-        let settings = super::Settings { zone: Zone::UTC, ..self.settings };
-        let formula = parse_expr("w.end - INTERVAL 1 MICROSECOND")?;
-        let formula = Binder::new(&columns, settings).bind(&formula, IN_WINDOW)?;
-        let time = substitute(&formula.expr, |_, _| window.clone());
+        let time = formula("x.end - INTERVAL 1 MICROSECOND", Some(window))?;
         if self.is_event_time(window) {
             self.event_times.push(time.clone());
         }
@@ -143,11 +150,18 @@ impl Binder<'_> {
         }
     }
 
-    fn constant_text(&mut self, expr: &ast::Expr) -> Result<String> {
+    pub(super) fn constant_text(&mut self, expr: &ast::Expr) -> Result<String> {
         match self.bind(expr, IN_WINDOW)?.expr.constant()? {
             Some(ScalarValue::Utf8(Some(text))) => Ok(text),
             _ => Err(Error::query("this must be a constant in quotes").with_help(USAGE)),
         }
+    }
+}
+
+fn is_cast(expr: &ast::Expr) -> bool {
+    match expr {
+        ast::Expr::Nested(inner) => is_cast(inner),
+        other => matches!(other, ast::Expr::Cast { .. }),
     }
 }
 

@@ -1,0 +1,158 @@
+//! `explode` and its kin: a row for each element of an array, or entry of a map.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array, UInt32Builder};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::take_arrays;
+use arrow::datatypes::DataType;
+use weirql_types::Result;
+
+use crate::{Changes, PIECE_ROWS};
+
+/// About the most that the copies of the input's columns may take up in one piece of output.
+const PIECE_BYTES: usize = 16 << 20;
+
+/// How a collection becomes rows.
+#[derive(Clone, Copy, Debug)]
+pub struct Generator {
+    /// Whether the element's position, from 0, is a first column.
+    pub with_position: bool,
+    /// Whether the elements are structs, and each field is a column.
+    pub spreads_fields: bool,
+    /// Whether an empty or null collection gives one row of nulls, rather than none.
+    pub is_outer: bool,
+}
+
+impl Generator {
+    /// Repeats each row of `input` for every element of its collection, with the element in last
+    /// columns.
+    pub(crate) fn run(
+        self,
+        input: &Changes,
+        collections: &dyn Array,
+        out: &mut dyn FnMut(Changes) -> Result<()>,
+    ) -> Result<()> {
+        let (offsets, elements): (_, ArrayRef) = match collections.as_map_opt() {
+            Some(maps) => (maps.offsets(), Arc::new(maps.entries().clone())),
+            None => {
+                let lists = collections.as_list::<i32>();
+                (lists.offsets(), lists.values().clone())
+            }
+        };
+        let is_spread = self.spreads_fields || collections.as_map_opt().is_some();
+        let (fields, absent) = match is_spread {
+            true => (elements.as_struct().columns(), elements.nulls()),
+            false => (std::slice::from_ref(&elements), None),
+        };
+        let row_bytes: usize = input.rows.columns().iter().map(|column| widest(column)).sum();
+        let piece_rows = (PIECE_BYTES / row_bytes.max(1)).clamp(1, PIECE_ROWS);
+
+        let mut give = |rows: Vec<u32>, places: UInt32Array, taken: UInt32Array| {
+            let positions = self.with_position.then(|| {
+                let position = |(place, row): (&u32, &u32)| *place as i32 - offsets[*row as usize];
+                let values = places.values().iter().zip(&rows).map(position).collect();
+                Arc::new(Int32Array::new(values, places.nulls().cloned())) as ArrayRef
+            });
+            let repeated = input.take(&UInt32Array::from(rows))?;
+            let mut columns = repeated.rows.columns().to_vec();
+            columns.extend(positions.into_iter().chain(take_arrays(fields, &taken, None)?));
+            out(repeated.with_columns(columns)?)
+        };
+        let (mut rows, mut places) = (Vec::new(), UInt32Builder::new());
+        let mut flush = |rows: &mut Vec<u32>, places: &mut UInt32Builder| {
+            let places = places.finish();
+            // The fields of a null struct hold anything, so they are not taken.
+            let taken = absent.map_or(places.clone(), |absent| {
+                places.unary_opt(|place| absent.is_valid(place as usize).then_some(place))
+            });
+            give(take(rows), places, taken)
+        };
+        for (row, bounds) in offsets.windows(2).enumerate() {
+            let end = if collections.is_valid(row) { bounds[1] } else { bounds[0] };
+            let padding = (self.is_outer && end == bounds[0]).then_some(None);
+            for place in (bounds[0] as u32..end as u32).map(Some).chain(padding) {
+                rows.push(row as u32);
+                places.append_option(place);
+                if rows.len() == piece_rows {
+                    flush(&mut rows, &mut places)?;
+                }
+            }
+        }
+        if rows.is_empty() { Ok(()) } else { flush(&mut rows, &mut places) }
+    }
+}
+
+/// An upper bound on the bytes that a copy of any one value takes up.
+fn widest(array: &dyn Array) -> usize {
+    let longest = |offsets: &OffsetBuffer<i32>| offsets.lengths().max().unwrap_or(0);
+    let collection = |offsets, items: &dyn Array| {
+        longest(offsets).saturating_mul(widest(items)).min(items.get_buffer_memory_size())
+    };
+    size_of::<i128>()
+        + match array.data_type() {
+            DataType::Utf8 => longest(array.as_string::<i32>().offsets()),
+            DataType::Binary => longest(array.as_binary::<i32>().offsets()),
+            DataType::List(_) => {
+                collection(array.as_list::<i32>().offsets(), array.as_list::<i32>().values())
+            }
+            DataType::Map(..) => collection(array.as_map().offsets(), array.as_map().entries()),
+            DataType::Struct(_) => array.as_struct().columns().iter().map(|c| widest(c)).sum(),
+            _ => 0,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ListArray, StringArray};
+    use arrow::buffer::NullBuffer;
+    use arrow::datatypes::{Field, Int32Type};
+
+    use super::*;
+
+    const POSEXPLODE_OUTER: Generator =
+        Generator { with_position: true, spreads_fields: false, is_outer: true };
+
+    fn pieces(input: &Changes, lists: &ListArray) -> Vec<Changes> {
+        let mut pieces = Vec::new();
+        let mut keep = |piece| {
+            pieces.push(piece);
+            Ok(())
+        };
+        POSEXPLODE_OUTER.run(input, lists, &mut keep).unwrap();
+        pieces
+    }
+
+    fn lists(lengths: &[usize], nulls: Option<NullBuffer>) -> ListArray {
+        let items = Int32Array::from_iter_values(0..lengths.iter().sum::<usize>() as i32);
+        let offsets = OffsetBuffer::from_lengths(lengths.iter().copied());
+        let item = Arc::new(Field::new_list_field(DataType::Int32, true));
+        ListArray::new(item, offsets, Arc::new(items), nulls)
+    }
+
+    #[test]
+    fn a_slice_with_items_under_a_null_keeps_its_positions_and_weights() {
+        let lists = lists(&[3, 2, 2], Some(vec![true, false, true].into())).slice(1, 2);
+        let weights = Some(Int32Array::from(vec![1, -1]));
+        let input = Changes { weights, ..Changes::from_columns(Vec::new(), 2).unwrap() };
+        let [piece] = &pieces(&input, &lists)[..] else { panic!("three rows fit in one piece") };
+        let column =
+            |n| piece.rows.column(n).as_primitive::<Int32Type>().iter().collect::<Vec<_>>();
+        assert_eq!(column(0), [None, Some(0), Some(1)]);
+        assert_eq!(column(1), [None, Some(5), Some(6)]);
+        assert_eq!(piece.all_weights().values(), &[1, -1, -1]);
+    }
+
+    #[test]
+    fn pieces_are_bounded_in_rows_and_in_bytes() {
+        for (text_bytes, length) in [(1, 2 * PIECE_ROWS + 1), (1 << 20, 40)] {
+            let text = Arc::new(StringArray::from(vec!["x".repeat(text_bytes)]));
+            let input = Changes::from_columns(vec![text], 1).unwrap();
+            let sizes: Vec<_> =
+                pieces(&input, &lists(&[length], None)).iter().map(Changes::len).collect();
+            assert_eq!(sizes.iter().sum::<usize>(), length);
+            assert!(sizes.iter().all(|n| *n <= PIECE_ROWS && n * text_bytes <= PIECE_BYTES));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Generators, the functions that make several rows of one.
+
+use arrow::datatypes::DataType;
+use sqlparser::ast::{self, Ident};
+use weirql_expr::{Expr, Named};
+use weirql_operators::Generator;
+use weirql_syntax::span_of;
+use weirql_types::{Error, Result, nearest, type_name};
+
+use super::Settings;
+use super::calls::{Arguments, function_name};
+use super::from::rename;
+use super::scope::{Binder, Clause, formula};
+use crate::plan::substitute;
+use crate::{Column, Generate, Node, Plan};
+
+/// The functions that give a row for each element of a collection.
+pub const GENERATOR_FUNCTIONS: &[&str] =
+    &["explode", "explode_outer", "inline", "inline_outer", "posexplode", "posexplode_outer"];
+
+/// The first of the virtual columns that the generators of a select list give. It is far beyond the
+/// aggregate calls, whose number is not yet known.
+pub(super) const FIRST_GENERATED: usize = usize::MAX / 2;
+
+/// A bound call of a generator.
+pub(super) struct GeneratorCall {
+    pub(super) collection: Named,
+    pub(super) generator: Generator,
+    function: String,
+    pub(super) columns: Vec<Column>,
+}
+
+pub(super) fn is_generator(name: &str, settings: Settings) -> bool {
+    GENERATOR_FUNCTIONS.contains(&name) && !settings.registry.defines(name)
+}
+
+impl Binder<'_> {
+    /// The columns of a select item that is a call of a generator, or none if it is not.
+    pub(super) fn generated_items(
+        &mut self,
+        item: &ast::Expr,
+        names: &[Ident],
+    ) -> Result<Option<Vec<Named>>> {
+        let ast::Expr::Function(call) = item else { return Ok(None) };
+        if !is_generator(&function_name(call), self.settings) {
+            return Ok(None);
+        }
+        let call = self.generator_call(call, names, Clause::Select)?;
+        let earlier: usize = self.generators.iter().map(|call| call.columns.len()).sum();
+        let item = |(index, column): (usize, &Column)| Named {
+            expr: Expr::column(index, column.data_type.clone()),
+            name: column.name.clone(),
+        };
+        let items = (FIRST_GENERATED + earlier..).zip(&call.columns).map(item).collect();
+        self.generators.push(call);
+        Ok(Some(items))
+    }
+
+    /// Binds a call whose columns are to have these `names`, or else their own.
+    pub(super) fn generator_call(
+        &mut self,
+        call: &ast::Function,
+        names: &[Ident],
+        clause: Clause,
+    ) -> Result<GeneratorCall> {
+        let (function, span) = (function_name(call), span_of(&call.name));
+        if !is_generator(&function, self.settings) {
+            let help = match nearest(&function, GENERATOR_FUNCTIONS.iter().copied()) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("those that do are {}", GENERATOR_FUNCTIONS.join(", ")),
+            };
+            return Err(Error::query(format!("there is no function `{function}` that gives rows"))
+                .with_help(help)
+                .at(span));
+        }
+        let arguments = Arguments::of(call, &function, false).map_err(|error| error.at(span))?;
+        let [argument] = arguments.positional[..] else {
+            return Err(Error::query(format!("{function}() takes one argument"))
+                .with_help(format!("to list the elements, write {function}(array(...))"))
+                .at(span));
+        };
+        let collection = self.bind(argument, clause)?;
+        let generator = Generator {
+            with_position: function.starts_with("pos"),
+            spreads_fields: function.starts_with("inline"),
+            is_outer: function.ends_with("_outer"),
+        };
+        let mut columns = columns(&function, generator, collection.expr.data_type())
+            .map_err(|error| error.at(span_of(argument)))?;
+        rename(&mut columns, names)?;
+        Ok(GeneratorCall { collection, generator, function, columns })
+    }
+}
+
+/// The columns that a generator makes of a collection, under Spark's names.
+fn columns(function: &str, generator: Generator, collection: &DataType) -> Result<Vec<Column>> {
+    let column = |name: &str, data_type: &DataType| Column::new(name, data_type.clone(), false);
+    let fields = |element: &DataType| match element {
+        DataType::Struct(fields) => {
+            Some(fields.iter().map(|field| column(field.name(), field.data_type())).collect())
+        }
+        _ => None,
+    };
+    let element: Option<Vec<_>> = match (collection, generator.spreads_fields) {
+        (DataType::List(item), false) => Some(vec![column("col", item.data_type())]),
+        (DataType::List(item), true) | (DataType::Map(item, _), false) => fields(item.data_type()),
+        _ => None,
+    };
+    let Some(element) = element else {
+        let (wanted, help) = match generator.spreads_fields {
+            true => ("an array of structs", "for other arrays and for maps, use explode"),
+            false => ("an array or a map", "split(text, ' ') and from_json make arrays of text"),
+        };
+        return Err(Error::query(format!("{function}() takes {wanted}"))
+            .with_label(format!("is {}", type_name(collection)))
+            .with_help(help));
+    };
+    let position = generator.with_position.then(|| column("pos", &DataType::Int32));
+    Ok(position.into_iter().chain(element).collect())
+}
+
+impl GeneratorCall {
+    /// `input` with the generated columns after its own.
+    pub(super) fn over(self, mut input: Plan) -> Result<Plan> {
+        let Self { collection, generator, function, columns } = self;
+        // Spark derives this filter and moves it down, so empty rows do not advance a watermark.
+        if !generator.is_outer && collection.expr.as_column().is_some() && input.has_watermark() {
+            let expr = formula("size(x) > 0", Some(&collection.expr))?;
+            input = input
+                .filter(vec![Named { expr, name: format!("(size({}) > 0)", collection.name) }]);
+        }
+        let kept = (0..input.columns.len()).collect();
+        let columns = [input.columns.clone(), columns].concat();
+        let node = Node::Generate(Box::new(Generate { function, collection, generator, kept }));
+        Ok(input.then_giving(node, columns))
+    }
+}
+
+/// Puts a select list's generators on `input`, and makes `outputs` read their real columns.
+pub(super) fn generate(
+    mut input: Plan,
+    calls: Vec<GeneratorCall>,
+    outputs: &mut [Named],
+) -> Result<Plan> {
+    if calls.is_empty() {
+        return Ok(input);
+    }
+    let width = input.columns.len();
+    let make_real = |named: &mut Named| {
+        named.expr = substitute(&named.expr, |column, data_type| {
+            let real = column.checked_sub(FIRST_GENERATED).map_or(column, |n| width + n);
+            Expr::column(real, data_type.clone())
+        });
+    };
+    outputs.iter_mut().for_each(make_real);
+    for mut call in calls {
+        make_real(&mut call.collection);
+        input = call.over(input)?;
+    }
+    Ok(input)
+}

@@ -1,0 +1,49 @@
+//! Recognises `proctime()` and `batch_id()`, whose groups finish without a watermark.
+
+use weirql_expr::Expr;
+use weirql_types::Result;
+
+use super::scope::formula;
+use crate::{Node, Plan};
+
+/// A value that is the same for every row of a micro-batch.
+pub(super) struct Reading(Expr);
+
+impl Reading {
+    pub(super) fn clock() -> Result<Self> {
+        formula("proctime()", None).map(Self)
+    }
+
+    pub(super) fn batch_id() -> Result<Self> {
+        formula("batch_id()", None).map(Self)
+    }
+
+    /// Whether `expr`, over the rows of `input`, is this reading for the micro-batch in progress.
+    pub(super) fn is(&self, expr: &Expr, input: &Plan) -> bool {
+        // A column beyond the input's is the window.
+        let column = expr.as_column().filter(|column| *column < input.columns.len());
+        *expr == self.0 || column.is_some_and(|column| self.is_column(column, input))
+    }
+
+    fn is_column(&self, column: usize, plan: &Plan) -> bool {
+        let below = |expr: &Expr| self.is(expr, &plan.inputs[0]);
+        match &plan.node {
+            Node::Project(lists) => {
+                lists.iter().all(|list| list[column] == lists[0][column])
+                    && below(&lists[0][column])
+            }
+            Node::Aggregate(aggregate) => {
+                aggregate.per_batch && aggregate.keys.get(column).is_some_and(below)
+            }
+            // A sort holds its rows past their micro-batch.
+            Node::Scan { .. } | Node::OneRow | Node::Sort { .. } => false,
+            _ => {
+                let passes = |input: &Plan| {
+                    plan.passed_on(column, input)
+                        .is_some_and(|column| self.is_column(column, input))
+                };
+                plan.inputs.iter().all(passes)
+            }
+        }
+    }
+}
