@@ -20,7 +20,7 @@ macro_rules! folders {
     )*};
 }
 
-folders!(aggregates, refused, watermarks, windows);
+folders!(aggregates, chained, expressions, generators, refused, watermarks, windows);
 
 fn check_case(path: &Path) {
     let text = std::fs::read_to_string(path).unwrap();
