@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use weirql_formats::read::{Cut, Decoder, FileReader, Step};
+use weirql_formats::read::{Cut, Decoder, FileReader, Folder, Step};
 use weirql_types::{Error, Result};
 
+use super::follow::Follower;
 use super::ledger::{Fingerprint, Job, Ledger, Wait};
 use super::listing::{self, Listing};
 use super::location::Files;
@@ -20,6 +21,21 @@ pub(super) struct FileSet {
     pub(super) base_dir: PathBuf,
     pub(super) files_per_batch: Option<usize>,
     pub(super) ends: bool,
+    pub(super) follows: bool,
+    /// Whether folders named `key=value` give columns.
+    pub(super) reads_folders: bool,
+}
+
+impl FileSet {
+    /// Those that lie between the source's root and the file at `path`.
+    pub(super) fn folders(&self, path: &Path) -> Vec<Folder> {
+        match &self.files {
+            Files::Under { root, .. } if self.reads_folders => {
+                path.strip_prefix(root).map(Folder::on_path).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        }
+    }
 }
 
 pub(super) struct FileSource {
@@ -30,6 +46,7 @@ pub(super) struct FileSource {
     /// The last listing, and when it was made.
     listed: Option<(Listing, i64)>,
     ledger: Ledger,
+    follower: Option<Follower>,
     queue: VecDeque<Job>,
     current: Option<Reading>,
     /// A piece that was cut to learn whether there is one.
@@ -53,6 +70,7 @@ impl FileSource {
     pub(super) fn new(set: FileSet, decoder: Arc<Decoder>, available_now: bool) -> Self {
         Self {
             is_final: set.ends || available_now,
+            follower: set.follows.then(Follower::default),
             set,
             decoder,
             listed: None,
@@ -73,12 +91,34 @@ impl FileSource {
             |(listing, at): &(Listing, i64)| !self.is_final && listing.is_stale(now.abs_diff(*at));
         if self.listed.as_ref().is_none_or(is_due) {
             let mut listing = Listing::of(&self.set.files)?;
-            self.queue = self.ledger.due(mem::take(&mut listing.files), now, self.is_final).into();
+            let mut files = mem::take(&mut listing.files);
+            if let (Files::One(path), [], None) = (&self.set.files, &files[..], &self.follower) {
+                return Err(self.deleted(path));
+            }
+            let Self { ledger, follower, set, .. } = self;
+            let finished =
+                follower.as_mut().map(|it| it.adjust(&mut files, ledger, &set.base_dir, now));
+            let finished = finished.transpose()?;
+            let may_end = |path: &Path| finished.as_ref().is_none_or(|all| all.contains(path));
+            self.queue = ledger.due(files, now, self.is_final, may_end).into();
+            for path in mem::take(&mut self.ledger.lost) {
+                self.warn_of_loss(&path);
+            }
             self.bytes_due = self.queue.iter().map(|job| job.stamp.len).sum();
             self.bytes_queued = self.bytes_due;
             self.listed = Some((listing, now));
         }
         Ok(())
+    }
+
+    fn deleted(&self, path: &Path) -> Error {
+        let name = listing::display_name(path, &self.set.base_dir);
+        Error::io(format!("cannot open {name}"), "it has been deleted")
+    }
+
+    fn warn_of_loss(&mut self, path: &Path) {
+        let name = listing::display_name(path, &self.set.base_dir);
+        self.warnings.push(format!("{name} was moved or deleted before all of it was read"));
     }
 
     /// The next piece of the files that the batch may take.
@@ -97,6 +137,13 @@ impl FileSource {
                 Step::Cut(cut) => return Ok(Some(cut)),
                 Step::CutShort(error) if job.is_abandoned => return Err(error),
                 Step::CutShort(_) => Wait::Completion,
+                Step::LineWaits if self.is_final => {
+                    let name = listing::display_name(&job.path, &self.set.base_dir);
+                    self.warnings.push(format!(
+                        "the last line of {name} is not read, since `follow` waits for its line break"
+                    ));
+                    Wait::Stillness
+                }
                 Step::LineWaits => Wait::Stillness,
                 Step::Done => Wait::Change,
             };
@@ -106,12 +153,15 @@ impl FileSource {
     }
 
     fn open(&mut self, job: Job) -> Result<Option<Reading>> {
-        let Some((mut file, stamp)) = listing::open(&job.path, &self.set.base_dir)? else {
-            let name = listing::display_name(&job.path, &self.set.base_dir);
-            if matches!(self.set.files, Files::One(_)) {
-                return Err(Error::io(format!("cannot open {name}"), "it has been deleted"));
+        let opened = match &mut self.follower {
+            Some(follower) => follower.open(&job.path, &self.set.base_dir)?,
+            None => listing::open(&job.path, &self.set.base_dir)?,
+        };
+        let Some((mut file, stamp)) = opened else {
+            if matches!(self.set.files, Files::One(_)) && !self.set.follows {
+                return Err(self.deleted(&job.path));
             }
-            self.warnings.push(format!("{name} was moved or deleted before all of it was read"));
+            self.warn_of_loss(&job.path);
             return Ok(None);
         };
         if stamp.id == job.stamp.id && stamp.len >= job.stamp.len {
@@ -122,10 +172,13 @@ impl FileSource {
         }
         let resumption = self.ledger.resume(&job.path, &file)?;
         if resumption.is_overwritten {
-            self.warnings.push(format!("{} was overwritten, and is read as a new file", file.name));
+            let cause = if self.set.follows { "truncated" } else { "overwritten" };
+            self.warnings.push(format!("{} was {cause}, and is read as a new file", file.name));
         }
         let fingerprint = Fingerprint::of(&file, file.len)?;
-        let reader = FileReader::new(self.decoder.clone(), file, resumption.position, job.is_still);
+        let decoder = self.decoder.within(&self.set.folders(&job.path));
+        let decoder = decoder.map_err(|error| error.context(&file.name))?;
+        let reader = FileReader::new(decoder, file, resumption.position, job.ends_line);
         Ok(Some(Reading { job, fingerprint, reader }))
     }
 }

@@ -14,7 +14,7 @@ use super::listing::Stamp;
 const STILL_MICROS: i64 = 1_000_000;
 
 /// A file that is cut short is given up on once it has been still for this long.
-const ABANDONED_MICROS: i64 = 10_000_000;
+pub(super) const ABANDONED_MICROS: i64 = 10_000_000;
 
 /// How much of each end of a file tells whether it has been overwritten.
 const FINGERPRINT_BYTES: u64 = 4096;
@@ -26,7 +26,8 @@ pub(super) struct Job {
     pub(super) stamp: Stamp,
     /// Whether it has never been read, and so counts towards a batch even if it is empty.
     pub(super) is_new: bool,
-    pub(super) is_still: bool,
+    /// Whether its last line needs no line break.
+    pub(super) ends_line: bool,
     pub(super) is_abandoned: bool,
 }
 
@@ -55,6 +56,8 @@ pub(super) struct Ledger {
     entries: HashMap<PathBuf, Entry>,
     /// The files with bytes that cannot be read yet.
     waiting: HashSet<PathBuf>,
+    /// Those that were gone before they could be.
+    pub(super) lost: Vec<PathBuf>,
 }
 
 #[derive(Debug)]
@@ -93,15 +96,20 @@ impl Fingerprint {
 impl Ledger {
     /// Takes in a listing and gives the files to read, in its order.
     ///
-    /// If it `is_final`, no file is waited for.
+    /// If it `is_final`, no file is waited for. A last line needs its line break all the same,
+    /// unless its file `may_end` without one.
     pub(super) fn due(
         &mut self,
         files: Vec<(PathBuf, Stamp)>,
         now: i64,
         is_final: bool,
+        may_end: impl Fn(&Path) -> bool,
     ) -> Vec<Job> {
         self.follow_renames(&files);
-        self.waiting.clear();
+        if !self.waiting.is_empty() {
+            files.iter().for_each(|(path, _)| _ = self.waiting.remove(path));
+            self.lost.extend(self.waiting.drain().filter(|path| self.entries.contains_key(path)));
+        }
         let job = |(path, stamp): (PathBuf, Stamp)| {
             let unread = Entry { stamp, seen_micros: now, wait: Wait::Turn, read: None };
             let entry = self.entries.entry(path.clone()).or_insert(unread);
@@ -111,6 +119,7 @@ impl Ledger {
             // A file's own time may be ahead of our clock.
             let quiet = now.saturating_sub(stamp.modified_micros.min(entry.seen_micros));
             let is_still = is_final || quiet >= STILL_MICROS;
+            let ends_line = is_still && may_end(&path);
             let is_abandoned = is_final || quiet >= ABANDONED_MICROS;
             // An empty file is most likely about to be written, and a packed one is
             // costly to resume.
@@ -118,7 +127,7 @@ impl Ledger {
             let is_due = match entry.wait {
                 Wait::Turn => is_still || !(stamp.len == 0 || is_packed),
                 Wait::Change => false,
-                Wait::Stillness => is_still,
+                Wait::Stillness => ends_line,
                 Wait::Completion => is_abandoned,
             };
             if !is_due && entry.wait != Wait::Change && stamp.len > 0 {
@@ -128,7 +137,7 @@ impl Ledger {
                 path,
                 stamp,
                 is_new: entry.read.is_none(),
-                is_still,
+                ends_line,
                 is_abandoned,
             })
         };
@@ -167,6 +176,30 @@ impl Ledger {
         }
     }
 
+    pub(super) fn knows(&self, path: &Path) -> bool {
+        self.entries.contains_key(path)
+    }
+
+    pub(super) fn is_unchanged(&self, path: &Path, stamp: Stamp) -> bool {
+        self.entries.get(path).is_some_and(|entry| entry.stamp == stamp)
+    }
+
+    /// Makes what has been read of `path` count for its copy, as if it had been renamed to that.
+    pub(super) fn hand_over(&mut self, path: &Path, copy: Stamp) {
+        if let Some(entry) = self.entries.get_mut(path) {
+            (entry.stamp, entry.wait) = (copy, Wait::Turn);
+        }
+    }
+
+    /// Forgets a file if all of it is read, and says whether it is.
+    pub(super) fn forget_if_read(&mut self, path: &Path) -> bool {
+        let is_read = self.entries.get(path).is_none_or(|entry| entry.wait == Wait::Change);
+        if is_read {
+            self.entries.remove(path);
+        }
+        is_read
+    }
+
     pub(super) fn has_waiting(&self) -> bool {
         !self.waiting.is_empty()
     }
@@ -193,7 +226,8 @@ impl Ledger {
             }
             has_moved
         });
-        let moved: Vec<_> = moved.map(|(_, entry)| entry).collect();
+        let (sources, moved): (Vec<_>, Vec<_>) = moved.unzip();
+        sources.iter().for_each(|path| _ = self.waiting.remove(path));
         self.entries.extend(targets.into_iter().zip(moved));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
-
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -10,11 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use glob::Pattern;
 use weirql_formats::read::OpenFile;
 use weirql_types::{Error, Result};
 
-use super::location::Files;
+use super::location::{Files, GlobStep};
 
 /// An unchanged directory is listed this seldom for each entry, which keeps an idle query's cost
 /// under a hundredth of a core. Only a listing shows that a file has grown.
@@ -41,7 +39,7 @@ pub(super) struct Stamp {
 }
 
 impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
+    pub(super) fn of(metadata: &Metadata) -> Self {
         let micros = metadata.mtime().saturating_mul(1_000_000);
         Self {
             id: FileId {
@@ -70,8 +68,8 @@ impl Listing {
 
         match files {
             Files::One(path) => {
-                let found = fs::metadata(path).map_err(|cause| open_error(path, cause))?;
-                listing.files.push((path.clone(), Stamp::of(&found)));
+                let found = unless_gone(path, fs::metadata(path))?;
+                listing.files.extend(found.map(|found| (path.clone(), Stamp::of(&found))));
             }
             Files::Under { root, steps } => listing.add(root, steps, &mut HashSet::new())?,
         }
@@ -100,12 +98,12 @@ impl Listing {
     fn add(
         &mut self,
         path: &Path,
-        steps: &[Pattern],
+        steps: &[GlobStep],
         visited: &mut HashSet<(FileId, usize)>,
     ) -> Result<()> {
         let Some(found) = unless_gone(path, fs::metadata(path))? else { return Ok(()) };
         let stamp = Stamp::of(&found);
-        let is_any_depth = steps.first().is_some_and(|step| step.as_str() == "**");
+        let is_any_depth = steps.first().is_some_and(|step| step.spells("**"));
         if is_any_depth {
             self.add(path, &steps[1..], visited)?;
         }
@@ -121,7 +119,7 @@ impl Listing {
                 self.entries += 1;
                 let text = name.to_string_lossy();
                 let is_wanted = match steps.first() {
-                    Some(step) if step.as_str() == text => true,
+                    Some(step) if step.spells(&text) => true,
                     step => !is_skipped(&text) && step.is_none_or(|step| step.matches(&text)),
                 };
                 if is_wanted {

@@ -20,8 +20,46 @@ pub(super) enum Files {
     /// What the `steps` of a glob lead to from `root`, with all that is under it.
     Under {
         root: PathBuf,
-        steps: Vec<Pattern>,
+        steps: Vec<GlobStep>,
     },
+}
+
+/// What a glob says about one name on a path: a pattern for each choice in its braces.
+#[derive(Clone, Debug)]
+pub(super) struct GlobStep(Vec<Pattern>);
+
+impl GlobStep {
+    const MAX_CHOICES: usize = 4096;
+
+    fn new(text: &str) -> Result<Self, &'static str> {
+        let (mut open, mut patterns) = (vec![text.to_owned()], Vec::new());
+        while let Some(text) = open.pop() {
+            // The innermost braces come first.
+            let braces = text.split_once('}').map(|(start, end)| (start.rsplit_once('{'), end));
+            match braces {
+                Some((Some((start, choices)), end)) => {
+                    open.extend(choices.split(',').map(|choice| format!("{start}{choice}{end}")));
+                }
+                None if !text.contains('{') => {
+                    patterns.push(Pattern::new(&text).map_err(|error| error.msg)?)
+                }
+                _ => return Err("braces have to close within one name"),
+            }
+            if open.len() + patterns.len() > Self::MAX_CHOICES {
+                return Err("its braces give too many choices");
+            }
+        }
+        Ok(Self(patterns))
+    }
+
+    /// Whether it has `text` as it stands.
+    pub(super) fn spells(&self, text: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.as_str() == text)
+    }
+
+    pub(super) fn matches(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.matches(name))
+    }
 }
 
 impl Location {
@@ -55,23 +93,20 @@ impl Location {
 }
 
 fn has_wildcard(text: &str) -> bool {
-    text.contains(['*', '?', '['])
+    text.contains(['*', '?', '[', '{'])
 }
 
 fn glob(path: &str, base_dir: &Path) -> Result<Files> {
     let invalid = |cause: &str| {
         Error::query(format!("'{path}' is not a valid glob: {cause}"))
-            .with_help("a glob takes *, ?, [a-z], and ** for any depth of directories")
+            .with_help("a glob takes *, ?, [a-z], {a,b}, and ** for any depth of directories")
     };
-    if path.contains('{') && path.contains(',') {
-        return Err(invalid("alternatives in braces are not supported"));
-    }
     let parts = Path::new(path).iter();
     let fixed = parts.clone().take_while(|part| !has_wildcard(&part.to_string_lossy())).count();
     let root = base_dir.join(parts.clone().take(fixed).collect::<PathBuf>());
     let root = if root.as_os_str().is_empty() { PathBuf::from(".") } else { root };
-    let steps = parts.skip(fixed).map(|part| Pattern::new(&part.to_string_lossy()));
-    let steps = steps.collect::<Result<_, _>>().map_err(|error| invalid(error.msg))?;
+    let steps = parts.skip(fixed).map(|part| GlobStep::new(&part.to_string_lossy()));
+    let steps = steps.collect::<Result<_, _>>().map_err(invalid)?;
     if !root.is_dir() {
         return Err(missing(&root));
     }

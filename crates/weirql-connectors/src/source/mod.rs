@@ -1,6 +1,7 @@
 //! Sources: where input comes from, and how it is divided into micro-batches.
 
 mod files;
+mod follow;
 mod ledger;
 mod listing;
 mod location;

@@ -41,12 +41,13 @@ struct State {
     /// The number of the block that each tap takes next.
     taps: HashMap<usize, usize>,
     taps_made: usize,
+    guess: Option<&'static Encoding>,
     end: Option<Result<()>>,
 }
 
 /// One reader's place in a pipe.
 pub(super) struct Tap {
-    pipe: Arc<Pipe>,
+    pub(super) pipe: Arc<Pipe>,
     id: usize,
 }
 
@@ -110,6 +111,11 @@ impl Pipe {
         Ok((text, false))
     }
 
+    /// The encoding that the text is read in, if that is only a guess.
+    pub(super) fn guess(&self) -> Option<&'static Encoding> {
+        self.lock().guess
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -128,6 +134,7 @@ impl Pipe {
 
     fn pump(&self, opener: Opener) -> io::Result<()> {
         let mut text = Unpacked::new(opener()?, self.encoding)?;
+        self.lock().guess = text.guess();
         let mut buffer = vec![0; BLOCK];
         loop {
             let block: Arc<[u8]> = match text.read(&mut buffer) {

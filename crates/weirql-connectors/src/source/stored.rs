@@ -28,7 +28,7 @@ const SAMPLE_FILES: usize = 64;
 const HEAD_BYTES: usize = 64 << 10;
 
 /// The options that do not depend on the format.
-const OPTIONS: [&str; 3] = ["path", "maxFilesPerTrigger", super::IDLE_TIMEOUT];
+const OPTIONS: [&str; 4] = ["path", "maxFilesPerTrigger", "follow", super::IDLE_TIMEOUT];
 
 #[derive(Debug)]
 struct Stored {
@@ -56,7 +56,7 @@ pub(super) fn define(spec: &SourceSpec, format: Option<Format>) -> Result<Arc<dy
     };
     let given = format.map(|format| read_options(spec, format)).transpose()?;
     let at_path = |error: Error| error.at(options.span("path"));
-    let input = Input::new(spec, Location::find(path, &spec.base_dir).map_err(at_path)?)?;
+    let mut input = Input::new(spec, Location::find(path, &spec.base_dir).map_err(at_path)?)?;
     let read = match given {
         Some(read) => read,
         None => read_options(spec, input.detect_format(spec, path).map_err(at_path)?)?,
@@ -67,12 +67,18 @@ pub(super) fn define(spec: &SourceSpec, format: Option<Format>) -> Result<Arc<dy
         ))
         .with_help("give the file's path"));
     }
+    if let Input::Files(set) = &mut input {
+        if set.follows && read.format() == Format::Parquet {
+            return Err(cannot_follow(spec, "a Parquet file does not grow"));
+        }
+        set.reads_folders = read.format() != Format::Text;
+    }
     let layout = match &spec.columns {
         Some(columns) => Layout::declared(read, columns.clone())?,
         None => input.infer(spec, read, path).map_err(at_path)?,
     };
     input.check(&layout).map_err(at_path)?;
-    let keys = [&OPTIONS[..], &ReadOptions::keys(layout.format())].concat();
+    let keys = [&OPTIONS[..], &ReadOptions::keys(layout.format(), options)].concat();
     let is_given = |key| options.get(key).or(options.get("delimiter").filter(|_| key == "sep"));
     let detected = layout.detected().iter().filter(|(key, _)| is_given(*key).is_none());
     let mut all = super::given(options, &keys);
@@ -84,6 +90,12 @@ fn read_options(spec: &SourceSpec, format: Format) -> Result<ReadOptions> {
     ReadOptions::new(format, &spec.options, &OPTIONS, spec.zone, spec.record_size)
 }
 
+fn cannot_follow(spec: &SourceSpec, cause: &str) -> Error {
+    Error::query(format!("{cause}, so there is nothing to `follow`"))
+        .with_help("leave the option out")
+        .at(spec.options.span("follow"))
+}
+
 impl Input {
     fn new(spec: &SourceSpec, location: Location) -> Result<Self> {
         let options = &spec.options;
@@ -91,12 +103,24 @@ impl Input {
         let files_per_batch = options.parse("maxFilesPerTrigger", "a number above 0", |value| {
             value.parse().ok().filter(|count| *count > 0)
         })?;
+        let follows = options.flag("follow")?.unwrap_or(false);
         let (pipe, is_stdin) = match location {
-            Location::Files(files) => {
-                let ends = spec.is_table || matches!(files, Files::One(_));
-                let base_dir = spec.base_dir.clone();
-                return Ok(Self::Files(FileSet { files, base_dir, files_per_batch, ends }));
+            _ if follows && spec.is_table => {
+                return Err(cannot_follow(spec, "a table is read once"));
             }
+            Location::Files(files) => {
+                let ends = spec.is_table || (matches!(files, Files::One(_)) && !follows);
+                let base_dir = spec.base_dir.clone();
+                return Ok(Self::Files(FileSet {
+                    files,
+                    base_dir,
+                    files_per_batch,
+                    ends,
+                    follows,
+                    reads_folders: false,
+                }));
+            }
+            _ if follows => return Err(cannot_follow(spec, "a pipe is read until it is closed")),
             _ if files_per_batch.is_some() => {
                 return Err(Error::query("a pipe has no files for `maxFilesPerTrigger` to count")
                     .with_help("leave the option out")
@@ -132,16 +156,20 @@ impl Input {
 
     fn infer(&self, spec: &SourceSpec, read: ReadOptions, path: &str) -> Result<Layout> {
         let format = read.format();
+        let is_whole_lines = read.is_whole_lines();
         let first_lines = read.lines_to_infer();
         let mut inference = Inference::new(read)?;
         let mut failure = None;
         match self {
-            _ if format == Format::Text => {}
+            _ if is_whole_lines => {}
             Self::Pipe { pipe, .. } => {
                 let (text, is_all) = pipe.peek(SAMPLE_BYTES, first_lines)?;
                 inference.add_text(&pipe.name, &text, is_all)?;
             }
             Self::Files(set) => {
+                for (path, _) in Listing::of(&set.files)?.files {
+                    inference.add_folders(&set.folders(&path));
+                }
                 let mut room = SAMPLE_BYTES;
                 for file in first_files(set)? {
                     let file = file?;
@@ -249,7 +277,8 @@ impl SourceFactory for Stored {
 
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
         let decoder = |has_one_input| {
-            let usage = Usage { has_one_input, keeps_rejects: scan.keep_rejects };
+            let may_shrink = matches!(&self.input, Input::Files(set) if set.follows);
+            let usage = Usage { has_one_input, keeps_rejects: scan.keep_rejects, may_shrink };
             Decoder::new(self.layout.clone(), scan.columns, usage)
         };
         Ok(match &self.input {

@@ -135,6 +135,35 @@ impl Column {
         fits
     }
 
+    /// As `push_text`, for text in which a number may have the marks of `rules.notation`.
+    #[inline]
+    pub(super) fn push_written(&mut self, text: &[u8], rules: &Rules) -> bool {
+        match &rules.notation {
+            Some(notation) if notation.changes_points() && self.data_type.is_numeric() => {
+                self.push_marked(text, rules)
+            }
+            _ => self.push_text(text, rules) || self.push_marked(text, rules),
+        }
+    }
+
+    #[inline(never)]
+    fn push_marked(&mut self, text: &[u8], rules: &Rules) -> bool {
+        let Some(notation) = rules.notation.as_ref().filter(|_| self.data_type.is_numeric()) else {
+            return false;
+        };
+        match notation.plain(text) {
+            // The notation has settled that the point of `1.000` is a decimal one.
+            Some(plain) => {
+                let whole = plain
+                    .text()
+                    .strip_suffix(b".000")
+                    .filter(|whole| whole.last().is_some_and(u8::is_ascii_digit));
+                self.push_text(whole.unwrap_or(plain.text()), rules)
+            }
+            None => !(notation.is_given && text.contains(&b'.')) && self.push_text(text, rules),
+        }
+    }
+
     pub(super) fn push_null(&mut self) {
         self.nulls.push(self.len);
         match &mut self.values {

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::mem;
 use std::sync::Arc;
 
+use encoding_rs::Encoding;
 use weirql_types::{Error, Result};
 
 use super::chunk::{Chunk, Content, Start};
@@ -26,6 +27,8 @@ pub struct Position {
     skipped_lines: u64,
     framing: Option<Framing>,
     line: Line,
+    /// The encoding that `offset` was counted in.
+    pub(super) encoding: Option<&'static Encoding>,
 }
 
 /// What became of the part of the current line that lies before the position.

@@ -2,16 +2,17 @@
 
 use std::collections::HashSet;
 use std::mem;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use weirql_types::{Error, Result, nearest, type_name};
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use encoding_rs::Encoding;
+use weirql_types::{Error, Result, nearest};
 
-use super::column::Column;
+use super::folders::{self, Folder};
 use super::names::Names;
 use super::report::shorten;
-use super::{Format, ReadOptions};
+use super::{Layout, ReadOptions};
 
 /// Input of any shape can draw a new warning from every file, so there is a last one.
 const MAX_WARNINGS: usize = 20;
@@ -33,51 +34,8 @@ pub struct Usage {
     pub has_one_input: bool,
     /// Whether reports hold every row that is set aside.
     pub keeps_rejects: bool,
-}
-
-/// A source's columns and how to read them.
-#[derive(Clone, Debug)]
-pub struct Layout {
-    pub(super) options: ReadOptions,
-    pub(super) schema: SchemaRef,
-    pub(super) is_inferred: bool,
-    pub(super) detected: Vec<(&'static str, String)>,
-}
-
-impl Layout {
-    /// Checks that the format can fill the declared columns.
-    pub fn declared(options: ReadOptions, schema: SchemaRef) -> Result<Self> {
-        let types: Vec<_> = schema.fields().iter().map(|field| field.data_type()).collect();
-        if options.format == Format::Text && types != [&DataType::Utf8] {
-            return Err(Error::query("the text source has one column, of type STRING")
-                .with_help("leave the columns out, and take `value` apart in the query"));
-        }
-        for field in schema.fields().iter().filter(|_| options.format != Format::Parquet) {
-            let context = format!("column `{}`", field.name());
-            Column::new(field.data_type()).map_err(|error| error.context(&context))?;
-            if options.format == Format::Csv && field.data_type().is_nested() {
-                let name = type_name(field.data_type());
-                return Err(Error::query(format!("{context}: CSV cannot hold {name}"))
-                    .with_help("declare the column as STRING, and take it apart in the query"));
-            }
-        }
-        Ok(Self { options, schema, is_inferred: false, detected: Vec::new() })
-    }
-
-    /// The columns.
-    pub fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    /// The options that were not given, and that all the input seen by inference agrees on.
-    pub fn detected(&self) -> &[(&'static str, String)] {
-        &self.detected
-    }
-
-    /// The format.
-    pub fn format(&self) -> Format {
-        self.options.format
-    }
+    /// Whether a file may be truncated at any time, so that a piece has to hold its text.
+    pub may_shrink: bool,
 }
 
 /// Decodes some of a source's columns. All the pieces of one query share it.
@@ -91,18 +49,35 @@ pub struct Decoder {
     /// For each of the source's columns, its place in the output.
     pub(super) targets: Vec<Option<usize>>,
     pub(super) usage: Usage,
-    warnings: Mutex<Warnings>,
+    /// What the query is given: the output, and among it the values from folders.
+    given: SchemaRef,
+    /// The place of each such value, in order, and the value as one row.
+    constants: Vec<(usize, ArrayRef)>,
+    /// The keys of the folders, which overrule columns of the same name in a file.
+    folder_keys: Names,
+    warnings: Arc<Mutex<Warnings>>,
 }
 
 #[derive(Debug, Default)]
 struct Warnings {
     topics: HashSet<String>,
     waiting: Vec<String>,
+    has_checked_keys: bool,
 }
 
 impl Decoder {
     /// A decoder of the columns in `scan`, in that order.
     pub fn new(layout: Layout, scan: Vec<ScanColumn>, usage: Usage) -> Result<Arc<Self>> {
+        let decoder = Self::of(layout, scan, usage)?;
+        for (name, warning) in &decoder.layout.doubts {
+            if decoder.output.column_with_name(name).is_some() {
+                decoder.warn(&format!("doubt {name}"), || warning.clone());
+            }
+        }
+        Ok(Arc::new(decoder))
+    }
+
+    fn of(layout: Layout, scan: Vec<ScanColumn>, usage: Usage) -> Result<Self> {
         let indices: Vec<_> = scan.iter().map(|column| column.index).collect();
         let output = Arc::new(layout.schema.project(&indices)?);
         let mut targets = vec![None; layout.schema.fields().len()];
@@ -111,14 +86,75 @@ impl Decoder {
                 return Err(Error::internal("a scan names a column twice"));
             }
         }
-        let names = Names::of(layout.schema.fields());
-        let warnings = Mutex::default();
-        Ok(Arc::new(Self { layout, scan, output, names, targets, usage, warnings }))
+        Ok(Self {
+            names: Names::of(layout.schema.fields()),
+            given: output.clone(),
+            constants: Vec::new(),
+            folder_keys: Names::default(),
+            warnings: Arc::default(),
+            layout,
+            scan,
+            output,
+            targets,
+            usage,
+        })
+    }
+
+    /// The decoder for a file in `folders`, whose values fill the columns that they name.
+    pub fn within(self: &Arc<Self>, folders: &[Folder]) -> Result<Arc<Self>> {
+        let fields = self.layout.schema.fields();
+        let folder_keys = Names::new(folders.iter().map(|folder| folder.key.as_str()));
+        let folder_of =
+            |index: usize| folder_keys.find(fields[index].name()).map(|at| &folders[at]);
+        let stored: Vec<_> =
+            (0..fields.len()).filter(|index| folder_of(*index).is_none()).collect();
+        if stored.len() == fields.len() {
+            return Ok(self.clone());
+        }
+        let (mut scan, mut constants) = (Vec::new(), Vec::new());
+        for (place, column) in self.scan.iter().enumerate() {
+            match folder_of(column.index) {
+                Some(folder) => constants.push((
+                    place,
+                    folder.value_for(&fields[column.index], self.options().rules.zone)?,
+                )),
+                None => scan.push(ScanColumn {
+                    index: stored.partition_point(|it| *it < column.index),
+                    ..*column
+                }),
+            }
+        }
+        let schema = Arc::new(self.layout.schema.project(&stored)?);
+        let inner = Self::of(Layout { schema, ..self.layout.clone() }, scan, self.usage)?;
+        let (given, warnings) = (self.given.clone(), self.warnings.clone());
+        Ok(Arc::new(Self { given, constants, folder_keys, warnings, ..inner }))
+    }
+
+    /// Warns that `input` is read in an encoding that is only a guess.
+    pub fn notice_guess(&self, input: &str, encoding: &'static Encoding) {
+        let name = encoding.name();
+        self.warn(name, || {
+            format!(
+                "{input} is not UTF-8, and is read as {name}; the option encoding names another"
+            )
+        });
+    }
+
+    /// Runs a `check` of declared columns, until one says that it had rows to go by.
+    pub(super) fn check_keys_once(&self, check: impl FnOnce() -> bool) {
+        let is_due = !self.layout.is_inferred && !self.lock().has_checked_keys;
+        if is_due && check() {
+            self.lock().has_checked_keys = true;
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Warnings> {
+        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The warnings raised since the last call.
     pub fn take_warnings(&self) -> Vec<String> {
-        mem::take(&mut self.warnings.lock().unwrap_or_else(PoisonError::into_inner).waiting)
+        mem::take(&mut self.lock().waiting)
     }
 
     pub(super) fn options(&self) -> &ReadOptions {
@@ -127,13 +163,13 @@ impl Decoder {
 
     /// Raises a warning, unless there has been one on this topic.
     pub(super) fn warn(&self, topic: &str, message: impl FnOnce() -> String) {
-        let mut warnings = self.warnings.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut warnings = self.lock();
         if warnings.topics.len() < MAX_WARNINGS && warnings.topics.insert(topic.to_owned()) {
             warnings.waiting.push(message());
         }
     }
 
-    /// For each output column, its position among the `stored` columns of the file `input`.
+    /// For each of the source's columns, its position among the `stored` columns of the file `input`.
     pub(super) fn find_columns(&self, input: &str, stored: &[&str]) -> Result<Vec<Option<usize>>> {
         let names = Names::new(stored.iter().map(|name| name.trim()));
         let find = |field: &Field| names.find(field.name().trim());
@@ -158,13 +194,16 @@ impl Decoder {
             });
         }
         stored.iter().for_each(|name| self.notice_column(input, name));
-        Ok(self.output.fields().iter().map(|field| find(field)).collect())
+        Ok(self.layout.schema.fields().iter().map(|field| find(field)).collect())
     }
 
     /// Warns if inference missed the column `name`, which `SELECT *` then lacks.
     pub(super) fn notice_column(&self, input: &str, name: &str) {
         let is_all = self.scan.len() == self.targets.len();
-        if self.layout.is_inferred && is_all && self.names.find(name).is_none() {
+        if self.layout.is_inferred
+            && is_all
+            && self.names.find(name).or_else(|| self.folder_keys.find(name)).is_none()
+        {
             let name = shorten(name.as_bytes());
             self.warn(&format!("new {name}"), || {
                 format!(
@@ -176,10 +215,13 @@ impl Decoder {
     }
 
     /// The output columns as a batch, whose schema shows the ones that are dictionaries.
-    pub(super) fn batch(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
-        let pairs = || self.output.fields().iter().zip(&arrays);
+    pub(super) fn batch(&self, mut arrays: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+        for (place, value) in &self.constants {
+            arrays.insert(*place, folders::repeat(value, rows)?);
+        }
+        let pairs = || self.given.fields().iter().zip(&arrays);
         let schema = if pairs().all(|(field, array)| field.data_type() == array.data_type()) {
-            self.output.clone()
+            self.given.clone()
         } else {
             let fields =
                 pairs().map(|(f, array)| Field::new(f.name(), array.data_type().clone(), true));

@@ -181,10 +181,15 @@ fn stop(file: &OpenFile, cause: io::Error) -> Result<Step> {
 }
 
 impl TextReader {
-    fn open(decoder: &Arc<Decoder>, file: &OpenFile, position: Position) -> io::Result<Self> {
+    fn open(decoder: &Arc<Decoder>, file: &OpenFile, mut position: Position) -> io::Result<Self> {
         let taken = Arc::<AtomicU64>::default();
-        let text =
-            Unpacked::new(Metered(file.reader(0), taken.clone()), decoder.options().encoding)?;
+        let encoding =
+            position.encoding.filter(|_| position.offset > 0).or(decoder.options().encoding);
+        let text = Unpacked::new(Metered(file.reader(0), taken.clone()), encoding)?;
+        position.encoding = Some(text.encoding());
+        if let Some(guess) = text.guess() {
+            decoder.notice_guess(&file.name, guess);
+        }
         let mut unpacked = (!text.is_plain).then_some(text);
         if let Some(text) = &mut unpacked {
             io::copy(&mut text.take(position.offset), &mut io::sink())?;
@@ -195,7 +200,8 @@ impl TextReader {
     }
 
     fn step(&mut self, file: &OpenFile, decoder: &Decoder, is_still: bool) -> Result<Step> {
-        if self.unpacked.is_none() && self.end.is_none() && self.cutter.is_by_line() {
+        let stays = self.unpacked.is_none() && !decoder.usage.may_shrink;
+        if stays && self.end.is_none() && self.cutter.is_by_line() {
             let piece_size = decoder.options().piece_size as u64;
             let found = probe(file, self.cutter.position().offset, piece_size);
             if let Some(len) =

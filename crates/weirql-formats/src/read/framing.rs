@@ -27,7 +27,10 @@ impl Framing {
         is_all: bool,
     ) -> Result<Option<(Self, usize)>> {
         Ok(match decoder.options().format {
-            Format::Json => json::framing(text, is_all).map(|framing| (framing, 0)),
+            Format::Json => json::framing(text, is_all).map(|framing| {
+                decoder.check_keys_once(|| json::look_for_keys(decoder, input, text));
+                (framing, 0)
+            }),
             Format::Csv => csv::Table::detect(decoder, input, text, is_all)?
                 .map(|(table, header_len)| (Self::Csv(Arc::new(table)), header_len)),
             Format::Text | Format::Parquet => Some((Self::TextLines, 0)),

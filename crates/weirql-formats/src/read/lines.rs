@@ -53,19 +53,37 @@ pub(super) fn is_utf8(text: &[u8]) -> bool {
 /// Decodes the `text` format, where each line is a row, blank ones too.
 pub(super) fn decode(text: &[u8], rows: &mut Rows) -> Result<()> {
     let options = rows.decoder.options();
-    let is_valid = rows.columns.is_empty() || is_utf8(text);
+    if let Some(pattern) = &options.pattern {
+        return pattern.decode(text, rows);
+    }
+    each_valid(text, !rows.columns.is_empty(), rows, |line, _, rows| {
+        if let Some(value) = rows.columns.first_mut() {
+            value.push_text(line, &options.rules);
+        }
+        rows.keep()
+    })
+}
+
+/// Calls `decode` with each line and its start, but reports those that are too long, and those
+/// that are not UTF-8 if that is `needed`.
+#[inline]
+pub(super) fn each_valid(
+    text: &[u8],
+    needed: bool,
+    rows: &mut Rows,
+    mut decode: impl FnMut(&[u8], usize, &mut Rows) -> Result<()>,
+) -> Result<()> {
+    let limit = rows.decoder.options().record_size;
+    let is_valid = !needed || is_utf8(text);
     let mut at = 0;
     while at < text.len() {
         let (line, next) = line_from(text, at);
-        if line.len() > options.record_size {
-            rows.broken(at, line, Fault::too_long(line, options.record_size))?;
+        if line.len() > limit {
+            rows.broken(at, line, Fault::too_long(line, limit))?;
         } else if !is_valid && !is_utf8(line) {
             rows.broken(at, line, Fault::not_utf8(line))?;
         } else {
-            if let Some(value) = rows.columns.first_mut() {
-                value.push_text(line, &options.rules);
-            }
-            rows.keep()?;
+            decode(line, at, rows)?;
         }
         at = next;
     }

@@ -4,6 +4,7 @@ use encoding_rs::Encoding;
 use weirql_types::{Error, Options, Result, Zone};
 
 use super::Format;
+use super::pattern::Pattern;
 use super::report::Mode;
 use super::rules::Rules;
 
@@ -12,13 +13,8 @@ const PIECE_SIZE: usize = 4 << 20;
 /// The text of one piece has to fit Arrow's 32-bit string offsets.
 const MAX_RECORD_SIZE: usize = 1 << 30;
 
-/// Options that weirql's interface names and no reader obeys yet, each with what to do meanwhile.
-const UNSUPPORTED: [(&str, &str); 4] = [
-    ("follow", "give a directory or a glob as the path: files in it are read on as they grow"),
-    ("pattern", "read the lines as text and take them apart with regexp_extract"),
-    ("decimal", "declare the column as STRING, then use replace and CAST"),
-    ("thousands", "declare the column as STRING, then use replace and CAST"),
-];
+const VALUES: [&str; 3] = ["nullValue", "decimal", "thousands"];
+const TIMES: [&str; 3] = ["timestampFormat", "dateFormat", "timeZone"];
 
 /// A format and its checked options.
 #[derive(Clone, Debug)]
@@ -26,6 +22,7 @@ pub struct ReadOptions {
     pub(super) format: Format,
     pub(super) mode: Mode,
     pub(super) rules: Rules,
+    pub(super) pattern: Option<Pattern>,
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) skip_rows: u64,
     pub(super) header: Option<bool>,
@@ -47,13 +44,16 @@ impl ReadOptions {
         zone: Zone,
         record_size: usize,
     ) -> Result<Self> {
-        if let Some((key, help)) = UNSUPPORTED.iter().find(|(key, _)| options.get(key).is_some()) {
-            return Err(Error::query(format!("the option `{key}` is not supported yet"))
-                .with_help(*help)
+        let keys = Self::keys(format, options);
+        let needs_pattern = |key: &&str| !keys.contains(key) && options.get(key).is_some();
+        if let Some(key) =
+            VALUES.into_iter().chain(TIMES).find(needs_pattern).filter(|_| format == Format::Text)
+        {
+            return Err(Error::query(format!("the option `{key}` has no effect on whole lines"))
+                .with_help("leave it out, or add a `pattern` that takes the lines apart")
                 .at(options.span(key)));
         }
-        options
-            .allow_only(&[caller, &Self::keys(format)].concat(), &format!("the {format} source"))?;
+        options.allow_only(&[caller, &keys].concat(), &format!("the {format} source"))?;
 
         let modes = "'dropmalformed', 'failfast' or 'permissive'";
         let count = |value: &str| value.parse().ok();
@@ -62,6 +62,7 @@ impl ReadOptions {
             format,
             mode: options.parse("mode", modes, Mode::named)?.unwrap_or(Mode::DropMalformed),
             rules: Rules::new(options, zone)?,
+            pattern: Pattern::given(options)?,
             encoding: Self::encoding(options)?,
             skip_rows: options.parse("skipRows", "a number of lines", count)?.unwrap_or(0),
             header: options.flag("header")?,
@@ -100,16 +101,21 @@ impl ReadOptions {
         self.format
     }
 
-    /// The names of a format's options.
-    pub fn keys(format: Format) -> Vec<&'static str> {
-        let lines = ["encoding", "skipRows"].as_slice();
-        let times = ["timestampFormat", "dateFormat", "timeZone"].as_slice();
+    /// Whether each line is a row of one column, so that there is nothing to infer.
+    pub fn is_whole_lines(&self) -> bool {
+        self.format == Format::Text && self.pattern.is_none()
+    }
+
+    /// The names of the options that a format takes beside the given `options`.
+    pub fn keys(format: Format, options: &Options) -> Vec<&'static str> {
+        let lines = ["mode", "encoding", "skipRows"].as_slice();
         let csv = ["header", "sep", "delimiter", "quote", "escape"].as_slice();
         match format {
-            Format::Json => [&["mode", "nullValue"], lines, times].concat(),
-            Format::Csv => [&["mode", "nullValue"], lines, times, csv].concat(),
-            Format::Text => [&["mode"], lines].concat(),
-            Format::Parquet => [&["mode"], times].concat(),
+            Format::Json => [lines, &VALUES, &TIMES].concat(),
+            Format::Csv => [csv, lines, &VALUES, &TIMES].concat(),
+            Format::Text if options.get("pattern").is_none() => [&["pattern"], lines].concat(),
+            Format::Text => [&["pattern"], lines, &VALUES, &TIMES].concat(),
+            Format::Parquet => [&["mode"][..], &TIMES].concat(),
         }
     }
 }

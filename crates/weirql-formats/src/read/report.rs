@@ -102,7 +102,7 @@ impl Fault {
 
     pub(super) fn not_utf8(value: &[u8]) -> Self {
         let help = "name the input's encoding, as in OPTIONS (encoding 'windows-1252')";
-        Self::new(value, "is not valid UTF-8", help)
+        Self::new(value, "is not valid UTF-8 (the option encoding names another)", help)
     }
 
     pub(super) fn too_long(start: &[u8], limit: usize) -> Self {

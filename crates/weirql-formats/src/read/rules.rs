@@ -1,26 +1,16 @@
 //! How text in the input becomes times and whole numbers, and what to say when it does not.
 
-use std::sync::LazyLock;
-
 use arrow::datatypes::DataType;
 use weirql_types::{
     DatePattern, MAX_TIMESTAMP, MIN_TIMESTAMP, Options, Result, Zone, parse, type_name,
 };
 
+use super::notation::Notation;
 use super::report::Fault;
+use super::spellings::{self, DayOrder};
 
 /// The units of `timestampFormat`, each with the decimal places that make it microseconds.
 const EPOCHS: [(&str, i8); 3] = [("epoch_seconds", 6), ("epoch_millis", 3), ("epoch_micros", 0)];
-
-/// Spellings of times beside ISO 8601 that can mean only one thing, unlike `03/04/2026`.
-static USUAL_TIMES: LazyLock<Vec<DatePattern>> = LazyLock::new(|| {
-    let days = ["yyyy/M/d", "d.M.yyyy", "d MMM yyyy", "d-MMM-yyyy", "MMM d, yyyy"];
-    let patterns = days.iter().map(|day| format!("{day}[ H:mm[:ss[.SSSSSS]]]"));
-    let access_log = "dd/MMM/yyyy:HH:mm:ss Z".to_owned();
-    let compile =
-        |pattern: String| DatePattern::for_parsing(&pattern).expect("the patterns are valid");
-    patterns.chain([access_log]).map(compile).collect()
-});
 
 /// How timestamps are written.
 #[derive(Clone, Debug)]
@@ -37,6 +27,8 @@ pub(super) struct Rules {
     pub(super) times: TimeFormat,
     pub(super) dates: Option<DatePattern>,
     pub(super) null_value: Option<Vec<u8>>,
+    pub(super) notation: Option<Notation>,
+    pub(super) order: Option<DayOrder>,
 }
 
 impl Rules {
@@ -60,6 +52,8 @@ impl Rules {
             times: times.unwrap_or(TimeFormat::Iso),
             dates: pattern("dateFormat")?,
             null_value: options.get("nullValue").map(|value| value.as_bytes().to_vec()),
+            notation: Notation::given(options)?,
+            order: None,
         })
     }
 
@@ -69,7 +63,8 @@ impl Rules {
             TimeFormat::Pattern(pattern) => pattern.parse(text.trim_ascii(), self.zone),
             TimeFormat::Epoch { places } if is_number(text) => epoch(text, *places),
             _ if is_number(text) => None,
-            _ => parse::timestamp(text, self.zone).or_else(|| usual_time(text, self.zone)),
+            _ => parse::timestamp(text, self.zone)
+                .or_else(|| spellings::instant(text, self.order, self.zone)),
         }
     }
 
@@ -78,7 +73,7 @@ impl Rules {
             TimeFormat::Pattern(pattern) => pattern.parse_local(text.trim_ascii()),
             TimeFormat::Epoch { places } if is_number(text) => epoch(text, *places),
             _ if is_number(text) => None,
-            _ => parse::timestamp_ntz(text).or_else(|| usual_local_time(text)),
+            _ => parse::timestamp_ntz(text).or_else(|| spellings::local_time(text, self.order)),
         }
     }
 
@@ -87,54 +82,64 @@ impl Rules {
         match &self.dates {
             Some(pattern) => day(pattern.parse_local(text.trim_ascii())?),
             None if is_number(text) => None,
-            None => parse::date(text).or_else(|| day(usual_local_time(text)?)),
+            None => parse::date(text).or_else(|| day(spellings::local_time(text, self.order)?)),
         }
     }
 
+    pub(super) fn has_given_notation(&self) -> bool {
+        self.notation.as_ref().is_some_and(|notation| notation.is_given)
+    }
+
     /// Explains why `text` is no value of `data_type`.
+    ///
+    /// Where an option would settle it, the cause says so, since a report shows no help.
     #[cold]
     pub(super) fn misfit(&self, text: &[u8], data_type: &DataType) -> Fault {
-        let cause = format!("is not a valid {}", type_name(data_type));
-        let help = match data_type {
-            DataType::Timestamp(..) if is_number(text) => {
-                let unit = likely_unit(text);
-                let cause = format!("{cause} (timestampFormat '{unit}' reads such numbers)");
-                let help = format!(
-                    "name the number's unit, as in OPTIONS (timestampFormat '{unit}'); \
-                     the units are epoch_seconds, epoch_millis and epoch_micros"
-                );
-                return Fault::new(text, cause, help);
+        const TIMES: &str =
+            "say how times are written, as in OPTIONS (timestampFormat 'dd/MM/yyyy HH:mm:ss')";
+        let (hint, help) = match data_type {
+            DataType::Timestamp(..) if is_number(text) => (
+                format!("timestampFormat '{}' reads such numbers", likely_unit(text)),
+                "name the number's unit with the option timestampFormat: \
+                 epoch_seconds, epoch_millis or epoch_micros",
+            ),
+            DataType::Timestamp(..) if DayOrder::may_be_date(text) => {
+                ("timestampFormat says which number is the day".to_owned(), TIMES)
             }
-            DataType::Timestamp(..) => {
-                "say how times are written, as in OPTIONS (timestampFormat 'dd/MM/yyyy HH:mm:ss')"
+            DataType::Timestamp(..) => (String::new(), TIMES),
+            DataType::Date32 => (
+                if DayOrder::may_be_date(text) {
+                    "dateFormat says which number is the day"
+                } else {
+                    ""
+                }
+                .to_owned(),
+                "say how dates are written, as in OPTIONS (dateFormat 'dd/MM/yyyy')",
+            ),
+            _ if !data_type.is_numeric() => (String::new(), ANY_TYPE),
+            _ if Notation::may_be_number(text)
+                && (!is_number(text) || may_be_thousands(text) || self.has_given_notation()) =>
+            {
+                (
+                    "the options decimal and thousands say what its marks mean".to_owned(),
+                    "for 1.234,5 set OPTIONS (decimal ','), and for 1,234.5 OPTIONS (thousands ','); \
+                 a fraction needs a type such as DOUBLE",
+                )
             }
-            DataType::Date32 => {
-                "say how dates are written, as in OPTIONS (dateFormat 'dd/MM/yyyy')"
-            }
-            _ if data_type.is_numeric() && text.contains(&b',') => {
-                "numbers take a decimal point and no thousands marks; \
-                 declare the column as STRING, then use replace and CAST"
-            }
-            _ if data_type.is_numeric() && is_number(text) => {
-                "declare the column with a wider type, such as BIGINT, DOUBLE or DECIMAL(38, 9)"
-            }
-            _ => "declare the column with a type that fits all its values, such as STRING",
+            _ if is_number(text) => (
+                String::new(),
+                "declare the column with a wider type, such as BIGINT, DOUBLE or DECIMAL(38, 9)",
+            ),
+            _ => (String::new(), ANY_TYPE),
         };
-        Fault::new(text, cause, help)
+        let hint = if hint.is_empty() { hint } else { format!(" ({hint})") };
+        Fault::new(text, format!("is not a valid {}{hint}", type_name(data_type)), help)
     }
 }
 
+const ANY_TYPE: &str = "declare the column with a type that fits all its values, such as STRING";
+
 pub(super) const MICROS_PER_DAY: i64 = 86_400_000_000;
-
-#[cold]
-fn usual_time(text: &[u8], zone: Zone) -> Option<i64> {
-    USUAL_TIMES.iter().find_map(|pattern| pattern.parse(text.trim_ascii(), zone))
-}
-
-#[cold]
-pub(super) fn usual_local_time(text: &[u8]) -> Option<i64> {
-    USUAL_TIMES.iter().find_map(|pattern| pattern.parse_local(text.trim_ascii()))
-}
 
 /// Reads a whole number, also as `12.0`, which is how data frames write one in a column with gaps.
 #[inline]
@@ -161,7 +166,7 @@ pub(super) fn may_be_thousands(text: &[u8]) -> bool {
 
 /// Whether `text` is a bare number, which a cast would take for a year.
 #[inline]
-fn is_number(text: &[u8]) -> bool {
+pub(super) fn is_number(text: &[u8]) -> bool {
     let is_iso = text.get(7) == Some(&b'-') && text[4] == b'-';
     !is_iso && parse::double(text).is_some_and(f64::is_finite)
 }

@@ -6,7 +6,9 @@ use arrow::datatypes::{DataType, Field};
 use weirql_types::{array_type, map_type, parse, struct_type, timestamp_type};
 
 use super::names::Names;
-use super::rules::{self, Rules, TimeFormat};
+use super::report::shorten;
+use super::rules::{Rules, TimeFormat};
+use super::spellings::{self, DayOrder};
 
 /// A nested object with more keys than this has data for keys, and becomes a map.
 const MAX_STRUCT_FIELDS: usize = 200;
@@ -23,11 +25,24 @@ pub(super) enum Shape {
     Date,
     Timestamp,
     Text,
+    /// Text that an option would make something else, with an example.
+    Doubtful(Doubt, Box<str>),
     List(Box<Shape>),
     Object(Box<Members>),
 }
 
+/// What is ambiguous about a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Doubt {
+    Marks,
+    DayOrder,
+}
+
 impl Shape {
+    pub(super) fn doubtful(doubt: Doubt, example: &[u8]) -> Self {
+        Self::Doubtful(doubt, shorten(example.trim_ascii()).into())
+    }
+
     /// The shape of a CSV field or of a bare JSON value.
     pub(super) fn of_text(text: &[u8], rules: &Rules) -> Self {
         let text = text.trim_ascii();
@@ -61,7 +76,8 @@ impl Shape {
     pub(super) fn of_string(text: &[u8], rules: &Rules) -> Self {
         // A cast also takes `2025-03` and `2025-03-03 and so on`, which are better left as text.
         let has_iso_date = text.len() >= 10 && text[4] == b'-' && text[7] == b'-';
-        let is_usual = !has_iso_date && text.len() >= 8 && rules::usual_local_time(text).is_some();
+        let is_usual =
+            !has_iso_date && text.len() >= 8 && spellings::local_time(text, rules.order).is_some();
         let has_clock = text.contains(&b':');
         let may_be_date =
             rules.dates.is_some() || (has_iso_date && text.len() == 10) || (is_usual && !has_clock);
@@ -73,6 +89,8 @@ impl Shape {
             Self::Timestamp
         } else if may_be_date && rules.date(text).is_some() {
             Self::Date
+        } else if DayOrder::may_be_date(text) {
+            Self::doubtful(Doubt::DayOrder, text)
         } else {
             Self::Text
         }
@@ -93,6 +111,12 @@ impl Shape {
                 }
                 Self::Object(members)
             }
+            (Self::Doubtful(one, _), Self::Doubtful(other, _)) if one != other => Self::Text,
+            (doubtful @ Self::Doubtful(..), other) | (other, doubtful @ Self::Doubtful(..))
+                if other.is_number_or_time() =>
+            {
+                doubtful
+            }
             (shape, other) if mem::discriminant(&shape) == mem::discriminant(&other) => shape,
             (Self::Integer, wider @ (Self::Double | Self::LongInteger))
             | (wider @ (Self::Double | Self::LongInteger), Self::Integer)
@@ -102,9 +126,46 @@ impl Shape {
         };
     }
 
-    fn into_type(self) -> DataType {
+    fn is_number_or_time(&self) -> bool {
+        matches!(
+            self,
+            Self::Integer | Self::LongInteger | Self::Double | Self::Date | Self::Timestamp
+        )
+    }
+
+    /// What to tell a query that uses the column `name` of this shape.
+    fn warning(&self, name: &str) -> Option<String> {
+        let (example, question, options) = match self {
+            Self::Doubtful(Doubt::Marks, example) => {
+                (example, "what its marks mean", "OPTIONS (decimal ',') or (thousands ',')")
+            }
+            Self::Doubtful(Doubt::DayOrder, example) if example.contains(':') => (
+                example,
+                "which number is the day",
+                "a pattern, as in OPTIONS (timestampFormat 'd/M/yyyy H:mm:ss')",
+            ),
+            Self::Doubtful(Doubt::DayOrder, example) => (
+                example,
+                "which number is the day",
+                "a pattern, as in OPTIONS (dateFormat 'd/M/yyyy')",
+            ),
+            Self::List(item) => return item.warning(name),
+            Self::Object(object) => {
+                let inner = |it: &Member| it.shape.warning(&format!("{name}.{}", it.name));
+                return object.members.iter().find_map(inner);
+            }
+            _ => return None,
+        };
+        let name = shorten(name.as_bytes());
+        Some(format!(
+            "column `{name}` is read as STRING, since '{example}' leaves open {question}; \
+             settle it with {options}"
+        ))
+    }
+
+    pub(super) fn into_type(self) -> DataType {
         match self {
-            Self::Unknown | Self::Text => DataType::Utf8,
+            Self::Unknown | Self::Text | Self::Doubtful(..) => DataType::Utf8,
             Self::Boolean => DataType::Boolean,
             Self::Integer => DataType::Int64,
             Self::LongInteger => DataType::Decimal128(38, 0),
@@ -155,6 +216,12 @@ impl Members {
         });
         self.members[index].last_object = self.objects;
         &mut self.members[index].shape
+    }
+
+    /// The columns that stay text for want of an option, each with a warning.
+    pub(super) fn doubts(&self) -> Vec<(String, String)> {
+        let doubt = |it: &Member| Some((it.name.clone(), it.shape.warning(&it.name)?));
+        self.members.iter().filter_map(doubt).collect()
     }
 
     pub(super) fn into_fields(self) -> Vec<Field> {

@@ -2,8 +2,11 @@
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use flate2::bufread::MultiGzDecoder;
+
+use super::json;
 
 const BLOCK: usize = 64 << 10;
 const GZIP: &[u8] = b"\x1f\x8b";
@@ -33,6 +36,7 @@ pub struct Unpacked {
     /// Whether the text is the stored bytes themselves.
     pub(super) is_plain: bool,
     encoding: &'static Encoding,
+    is_guess: bool,
 }
 
 impl Unpacked {
@@ -59,20 +63,32 @@ impl Unpacked {
         }
 
         let marked = Encoding::for_bom(&head).map(|(encoding, _)| encoding);
-        let encoding = marked.or(encoding).unwrap_or_else(|| unmarked_encoding(&head));
+        let known = marked.or(encoding).or_else(|| unmarked_utf16(&head));
+        let guess = if known.is_none() { legacy_encoding(&head) } else { None };
+        let encoding = known.or(guess).unwrap_or(UTF_8);
         if encoding != UTF_8 {
             (head, reader) = peek(Box::new(Transcoder::new(reader, encoding)))?;
         }
-        let has_returns = breaks_lines_with_returns(&head);
+        let has_returns = breaks_lines_with_returns(&head[..head.len().min(8 << 10)]);
         if has_returns {
             reader = Box::new(ReturnsAsBreaks(reader));
         }
-        Ok(Self { reader, is_plain: !is_compressed && encoding == UTF_8 && !has_returns, encoding })
+        Ok(Self {
+            reader,
+            is_plain: !is_compressed && encoding == UTF_8 && !has_returns,
+            encoding,
+            is_guess: guess.is_some(),
+        })
     }
 
     /// The encoding that the text is stored in.
     pub fn encoding(&self) -> &'static Encoding {
         self.encoding
+    }
+
+    /// The encoding, if it is only a guess from how often letters occur.
+    pub fn guess(&self) -> Option<&'static Encoding> {
+        self.is_guess.then_some(self.encoding)
     }
 }
 
@@ -89,7 +105,7 @@ pub(super) fn without_mark(text: &[u8]) -> &[u8] {
 
 /// The first bytes, and a reader that gives them again.
 fn peek(mut reader: Reader) -> io::Result<(Vec<u8>, Reader)> {
-    let mut head = vec![0; 8 << 10];
+    let mut head = vec![0; BLOCK];
     let mut len = 0;
     // No signature holds a line feed, so a short first line is not kept waiting.
     while len < 8 && !head[..len].contains(&b'\n') {
@@ -104,12 +120,31 @@ fn peek(mut reader: Reader) -> io::Result<(Vec<u8>, Reader)> {
     Ok((head.clone(), Box::new(Cursor::new(head).chain(reader))))
 }
 
-fn unmarked_encoding(head: &[u8]) -> &'static Encoding {
+fn unmarked_utf16(head: &[u8]) -> Option<&'static Encoding> {
     match head {
-        [1..=127, 0, 1..=127, 0, ..] => UTF_16LE,
-        [0, 1..=127, 0, 1..=127, ..] => UTF_16BE,
-        _ => UTF_8,
+        [1..=127, 0, 1..=127, 0, ..] => Some(UTF_16LE),
+        [0, 1..=127, 0, 1..=127, ..] => Some(UTF_16BE),
+        _ => None,
     }
+}
+
+/// The likeliest encoding of text that is not UTF-8, rather than UTF-8 with some damage.
+fn legacy_encoding(head: &[u8]) -> Option<&'static Encoding> {
+    // The last character may be cut off.
+    simdutf8::compat::from_utf8(head).err()?.error_len()?;
+    let is_wide = |character: &char| !character.is_ascii();
+    let valid: usize =
+        head.utf8_chunks().map(|it| it.valid().chars().filter(is_wide).count()).sum();
+    let invalid = head.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).count();
+    // JSON is always Unicode, and the byte FF is no common letter in any encoding.
+    let is_damage = head.iter().all(|byte| byte.is_ascii() || *byte == 0xff) || head.contains(&0);
+    if valid >= invalid || is_damage || json::looks_like_json(head) {
+        return None;
+    }
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(head, false);
+    // A Western domain makes Windows-1252 the answer where a few letters prove nothing.
+    Some(detector.guess(Some(b"fr"), Utf8Detection::Deny))
 }
 
 /// Whether lines end in a bare carriage return, as spreadsheets on a Mac may still save them.

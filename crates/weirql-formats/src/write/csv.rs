@@ -10,16 +10,17 @@ use weirql_types::{Options, Result, Zone};
 pub struct Csv {
     separator: char,
     null: String,
+    escapes_formulas: bool,
     zone: Zone,
 }
 
 impl Csv {
     /// Commas, with nothing for a null.
     pub fn new(zone: Zone) -> Self {
-        Self { separator: ',', null: String::new(), zone }
+        Self { separator: ',', null: String::new(), escapes_formulas: false, zone }
     }
 
-    /// Obeys the options `sep` and `nullValue`.
+    /// Obeys the options `sep`, `nullValue` and `escapeFormulas`.
     pub(super) fn from_options(options: &Options, zone: Zone) -> Result<Self> {
         let is_structural = |c| matches!(c, '"' | '\r' | '\n');
         let separator =
@@ -35,18 +36,25 @@ impl Csv {
             options.parse("nullValue", "free of separators, quotes and line breaks", |text| {
                 (!text.contains(|c| c == separator || is_structural(c))).then(|| text.to_owned())
             })?;
-        Ok(Self { separator, null: null.unwrap_or_default(), zone })
+        let escapes_formulas = options.flag("escapeFormulas")?.unwrap_or(false);
+        Ok(Self { separator, null: null.unwrap_or_default(), escapes_formulas, zone })
     }
 
     /// Appends the line of column names.
     pub fn header(&self, schema: &Schema, out: &mut Vec<u8>) {
         let names = schema.fields().iter().map(|field| Some(field.name()));
-        self.line(names, out, |name, out| out.extend_from_slice(name.as_bytes()));
+        self.line(names, out, |name, out| {
+            let start = out.len();
+            out.extend_from_slice(name.as_bytes());
+            if self.escapes_formulas {
+                escape_formula(start, out);
+            }
+        });
     }
 
     /// Appends a line for each row.
     pub fn rows(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let columns = rows.columns().iter().map(|c| Ok((c.logical_nulls(), cells(c, self.zone)?)));
+        let columns = rows.columns().iter().map(|c| Ok((c.logical_nulls(), self.cells(c)?)));
         let columns = columns.collect::<Result<Vec<_>>>()?;
         for row in 0..rows.num_rows() {
             let fields = columns.iter().map(|(nulls, cells)| {
@@ -55,6 +63,19 @@ impl Csv {
             self.line(fields, out, |cells, out| cells(row, out));
         }
         Ok(())
+    }
+
+    fn cells<'a>(&self, column: &'a dyn Array) -> Result<Cells<'a>> {
+        let cells = cells(column, self.zone)?;
+        // The sign of a number is no formula.
+        if !self.escapes_formulas || column.data_type().is_numeric() {
+            return Ok(cells);
+        }
+        Ok(Box::new(move |row, out| {
+            let start = out.len();
+            cells(row, out);
+            escape_formula(start, out);
+        }))
     }
 
     fn line<T>(
@@ -92,6 +113,16 @@ impl Csv {
         matches!(text, [] | [b' ' | b'\t', ..] | [.., b' ' | b'\t'] | [0xef, 0xbb, 0xbf, ..])
             || text == self.null.as_bytes()
             || text.iter().any(|byte| matches!(byte, b'"' | b'\r' | b'\n') || *byte == separator)
+    }
+}
+
+/// Puts an apostrophe before the field at `start` if a spreadsheet might compute it.
+fn escape_formula(start: usize, out: &mut Vec<u8>) {
+    let field = &out[start..];
+    if matches!(field, [b'\t' | b'\r' | b'\n', ..])
+        || matches!(field.trim_ascii_start(), [b'=' | b'+' | b'-' | b'@', ..])
+    {
+        out.insert(start, b'\'');
     }
 }
 
@@ -155,6 +186,19 @@ mod tests {
         assert_eq!(
             written(&csv, vec![("a;", Arc::new(texts.collect::<StringArray>()))]),
             "\"a;\"\na,b\n\"a;b\"\n\"\"\"x\"\"\"\n\"l\nm\"\n\" p\"\n\"\"\n\"NA\"\nNA\n"
+        );
+    }
+
+    #[test]
+    fn escapes_formulas_in_text_and_names_but_not_signs() {
+        let mut options = Options::default();
+        options.insert("escapeFormulas", "true", None).unwrap();
+        let csv = Csv::from_options(&options, Zone::UTC).unwrap();
+        let texts = StringArray::from(vec!["=A1,B1", " @x", "-2", "a=b"]);
+        let numbers = Int32Array::from(vec![-1; 4]);
+        assert_eq!(
+            written(&csv, vec![("+t", Arc::new(texts)), ("n", Arc::new(numbers))]),
+            "'+t,n\n\"'=A1,B1\",-1\n' @x,-1\n'-2,-1\na=b,-1\n"
         );
     }
 

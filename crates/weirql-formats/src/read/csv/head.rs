@@ -7,11 +7,11 @@ use arrow::datatypes::Fields;
 use weirql_types::{Error, Result};
 
 use super::split::{Dialect, Ending, Quoting, Records};
-use super::{is_missing, shape_of};
 use crate::read::column::Column;
+use crate::read::field::{is_missing, shape_of};
 use crate::read::names::Names;
 use crate::read::report::shorten;
-use crate::read::rules::{Rules, may_be_thousands};
+use crate::read::rules::Rules;
 use crate::read::shape::Shape;
 use crate::read::{ReadOptions, lines};
 
@@ -33,8 +33,8 @@ pub(super) struct Head<'a> {
     pub(super) title_rows: usize,
     /// Whether even the header and the numbers are quoted, so that `""` is the only way to null.
     pub(super) quotes_all: bool,
-    /// Whether some numbers have a decimal comma, and others a point that may mark thousands.
-    pub(super) has_doubtful_points: bool,
+    /// The first rows that have the usual width.
+    pub(super) rows: Vec<Vec<Cow<'a, [u8]>>>,
     /// The length of it all.
     pub(super) len: usize,
 }
@@ -109,9 +109,11 @@ impl<'a> Head<'a> {
             width: sample.width,
             title_rows,
             quotes_all: has_header && sample.rows[title_rows..].iter().all(|row| row.is_all_quoted),
-            has_doubtful_points: sample.has_doubtful_points(),
             len: if has_header { first.range.end } else { start },
             dialect: sample.dialect,
+            rows: (sample.rows.into_iter().skip(title_rows + usize::from(has_header)))
+                .filter_map(|row| (row.values.len() == sample.width).then_some(row.values))
+                .collect(),
         })
     }
 
@@ -209,22 +211,6 @@ impl<'a> Sample<'a> {
 
     fn is_padded(&self) -> bool {
         self.rows.iter().any(|row| row.padded > 0) && self.rows.iter().all(|row| row.tight == 0)
-    }
-
-    fn has_doubtful_points(&self) -> bool {
-        let has_decimal_comma = |value: &[u8]| match value.iter().rposition(|byte| *byte == b',') {
-            Some(comma) => {
-                let (whole, fraction) = (&value[..comma], &value[comma + 1..]);
-                whole.last().is_some_and(u8::is_ascii_digit)
-                    && whole.iter().all(|byte| byte.is_ascii_digit() || b"-.".contains(byte))
-                    && !fraction.is_empty()
-                    && fraction.iter().all(u8::is_ascii_digit)
-            }
-            None => false,
-        };
-        let values = || self.rows.iter().flat_map(|row| &row.values);
-        values().any(|value| has_decimal_comma(value))
-            && values().any(|value| may_be_thousands(value))
     }
 
     /// The rows at the top that are comments, or fill too few fields to be a header.

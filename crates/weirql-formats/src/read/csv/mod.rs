@@ -10,21 +10,16 @@ use self::head::Head;
 pub(super) use self::head::looks_like_csv;
 use self::split::{Ending, Quoting, Records};
 pub(super) use self::table::Table;
-use super::ReadOptions;
 use super::column::Column;
-use super::lines;
+use super::infer::Findings;
 use super::report::Fault;
 use super::rows::Rows;
-use super::rules::{Rules, may_be_thousands};
-use super::shape::{Members, Shape};
-
-/// The usual spellings of a missing value, in any case.
-const MISSING: [&[u8]; 9] = [b"", b"NA", b"N/A", b"#N/A", b"-", b"NULL", b"None", b"nil", b"\\N"];
+use super::{ReadOptions, field, lines};
 
 pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> {
     let decoder = rows.decoder;
     let options = decoder.options();
-    let rules = &options.rules;
+    let rules = &table.rules;
     let has_strings = rows.columns.iter().any(Column::is_text);
     let is_valid = !has_strings || lines::is_utf8(text);
     let mut records = Records::new(text, &table.dialect);
@@ -70,15 +65,17 @@ pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> 
                 table.dialect.unescape(value, &mut unescaped);
                 value = &unescaped;
             }
-            // A quoted empty field is an empty string, so that it and null both read back
-            // as written.
+            // Quotes make a string of what would be null, so that both read back as written.
             let is_null = match value {
                 [] => field.quoting == Quoting::Bare || table.quotes_all,
-                _ => rules.null_value.as_deref() == Some(value),
+                _ => {
+                    rules.null_value.as_deref() == Some(value)
+                        && (field.quoting == Quoting::Bare || table.quotes_all)
+                }
             };
             if is_null {
                 column.push_null();
-            } else if let Err(misfit) = push(value, is_valid, column, rules) {
+            } else if let Err(misfit) = field::push(value, is_valid, column, rules) {
                 fault.get_or_insert_with(|| (*misfit).within(decoder.output.field(index).name()));
             }
         }
@@ -89,84 +86,38 @@ pub(super) fn decode(table: &Table, text: &[u8], rows: &mut Rows) -> Result<()> 
     }
 }
 
-/// Appends a field's value, which is known to be UTF-8 if `is_valid`.
-#[inline(always)]
-fn push(
-    value: &[u8],
-    is_valid: bool,
-    column: &mut Column,
-    rules: &Rules,
-) -> Result<(), Box<Fault>> {
-    if !is_valid && !column.is_binary() && !lines::is_utf8(value) {
-        return Err(Box::new(Fault::not_utf8(value)));
-    }
-    if !column.push_text(value, rules) {
-        if !is_missing(value, rules) {
-            return Err(Box::new(rules.misfit(value, &column.data_type)));
-        }
-        column.push_null();
-    }
-    Ok(())
-}
-
-/// Whether `value` stands for null in a column that is not a string.
-fn is_missing(value: &[u8], rules: &Rules) -> bool {
-    let value = value.trim_ascii();
-    match &rules.null_value {
-        Some(null) => value.is_empty() || value == null,
-        None => MISSING.iter().any(|missing| missing.eq_ignore_ascii_case(value)),
-    }
-}
-
-/// The shape of a field, which is unknown if it is missing.
-fn shape_of(value: &[u8], rules: &Rules) -> Shape {
-    if is_missing(value, rules) { Shape::Unknown } else { Shape::of_text(value, rules) }
-}
-
 pub(super) fn unclosed_quote(line: &[u8]) -> Fault {
     let help = "double the quotes within a quoted field; if they follow a backslash, set \
                 OPTIONS (escape '\\\\'); if quotes mean nothing here, set OPTIONS (quote '')";
     Fault::new(line, "has a quoted field that does not end with its closing quote", help)
 }
 
-/// Widens `columns` to hold the rows of `text`, and gives the options that would read it.
+/// Adds what the rows of `text` show to the `findings`.
 pub(super) fn observe(
     input: &str,
     text: &[u8],
     options: &ReadOptions,
-    columns: &mut Members,
-) -> Result<Vec<(&'static str, Option<String>)>> {
-    let Some(head) = Head::detect(text, options, None) else { return Ok(Vec::new()) };
+    findings: &mut Findings,
+) -> Result<()> {
+    let Some(head) = Head::detect(text, options, None) else { return Ok(()) };
     let names = head.names(input)?;
-    let mut shapes: Vec<_> = names.iter().map(|_| Shape::Unknown).collect();
+    let mut values = Vec::new();
     let mut records = Records::new(&text[head.len..], &head.dialect);
     while let Some(ending) = records.advance() {
-        let values = records.values();
-        let fits =
-            values.len() >= names.len() && values[names.len()..].iter().all(|it| it.is_empty());
-        if ending == Ending::Whole && fits && head.header.as_ref() != Some(&values) {
-            for (shape, value) in shapes.iter_mut().zip(&values) {
-                if !matches!(shape, Shape::Text) {
-                    let is_doubtful = head.has_doubtful_points && may_be_thousands(value);
-                    shape.widen(if is_doubtful {
-                        Shape::Text
-                    } else {
-                        shape_of(value, &options.rules)
-                    });
-                }
-            }
+        let mut row = records.values();
+        let fits = row.len() >= names.len() && row[names.len()..].iter().all(|it| it.is_empty());
+        if ending == Ending::Whole && fits && head.header.as_ref() != Some(&row) {
+            values.extend(row.drain(..names.len()));
         }
     }
-    columns.start_object();
-    for (name, shape) in names.iter().zip(shapes) {
-        columns.member(name).widen(shape);
-    }
+    findings.add_fields(&names, &values, &options.rules);
+    findings.has_header |= head.header.is_some();
     let separator = String::from_utf8_lossy(&head.dialect.separator).into_owned();
     let above = lines::count_breaks(&text[..head.first.start]);
-    Ok(vec![
-        ("header", Some(head.header.is_some().to_string())),
-        // No option says that a space may follow the separator.
-        ("sep", (!head.dialect.is_padded).then_some(separator)),
-        ("skipRows", (head.title_rows > 0 && !head.dialect.is_padded).then(|| above.to_string())),
-    ])
+    // No option says that a space may follow the separator.
+    let is_stated = !head.dialect.is_padded;
+    findings.note("header", Some(head.header.is_some().to_string()));
+    findings.note("sep", is_stated.then_some(separator));
+    findings.note("skipRows", (is_stated && head.title_rows > 0).then(|| above.to_string()));
+    Ok(())
 }

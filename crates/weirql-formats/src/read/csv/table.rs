@@ -5,7 +5,9 @@ use weirql_types::Result;
 use super::head::{Head, MAX_TITLE_ROWS};
 use super::split::{Dialect, Ending, Field};
 use crate::read::decoder::list;
+use crate::read::habits::Habits;
 use crate::read::report::{Fault, shorten};
+use crate::read::rules::{Rules, may_be_thousands};
 use crate::read::{Decoder, lines};
 
 /// The dialect and columns of one input.
@@ -20,6 +22,8 @@ pub(in crate::read) struct Table {
     pub(super) header: Vec<u8>,
     /// Whether `""` is null, not an empty string.
     pub(super) quotes_all: bool,
+    /// The source's rules, with what this input's first rows add to them.
+    pub(super) rules: Rules,
 }
 
 impl Table {
@@ -56,22 +60,12 @@ impl Table {
             });
         }
 
-        let reads_numbers = decoder.output.fields().iter().any(|it| it.data_type().is_numeric());
-        if head.has_doubtful_points && reads_numbers && !decoder.layout.is_inferred {
-            decoder.warn("points", || {
-                format!(
-                    "{input} seems to have decimal commas, but a number such as 1.200 is read \
-                     as 1.2; declare such columns as STRING, then use replace and CAST"
-                )
-            });
-        }
-
-        let by_position = decoder.scan.iter().map(|column| Some(column.index)).collect();
-        let (width, sources, header) = if head.header.is_some() {
+        let by_position: Vec<_> = (0..columns.len()).map(Some).collect();
+        let (width, places, header) = if head.header.is_some() {
             let names = head.names(input)?;
             let names: Vec<_> = names.iter().map(String::as_str).collect();
             let shares_none = names.iter().all(|name| decoder.names.find(name).is_none());
-            let sources = if shares_none && names.len() == columns.len() {
+            let places = if shares_none && names.len() == columns.len() {
                 decoder.warn("position", || {
                     format!(
                         "{input}: no name in the header ({}) is a column's, so its fields are \
@@ -83,12 +77,14 @@ impl Table {
             } else {
                 decoder.find_columns(input, &names)?
             };
-            (names.len(), sources, first.to_vec())
+            (names.len(), places, first.to_vec())
         } else {
             (columns.len(), by_position, Vec::new())
         };
+        let rules = settle_rules(decoder, input, &head, &places);
+        let sources = decoder.scan.iter().map(|column| places[column.index]).collect();
         let Head { dialect, quotes_all, len, .. } = head;
-        Ok(Some((Self { dialect, width, sources, header, quotes_all }, len)))
+        Ok(Some((Self { dialect, width, sources, header, quotes_all, rules }, len)))
     }
 
     /// What keeps `record` from being a row at all.
@@ -125,4 +121,35 @@ impl Table {
         );
         Some(Fault::new(record, cause, help))
     }
+}
+
+/// Judges numbers and dates by all the source's columns, which lie at `places`, so that a value
+/// does not depend on which of them a query uses.
+fn settle_rules(decoder: &Decoder, input: &str, head: &Head, places: &[Option<usize>]) -> Rules {
+    let mut habits = Habits::default();
+    let mut doubtful = None;
+    for (index, column) in decoder.layout.schema.fields().iter().enumerate() {
+        for value in head.rows.iter().filter_map(|row| row.get(places[index]?)) {
+            if column.data_type().is_numeric() {
+                habits.see_number(value);
+                let is_used = decoder.targets[index].is_some();
+                doubtful = doubtful.or(Some(value).filter(|it| is_used && may_be_thousands(it)));
+            } else if column.data_type().is_temporal() {
+                habits.see_time(value);
+            }
+        }
+    }
+    let rules = habits.settle(&decoder.options().rules);
+    // Semicolons are what a spreadsheet writes where numbers have a decimal comma.
+    let is_suspect = habits.has_both_notations() || head.dialect.separator == b";";
+    if let Some(value) = doubtful.filter(|_| is_suspect && rules.notation.is_none()) {
+        decoder.warn("points", || {
+            format!(
+                "{input}: the point in '{}' is read as a decimal point; \
+                 if it marks thousands, set OPTIONS (decimal ',')",
+                shorten(value)
+            )
+        });
+    }
+    rules
 }

@@ -1,33 +1,43 @@
 //! Finding the columns of JSON.
 
+use std::collections::BTreeSet;
+
 use jiter::{Jiter, JiterError, Peek};
+use weirql_types::nearest;
 
 use super::{documents, plain};
+use crate::read::decoder::list;
 use crate::read::framing::Framing;
-use crate::read::lines;
+use crate::read::report::shorten;
 use crate::read::rules::Rules;
 use crate::read::shape::{Members, Shape};
+use crate::read::{Decoder, lines};
+
+/// A key that so many rows lack draws a warning.
+const ROWS_TO_SHOW_A_KEY: usize = 1000;
 
 /// Widens `columns` to hold the rows of `text`. Malformed rows have no say.
 pub(in crate::read) fn observe(text: &[u8], rules: &Rules, columns: &mut Members) {
-    let mut observe_record = |record: &[u8]| {
-        let record = record.trim_ascii();
+    for record in good_records(text) {
+        // The record has been checked, and a failure would only end its part in the sample.
+        let _ = members(&mut plain::parser(record), columns, rules);
+    }
+}
+
+fn good_records(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let records: Box<dyn Iterator<Item = &[u8]>> = match super::framing(text, true) {
+        Some(Framing::JsonDocuments) => {
+            Box::new(documents::split(text).map(|(range, _)| &text[range]))
+        }
+        _ => Box::new(text.split(|byte| *byte == b'\n')),
+    };
+    records.map(<[u8]>::trim_ascii).filter(|record| {
         let mut check = plain::parser(record);
-        if record.starts_with(b"{")
+        record.starts_with(b"{")
             && !plain::is_too_deep(record, 0)
             && lines::is_utf8(record)
             && check.next_skip().and_then(|()| check.finish()).is_ok()
-        {
-            // The record has been checked, and a failure would only end its part in the sample.
-            let _ = members(&mut plain::parser(record), columns, rules);
-        }
-    };
-    match super::framing(text, true) {
-        Some(Framing::JsonDocuments) => {
-            documents::split(text).for_each(|(range, _)| observe_record(&text[range]));
-        }
-        _ => text.split(|byte| *byte == b'\n').for_each(observe_record),
-    }
+    })
 }
 
 fn members(jiter: &mut Jiter, members: &mut Members, rules: &Rules) -> Result<(), JiterError> {
@@ -69,7 +79,7 @@ fn value(
             let start = jiter.current_index();
             let (text, seen) = if peek == Peek::String {
                 let text = jiter.known_str()?.as_bytes();
-                (text, Shape::of_string(text, rules))
+                (text, string_shape(text, rules))
             } else {
                 jiter.known_skip(peek)?;
                 let text = jiter.slice_to_current(start);
@@ -81,4 +91,50 @@ fn value(
         }
     }
     Ok(())
+}
+
+/// A string is a number only if options say how numbers are written.
+fn string_shape(text: &[u8], rules: &Rules) -> Shape {
+    match rules.notation.as_ref().and_then(|notation| notation.plain(text)) {
+        Some(plain) => Shape::of_text(plain.text(), rules),
+        None => Shape::of_string(text, rules),
+    }
+}
+
+/// Warns of each declared column that a query uses and no good row of `text` has a key for.
+///
+/// Says whether `text` has a good row.
+pub(in crate::read) fn look_for_keys(decoder: &Decoder, input: &str, text: &[u8]) -> bool {
+    let mut unseen: Vec<_> = decoder.scan.iter().map(|column| column.index).collect();
+    let mut spare = BTreeSet::new();
+    let mut rows = 0;
+    for record in good_records(text).take(ROWS_TO_SHOW_A_KEY) {
+        rows += 1;
+        let mut jiter = plain::parser(record);
+        let mut key = jiter.next_object();
+        while let Ok(Some(name)) = key {
+            match decoder.names.find(name) {
+                Some(index) => unseen.retain(|other| *other != index),
+                None => drop(spare.insert(name.to_owned())),
+            }
+            key = jiter.next_skip().and_then(|()| jiter.next_key());
+        }
+        if unseen.is_empty() {
+            break;
+        }
+    }
+    let spare: Vec<_> = spare.iter().map(String::as_str).collect();
+    for index in unseen.into_iter().filter(|_| rows > 0) {
+        let name = decoder.layout.schema.field(index).name();
+        decoder.warn(&format!("missing {name}"), || {
+            let place = if rows == 1 { "row".to_owned() } else { format!("{rows} rows") };
+            let help = match nearest(name, spare.iter().copied()) {
+                Some(near) => format!("; did you mean `{}`?", shorten(near.as_bytes())),
+                None if spare.is_empty() => String::new(),
+                None => format!("; its other keys are {}", list(&spare)),
+            };
+            format!("{input} has no key `{name}` in its first {place}, so that column is null there{help}")
+        });
+    }
+    rows > 0
 }

@@ -11,7 +11,7 @@ mod scanner;
 use weirql_types::Result;
 
 pub(super) use self::documents::whole_documents;
-pub(super) use self::infer::observe;
+pub(super) use self::infer::{look_for_keys, observe};
 pub(super) use self::scanner::Scanner;
 use super::framing::Framing;
 use super::lines;

@@ -220,14 +220,18 @@ pub(super) fn string(text: &[u8], column: &mut Column, rules: &Rules) -> bool {
     } else if column.is_binary() {
         BASE64_STANDARD.decode(text).is_ok_and(|bytes| column.push_text(&bytes, rules))
     } else {
-        column.push_text(text, rules)
+        column.push_written(text, rules)
     }
 }
 
 /// Appends any value but a string or null by its JSON text, or gives false.
 #[inline]
 pub(super) fn bare(json: &[u8], column: &mut Column, rules: &Rules) -> bool {
-    !column.is_binary() && string(json, column, rules)
+    if rules.null_value.as_deref() == Some(json) {
+        column.push_null();
+        return true;
+    }
+    !column.is_binary() && column.push_text(json, rules)
 }
 
 fn check(fits: bool, text: &[u8], column: &Column, rules: &Rules) -> Result<(), Failure> {

@@ -165,7 +165,8 @@ impl Plan {
         let metadata = load(file)?;
         let stored = metadata.schema().fields();
         let names: Vec<_> = stored.iter().map(|field| field.name().as_str()).collect();
-        let roots = decoder.find_columns(&file.name, &names)?;
+        let places = decoder.find_columns(&file.name, &names)?;
+        let roots: Vec<_> = decoder.scan.iter().map(|column| places[column.index]).collect();
         for (field, root) in output.iter().zip(&roots) {
             let Some(root) = root else { continue };
             Converter::new(&decoder.options().rules)

@@ -81,14 +81,6 @@ fn an_empty_string_is_null_where_every_field_is_quoted() {
 }
 
 #[test]
-fn a_point_among_decimal_commas_is_not_read_in_silence() {
-    let text = "n;x\n1.000;1.234,5\n";
-    assert_eq!(csv(&[]).file(text).schema, "n string, x string");
-    assert!(csv(&[("n", Float64)]).file(text).warnings[0].contains("decimal commas"));
-    assert_eq!(csv(&[("n", Int64)]).file(text).malformed, 1);
-}
-
-#[test]
 fn times_are_detected_unless_they_are_ambiguous() {
     let read = csv(&[]).file(
         "a,b,c,d,e\n2025/03/04 12:01,4.3.2025,4 Mar 2025 9:01:02.5,04/Mar/2025:12:01:00 +0100,03/04/2025\n",
@@ -171,7 +163,8 @@ fn fields_agree_with_the_csv_crate() {
             )
             .from_writer(Vec::new());
         writer.write_record(["a", "b", "c"]).unwrap();
-        for _ in 0..40 {
+        let is_small = seed < 8;
+        for _ in 0..if is_small { 5 } else { 40 } {
             let mut field = || {
                 (0..random.random_range(0..4))
                     .map(|_| *PARTS.choose(random).unwrap())
@@ -186,7 +179,9 @@ fn fields_agree_with_the_csv_crate() {
 
         let reading = csv(&[("a", Utf8), ("b", Utf8), ("c", Utf8)]);
         let size = 1 + seed as usize * 3;
-        for read in [reading.in_pieces_of(size).file(&text), reading.trickle(&text, size)] {
+        let sizes = if is_small { 1..=text.len() } else { size..=size };
+        let both = |size| [reading.in_pieces_of(size).file(&text), reading.trickle(&text, size)];
+        for read in sizes.flat_map(both) {
             let rows = read.batches.iter().flat_map(|batch| {
                 let value =
                     |row, column| batch.column(column).as_string::<i32>().value(row).to_owned();

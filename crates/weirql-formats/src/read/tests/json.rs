@@ -25,7 +25,7 @@ fn a_bad_row_spoils_no_other() {
         read.examples,
         [
             r#"in, line 2: '{"k":"x","v":' is not valid JSON: it ends while parsing a value, at byte 14"#,
-            r#"in, line 4: '{"k":"\xff"}' is not valid UTF-8"#,
+            r#"in, line 4: '{"k":"\xff"}' is not valid UTF-8 (the option encoding names another)"#,
             r#"in, line 5: '{"v":7q}' is not valid JSON: expected `,` or `}`, at byte 7"#,
         ]
     );
@@ -42,7 +42,7 @@ fn the_unit_of_a_number_is_never_guessed() {
     let times = json(&[("ts", timestamp_type())]);
     for text in [r#"{"ts":1741003260000}"#, r#"{"ts":"1741003260000"}"#] {
         let error = times.clone().option("mode", "failfast").error(text);
-        assert!(error.contains("OPTIONS (timestampFormat 'epoch_millis')"), "{error}");
+        assert!(error.contains("timestampFormat 'epoch_millis'"), "{error}");
     }
     assert_eq!(times.file(r#"{"ts":2025}"#).malformed, 1);
     let seconds = times.option("timestampFormat", "epoch_seconds");
@@ -265,8 +265,10 @@ fn rows_agree_with_serde_json() {
             _ => None,
         });
         let objects: Vec<_> = objects.collect();
-        let read =
-            json(&[("a", Utf8)]).in_pieces_of(1 + 37 * seed as usize).file(lines.join(&b'\n'));
+        let (reading, text) = (json(&[("a", Utf8)]), lines.join(&b'\n'));
+        let read = reading.in_pieces_of(1 + 37 * seed as usize).file(&text);
+        let bytewise = reading.trickle(&text, 1);
+        assert_eq!((&bytewise.rows, &bytewise.rejects), (&read.rows, &read.rejects), "{seed}");
         assert_eq!(
             (read.rows.len(), read.malformed),
             (objects.len(), (lines.len() - objects.len()) as u64),

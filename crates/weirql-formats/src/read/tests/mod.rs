@@ -2,8 +2,11 @@
 
 mod csv;
 mod json;
+mod limits;
 mod parquet;
+mod round_trip;
 mod text;
+mod values;
 
 use std::io::{Read, Write};
 use std::sync::Arc;
@@ -96,10 +99,17 @@ impl Reading {
     fn every_way(&self, text: impl AsRef<[u8]>) -> Outcome {
         let text = text.as_ref();
         let whole = self.file(text);
-        for size in 1..=text.len().min(70) {
+        for size in 1..=text.len().min(128) {
             for other in [self.in_pieces_of(size).file(text), self.trickle(text, size)] {
                 assert_eq!(other.rows, whole.rows, "in pieces of {size}");
                 assert_eq!(other.malformed, whole.malformed, "in pieces of {size}");
+                let lines = |it: &Outcome| {
+                    it.rejects
+                        .iter()
+                        .map(|it| it.split(",\"raw").next().map(str::to_owned))
+                        .collect::<Vec<_>>()
+                };
+                assert_eq!(lines(&other), lines(&whole), "in pieces of {size}");
                 assert!(other.examples.iter().take(5).eq(whole.examples.iter().take(5)));
             }
         }
@@ -114,14 +124,15 @@ impl Reading {
             let mut inference = Inference::new(options)?;
             if self.format == Format::Parquet {
                 inference.add_parquet(file)?;
-            } else if self.format != Format::Text {
+            } else if self.format != Format::Text || self.options.get("pattern").is_some() {
                 let mut text = Vec::new();
                 let mut unpacked =
-                    Unpacked::new(file.reader(0), ReadOptions::encoding(&self.options)?).unwrap();
-                unpacked.read_to_end(&mut text).unwrap();
+                    Unpacked::new(file.reader(0), ReadOptions::encoding(&self.options)?)
+                        .map_err(|cause| file.error(cause))?;
+                unpacked.read_to_end(&mut text).map_err(|cause| file.error(cause))?;
                 inference.add_text("in", &text, true)?;
             }
-            inference.finish().unwrap()
+            inference.finish().ok_or_else(|| weirql_types::Error::data("no columns"))?
         } else {
             let fields =
                 self.columns.iter().map(|(name, kind)| Field::new(*name, kind.clone(), true));
@@ -129,7 +140,7 @@ impl Reading {
         };
         let all = (0..layout.schema().fields().len())
             .map(|index| ScanColumn { index, dictionary: false });
-        let usage = Usage { has_one_input: true, keeps_rejects: true };
+        let usage = Usage { has_one_input: true, keeps_rejects: true, may_shrink: false };
         Decoder::new(layout, self.scan.clone().unwrap_or(all.collect()), usage)
     }
 }

@@ -1,5 +1,6 @@
 use std::io::Write;
 
+use arrow::datatypes::DataType::Int8;
 use flate2::write::GzEncoder;
 
 use super::{Format, Reading};
@@ -10,7 +11,7 @@ fn text() -> Reading {
     Reading::new(Format::Text, &[])
 }
 
-fn gzip(text: &str) -> Vec<u8> {
+pub(super) fn gzip(text: &str) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(text.as_bytes()).unwrap();
     encoder.finish().unwrap()
@@ -51,7 +52,39 @@ fn encodings_are_detected_or_named() {
     assert_eq!(text().file(units().flat_map(u16::to_be_bytes).collect::<Vec<_>>()).rows, ROWS);
     let latin = b"\xe9 one\n\ntwo";
     assert_eq!(text().option("encoding", "windows-1252").file(latin).rows, ROWS);
-    assert_eq!(text().file(latin).examples, [r"in, line 1: '\xe9 one' is not valid UTF-8"]);
+    let guessed = text().file(latin);
+    assert_eq!(guessed.rows, ROWS);
+    assert!(guessed.warnings[0].starts_with("in is not UTF-8, and is read as windows-1252"));
+    assert_eq!(text().option("encoding", "utf-8").file(latin).malformed, 1);
+    for line in ["São Paulo, Zürich, 5 €", "Ærøskøbing “naïve”", "Peña"] {
+        let stored = encoding_rs::WINDOWS_1252.encode(line).0;
+        assert_eq!(text().file(stored).rows, [format!(r#"{{"value":"{line}"}}"#)]);
+    }
+}
+
+#[test]
+fn damaged_utf8_is_not_taken_for_another_encoding() {
+    let read = text().file(b"\xc3\xa9 one\n\n\xe9\ntwo");
+    assert_eq!((read.rows, read.malformed), (ROWS.map(String::from).to_vec(), 1));
+}
+
+#[test]
+fn a_pattern_gives_typed_columns() {
+    let pattern = r"^(?<at>\S+ \S+) (?<level>[A-Z]+)(?: took (?<ms>\S+))?";
+    let log = "2025-03-03 12:01:00,250 INFO took 12\n\n  at Main.java\n2025-03-03 12:02:00 WARN\n";
+    let inferred = text().option("pattern", pattern).every_way(log);
+    assert_eq!(inferred.schema, "at timestamp, level string, ms bigint");
+    assert_eq!(inferred.rows[0], r#"{"at":"2025-03-03T12:01:00.250Z","level":"INFO","ms":12}"#);
+    assert_eq!(inferred.examples, ["in, line 3: '  at Main.java' does not match the pattern"]);
+
+    let declared = |name| Reading::new(Format::Text, &[(name, Int8)]).option("pattern", pattern);
+    let read = declared("MS").file("a b X took 1\na b X took -\na b X took 300\na b X");
+    assert_eq!(read.rows, [r#"{"MS":1}"#, r#"{"MS":null}"#, r#"{"MS":null}"#]);
+    assert_eq!(read.examples, ["in, line 3, column `MS`: '300' is not a valid tinyint"]);
+    assert!(declared("levl").error("").contains("did you mean `level`?"));
+    assert!(text().option("pattern", "(a)").error("").contains("has no named group"));
+    assert!(text().option("pattern", "(?<a>").error("").contains("unclosed group"));
+    assert!(text().option("timeZone", "UTC").error("").contains("no effect on whole lines"));
 }
 
 #[test]
@@ -73,5 +106,8 @@ fn a_worker_reads_its_piece_block_by_block() {
         [b"a line of a file\n".repeat(20_000), vec![b'x'; 300_000], b"\n\xff\nlast\n".to_vec()];
     let read = text().file(lines.concat());
     assert_eq!((read.rows.len(), read.batches.len()), (20_002, 3));
-    assert_eq!(read.examples, [r"in, line 20002: '\xff' is not valid UTF-8"]);
+    assert_eq!(
+        read.examples,
+        [r"in, line 20002: '\xff' is not valid UTF-8 (the option encoding names another)"]
+    );
 }

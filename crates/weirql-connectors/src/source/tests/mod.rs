@@ -1,5 +1,8 @@
 //! Tests of sources as a driver sees them. Time is stepped, never waited for.
 
+mod folders;
+mod follow;
+
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
@@ -296,13 +299,98 @@ fn refusals_name_the_cause() {
         (&[("path", "events.csv")], "events.csv has no column `v`"),
         (&[("path", "nowhere/*.csv")], "there is no file or directory"),
         (&[("path", "s3://bucket/x")], "s3:// is not supported yet"),
-        (&[("path", "."), ("follow", "true")], "`follow` is not supported yet"),
+        (&[("path", "{a,b/c}")], "braces have to close within one name"),
+        (&[("path", "."), ("decimal", ","), ("thousands", ",")], "are the same mark"),
         (&[("path", "."), ("maxFilesPerTrigger", "0")], "a number above 0"),
         (&[("path", "."), ("timestampFormat", "epoch_ms")], "'epoch_millis'"),
     ] {
         let error = define(bench.spec(options)).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn braces_give_choices() {
+    let mut bench = Bench::new();
+    for (name, text) in
+        [("a/x.csv", "a,1"), ("b/x.tsv", "b,2"), ("b/x.txt", "c,3"), ("c/x.csv", "d,4")]
+    {
+        bench.append(name, text);
+    }
+    bench.open(bench.spec(&[("path", "{a,b}/*.{csv,t{s,z}v}")]), true);
+    assert_eq!(bench.polls(), ["a,1 b,2", "CaughtUp"]);
+}
+
+#[test]
+fn half_a_line_is_unread_until_it_is_taken_or_lost() {
+    let mut bench = Bench::watching();
+    let has_unread = |bench: &Bench| bench.source.as_ref().unwrap().has_unread();
+    bench.append("x.csv", "a,1\nb,2");
+    assert_eq!((bench.polls(), has_unread(&bench)), (["a,1", "Idle"].map(String::from), true));
+    assert_eq!((&*bench.after(1000), has_unread(&bench)), ("b,2", false));
+    bench.append("y.csv", "c,3");
+    assert_eq!(bench.polls(), ["", "Idle"]);
+    fs::remove_file(bench.path("y.csv")).unwrap();
+    assert_eq!((&*bench.after(100), has_unread(&bench)), ("Idle", false));
+    assert_eq!(bench.warnings(), ["y.csv was moved or deleted before all of it was read"]);
+}
+
+#[test]
+fn the_extent_counts_stored_bytes_where_there_is_an_end() {
+    let mut bench = Bench::watching();
+    let packed = gzip(&"b,2\n".repeat(100));
+    bench.append("a", "a,1\n");
+    bench.append("b", &packed);
+    let extent = |bench: &mut Bench| {
+        bench.after(0);
+        bench.source.as_ref().unwrap().extent()
+    };
+    assert_eq!(extent(&mut bench), None);
+    bench.open(bench.spec(&[("path", "."), ("maxFilesPerTrigger", "1")]), true);
+    let total = 4 + packed.len() as u64;
+    assert_eq!([(); 2].map(|()| extent(&mut bench)), [Some((4, total)), Some((total, total))]);
+}
+
+#[test]
+fn a_declaration_reads_as_inference_did() {
+    let mut bench = Bench::new();
+    bench.append("x.csv", b"Sales\n\nk;v\nZ\xfcrich;1,5\nBern;1.200\n");
+    let spec = SourceSpec { format: None, columns: None, ..bench.spec(&[("path", "x.csv")]) };
+    let inferred = define(spec).unwrap();
+    let (format, options) = inferred.declaration();
+    let options: Vec<_> = options.iter().map(|(key, value)| (&**key, &**value)).collect();
+    let expected = [
+        ("path", "x.csv"),
+        ("encoding", "windows-1252"),
+        ("header", "true"),
+        ("sep", ";"),
+        ("skipRows", "2"),
+        ("decimal", ","),
+    ];
+    assert_eq!((&*format, &options[..]), ("csv", &expected[..]));
+    bench.open(SourceSpec { columns: Some(inferred.schema()), ..bench.spec(&options) }, false);
+    assert_eq!(bench.after(0), "Zürich,1.5 Bern,1200.0");
+    assert!(bench.warnings().is_empty());
+}
+
+#[test]
+fn a_parquet_file_is_waited_for_until_it_has_its_footer() {
+    let mut bench = Bench::new();
+    bench.open(
+        SourceSpec { format: Some("parquet".to_owned()), ..bench.spec(&[("path", ".")]) },
+        false,
+    );
+    let other = Bench::new();
+    folders::write(&other, "parquet", &[], &[(Some("a"), Some(1))]);
+    let whole =
+        fs::read(fs::read_dir(other.path(".")).unwrap().next().unwrap().unwrap().path()).unwrap();
+    bench.append("x.parquet", &whole[..40]);
+    assert_eq!([bench.after(0), bench.after(5000)], ["", "Idle"]);
+    bench.append("x.parquet", &whole[40..]);
+    assert_eq!(bench.polls(), ["a,1", "Idle"]);
+    bench.append("y.parquet", &whole[..40]);
+    assert_eq!(bench.polls(), ["", "Idle"]);
+    assert!(bench.try_after(10_000).unwrap_err().message().starts_with("y.parquet is cut short"));
 }
 
 #[test]

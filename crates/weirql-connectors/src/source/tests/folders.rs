@@ -1,0 +1,66 @@
+//! Columns in folders named `key=value`.
+
+use arrow::array::{Int64Array, RecordBatch, StringArray};
+
+use super::*;
+use crate::sink::{self, BatchInfo, SinkSpec};
+
+/// Writes rows of `k` and `v` into the bench's directory.
+pub(super) fn write(
+    bench: &Bench,
+    format: &str,
+    by: &[&str],
+    rows: &[(Option<&str>, Option<i64>)],
+) {
+    let spec = SinkSpec {
+        format: format.to_owned(),
+        options: bench.spec(&[("path", ".")]).options,
+        partitioned_by: by.iter().map(ToString::to_string).collect(),
+        base_dir: bench.dir.path().to_owned(),
+        zone: Zone::UTC,
+    };
+    let keys: StringArray = rows.iter().map(|row| row.0).collect();
+    let values: Int64Array = rows.iter().map(|row| row.1).collect();
+    let rows = RecordBatch::try_new(keys_and_values(), vec![Arc::new(keys), Arc::new(values)]);
+    let mut sink = sink::define(spec).unwrap().open(keys_and_values(), false).unwrap();
+    sink.begin(&BatchInfo { id: 0, watermark: None }).unwrap();
+    sink.write(&rows.unwrap()).unwrap();
+    sink.commit().unwrap();
+}
+
+fn sorted(rows: &str) -> Vec<&str> {
+    let mut rows: Vec<_> = rows.split(' ').collect();
+    rows.sort_unstable();
+    rows
+}
+
+#[test]
+fn partitioned_output_reads_back_whole() {
+    for format in ["json", "csv", "parquet"] {
+        let mut bench = Bench::new();
+        write(
+            &bench,
+            format,
+            &["k"],
+            &[(Some("../é=%"), Some(1)), (None, Some(2)), (Some("b"), Some(3))],
+        );
+        let spec = SourceSpec { format: Some(format.to_owned()), ..bench.spec(&[("path", ".")]) };
+        bench.open(spec.clone(), true);
+        assert_eq!(sorted(&bench.after(0)), [",2", "../é=%,1", "b,3"], "{format}");
+        assert!(bench.warnings().is_empty());
+        bench.open(SourceSpec { columns: None, ..spec }, true);
+        assert_eq!(sorted(&bench.after(0)), ["1,../é=%", "2,", "3,b"], "{format}");
+    }
+}
+
+#[test]
+fn a_folder_overrules_its_files_and_has_to_fit() {
+    let mut bench = Bench::new();
+    bench.append("V=7/x.csv", "v,k\n1,a\n");
+    bench.open(SourceSpec { columns: None, ..bench.spec(&[("path", ".")]) }, false);
+    assert_eq!(bench.after(100), "a,7");
+    assert!(bench.warnings().is_empty());
+    bench.append("V=x/x.csv", "k\nb\n");
+    let error = bench.try_after(100).unwrap_err().to_string();
+    assert!(error.contains("V=x/x.csv: its folder gives the column `V` the value 'x'"), "{error}");
+}

@@ -1,0 +1,88 @@
+//! Columns that are stored in the names of folders, as in `day=2026-03-04/`.
+
+use std::path::Path;
+
+use arrow::array::{ArrayRef, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::Field;
+use weirql_types::{Error, Options, Result, Zone, type_name};
+
+use super::column::Column;
+use super::report::shorten;
+use super::rules::Rules;
+use super::shape::{Members, Shape};
+
+/// The value that stands for null.
+const NO_VALUE: &str = "__HIVE_DEFAULT_PARTITION__";
+
+/// A folder named `key=value`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Folder {
+    pub(super) key: String,
+    value: Option<String>,
+}
+
+impl Folder {
+    /// Those on the relative `path` of a file.
+    pub fn on_path(path: &Path) -> Vec<Self> {
+        let folder = |name: &str| {
+            let (key, value) = name.split_once('=').filter(|(key, _)| !key.is_empty())?;
+            let is_null = value.is_empty() || value == NO_VALUE;
+            Some(Self { key: unescape(key), value: (!is_null).then(|| unescape(value)) })
+        };
+        path.parent().into_iter().flatten().filter_map(|name| folder(name.to_str()?)).collect()
+    }
+
+    /// The value, as one row of the column `field`.
+    pub(super) fn value_for(&self, field: &Field, zone: Zone) -> Result<ArrayRef> {
+        let mut column = Column::new(field.data_type())?;
+        match &self.value {
+            None => column.push_null(),
+            Some(value) if column.push_text(value.as_bytes(), &rules(zone)) => {}
+            Some(value) => {
+                let (value, kind) = (shorten(value.as_bytes()), type_name(field.data_type()));
+                return Err(Error::data(format!(
+                    "its folder gives the column `{}` the value '{value}', which is not a valid {kind}",
+                    field.name()
+                ))
+                .with_help("declare the column as STRING, or leave the folder out with a glob"));
+            }
+        }
+        column.finish()
+    }
+}
+
+/// The options about values are for what is in the files.
+fn rules(zone: Zone) -> Rules {
+    Rules::new(&Options::default(), zone).expect("no option is wrong")
+}
+
+/// Undoes `%XX`, unless that gives no text.
+fn unescape(name: &str) -> String {
+    let digit = |byte: u8| char::from(byte).to_digit(16).map(|digit| digit as u8);
+    let mut bytes = Vec::new();
+    let mut rest = name.as_bytes();
+    while let Some(&first) = rest.first() {
+        let escaped = match *rest {
+            [b'%', high, low, ..] => digit(high).zip(digit(low)),
+            _ => None,
+        };
+        bytes.push(escaped.map_or(first, |(high, low)| high << 4 | low));
+        rest = &rest[if escaped.is_some() { 3 } else { 1 }..];
+    }
+    String::from_utf8(bytes).unwrap_or_else(|_| name.to_owned())
+}
+
+pub(super) fn observe(path: &[Folder], zone: Zone, columns: &mut Members) {
+    let rules = rules(zone);
+    columns.start_object();
+    for Folder { key, value } in path {
+        let shape = value.as_ref().map(|value| Shape::of_text(value.as_bytes(), &rules));
+        columns.member(key).widen(shape.unwrap_or_default());
+    }
+}
+
+/// The one row of `value`, `rows` times.
+pub(super) fn repeat(value: &ArrayRef, rows: usize) -> Result<ArrayRef> {
+    Ok(take(value, &UInt32Array::from_value(0, rows), None)?)
+}

@@ -1,0 +1,58 @@
+//! A source's columns and options, which all its queries share.
+
+use arrow::datatypes::{DataType, SchemaRef};
+use weirql_types::{Error, Result, type_name};
+
+use super::column::Column;
+use super::{Format, ReadOptions};
+
+/// A source's columns and how to read them.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub(super) options: ReadOptions,
+    pub(super) schema: SchemaRef,
+    pub(super) is_inferred: bool,
+    pub(super) detected: Vec<(&'static str, String)>,
+    /// Inferred columns that stay text for want of an option, each with a warning.
+    pub(super) doubts: Vec<(String, String)>,
+}
+
+impl Layout {
+    /// Checks that the format can fill the declared columns.
+    pub fn declared(options: ReadOptions, schema: SchemaRef) -> Result<Self> {
+        let types: Vec<_> = schema.fields().iter().map(|field| field.data_type()).collect();
+        if options.is_whole_lines() && types != [&DataType::Utf8] {
+            return Err(Error::query("the text source has one column, of type STRING").with_help(
+                "add a `pattern` whose named groups are the columns, or leave them out",
+            ));
+        }
+        if let Some(pattern) = &options.pattern {
+            pattern.groups_for(schema.fields())?;
+        }
+        for field in schema.fields().iter().filter(|_| options.format != Format::Parquet) {
+            let context = format!("column `{}`", field.name());
+            Column::new(field.data_type()).map_err(|error| error.context(&context))?;
+            if options.format != Format::Json && field.data_type().is_nested() {
+                let name = type_name(field.data_type());
+                return Err(Error::query(format!("{context}: a field of text cannot hold {name}"))
+                    .with_help("declare the column as STRING, and take it apart in the query"));
+            }
+        }
+        Ok(Self { options, schema, is_inferred: false, detected: Vec::new(), doubts: Vec::new() })
+    }
+
+    /// The columns.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// The options that were not given, and that all the input seen by inference agrees on.
+    pub fn detected(&self) -> &[(&'static str, String)] {
+        &self.detected
+    }
+
+    /// The format.
+    pub fn format(&self) -> Format {
+        self.options.format
+    }
+}

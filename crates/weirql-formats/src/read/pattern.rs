@@ -1,0 +1,111 @@
+//! Lines of text that the named groups of a regular expression take apart.
+
+use std::borrow::Cow;
+
+use arrow::datatypes::Fields;
+use regex::bytes::Regex;
+use weirql_types::{Error, Options, Result, nearest};
+
+use super::decoder::list;
+use super::infer::Findings;
+use super::names::Names;
+use super::report::Fault;
+use super::rows::Rows;
+use super::rules::Rules;
+use super::{field, lines};
+
+/// The option `pattern`.
+#[derive(Clone, Debug)]
+pub(super) struct Pattern {
+    regex: Regex,
+    /// Each named group's name and number.
+    groups: Vec<(String, usize)>,
+}
+
+impl Pattern {
+    pub(super) fn given(options: &Options) -> Result<Option<Self>> {
+        let Some(source) = options.get("pattern") else { return Ok(None) };
+        let refuse = |cause: &str| {
+            Error::query(format!("the option `pattern` {cause}"))
+                .with_help(r"name each column's group, and double each backslash, as in '(?<k>\\w+) (?<n>\\d+)'")
+                .at(options.span("pattern"))
+        };
+        let regex = Regex::new(source).map_err(|error| {
+            // The lines before the last only repeat the pattern.
+            let error = error.to_string();
+            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            refuse(&format!("is not a valid regular expression: {cause}"))
+        })?;
+        let named = regex.capture_names().enumerate();
+        let groups: Vec<_> =
+            named.filter_map(|(number, name)| Some((name?.to_owned(), number))).collect();
+        if groups.is_empty() {
+            return Err(refuse("has no named group"));
+        }
+        Ok(Some(Self { regex, groups }))
+    }
+
+    /// The number of each column's group.
+    pub(super) fn groups_for(&self, columns: &Fields) -> Result<Vec<usize>> {
+        let names: Vec<_> = self.groups.iter().map(|(name, _)| name.as_str()).collect();
+        let index = Names::new(names.iter().copied());
+        let group = |name: &str| {
+            let found = index.find(name).map(|found| self.groups[found].1);
+            found.ok_or_else(|| {
+                let help = match nearest(name, names.iter().copied()) {
+                    Some(near) => format!("did you mean `{near}`?"),
+                    None => format!("its groups are {}", list(&names)),
+                };
+                Error::query(format!("the pattern has no group `{name}`")).with_help(help)
+            })
+        };
+        columns.iter().map(|column| group(column.name())).collect()
+    }
+
+    pub(super) fn decode(&self, text: &[u8], rows: &mut Rows) -> Result<()> {
+        let decoder = rows.decoder;
+        let rules = &decoder.options().rules;
+        let groups = self.groups_for(decoder.output.fields())?;
+        // A copy has a cache of its own, which threads would otherwise queue for.
+        let regex = self.regex.clone();
+        let mut places = regex.capture_locations();
+        lines::each_valid(text, true, rows, |line, at, rows| {
+            if line.trim_ascii().is_empty() {
+                return Ok(());
+            }
+            if regex.captures_read(&mut places, line).is_none() {
+                let help = "widen the pattern; mode 'permissive' keeps such lines as nulls";
+                return rows.broken(at, line, Fault::new(line, "does not match the pattern", help));
+            }
+            let mut fault = None;
+            for (index, (column, group)) in rows.columns.iter_mut().zip(&groups).enumerate() {
+                let value = places.get(*group).map(|(start, end)| &line[start..end]);
+                let Some(value) = value.filter(|it| rules.null_value.as_deref() != Some(it)) else {
+                    column.push_null();
+                    continue;
+                };
+                // A group of bytes can end within a character.
+                if let Err(misfit) = field::push(value, value.is_ascii(), column, rules) {
+                    fault.get_or_insert_with(|| misfit.within(decoder.output.field(index).name()));
+                }
+            }
+            match fault {
+                None => rows.keep(),
+                Some(fault) => rows.misfit(at, line, fault),
+            }
+        })
+    }
+
+    /// Adds what the matching lines of `text` show to the `findings`.
+    pub(super) fn observe(&self, text: &[u8], rules: &Rules, findings: &mut Findings) {
+        let lines = text.split_inclusive(|byte| *byte == b'\n').map(lines::without_break);
+        let mut values = Vec::new();
+        for found in lines.filter_map(|line| self.regex.captures(line)) {
+            let value =
+                |(_, group): &(_, usize)| found.get(*group).map_or(&[][..], |it| it.as_bytes());
+            values.extend(self.groups.iter().map(value).map(Cow::Borrowed));
+        }
+        let names: Vec<_> = self.groups.iter().map(|(name, _)| name.clone()).collect();
+        findings.add_fields(&names, &values, rules);
+    }
+}

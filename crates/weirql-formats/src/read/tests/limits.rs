@@ -1,0 +1,101 @@
+//! Input that is too large or too deep, and what is kept of the rows set aside.
+
+use arrow::datatypes::DataType::{Int64, Utf8};
+use serde_json::{Value, json};
+
+use super::text::gzip;
+use super::{Cutter, Format, Outcome, Reading, open};
+
+fn keys_and_values(format: Format) -> Reading {
+    Reading::new(format, &[("k", Utf8), ("v", Int64)])
+}
+
+fn rejects(read: &Outcome) -> Vec<Value> {
+    read.rejects.iter().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+#[test]
+fn a_reject_has_its_line_its_cause_and_its_bytes() {
+    let read = keys_and_values(Format::Csv).every_way(b"k,v\n\"a\nb\",x\r\nc,1\n\x1b\xff,2");
+    let not_utf8 =
+        r"column `k`: '\u{1b}\xff' is not valid UTF-8 (the option encoding names another)";
+    assert_eq!(
+        rejects(&read),
+        [
+            json!({"reason": "malformed", "file": "in", "line": 2,
+                   "error": "column `v`: 'x' is not a valid bigint", "raw": "\"a\nb\",x"}),
+            json!({"reason": "malformed", "file": "in", "line": 5,
+                   "error": not_utf8, "raw": "\u{1b}\\xff,2", "raw_base64": "G/8sMg=="}),
+        ]
+    );
+    assert!(
+        keys_and_values(Format::Csv)
+            .option("mode", "permissive")
+            .file("k,v\na,x")
+            .rejects
+            .is_empty()
+    );
+}
+
+#[test]
+fn every_bad_row_of_a_large_file_has_its_line() {
+    let text = format!("{{\"v\":1}}\n{}\n", "x".repeat(90)).repeat(8000);
+    let read = keys_and_values(Format::Json).in_pieces_of(300_000).file(text);
+    let lines = rejects(&read).into_iter().map(|reject| reject["line"].as_u64().unwrap());
+    assert!(lines.eq((1..=8000).map(|row| 2 * row)));
+}
+
+#[test]
+fn a_long_line_is_cut_short_in_its_reject() {
+    let long = format!("{{\"k\":\"x{}\"}}", "é".repeat(100_000));
+    for (format, good) in [(Format::Json, "{\"k\":\"a\"}"), (Format::Csv, "a,1")] {
+        let reading = Reading { record_size: 2000, piece_size: 500, ..keys_and_values(format) };
+        for text in [format!("{good}\n{long}\n{good}\n"), format!("{long}\n{good}\n{good}\n")] {
+            for read in [
+                reading.file(&text),
+                reading.file(gzip(&text)),
+                reading.trickle(text.as_bytes(), 999),
+            ] {
+                assert_eq!((read.rows.len(), read.malformed), (2, 1), "{format}");
+                let reject = &rejects(&read)[0];
+                assert_eq!(
+                    (&reject["raw"], &reject["raw_truncated"]),
+                    (&json!(long[..1023]), &json!(true))
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_line_without_end_is_not_held() {
+    for (format, start) in [
+        (Format::Json, "{\"k\":\""),
+        (Format::Json, "\n "),
+        (Format::Csv, "k,v\n\""),
+        (Format::Csv, ""),
+    ] {
+        let reading = Reading { record_size: 2000, ..keys_and_values(format) };
+        let mut cutter = Cutter::new(reading.decoder(&open(b"")).unwrap(), "in");
+        cutter.push(start.as_bytes());
+        for _ in 0..100 {
+            cutter.push(&[b'x'; 500]);
+            while cutter.cut(false).unwrap().is_some() {}
+            assert!(cutter.buffer.len() <= 2001);
+        }
+    }
+}
+
+#[test]
+fn deep_nesting_is_malformed_in_inference_too() {
+    for (open, close) in [("[", "]"), ("{\"k\":", "}")] {
+        let deep = format!("{{\"k\":{}1{}}}", open.repeat(100_000), close.repeat(100_000));
+        for text in [format!("{deep}\n{{\"v\":1}}\n"), format!("[{deep},{{\"v\":1}}]")] {
+            for reading in [keys_and_values(Format::Json), Reading::new(Format::Json, &[])] {
+                let read = reading.file(&text);
+                assert_eq!((read.rows.len(), read.malformed), (1, 1));
+                assert!(read.examples[0].ends_with("nests deeper than the limit of 128 levels"));
+            }
+        }
+    }
+}
