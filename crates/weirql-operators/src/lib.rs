@@ -8,7 +8,6 @@ mod generate;
 mod keys;
 mod limit;
 mod operator;
-mod run_step;
 mod sort;
 mod step;
 mod time;
@@ -24,7 +23,7 @@ pub use keys::{KEY_GROUPS, can_be_key};
 pub use limit::Limit;
 pub use operator::{Flow, Held, Measure, Operator, Saved};
 pub use sort::{Sort, SortKey};
-pub use step::{Dropped, Observations, Projection, Step, run_steps};
+pub use step::{Projection, Step};
 pub use time::{BatchTime, Watermark, latest_until};
 pub use window::{Windows, window_type};
 

@@ -1,6 +1,6 @@
 //! Steps that keep no state, and so run on any thread.
 
-use arrow::array::{Array, AsArray, UInt32Array};
+use arrow::array::{Array, AsArray, BooleanArray, UInt32Array};
 use arrow::datatypes::TimestampMicrosecondType;
 use weirql_expr::{Expr, Moment, Program};
 use weirql_types::Result;
@@ -15,13 +15,6 @@ pub enum Step {
     Filter(Vec<Program>),
     /// Gives the rows once per list of expressions. Grouping sets and `VALUES` have several.
     Project(Vec<Vec<Projection>>),
-    /// Notes the latest event time for one of the query's `WATERMARK` clauses.
-    Watermark {
-        /// The column that holds the time.
-        column: usize,
-        /// The number of the clause.
-        clause: usize,
-    },
     /// Repeats each row for every window that it falls in, with the window as a last column.
     AssignWindows {
         /// The time.
@@ -49,15 +42,6 @@ pub enum Projection {
     Computed(Program),
 }
 
-/// Rows that belong to no group.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Dropped {
-    /// Rows whose windows had all closed.
-    pub late: u64,
-    /// Rows with a null event time.
-    pub timeless: u64,
-}
-
 impl Step {
     /// The step that gives each row once per list of expressions.
     pub fn project(lists: &[Vec<Expr>]) -> Result<Self> {
@@ -68,69 +52,39 @@ impl Step {
         let compiled = lists.iter().map(|list| list.iter().map(projection).collect());
         Ok(Self::Project(compiled.collect::<Result<_>>()?))
     }
-}
 
-impl std::ops::AddAssign for Dropped {
-    fn add_assign(&mut self, other: Self) {
-        self.late += other.late;
-        self.timeless += other.timeless;
-    }
-}
-
-/// What steps noticed in the rows that passed them.
-#[derive(Debug, Default)]
-pub struct Observations {
-    /// A `WATERMARK` clause, and the latest event time of some rows that passed it.
-    pub event_times: Vec<(usize, i64)>,
-    /// The rows that were dropped.
-    pub dropped: Dropped,
-}
-
-/// Takes `input` through `steps`.
-pub fn run_steps(
-    steps: &[Step],
-    input: Changes,
-    now: Moment,
-    seen: &mut Observations,
-    out: &mut dyn FnMut(Changes) -> Result<()>,
-) -> Result<()> {
-    if input.is_empty() {
-        return Ok(());
-    }
-    let Some((step, rest)) = steps.split_first() else { return out(input) };
-    match step {
-        Step::Filter(conditions) => {
-            let kept = conditions.iter().try_fold(input, |input, condition| {
-                input.filter(condition.evaluate(&input.rows, now)?.as_boolean())
-            })?;
-            run_steps(rest, kept, now, seen, out)
+    /// Gives `out` what becomes of `input`. The result marks any rows dropped for having no time.
+    pub fn run(
+        &self,
+        input: &Changes,
+        now: Moment,
+        out: &mut dyn FnMut(Changes) -> Result<()>,
+    ) -> Result<Option<BooleanArray>> {
+        match self {
+            Self::Filter(conditions) => {
+                out(conditions.iter().try_fold(input.clone(), |input, condition| {
+                    input.filter(condition.evaluate(&input.rows, now)?.as_boolean())
+                })?)?;
+            }
+            Self::Project(lists) => lists.iter().try_for_each(|list| {
+                let columns = list.iter().map(|projection| match projection {
+                    Projection::Column(index) => Ok(input.rows.column(*index).clone()),
+                    Projection::Computed(program) => program.evaluate(&input.rows, now),
+                });
+                out(input.with_columns(columns.collect::<Result<_>>()?)?)
+            })?,
+            Self::Generate { collection, generator, kept } => {
+                let collections = collection.evaluate(&input.rows, now)?;
+                let kept = kept.iter().map(|column| input.rows.column(*column).clone());
+                generator.run(&input.with_columns(kept.collect())?, &collections, out)?;
+            }
+            Self::AssignWindows { time, windows } => {
+                let times = time.evaluate(&input.rows, now)?;
+                assign_windows(input, &times, windows, out)?;
+                return Ok(times.nulls().map(|nulls| BooleanArray::from(!nulls.inner())));
+            }
         }
-        Step::Project(lists) => lists.iter().try_for_each(|list| {
-            let columns = list.iter().map(|projection| match projection {
-                Projection::Column(index) => Ok(input.rows.column(*index).clone()),
-                Projection::Computed(program) => program.evaluate(&input.rows, now),
-            });
-            run_steps(rest, input.with_columns(columns.collect::<Result<_>>()?)?, now, seen, out)
-        }),
-        Step::Watermark { column, clause } => {
-            let times = input.rows.column(*column).as_primitive::<TimestampMicrosecondType>();
-            seen.event_times.extend(arrow::compute::max(times).map(|latest| (*clause, latest)));
-            run_steps(rest, input, now, seen, out)
-        }
-        Step::Generate { collection, generator, kept } => {
-            let collections = collection.evaluate(&input.rows, now)?;
-            let kept = kept.iter().map(|column| input.rows.column(*column).clone());
-            generator.run(&input.with_columns(kept.collect())?, &collections, &mut |rows| {
-                run_steps(rest, rows, now, seen, out)
-            })
-        }
-        Step::AssignWindows { time, windows } => {
-            let times = time.evaluate(&input.rows, now)?;
-            seen.dropped.timeless += times.null_count() as u64;
-            assign_windows(&input, &times, windows, &mut |rows| {
-                run_steps(rest, rows, now, seen, out)
-            })
-        }
+        Ok(None)
     }
 }
 
