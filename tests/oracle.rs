@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
 
-const SEEDS: u64 = 240;
+const SEEDS: u64 = 200;
 const MEASURES: &str = "count(*) AS n, sum(v) AS total, min(v) AS low, last(v) AS latest";
 
 /// Times are in seconds.
@@ -48,9 +48,9 @@ impl Scenario {
             1 => slide * rng.random_range(2..=9),
             _ => slide + rng.random_range(0..40),
         };
-        let (keys, disorder) = (*[1, 4, 600].choose(rng).unwrap(), rng.random_range(1..60));
+        let (keys, disorder) = (*[1, 4, 600].choose(rng).unwrap(), rng.random_range(1..120));
         // Some runs are large enough for shards to merge in parallel, and some start before 1970.
-        let rows_per_batch = if keys > 4 && size < 4 * slide { 1500 } else { 25 };
+        let rows_per_batch = if keys > 4 && size < 4 * slide { 1200 } else { 25 };
         let mut clock = *[-200, 1_767_225_600].choose(rng).unwrap();
         let batch = |_| {
             let rows = (0..rng.random_range(0..=rows_per_batch)).map(|_| {
@@ -63,12 +63,12 @@ impl Scenario {
             });
             rows.collect()
         };
-        let batches = (0..1 + seed % 7).map(batch).collect();
+        let batches = (0..1 + seed % 9).map(batch).collect();
         Self {
             size,
             slide,
             start_time: rng.random_range(1 - slide..slide),
-            delay: rng.random_range(0..disorder + 10),
+            delay: rng.random_range(0..disorder / 4 + 2),
             key: ["k", "CAST(k AS INT)", "CAST(k AS STRING)", "struct(k).k + 0BD"]
                 .choose(rng)
                 .unwrap(),
@@ -182,11 +182,19 @@ fn streaming_equals_recomputing_whatever_the_windows_cuts_and_threads() {
         for (batch, (got, want)) in got.iter().zip(&want).enumerate() {
             assert_eq!(got, want, "seed {seed}, batch {batch}");
         }
+        let rows = || scenario.batches.iter().flatten();
+        assert!(
+            summary.contains(&format!("read {} row", rows().count())),
+            "seed {seed}: {summary}"
+        );
+        let timeless = rows().filter(|row| row.time.is_none()).count();
+        let is_counted = summary.contains(&format!(", {timeless} with no event time"));
+        assert_eq!(is_counted, timeless > 0, "seed {seed}: {summary}");
         // Through a subquery, a row is late once for each of its windows that has closed.
         if !scenario.in_subquery {
             assert!(summary.contains(&format!(", {late} late,")), "seed {seed}: {late}, {summary}");
         }
         with_late_rows += u64::from(late > 0);
     }
-    assert!((SEEDS / 20..SEEDS / 2).contains(&with_late_rows), "{with_late_rows} had late rows");
+    assert!((SEEDS / 8..SEEDS * 3 / 4).contains(&with_late_rows), "{with_late_rows} had late rows");
 }

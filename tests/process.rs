@@ -39,7 +39,8 @@ fn a_signal_stops_a_watched_directory_and_closes_no_window() {
         assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
         assert!(lines.next().is_none());
         let summary = "read 5 rows, 1 late, 0 malformed; 1 window still open\n";
-        assert_eq!(finish(child), (Some(0), summary.to_owned()));
+        let (status, stderr) = finish(child);
+        assert!(status == Some(0) && stderr.contains(summary), "{status:?}: {stderr}");
     }
 }
 

@@ -13,7 +13,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// Why SQL was refused or a query failed.
 ///
 /// It displays as the cause, the line of SQL with a caret if the SQL is at fault, and the fix.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Error {
     inner: weirql_types::Error,
     excerpt: Option<String>,
@@ -50,6 +50,13 @@ impl fmt::Display for Error {
         f.write_str(&printable(self.message()))?;
         self.excerpt.iter().try_for_each(|excerpt| write!(f, "\n{excerpt}"))?;
         self.help().map_or(Ok(()), |help| write!(f, "\nhelp: {}", printable(help)))
+    }
+}
+
+/// As it displays, since this is what `unwrap` and a `main` that returns it show.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -34,6 +34,11 @@
 //!
 //! The crate prints nothing by itself. Warnings and progress are `tracing` events.
 
+/// Runs the examples in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/embedding.md")]
+struct Manual;
+
 mod action;
 mod batch;
 mod connect;

@@ -101,12 +101,7 @@ impl PlannedQuery {
     ///
     /// Each new row then comes with the row that it replaces, as a live view needs.
     pub fn with_retractions(mut self) -> Self {
-        let plan = Some(StreamingPlan {
-            mode: weirql_syntax::OutputMode::Changes,
-            ..self.blueprint.plan.clone()
-        })
-        .filter(|_| self.output_mode() == OutputMode::Update)
-        .filter(|_| !self.has_sink());
+        let plan = self.blueprint.plan.as_changes().filter(|_| !self.has_sink());
         let Blueprint { environment, options, .. } = &*self.blueprint;
         if let Some(plan) = plan
             && let Ok(dataflow) = Dataflow::compile(&plan, environment, options)
@@ -226,6 +221,22 @@ impl PlannedQuery {
             Driver::new(pipeline, feeds, clauses, &options, listeners, link, &SystemClock::new())?
                 .run()
         })
+    }
+}
+
+#[cfg(test)]
+impl PlannedQuery {
+    /// Runs the query to its end on this thread, under the test's clock.
+    pub(crate) fn run_here(
+        self,
+        link: &Link,
+        clock: &dyn crate::run::Clock,
+        sink: impl Sink,
+    ) -> weirql_types::Result<()> {
+        let Blueprint { dataflow, zone, options, .. } = *self.blueprint;
+        let sink = Collector::for_user(dataflow.output.schema.clone(), zone, sink);
+        let (pipeline, clauses) = dataflow.into_pipeline(sink);
+        Driver::new(pipeline, self.feeds, clauses, &options, self.listeners, link, clock)?.run()
     }
 }
 

@@ -16,6 +16,8 @@ mod threads;
 mod watermarks;
 
 pub(crate) use books::Listeners;
+#[cfg(test)]
+pub(crate) use clock::Clock;
 pub(crate) use clock::SystemClock;
 pub(crate) use driver::Driver;
 pub(crate) use pipeline::{Carry, Pipeline, Tally, Trip};
