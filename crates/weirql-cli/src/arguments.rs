@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Parser, Subcommand, ValueEnum, ValueHint};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use weirql::{Engine, Error, Format, RunOptions, Until};
 
 /// Streaming SQL over files, directories and pipes.
@@ -51,13 +51,8 @@ pub(crate) struct Arguments {
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 
-    /// Fill :NAME in expressions, as a string, and ${NAME} in option values; may be repeated
-    #[arg(long = "param", global = true, value_name = "NAME=VALUE", value_parser = assignment)]
-    parameters: Vec<(String, String)>,
-
-    /// Do as SET KEY = VALUE does, before the first statement; may be repeated
-    #[arg(long = "set", global = true, value_name = "KEY=VALUE", value_parser = assignment)]
-    settings: Vec<(String, String)>,
+    #[command(flatten)]
+    assignments: Assignments,
 
     /// Write one line of JSON per micro-batch to this file
     #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
@@ -72,17 +67,33 @@ pub(crate) struct Arguments {
     pub(crate) quiet: bool,
 }
 
+// These are not global flags, of which those after a command would replace those before it.
+#[derive(Args)]
+pub(crate) struct Assignments {
+    /// Fill :NAME in expressions, as a string, and ${NAME} in option values; may be repeated
+    #[arg(long = "param", value_name = "NAME=VALUE", value_parser = assignment)]
+    parameters: Vec<(String, String)>,
+
+    /// Do as SET KEY = VALUE does, before the first statement; may be repeated
+    #[arg(long = "set", value_name = "KEY=VALUE", value_parser = assignment)]
+    settings: Vec<(String, String)>,
+}
+
 #[derive(Subcommand)]
 pub(crate) enum Command {
     /// Run a query file; paths in it are relative to the file
     Run {
         /// The file of SQL
         file: PathBuf,
+        #[command(flatten)]
+        assignments: Assignments,
     },
     /// Plan every statement of a query file, and run none
     Check {
         /// The file of SQL
         file: PathBuf,
+        #[command(flatten)]
+        assignments: Assignments,
     },
     /// Print a script that makes a shell complete weirql's commands and flags
     Completions {
@@ -114,8 +125,18 @@ impl Arguments {
     /// An engine with the parameters and settings.
     pub(crate) fn engine(&self) -> Result<Engine, Error> {
         let engine = Engine::new();
-        self.parameters.iter().for_each(|(name, value)| engine.set_parameter(name, value));
-        self.settings.iter().try_for_each(|(key, value)| engine.set(key, value))?;
+        let after_command = match &self.command {
+            Some(Command::Run { assignments, .. } | Command::Check { assignments, .. }) => {
+                Some(assignments)
+            }
+            _ => None,
+        };
+        for Assignments { parameters, settings } in
+            [&self.assignments].into_iter().chain(after_command)
+        {
+            parameters.iter().for_each(|(name, value)| engine.set_parameter(name, value));
+            settings.iter().try_for_each(|(key, value)| engine.set(key, value))?;
+        }
         Ok(engine)
     }
 

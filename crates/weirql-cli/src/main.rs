@@ -52,7 +52,7 @@ fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError
             _ = io::stdout().write_all(&script);
             return Ok(ExitCode::SUCCESS);
         }
-        (Some(Command::Run { file } | Command::Check { file }), None) => read_file(file)?,
+        (Some(Command::Run { file, .. } | Command::Check { file, .. }), None) => read_file(file)?,
         (None, Some(sql)) => (sql.clone(), here),
         (None, None) if !io::stdin().is_terminal() => {
             let sql = io::read_to_string(io::stdin());
@@ -68,7 +68,7 @@ fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError
     };
     engine.set_base_directory(directory);
     let actions = engine.plan(&sql, &arguments.run_options())?;
-    let Some(Command::Check { file }) = &arguments.command else {
+    let Some(Command::Check { file, .. }) = &arguments.command else {
         return Ok(run::run(actions, arguments, progress()?, screen));
     };
     if !arguments.quiet {

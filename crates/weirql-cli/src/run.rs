@@ -11,7 +11,7 @@ use weirql::{Action, BoxError, Query, Reply};
 use crate::arguments::Arguments;
 use crate::progress::ProgressFile;
 use crate::report::summary;
-use crate::schedule::{Schedule, Ticket};
+use crate::schedule::{self, Schedule, Ticket};
 use crate::terminal::text::escape_lines;
 use crate::terminal::{FRAME, Screen, Size, TICK, status_lines};
 use crate::{FAILED, signals};
@@ -20,6 +20,8 @@ struct Run<'a> {
     arguments: &'a Arguments,
     progress: ProgressFile,
     screen: Screen,
+    /// Whether messages have to say which query they are about.
+    has_many: bool,
     running: Vec<Job>,
     finished: Vec<Job>,
     failures: Vec<BoxError>,
@@ -38,7 +40,9 @@ pub(crate) fn run(
     screen: &Screen,
 ) -> ExitCode {
     let (running, finished, failures) = Default::default();
-    let mut run = Run { arguments, progress, screen: screen.clone(), running, finished, failures };
+    let has_many = actions.iter().filter_map(schedule::query).count() > 1;
+    let mut run =
+        Run { arguments, progress, screen: screen.clone(), has_many, running, finished, failures };
     match watch_signals(screen.clone()) {
         Ok(is_signalled) => run.supervise(Schedule::new(actions), &is_signalled),
         Err(cause) => run.failures.push(format!("cannot watch for signals: {cause}").into()),
@@ -106,9 +110,10 @@ impl Run<'_> {
             }
             _ => return Err("the command line cannot run this kind of statement".into()),
         };
-        let screen = self.screen.clone();
-        let query =
-            self.progress.observe(query, move |text| screen.tell(format!("warning: {text}")));
+        let (screen, label) = (self.screen.clone(), self.label(query.name()));
+        let query = self
+            .progress
+            .observe(query, move |text| screen.tell(format!("warning: {label}{text}")));
         let query = match is_analyzed || query.has_sink() {
             true => query.start()?,
             false => query.write_to(out, format)?,
@@ -122,11 +127,17 @@ impl Run<'_> {
         for job in ended {
             let outcome = match job.query.wait() {
                 Ok(()) if job.is_analyzed => self.print(&job.query.explain()),
-                outcome => outcome.map_err(BoxError::from),
+                outcome => {
+                    outcome.map_err(|e| format!("{}{e}", self.label(job.query.name())).into())
+                }
             };
             self.failures.extend(outcome.err());
             self.finished.push(job);
         }
+    }
+
+    fn label(&self, name: &str) -> String {
+        if self.has_many { format!("{name}: ") } else { String::new() }
     }
 
     fn print(&mut self, text: &str) -> Result<(), BoxError> {
@@ -141,9 +152,9 @@ impl Run<'_> {
 
     fn draw(&self, is_stopping: bool) {
         let Size { width, height } = Size::now();
-        let has_many = self.running.len() + self.finished.len() > 1;
         let lines = self.running.iter().flat_map(|Job { query, .. }| {
-            let (name, hint) = (has_many.then(|| query.name()), is_stopping.then_some("stopping"));
+            let (name, hint) =
+                (self.has_many.then(|| query.name()), is_stopping.then_some("stopping"));
             status_lines(name, &query.status(), hint, width)
         });
         self.screen.show(lines.take(height).collect());
@@ -153,11 +164,7 @@ impl Run<'_> {
         self.screen.erase();
         self.finished.sort_by_key(|job| job.ticket.position);
         for Job { query, .. } in self.finished.iter().filter(|_| !self.arguments.quiet) {
-            let summary = summary(&query.status());
-            match self.finished.len() {
-                1 => self.screen.tell(summary),
-                _ => self.screen.tell(format_args!("{}: {summary}", query.name())),
-            }
+            self.screen.tell(self.label(query.name()) + &summary(&query.status()));
         }
         let Some(error) = self.failures.first() else { return ExitCode::SUCCESS };
         self.screen.tell(format_args!("error: {error}"));

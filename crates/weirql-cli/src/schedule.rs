@@ -46,7 +46,7 @@ impl Schedule {
     }
 }
 
-fn query(action: &Action) -> Option<&PlannedQuery> {
+pub(crate) fn query(action: &Action) -> Option<&PlannedQuery> {
     match action {
         Action::Query(query) | Action::Analyze(query) => Some(query),
         _ => None,

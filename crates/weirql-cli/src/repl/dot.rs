@@ -30,7 +30,7 @@ and Ctrl-C stops a query or clears the line.
   DESCRIBE 'file.csv';                       draft its CREATE STREAM
   CREATE SINK kept USING memory;             declare a sink
   INSERT INTO kept SELECT * FROM events;     run in the background
-  SHOW QUERIES;  STOP QUERY 1;               see and stop what runs
+  SHOW QUERIES;  STOP QUERY kept;            see and stop what runs
   SHOW STREAMS;  SHOW FUNCTIONS;             see what there is
   EXPLAIN [ANALYZE] SELECT ...;              see a plan, or measure it
 ";

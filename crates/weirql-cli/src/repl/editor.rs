@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::DirBuilder;
+use std::io::{self, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -74,7 +75,11 @@ impl Editor {
         _ = self.0.sync_history();
         Ok(match signal {
             Signal::Success(input) => Some(input),
-            Signal::CtrlD | Signal::ExternalBreak(_) => None,
+            Signal::CtrlD => None,
+            Signal::ExternalBreak(_) => {
+                _ = writeln!(io::stderr());
+                None
+            }
             _ => Some(String::new()),
         })
     }

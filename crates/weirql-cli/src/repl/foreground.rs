@@ -13,6 +13,9 @@ use crate::report::summary;
 use crate::terminal::text::dim;
 use crate::terminal::{FRAME, Size, TICK, status_lines};
 
+/// Small pieces of text let the shell see Ctrl-C in the middle of a large micro-batch.
+const PIECE_BYTES: usize = 1 << 14;
+
 /// All drawing happens on the shell's thread. A full channel holds the query back.
 enum Output {
     Rows(Batch),
@@ -23,8 +26,8 @@ struct TextSender(SyncSender<Output>);
 
 impl Write for TextSender {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        // Small pieces let the shell see Ctrl-C in the middle of a large micro-batch.
-        let piece = &bytes[..bytes.len().min(1 << 14)];
+        let line_end = bytes.iter().skip(PIECE_BYTES).position(|&byte| byte == b'\n');
+        let piece = line_end.map_or(bytes, |at| &bytes[..=PIECE_BYTES + at]);
         self.0.send(Output::Text(piece.to_vec())).map_err(|_| io::ErrorKind::BrokenPipe)?;
         Ok(piece.len())
     }
@@ -50,8 +53,8 @@ impl Shell {
         let is_live = query.is_live();
         if self.format != Format::Table {
             let query = query.write_to(TextSender(sender), self.format)?;
-            let ending = self.watch(&query, Some(receiver), None);
-            return self.conclude(query, ending?, is_live);
+            let ending = self.watch(&query, Some(receiver), None)?;
+            return self.conclude(query, ending, is_live);
         }
         let query = query.with_retractions();
         let behaviour = match query.output_mode() {
@@ -103,6 +106,12 @@ impl Shell {
                 let was_active = query.is_active();
                 match (receiver.recv_timeout(TICK), view.as_deref_mut()) {
                     (Ok(Output::Rows(batch)), Some(view)) => view.push(batch)?,
+                    (Ok(Output::Text(text)), _)
+                        if ending == Ending::Stopped && text.len() > PIECE_BYTES =>
+                    {
+                        self.note("the remaining rows are not shown");
+                        output = None;
+                    }
                     (Ok(Output::Text(text)), _) => _ = self.screen.write_all(&text),
                     (Err(RecvTimeoutError::Timeout), _) if was_active => {}
                     _ => output = None,
@@ -158,7 +167,12 @@ impl Shell {
         let (outcome, status) = (query.wait(), query.status());
         self.print_notices();
         let set_aside = status.late + status.malformed + status.no_event_time;
-        let is_whole = set_aside + status.kept_with_nulls + status.open_windows == 0;
+        let is_whole = set_aside
+            + status.partly_late
+            + status.kept_with_nulls
+            + status.open_windows
+            + status.open_groups
+            == 0;
         if !self.is_quiet && (is_live || ending == Ending::Stopped || !is_whole) {
             let prefix = if ending == Ending::Stopped { "stopped: " } else { "" };
             self.note(&format!("{prefix}{}", summary(&status)));

@@ -14,7 +14,7 @@ use crate::terminal::Screen;
 pub(super) struct Keyboard {
     /// What was typed while a query ran, for the next prompt.
     pub(super) typed_ahead: String,
-    /// Set by SIGTERM, and by the loss of the terminal.
+    /// Set by SIGTERM, and when the keyboard cannot be read.
     pub(super) quit: Arc<AtomicBool>,
     interrupted: Arc<AtomicBool>,
 }
@@ -51,7 +51,14 @@ impl Keyboard {
 
     fn read_keys(&mut self) -> io::Result<bool> {
         while event::poll(Duration::ZERO)? {
-            let Event::Key(key) = event::read()? else { continue };
+            let key = match event::read()? {
+                Event::Key(key) => key,
+                Event::Paste(text) => {
+                    self.typed_ahead += &text.replace('\r', "\n");
+                    continue;
+                }
+                _ => continue,
+            };
             match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
                 (KeyCode::Char('c'), true) => {
                     self.typed_ahead.clear();

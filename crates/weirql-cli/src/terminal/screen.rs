@@ -6,10 +6,12 @@ use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Instant;
 
 use crossterm::cursor::MoveUp;
 use crossterm::terminal::{self, Clear, ClearType};
 
+use super::FRAME;
 use super::text::escape_lines;
 
 /// The room for a footer, in cells.
@@ -52,6 +54,9 @@ struct State {
     footer: Vec<String>,
     /// A footer would overwrite a line that is written only in part.
     is_within_line: bool,
+    /// A pipe's reader has the terminal while it holds up a write, as a pager does, and just after.
+    is_piping: bool,
+    piped_at: Option<Instant>,
 }
 
 impl Screen {
@@ -80,7 +85,9 @@ impl Screen {
     pub(crate) fn tell_styled(&self, line: &str) {
         let mut state = self.state();
         state.erase();
-        _ = write_lines(io::stderr(), format!("{line}\n").as_bytes());
+        let needs_break = std::mem::take(&mut state.is_within_line) && io::stderr().is_terminal();
+        let start = if needs_break { "\n" } else { "" };
+        _ = write_lines(io::stderr(), format!("{start}{line}\n").as_bytes());
     }
 
     /// Replaces the footer. The lines must fit [`Size::now`].
@@ -88,7 +95,7 @@ impl Screen {
         let mut state = self.state();
         if footer.is_empty() {
             state.erase();
-        } else if !state.is_within_line && footer != state.footer {
+        } else if state.is_free() && footer != state.footer {
             // Writing over the old lines, rather than erasing them first, does not flicker.
             let lines = footer.join(&format!("{}\r\n", Clear(ClearType::UntilNewLine)));
             let mut frame = format!("\r{lines}{}\r", Clear(ClearType::FromCursorDown));
@@ -115,6 +122,11 @@ impl Screen {
 }
 
 impl State {
+    fn is_free(&self) -> bool {
+        let has_piped = self.piped_at.is_some_and(|time| time.elapsed() < FRAME);
+        !(self.is_within_line || self.is_piping || has_piped)
+    }
+
     fn erase(&mut self) {
         if !std::mem::take(&mut self.footer).is_empty() {
             _ = io::stderr()
@@ -130,12 +142,18 @@ impl Write for Screen {
                 let mut state = self.state();
                 state.erase();
                 state.is_within_line = bytes.last().map_or(state.is_within_line, |&b| b != b'\n');
-                return write_lines(io::stdout(), bytes).map(|()| bytes.len());
+                write_lines(io::stdout(), bytes).map(|()| bytes.len())
             }
-            Destination::Pipe => self.erase(),
-            Destination::Elsewhere => {}
+            Destination::Pipe => {
+                self.state().is_piping = true;
+                self.erase();
+                let written = io::stdout().write(bytes);
+                let mut state = self.state();
+                (state.is_piping, state.piped_at) = (false, Some(Instant::now()));
+                written
+            }
+            Destination::Elsewhere => io::stdout().write(bytes),
         }
-        io::stdout().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
