@@ -1,5 +1,6 @@
 -- Counts ten generated rows a second in 10-minute windows that start every 5 minutes, so each row
--- is in two windows. It runs until Ctrl-C, or try: weirql run queries/sliding_window.sql --for 5s
+-- is in two windows. Without a limit, such as --for 5s, it runs until Ctrl-C.
+-- Try: weirql run queries/sliding_window.sql --max-batches 2
 CREATE STREAM events USING rate OPTIONS (rowsPerSecond '10');
 
 SELECT window, count(*) AS n

@@ -2,7 +2,11 @@
 
 mod conformance;
 mod embedded;
+mod flags;
+mod gallery;
 mod oracle;
 mod process;
+mod repl;
 mod sandbox;
 mod scripts;
+mod terminal;
