@@ -4,6 +4,7 @@ mod conformance;
 mod embedded;
 mod flags;
 mod gallery;
+mod examples;
 mod oracle;
 mod process;
 mod repl;

@@ -50,6 +50,7 @@ mod options;
 mod query;
 mod run;
 mod session;
+pub mod typed;
 
 pub use action::{Action, Command, Reply};
 pub use batch::Batch;

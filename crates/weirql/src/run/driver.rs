@@ -83,14 +83,18 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         while let Some((poll, asked)) = self.next_poll()? {
             poll.done.iter().try_for_each(|feed| self.books.finish_feed(*feed))?;
             let watermark = self.watermarks.next(&poll.activity, self.next_close);
-            if poll.activity.iter().all(|activity| *activity == Activity::Ended) {
+            let has_ended = poll.activity.iter().all(|activity| *activity == Activity::Ended);
+            if has_ended && !self.pipeline.lingers() {
                 // Input with no rows at all still has an answer, such as a count of 0.
                 if self.pipeline.flushes_at_end() || self.books.status.batches == 0 {
                     self.run_batch(&poll, watermark, Watermark::End)?;
                 }
                 break;
             }
+            let is_caught_up = !has_ended && poll.done.len() == poll.activity.len();
+            let has_timetable = self.pipeline.next_start().is_some();
             let is_due = poll.has_input
+                || has_timetable && !is_caught_up
                 || self.pipeline.is_due(poll.now, watermark > self.watermarks.current);
             if is_due {
                 self.run_batch(&poll, watermark, watermark)?;
@@ -101,10 +105,12 @@ impl<'a, P: Pipeline> Driver<'a, P> {
             self.books.publish(self.clock.elapsed());
             if !poll.has_input {
                 self.link.state.update(|state| state.answered = asked);
-                if poll.done.len() == poll.activity.len() {
+                if is_caught_up {
                     break;
                 }
-                self.clock.sleep(POLL_INTERVAL);
+                if !has_timetable {
+                    self.clock.sleep(POLL_INTERVAL);
+                }
             }
         }
         Ok(())
@@ -119,8 +125,9 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         }
         while self.may_start(self.books.status.batches) {
             let elapsed = self.clock.elapsed();
-            if elapsed < self.due {
-                self.clock.sleep(self.due - elapsed);
+            let due = self.pipeline.next_start().unwrap_or(self.due);
+            if elapsed < due {
+                self.clock.sleep(due - elapsed);
                 continue;
             }
             if let Some(interval) = self.options.trigger.filter(|interval| !interval.is_zero()) {

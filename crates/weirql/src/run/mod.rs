@@ -16,9 +16,7 @@ mod threads;
 mod watermarks;
 
 pub(crate) use books::Listeners;
-#[cfg(test)]
-pub(crate) use clock::Clock;
-pub(crate) use clock::SystemClock;
+pub(crate) use clock::{Clock, SystemClock};
 pub(crate) use driver::Driver;
 pub(crate) use pipeline::{Carry, Pipeline, Tally, Trip};
 pub(crate) use pool::Pool;

@@ -1,6 +1,7 @@
 //! What the driver needs of the work that it drives.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use weirql_connectors::sink::BatchInfo;
 use weirql_connectors::source::{Piece, PieceReport};
@@ -32,6 +33,17 @@ pub(crate) trait Pipeline {
 
     /// Whether the end of input releases rows.
     fn flushes_at_end(&self) -> bool;
+
+    /// When the next batch starts on the query's own clock, if the work keeps a timetable. Every
+    /// batch on it runs, however late and with or without input.
+    fn next_start(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Whether the timetable goes on although the input has ended.
+    fn lingers(&self) -> bool {
+        false
+    }
 
     /// Whether the reader of the output has gone.
     fn is_closed(&self) -> bool {

@@ -1,0 +1,53 @@
+//! The `text` source, as a stream of strings.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Field, Schema};
+use weirql_connectors::source::{self, Scan, ScanColumn, SourceSpec};
+use weirql_types::{Error, Options, Result, Zone};
+
+use super::wiring::{Inlet, Part, Tap};
+use crate::run::{Carry, Feed};
+use crate::{RunOptions, Until};
+
+const LONGEST_LINE_BYTES: usize = 16 << 20;
+
+pub(super) fn open(path: &Path, tap: Tap<String>, run: &RunOptions) -> Result<Inlet> {
+    let path = path.to_str().ok_or_else(|| {
+        Error::query(format!("the path '{}' is not UTF-8", path.display()))
+            .with_help("rename it, or give the path of a link to it")
+    })?;
+    let mut options = Options::default();
+    options.insert("path", path, None)?;
+    let spec = SourceSpec {
+        format: Some("text".to_owned()),
+        columns: Some(Arc::new(Schema::new(vec![Field::new("value", DataType::Utf8, true)]))),
+        options,
+        base_dir: PathBuf::new(),
+        zone: Zone::UTC,
+        is_table: false,
+        record_size: LONGEST_LINE_BYTES,
+    };
+    // A batch takes all the new files, or a long interval would cap the rate of reading. A pipe
+    // refuses the option.
+    let mut whole = spec.clone();
+    whole.options.insert("maxFilesPerTrigger", &usize::MAX.to_string(), None)?;
+    let factory = source::define(whole).or_else(|_| source::define(spec))?;
+    let source = factory.open(Scan {
+        columns: vec![ScanColumn { index: 0, dictionary: false }],
+        available_now: run.until != Until::Stopped,
+        keep_rejects: run.rejects.is_some(),
+    })?;
+    let carry: Carry<Vec<Part>> = Arc::new(move |piece, _| {
+        let mut parts = Vec::new();
+        let report = piece.decode(&mut |rows| {
+            let lines = rows.column(0).as_string::<i32>().iter();
+            tap(lines.map(|line| line.unwrap_or_default().to_owned()).collect(), 0, &mut parts)
+        })?;
+        Ok((report, parts))
+    });
+    let name = Some("text_file_stream".to_owned());
+    Ok((Feed { name, description: factory.describe(), source, idle_timeout: None }, carry))
+}

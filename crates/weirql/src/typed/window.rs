@@ -1,0 +1,124 @@
+//! The stage behind every reduction and window. A plain reduction is a window of one batch.
+
+use std::time::Duration;
+
+use weirql_types::{Error, Result};
+
+use super::fold::{Fold, Gather};
+use super::wiring::{Job, Part, Stage, Tap, Tick, guard, jobs};
+use crate::run::Tally;
+
+/// A window's extent, in batch intervals. Neither number is zero.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) length: u64,
+    pub(super) slide: u64,
+}
+
+impl Shape {
+    pub(super) fn tumbling(slide: u64) -> Self {
+        Self { length: slide, slide }
+    }
+
+    /// Checks a window over a stream that has a batch every `step` intervals.
+    pub(super) fn new(
+        length: Duration,
+        slide: Duration,
+        interval: Duration,
+        step: u64,
+    ) -> Result<Self> {
+        let unit = span(interval, step);
+        let owner = if step == 1 { "the batch interval" } else { "the slide of its input" };
+        let count = |name: &str, given: Duration| {
+            let steps = given.as_nanos() / unit.as_nanos().max(1);
+            let steps = u64::try_from(steps).unwrap_or(u64::MAX);
+            if steps > 0 && span(unit, steps) == given {
+                return Ok(steps.saturating_mul(step));
+            }
+            let (below, above) =
+                (span(unit, steps.max(1)), span(unit, steps.max(1).saturating_add(1)));
+            let cause = format!(
+                "the window's {name}, {given:?}, is not a positive multiple of {owner}, {unit:?}"
+            );
+            Err(Error::query(cause)
+                .with_help(format!("use a {name} such as {below:?} or {above:?}")))
+        };
+        Ok(Self { length: count("length", length)?, slide: count("slide", slide)? })
+    }
+
+    /// The longest run of batches that no window's edge cuts.
+    fn pane(self) -> u64 {
+        let (mut divisor, mut rest) = (self.length, self.slide);
+        while rest > 0 {
+            (divisor, rest) = (rest, divisor % rest);
+        }
+        divisor
+    }
+}
+
+/// `count` times `unit`, or the longest duration there is.
+pub(super) fn span(unit: Duration, count: u64) -> Duration {
+    let nanos = unit.as_nanos().saturating_mul(count.into());
+    Duration::from_nanos_u128(nanos.min(Duration::MAX.as_nanos()))
+}
+
+pub(super) struct Window<T, F: Fold<T>> {
+    gather: Gather<T, F>,
+    shape: Shape,
+    /// The pane that is filling, and the full ones.
+    open: Option<F::Partial>,
+    panes: F::Panes,
+    /// What a window with no elements gives.
+    if_empty: Option<T>,
+    consumers: Tap<T>,
+}
+
+impl<T, F: Fold<T>> Window<T, F> {
+    pub(super) fn new(
+        gather: Gather<T, F>,
+        shape: Shape,
+        if_empty: Option<T>,
+        consumers: Tap<T>,
+    ) -> Self {
+        Self { gather, shape, open: None, panes: F::Panes::default(), if_empty, consumers }
+    }
+
+    /// Closes the pane that ends with this batch, and gives the window that does, if any.
+    fn close_pane(&mut self, end: u64) -> Option<Vec<T>> {
+        let (Shape { length, slide }, fold, pane) =
+            (self.shape, &self.gather.fold, self.open.take());
+        if length == slide {
+            return Some(pane.map(|pane| fold.elements(pane)).unwrap_or_default());
+        }
+        let until_output = (slide - end % slide) % slide;
+        // A slide that is longer than the window leaves panes that are in none.
+        if let Some(pane) = pane.filter(|_| until_output < length) {
+            fold.push(&mut self.panes, end, pane);
+        }
+        (until_output == 0).then(|| fold.slide(&mut self.panes, end.saturating_sub(length)))
+    }
+}
+
+impl<T: Clone + Send + 'static, F: Fold<T>> Stage for Window<T, F> {
+    fn accept(&mut self, part: Part) -> Result<()> {
+        self.gather.accept(part)
+    }
+
+    fn end_batch(&mut self, tick: Tick, _: &mut Tally) -> Result<Vec<Job>> {
+        self.open = self.gather.take(self.open.take())?;
+        if !tick.number.is_multiple_of(self.shape.pane()) {
+            return Ok(Vec::new());
+        }
+        let Some(mut elements) = guard(self.gather.method, || self.close_pane(tick.number))? else {
+            return Ok(Vec::new());
+        };
+        if elements.is_empty() {
+            elements.extend(self.if_empty.clone());
+        }
+        Ok(jobs(elements, &self.consumers))
+    }
+
+    fn held_rows(&self) -> usize {
+        self.gather.fold.rows(&self.panes)
+    }
+}
