@@ -2,9 +2,9 @@
 
 mod conformance;
 mod embedded;
+mod examples;
 mod flags;
 mod gallery;
-mod examples;
 mod oracle;
 mod process;
 mod repl;

@@ -66,6 +66,10 @@ impl<T, F: Fold<T>> Gather<T, F> {
         Ok(())
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.lanes.is_empty()
+    }
+
     /// Takes the batch, merged onto what came `before` it.
     pub(super) fn take(&mut self, before: Option<F::Partial>) -> Result<Option<F::Partial>> {
         let all = before.into_iter().chain(std::mem::take(&mut self.lanes).into_values());

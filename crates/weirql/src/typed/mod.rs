@@ -27,6 +27,11 @@
 //! # Ok::<(), weirql::BoxError>(())
 //! ```
 
+/// Compiles the example in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/typed-streams.md")]
+struct Manual;
+
 mod context;
 mod fold;
 mod graph;

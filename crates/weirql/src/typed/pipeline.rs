@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chrono::DateTime;
 use weirql_connectors::sink::BatchInfo;
-use weirql_operators::{BatchTime, Measure};
+use weirql_operators::{BatchTime, Held, Measure};
 use weirql_types::Result;
 
 use super::wiring::{Circuit, Part, Stage, Tick};
@@ -99,6 +99,10 @@ impl Pipeline for Timetabled {
 
     fn is_closed(&self) -> bool {
         self.stages.iter().any(|stage| stage.is_closed())
+    }
+
+    fn held(&self) -> Vec<Held> {
+        self.stages.iter().map(|stage| stage.open_windows(self.batch)).collect()
     }
 
     fn measure(&self) -> (Measure, Vec<StateProgress>) {

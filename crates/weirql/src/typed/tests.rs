@@ -187,7 +187,7 @@ fn a_window_keeps_one_result_per_pane_and_key() {
     let _sums = watch(&pairs.reduce_by_key_and_window(|a, b| a + b, seconds(20), seconds(5)));
     let query = start(context, &RunOptions { max_batches: Some(100), ..threads(1) });
     query.wait().unwrap();
-    assert_eq!(query.status().state_rows, 4);
+    assert_eq!((query.status().state_rows, query.status().open_windows), (4, 3));
 }
 
 #[test]

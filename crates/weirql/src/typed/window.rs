@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use weirql_operators::Held;
 use weirql_types::{Error, Result};
 
 use super::fold::{Fold, Gather};
@@ -68,6 +69,8 @@ pub(super) struct Window<T, F: Fold<T>> {
     /// The pane that is filling, and the full ones.
     open: Option<F::Partial>,
     panes: F::Panes,
+    /// The latest batch that had elements.
+    last_input: Option<u64>,
     /// What a window with no elements gives.
     if_empty: Option<T>,
     consumers: Tap<T>,
@@ -80,7 +83,8 @@ impl<T, F: Fold<T>> Window<T, F> {
         if_empty: Option<T>,
         consumers: Tap<T>,
     ) -> Self {
-        Self { gather, shape, open: None, panes: F::Panes::default(), if_empty, consumers }
+        let panes = F::Panes::default();
+        Self { gather, shape, open: None, panes, last_input: None, if_empty, consumers }
     }
 
     /// Closes the pane that ends with this batch, and gives the window that does, if any.
@@ -105,6 +109,9 @@ impl<T: Clone + Send + 'static, F: Fold<T>> Stage for Window<T, F> {
     }
 
     fn end_batch(&mut self, tick: Tick, _: &mut Tally) -> Result<Vec<Job>> {
+        if !self.gather.is_empty() {
+            self.last_input = Some(tick.number);
+        }
         self.open = self.gather.take(self.open.take())?;
         if !tick.number.is_multiple_of(self.shape.pane()) {
             return Ok(Vec::new());
@@ -116,6 +123,14 @@ impl<T: Clone + Send + 'static, F: Fold<T>> Stage for Window<T, F> {
             elements.extend(self.if_empty.clone());
         }
         Ok(jobs(elements, &self.consumers))
+    }
+
+    fn open_windows(&self, batch: u64) -> Held {
+        let Shape { length, slide } = self.shape;
+        let first_after =
+            |batch: u64| i64::try_from(batch / slide).unwrap_or(i64::MAX).saturating_add(1);
+        let open = |input: u64| first_after(batch)..first_after(input.saturating_add(length - 1));
+        Held { windows: self.last_input.map(open).into_iter().collect(), groups: 0 }
     }
 
     fn held_rows(&self) -> usize {

@@ -9,6 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
+use weirql_operators::Held;
 use weirql_types::Result;
 
 use crate::RunOptions;
@@ -56,6 +57,11 @@ pub(super) trait Stage: Send {
     /// The elements and partial results that it keeps for later batches.
     fn held_rows(&self) -> usize {
         0
+    }
+
+    /// The windows that have elements, and end after this batch.
+    fn open_windows(&self, _batch: u64) -> Held {
+        Held::default()
     }
 
     /// Whether the reader of its output has gone.
