@@ -8,8 +8,8 @@ use weirql_types::{Error, Result};
 use crate::Plan;
 
 /// In units of about one column or one operation.
-const MAX_SIZE: usize = 2_000_000;
-const NODE_SIZE: usize = 4;
+const MAX_SIZE: usize = 4_000_000;
+const NODE_SIZE: usize = 16;
 
 /// Plans, expressions and types are walked by recursion. Each level of SQL makes up to a few of
 /// theirs, and 256 levels of SQL must fit.

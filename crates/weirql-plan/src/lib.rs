@@ -11,6 +11,8 @@ mod modes;
 mod plan;
 mod prune;
 mod push_filters;
+#[cfg(test)]
+mod tests;
 
 pub use bind::{
     Catalog, GENERATOR_FUNCTIONS, GROUPING_FUNCTIONS, Registry, Settings, bind_query, bind_source,

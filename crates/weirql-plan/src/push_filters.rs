@@ -16,8 +16,6 @@ pub(crate) fn push_filters(plan: Plan) -> Result<Plan> {
 
 /// `plan` filtered by `conditions`, each as low as it may go.
 fn push(mut plan: Plan, conditions: Vec<Named>, budget: &mut Budget) -> Result<Plan> {
-    // A condition takes in the expression of each column that it passes, so it can keep doubling.
-    conditions.iter().try_for_each(|condition| budget.spend_on_expr(&condition.expr))?;
     if !plan.has_watermark() {
         return Ok(plan.filter(conditions));
     }
@@ -31,6 +29,10 @@ fn push(mut plan: Plan, conditions: Vec<Named>, budget: &mut Budget) -> Result<P
             Some(expr) => below.push(Named { expr, ..condition }),
             None => above.push(condition),
         }
+    }
+    // A condition takes in the expression of each column that it passes, so it can keep doubling.
+    for condition in plan.inputs.iter().flat_map(|_| &below) {
+        budget.spend_on_expr(&condition.expr)?;
     }
     let inputs = plan.inputs.into_iter().map(|input| push(input, below.clone(), budget));
     plan.inputs = inputs.collect::<Result<_>>()?;

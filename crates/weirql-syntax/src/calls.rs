@@ -1,6 +1,7 @@
 //! Calls whose name is a keyword to sqlparser.
 
 use sqlparser::ast::{CastKind, Expr, ObjectName, TrimWhereField};
+use sqlparser::dialect::{AnsiDialect, Dialect, Precedence};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
@@ -26,6 +27,7 @@ pub(crate) fn parse(parser: &mut Parser, word: Keyword) -> Option<Parsed> {
         {
             plain(parser)
         }
+        Keyword::POSITION => position(parser),
         Keyword::STRUCT => row(parser),
         Keyword::TRIM if keyword_ahead(parser, 3) == Keyword::FROM => {
             let side = match inside {
@@ -92,6 +94,16 @@ fn row(parser: &mut Parser) -> Parsed {
     let values = parser.parse_comma_separated0(field, Token::RParen)?;
     parser.expect_token(&Token::RParen)?;
     Ok(Expr::Struct { values, fields: Vec::new() })
+}
+
+/// `position(part IN text)`
+fn position(parser: &mut Parser) -> Parsed {
+    (0..2).for_each(|_| parser.advance_token());
+    let expr = Box::new(parser.parse_subexpr(AnsiDialect {}.prec_value(Precedence::Between))?);
+    parser.expect_keyword_is(Keyword::IN)?;
+    let text = Box::new(parser.parse_expr()?);
+    parser.expect_token(&Token::RParen)?;
+    Ok(Expr::Position { expr, r#in: text })
 }
 
 /// `trim(side FROM text)`

@@ -137,7 +137,11 @@ impl Dialect for WeirqlDialect {
         if parser.parse_keywords(&[Keyword::IS, Keyword::NOT, Keyword::DISTINCT, Keyword::FROM]) {
             return Some(binary(parser, Expr::IsNotDistinctFrom));
         }
-        long_chain(parser, left, precedence, copy).or_else(|| quantified_like(parser, copy))
+        let repeat = || {
+            self.effort.borrow_mut().repeat(size);
+            copy()
+        };
+        long_chain(parser, left, precedence, copy).or_else(|| quantified_like(parser, repeat))
     }
 }
 

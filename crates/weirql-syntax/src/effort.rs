@@ -6,12 +6,14 @@
 
 use sqlparser::parser::ParserError;
 
-use crate::driver::MAX_HEIGHT;
+use crate::driver::{MAX_HEIGHT, MAX_NESTING};
 
 /// The tokens that may be read or copied beyond a few times those of the statement. It lets a few
 /// hundred levels each copy those below them.
-const SPARE_FUEL: usize = 500_000;
-const FUEL_PER_TOKEN: usize = 3;
+const SPARE_FUEL: usize = 250_000;
+const FUEL_PER_TOKEN: usize = 6;
+/// Parsing an operand takes about as long as copying this many tokens.
+const OPERAND_FUEL: usize = 4;
 
 #[derive(Debug)]
 pub(crate) struct Effort {
@@ -26,6 +28,10 @@ pub(crate) struct Effort {
 struct Open {
     first_token: usize,
     height: usize,
+    /// The operators in its own chain, each of which is a level.
+    operators: usize,
+    /// What it holds beyond its own tokens, because an operand is repeated.
+    repeated: usize,
 }
 
 impl Effort {
@@ -43,8 +49,8 @@ impl Effort {
         self.end_innermost();
         // Whatever started here or later is an attempt that the parser has given up.
         self.open.truncate(self.open.partition_point(|open| open.first_token < token));
-        self.open.push(Open { first_token: token, height: 1 });
-        self.spend(1)
+        self.open.push(Open { first_token: token, height: 1, operators: 0, repeated: 0 });
+        self.spend(OPERAND_FUEL)
     }
 
     /// The parser looks for an operator to go on with the innermost expression.
@@ -58,12 +64,22 @@ impl Effort {
         self.may_have_ended = false;
         let Some(left) = self.open.last_mut() else { return Ok(()) };
         left.height += 1;
-        if left.height > MAX_HEIGHT { Err(ParserError::RecursionLimitExceeded) } else { Ok(()) }
+        left.operators += 1;
+        let is_too_high = left.height > MAX_HEIGHT || left.operators > MAX_NESTING;
+        if is_too_high { Err(ParserError::RecursionLimitExceeded) } else { Ok(()) }
     }
 
     /// The size of the innermost expression, which reaches to this token.
     pub(crate) fn tokens_until(&self, token: usize) -> usize {
-        token.saturating_sub(self.open.last().map_or(0, |open| open.first_token))
+        self.open
+            .last()
+            .map_or(token, |open| token.saturating_sub(open.first_token) + open.repeated)
+    }
+
+    /// The innermost expression has gained another copy of an operand of this size.
+    pub(crate) fn repeat(&mut self, tokens: usize) {
+        self.end_innermost();
+        self.open.last_mut().into_iter().for_each(|open| open.repeated += tokens);
     }
 
     /// Fails with the one error that sqlparser does not answer by trying something else.
@@ -78,6 +94,7 @@ impl Effort {
             && let Some(outer) = self.open.last_mut()
         {
             outer.height = outer.height.max(inner.height + 1);
+            outer.repeated += inner.repeated;
         }
     }
 }

@@ -49,7 +49,11 @@ impl Layout {
     /// `span`, widened to hold both of any pair of brackets that it has one of.
     pub(crate) fn balance(&self, span: Span) -> Span {
         let from = self.brackets.partition_point(|(at, _)| *at < span.start);
-        let inside = self.brackets[from..].iter().take_while(|(at, _)| *at < span.end);
+        let inside = self.brackets[from..].iter().take_while(|(at, pair)| {
+            // A call without arguments has only its name for a span.
+            *at < span.end
+                || *at == span.end && pair.end == Position { column: at.column + 2, ..*at }
+        });
         inside.fold(span, |all, (_, pair)| Span {
             start: all.start.min(pair.start),
             end: all.end.max(pair.end),

@@ -81,7 +81,11 @@ fn one_of<T: Copy>(parser: &mut Parser, choices: &[(&str, T)]) -> Parsed<T> {
         return Ok(*choice);
     }
     let words: Vec<_> = choices.iter().map(|(word, _)| *word).collect();
-    let message = format!("Expected: {}, found: {token}", words.join(" or "));
+    let listed = match words.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} or {last}", others.join(", ")),
+        _ => words.concat(),
+    };
+    let message = format!("Expected: {listed}, found: {token}");
     Err(match nearest(&token.to_string(), words) {
         Some(near) => error_at(&token, format!("{message}; help: did you mean {near}?")),
         None => error_at(&token, message),

@@ -11,7 +11,7 @@ use weirql_syntax::span_of;
 use weirql_types::{Error, Result, Span};
 
 use super::scope::{Binder, Clause};
-use super::{GENERATOR_FUNCTIONS, check_length, refuse_any, unsupported};
+use super::{GENERATOR_FUNCTIONS, MAX_LIST, check_length, refuse_any, unsupported};
 use crate::Call;
 
 /// The functions that belong to `GROUP BY`, and are neither scalar functions nor aggregates.
@@ -132,7 +132,7 @@ impl Binder<'_> {
         let index = known.unwrap_or(self.group_values.len());
         let expr = Expr::column(self.columns.len() + 1 + index, data_type.clone());
         if known.is_none() {
-            check_length(index + 1, "aggregates")?;
+            check_length(index + 1, MAX_LIST, "aggregates")?;
             let (name, span) = (name.clone(), span_of(&call.name));
             self.group_values.push(GroupValue { kind, name, data_type, span, identity });
         }
@@ -147,8 +147,9 @@ impl Binder<'_> {
         filter: Option<Expr>,
     ) -> Result<Call> {
         if written.is_distinct {
-            return Err(Error::query("DISTINCT inside an aggregate is not supported")
-                .with_help("size(collect_set(x)) counts the distinct values of x"));
+            return Err(Error::query("DISTINCT inside an aggregate is not supported").with_help(
+                "use approx_count_distinct(x), or size(collect_set(x)) for the exact count",
+            ));
         }
         if name == "count" && exprs.is_empty() && !written.is_star {
             return Err(Error::query("count() needs an argument").with_help("write count(*)"));

@@ -25,7 +25,7 @@ impl Planner<'_> {
                 TableFactor::Function { name, args, alias, with_ordinality: false, .. }
                     if alias.as_ref().is_none_or(|a| self.source.watermark(a).is_none()) =>
                 {
-                    let names = alias.as_ref().map(column_names).unwrap_or_default();
+                    let names = alias.as_ref().map(column_names).transpose()?.unwrap_or_default();
                     let qualifier = alias.as_ref().map(|alias| &alias.name);
                     self.generator(&plan, &call(name, args), qualifier, &names)?.over(plan)?
                 }
@@ -99,7 +99,7 @@ impl Planner<'_> {
             alias = clause.alias.as_ref();
         }
         if let Some(alias) = alias {
-            rename(&mut plan.columns, &column_names(alias))?;
+            rename(&mut plan.columns, &column_names(alias)?)?;
             qualify(&mut plan.columns, Some(&alias.name));
         }
         Ok(plan)
@@ -138,8 +138,14 @@ fn call(name: &ast::ObjectName, args: &[FunctionArg]) -> ast::Function {
     }
 }
 
-pub(super) fn column_names(alias: &TableAlias) -> Vec<Ident> {
-    alias.columns.iter().map(|column| column.name.clone()).collect()
+pub(super) fn column_names(alias: &TableAlias) -> Result<Vec<Ident>> {
+    let name = |column: &ast::TableAliasColumnDef| match column.data_type {
+        None => Ok(column.name.clone()),
+        Some(_) => Err(Error::query("an alias names its columns, and cannot give them types")
+            .with_help("separate the names with commas, and CAST in SELECT")
+            .at(name_span(&column.name))),
+    };
+    alias.columns.iter().map(name).collect()
 }
 
 /// The name in `name`, `'path'` or `STREAM(name)`.

@@ -15,6 +15,8 @@ use crate::plan::reads;
 
 /// Spark's limit.
 const MAX_SETS: usize = 4096;
+/// Every part of every output is compared with each key.
+const MAX_KEYS: usize = 1000;
 
 /// Positions in [`Keys::keys`].
 pub(super) type Set = BTreeSet<usize>;
@@ -61,7 +63,7 @@ impl Binder<'_> {
                 return Ok(None);
             }
             GroupByExpr::Expressions(items, modifiers) => {
-                check_length(items.len(), "keys").map_err(|error| error.at(span))?;
+                check_length(items.len(), MAX_KEYS, "keys").map_err(|error| error.at(span))?;
                 let mut singles: Vec<Set> = Vec::new();
                 let mut product = vec![Set::new()];
                 for item in items {
@@ -152,7 +154,7 @@ impl Binder<'_> {
 impl Keys {
     fn add(&mut self, key: &Named) -> Result<usize> {
         check_key(key, "grouped")?;
-        check_length(self.keys.len() + 1, "keys")?;
+        check_length(self.keys.len() + 1, MAX_KEYS, "keys")?;
         Ok(self.keys.iter().position(|known| known.expr.is_equivalent(&key.expr)).unwrap_or_else(
             || {
                 self.keys.push(key.clone());

@@ -29,7 +29,7 @@ pub use source::bind_source;
 use crate::Plan;
 use crate::budget::Budget;
 
-/// How long a list of CTEs, select items or keys may be. Each is compared with those before it.
+/// How long a list of CTEs, select items or sort keys may be. Each is compared with those before it.
 const MAX_LIST: usize = 10_000;
 
 /// The session's settings that bear on planning.
@@ -94,9 +94,9 @@ struct Planner<'a> {
     budget: Budget,
 }
 
-fn check_length(length: usize, what: &str) -> Result<()> {
-    if length > MAX_LIST {
-        return Err(Error::query(format!("there are more than {MAX_LIST} {what}"))
+fn check_length(length: usize, limit: usize, what: &str) -> Result<()> {
+    if length > limit {
+        return Err(Error::query(format!("there are more than {limit} {what}"))
             .with_help("split the query into several"));
     }
     Ok(())

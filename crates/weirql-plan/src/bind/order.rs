@@ -11,7 +11,7 @@ use weirql_syntax::{Query, span_of};
 use weirql_types::{Error, Result, Span};
 
 use super::scope::{Binder, Clause};
-use super::{Settings, check_length, unsupported};
+use super::{MAX_LIST, Settings, check_length, unsupported};
 use crate::{Column, Node, Plan};
 
 impl Binder<'_> {
@@ -25,7 +25,7 @@ impl Binder<'_> {
         let keys: Vec<_> = match &order_by.kind {
             OrderByKind::All(options) => (0..outputs.len()).map(|i| sort_key(i, options)).collect(),
             OrderByKind::Expressions(items) => {
-                check_length(items.len(), "keys").map_err(|error| error.at(span))?;
+                check_length(items.len(), MAX_LIST, "keys").map_err(|error| error.at(span))?;
                 let mut key = |item: &ast::OrderByExpr| {
                     let key = self.output_or_expr(&item.expr, Clause::OrderBy)?;
                     let known = outputs.iter().position(|output| output.expr == key.expr);

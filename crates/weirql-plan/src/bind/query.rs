@@ -9,7 +9,8 @@ use weirql_types::{Error, Result, Span, Zone, type_name};
 use super::from::column_names;
 use super::scope::{Binder, Clause};
 use super::{
-    Planner, check_length, grouping, not_supported, order, refuse_any, rename_columns, unsupported,
+    MAX_LIST, Planner, check_length, grouping, not_supported, order, refuse_any, rename_columns,
+    unsupported,
 };
 use crate::budget::check_depth;
 use crate::{Column, Node, Plan};
@@ -24,8 +25,8 @@ impl Planner<'_> {
         refuse_any(&clauses, query)?;
         let outer_ctes = self.ctes.len();
         for cte in query.with.iter().flat_map(|with| &with.cte_tables) {
-            check_length(self.ctes.len() + 1, "CTEs")?;
-            let plan = rename_columns(self.query(&cte.query)?, &column_names(&cte.alias))?;
+            check_length(self.ctes.len() + 1, MAX_LIST, "CTEs")?;
+            let plan = rename_columns(self.query(&cte.query)?, &column_names(&cte.alias)?)?;
             self.ctes.push((cte.alias.name.value.clone(), plan));
         }
         let plan = match (&*query.body, &query.order_by) {

@@ -15,7 +15,7 @@ use super::generator::{FIRST_GENERATED, generate};
 use super::grouping::{self, Grouped};
 use super::grouping_sets::{Keys, written_keys};
 use super::scope::{Binder, Clause, WHERE, is_qualified};
-use super::{Planner, check_length, order, refuse_any, unsupported};
+use super::{MAX_LIST, Planner, check_length, order, refuse_any, unsupported};
 use crate::budget::check_depth;
 use crate::plan::{reads, same_name};
 use crate::{Column, Node, Plan};
@@ -27,7 +27,7 @@ impl Planner<'_> {
         order_by: Option<&ast::OrderBy>,
     ) -> Result<Plan> {
         refuse_other_clauses(select)?;
-        check_length(select.projection.len(), "select items")?;
+        check_length(select.projection.len(), MAX_LIST, "select items")?;
         let mut input = self.from(&select.from)?;
         for view in &select.lateral_views {
             input = self.lateral_view(input, view)?;
