@@ -158,5 +158,5 @@ fn unless_gone<T>(path: &Path, outcome: io::Result<T>) -> Result<Option<T>> {
 }
 
 fn open_error(path: &Path, cause: impl std::fmt::Display) -> Error {
-    Error::io(format!("cannot open {}", path.display()), cause)
+    Error::io(format!("cannot open {}", display_name(path, Path::new(""))), cause)
 }

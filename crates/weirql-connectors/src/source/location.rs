@@ -120,7 +120,7 @@ fn missing(path: &Path) -> Error {
         entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).collect();
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let help = match nearest(&name, names.iter().map(String::as_str)) {
-        Some(near) => format!("did you mean `{near}`?"),
+        Some(near) => format!("did you mean `{}`?", near.replace(char::is_control, "?")),
         None => "a relative path starts at the query file, or else at the working directory; \
                  a directory has to exist before it is watched"
             .to_owned(),

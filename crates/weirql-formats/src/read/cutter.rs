@@ -154,6 +154,10 @@ impl Cutter {
                     self.take_records(header_len);
                     return Ok(None);
                 }
+            } else if is_overdue && has_line {
+                // So far there are only blank lines.
+                self.take(lines::whole_lines(&self.buffer));
+                return Ok(None);
             }
         }
 

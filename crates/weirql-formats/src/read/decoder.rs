@@ -180,7 +180,7 @@ impl Decoder {
             if find(field).is_some() || !(is_used || shares_none) {
                 continue;
             }
-            let fault = format!("{input} has no column `{name}`");
+            let fault = format!("{input} has no column `{}`", shorten(name.as_bytes()));
             let spare = stored.iter().copied().filter(|name| self.names.find(name).is_none());
             let help = match nearest(name, spare) {
                 Some(near) => format!("did you mean `{}`?", shorten(near.as_bytes())),

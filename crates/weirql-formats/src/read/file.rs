@@ -220,7 +220,8 @@ impl TextReader {
             }
             match self.end.take() {
                 None => {}
-                Some(Ok(())) if self.cutter.buffer.is_empty() => return Ok(Step::Done),
+                // All that a still file can leave is text without rows.
+                Some(Ok(())) if is_still || self.cutter.buffer.is_empty() => return Ok(Step::Done),
                 Some(Ok(())) => return Ok(Step::LineWaits),
                 Some(Err(cause)) => return stop(file, cause),
             }

@@ -85,7 +85,9 @@ fn read(
     parse: impl Fn(&DatePattern, &[u8]) -> Option<i64>,
 ) -> Option<i64> {
     let text = without_weekday(text.trim_ascii());
-    if !text.iter().take(12).any(u8::is_ascii_digit) {
+    // Inference asks about every value, and most are plainly no date.
+    let marks = text.iter().filter(|byte| !byte.is_ascii_alphanumeric());
+    if !text.iter().take(12).any(u8::is_ascii_digit) || marks.take(2).count() < 2 {
         return None;
     }
     let ordered = order.map_or(&[][..], DayOrder::patterns);

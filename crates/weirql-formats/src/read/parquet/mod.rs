@@ -86,7 +86,7 @@ fn with_schema(
 fn guard<T, E: ToString>(file: &OpenFile, read: impl FnOnce() -> Result<T, E>) -> Result<T> {
     let cause = match panic::catch_unwind(AssertUnwindSafe(read)) {
         Ok(Ok(value)) => return Ok(value),
-        Ok(Err(cause)) => cause.to_string(),
+        Ok(Err(cause)) => cause.to_string().replace(char::is_control, "?"),
         Err(_) => "its data contradicts itself".to_owned(),
     };
     Err(Error::data(format!("cannot read {} as Parquet: {cause}", file.name))

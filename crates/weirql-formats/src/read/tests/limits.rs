@@ -99,3 +99,20 @@ fn deep_nesting_is_malformed_in_inference_too() {
         }
     }
 }
+
+#[test]
+fn csv_without_rows_is_read_to_its_end() {
+    let reading = Reading { record_size: 20, ..keys_and_values(Format::Csv) };
+    for text in ["\t", "\r", "sep=|", "\n\n"] {
+        assert!(reading.every_way(text).rows.is_empty());
+    }
+    let read = reading.trickle(("\n".repeat(100) + "a,1\n").as_bytes(), 7);
+    assert_eq!((read.rows.len(), read.malformed), (1, 0));
+}
+
+#[test]
+fn a_name_with_a_control_character_is_escaped_in_messages() {
+    let error =
+        Reading::new(Format::Csv, &[("k", Utf8), ("\u{1b}v", Int64)]).error("k,\x07\na,1\n");
+    assert!(error.contains(r"no column `\u{1b}v`") && error.contains(r"`\u{7}`"), "{error}");
+}
