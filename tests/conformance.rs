@@ -20,7 +20,16 @@ macro_rules! folders {
     )*};
 }
 
-folders!(aggregates, chained, expressions, generators, refused, watermarks, windows);
+folders!(
+    aggregate_functions,
+    aggregates,
+    chained,
+    expressions,
+    generators,
+    refused,
+    watermarks,
+    windows
+);
 
 fn check_case(path: &Path) {
     let text = std::fs::read_to_string(path).unwrap();

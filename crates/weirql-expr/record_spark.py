@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
@@ -42,7 +43,7 @@ def texts(rows: DataFrame, sql: str) -> list[Any] | None:
     """Each row's value cast to a string, or None if any row fails."""
     try:
         return [row[0] for row in rows.selectExpr(f"CAST(({sql}) AS STRING)").collect()]
-    except PySparkException:
+    except (PySparkException, Py4JJavaError):
         return None
 
 

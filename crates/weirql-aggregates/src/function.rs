@@ -9,16 +9,19 @@ use datafusion_expr::AggregateUDF;
 use weirql_types::{Error, Result, nearest};
 
 use crate::call::{Argument, Call};
+use crate::regression::{self, Line};
 use crate::statistics::Of::{Population, Sample};
 use crate::sum::OnOverflow::{Fail, Null};
 use crate::{
-    Accumulator, collect, extreme, histogram, logic, percentile, pick, statistics, sum, user,
+    Accumulator, cardinality, collect, extreme, histogram, logic, percentile, pick, statistics,
+    sum, user,
 };
 
 type Define = fn(&Call<'_>) -> Result<Kernel>;
 
 const FUNCTIONS: &[(&[&str], Define)] = &[
     (&["count"], |call| Ok(logic::count(call))),
+    (&["approx_count_distinct"], cardinality::estimate),
     (&["count_if"], logic::count_if),
     (&["bool_and", "every"], logic::all),
     (&["bool_or", "some", "any"], logic::any),
@@ -44,11 +47,22 @@ const FUNCTIONS: &[(&[&str], Define)] = &[
     (&["corr"], statistics::correlation),
     (&["covar_samp"], |call| statistics::covariance(call, Sample)),
     (&["covar_pop"], |call| statistics::covariance(call, Population)),
+    (&["regr_count"], regression::count),
+    (&["regr_avgx"], |call| regression::average(call, 1)),
+    (&["regr_avgy"], |call| regression::average(call, 0)),
+    (&["regr_sxx"], |call| regression::of(call, |line| Some(line.xx))),
+    (&["regr_syy"], |call| regression::of(call, |line| Some(line.yy))),
+    (&["regr_sxy"], |call| regression::of(call, |line| Some(line.xy))),
+    (&["regr_slope"], |call| regression::of(call, Line::slope)),
+    (&["regr_intercept"], |call| regression::of(call, Line::intercept)),
+    (&["regr_r2"], |call| regression::of(call, Line::fit)),
     (&["collect_list", "array_agg"], collect::list),
     (&["collect_set"], histogram::set),
     (&["mode"], histogram::mode),
     (&["median"], percentile::median),
     (&["percentile"], percentile::interpolated),
+    (&["percentile_cont"], percentile::continuous),
+    (&["percentile_disc"], percentile::discrete),
     (&["percentile_approx", "approx_percentile"], percentile::nearest_rank),
 ];
 

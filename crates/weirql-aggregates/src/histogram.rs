@@ -12,6 +12,7 @@ use crate::call::Call;
 use crate::codec::{Codec, item_groups, lists, own_items};
 use crate::function::Kernel;
 use crate::selection::{grow, select};
+use crate::thinning::thin;
 use crate::{Accumulator, Rows};
 
 /// A value and the number of times it occurs.
@@ -27,7 +28,7 @@ pub(crate) const FREQUENCY: usize = 2;
 pub(crate) fn set(call: &Call<'_>) -> Result<Kernel> {
     call.only()?;
     let t = call.comparable(0)?;
-    kernel(vec![t.clone()], array_type(t.clone()), |codec, groups| {
+    kernel(vec![t.clone()], array_type(t.clone()), None, |codec, groups| {
         let values = codec.decode(groups.iter().flatten().map(|(value, _)| Some(*value)))?;
         lists(groups.iter().map(Vec::len), values, None)
     })
@@ -38,20 +39,21 @@ pub(crate) fn mode(call: &Call<'_>) -> Result<Kernel> {
     call.takes(1..=2, "value [, deterministic]")?;
     call.flag(1)?;
     let t = call.type_of(0);
-    kernel(vec![t.clone()], t.clone(), |codec, groups| {
+    kernel(vec![t.clone()], t.clone(), None, |codec, groups| {
         let commonest = groups.iter().map(|bars| bars.iter().min_by_key(|(_, count)| -count));
         codec.decode(commonest.map(|bar| bar.map(|(value, _)| *value)))
     })
 }
 
-/// The kernel that counts the values of the first input.
+/// The kernel that counts the values of the first input: exactly, or thinned to a `width`.
 pub(crate) fn kernel(
     input_types: Vec<DataType>,
     data_type: DataType,
+    width: Option<usize>,
     finish: impl Fn(&Codec, &[Vec<Bar<'_>>]) -> Result<ArrayRef> + Send + Sync + 'static,
 ) -> Result<Kernel> {
     let t = input_types[0].clone();
-    let rules = Arc::new(Rules { codec: Codec::new(&t)?, finish: Box::new(finish) });
+    let rules = Arc::new(Rules { codec: Codec::new(&t)?, width, finish: Box::new(finish) });
     Ok(Kernel {
         input_types,
         data_type,
@@ -64,13 +66,23 @@ pub(crate) fn kernel(
 
 struct Rules {
     codec: Codec,
+    width: Option<usize>,
     finish: Box<Finish>,
 }
 
 /// Numbers, times and short strings are kept inline, with no allocation of their own.
 type Value = SmallVec<[u8; 16]>;
 
-type Counts = HashMap<Value, i64>;
+fn entry_size(value: &Value) -> usize {
+    size_of::<(Value, i64)>() + if value.spilled() { value.len() } else { 0 }
+}
+
+#[derive(Default)]
+struct Counts {
+    of: HashMap<Value, i64>,
+    /// How many values the last thinning left. The next waits for twice as many.
+    thinned: usize,
+}
 
 struct Counting {
     rules: Arc<Rules>,
@@ -82,25 +94,34 @@ struct Counting {
 impl Counting {
     fn add(&mut self, group: usize, value: &[u8], times: i64) {
         let counts = &mut self.groups[group];
-        match counts.get_mut(value) {
-            Some(count) => *count = count.saturating_add(times),
-            None => {
-                let value = Value::from_slice(value);
-                self.held +=
-                    size_of::<(Value, i64)>() + if value.spilled() { value.len() } else { 0 };
-                counts.insert(value, times);
-            }
+        if let Some(count) = counts.of.get_mut(value) {
+            *count = count.saturating_add(times);
+            return;
+        }
+        let value = Value::from_slice(value);
+        self.held += entry_size(&value);
+        counts.of.insert(value, times);
+        if let Some(width) = self.rules.width
+            && counts.of.len() / 2 >= width.max(counts.thinned)
+        {
+            let mut bars: Vec<_> = counts.of.drain().collect();
+            self.held -= bars.iter().map(|(value, _)| entry_size(value)).sum::<usize>();
+            bars.sort_unstable();
+            thin(&mut bars, width);
+            self.held += bars.iter().map(|(value, _)| entry_size(value)).sum::<usize>();
+            counts.thinned = bars.len();
+            counts.of.extend(bars);
         }
     }
 }
 
 fn bars(counts: &Counts) -> impl Iterator<Item = Bar<'_>> + Clone {
-    counts.iter().map(|(value, count)| (value.as_slice(), *count))
+    counts.of.iter().map(|(value, count)| (value.as_slice(), *count))
 }
 
 impl Accumulator for Counting {
     fn grow(&mut self, groups: usize) {
-        grow(&mut self.groups, groups, Counts::new);
+        grow(&mut self.groups, groups, Counts::default);
     }
 
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
@@ -138,7 +159,7 @@ impl Accumulator for Counting {
         ];
         columns
             .into_iter()
-            .map(|items| lists(groups.clone().map(Counts::len), items, None))
+            .map(|items| lists(groups.clone().map(|counts| counts.of.len()), items, None))
             .collect()
     }
 

@@ -2,6 +2,7 @@
 
 mod accumulator;
 mod call;
+mod cardinality;
 mod codec;
 mod collect;
 mod extreme;
@@ -11,9 +12,11 @@ mod histogram;
 mod logic;
 mod percentile;
 mod pick;
+mod regression;
 mod selection;
 mod statistics;
 mod sum;
+mod thinning;
 mod user;
 
 pub use accumulator::{Accumulator, Rows};

@@ -1,11 +1,11 @@
-//! Percentiles, all exact.
+//! Percentiles.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Float64Type, Int64Type, IntervalUnit};
-use weirql_types::{Result, array_type};
+use weirql_types::{Error, Result, array_type};
 
 use crate::call::Call;
 use crate::codec::{Codec, lists};
@@ -14,7 +14,7 @@ use crate::histogram::{self, Bar, FREQUENCY};
 
 pub(crate) fn median(call: &Call<'_>) -> Result<Kernel> {
     call.only()?;
-    between(vec![measure(call)?], Fractions { each: vec![0.5], is_array: false })
+    between(vec![measure(call)?], Fractions { each: vec![0.5], is_array: false, descending: false })
 }
 
 /// `percentile`, which interpolates between the two values around a position.
@@ -31,26 +31,54 @@ pub(crate) fn interpolated(call: &Call<'_>) -> Result<Kernel> {
     between(inputs, Fractions::of(call)?)
 }
 
+/// `percentile_cont`, whose `WITHIN GROUP` comes as the first argument and the last.
+pub(crate) fn continuous(call: &Call<'_>) -> Result<Kernel> {
+    let fractions = Fractions::within_group(call)?;
+    between(vec![measure(call)?], fractions)
+}
+
+/// `percentile_disc`: the first value in the order that the fraction of the rows does not follow.
+pub(crate) fn discrete(call: &Call<'_>) -> Result<Kernel> {
+    let (fractions, input) = (Fractions::within_group(call)?, measure(call)?);
+    let result = exact_type(&input);
+    histogram::kernel(
+        vec![input],
+        fractions.result_type(result.clone()),
+        None,
+        move |codec, groups| {
+            fractions.shape(groups, convert(&fractions.values(codec, groups, nearest)?, &result)?)
+        },
+    )
+}
+
+fn nearest(fraction: f64, rows: f64) -> f64 {
+    (fraction * rows).ceil() - 1.0
+}
+
+fn exact_type(input: &DataType) -> DataType {
+    if input.is_numeric() { DataType::Float64 } else { input.clone() }
+}
+
 /// `percentile_approx`: the least value that the fraction of the rows does not exceed.
 pub(crate) fn nearest_rank(call: &Call<'_>) -> Result<Kernel> {
     const ACCURACY: &str = "a positive integer";
     call.takes(2..=3, "value, fraction [, accuracy]")?;
-    // An exact answer meets any accuracy.
-    if let Some(accuracy) = call.arguments.get(2) {
-        let value = call.constant(2, &DataType::Int64, ACCURACY)?;
-        if !accuracy.data_type.is_integer() || value.as_primitive::<Int64Type>().value(0) <= 0 {
+    let mut accuracy = 10_000;
+    if let Some(given) = call.arguments.get(2) {
+        accuracy =
+            call.constant(2, &DataType::Int64, ACCURACY)?.as_primitive::<Int64Type>().value(0);
+        if !given.data_type.is_integer() || !(1..=i32::MAX.into()).contains(&accuracy) {
             return Err(call.wrong_constant(2, ACCURACY));
         }
     }
+    let width = Some((2 * accuracy as usize).max(128));
     let t = match call.type_of(0) {
         time @ (DataType::Date32 | DataType::Timestamp(..)) => time.clone(),
         _ => measure(call)?,
     };
     let fractions = Fractions::of(call)?;
-    histogram::kernel(vec![t.clone()], fractions.result_type(t), move |codec, groups| {
-        let values =
-            fractions.values(codec, groups, |fraction, rows| (fraction * rows).ceil() - 1.0)?;
-        fractions.shape(groups, values)
+    histogram::kernel(vec![t.clone()], fractions.result_type(t), width, move |codec, groups| {
+        fractions.shape(groups, fractions.values(codec, groups, nearest)?)
     })
 }
 
@@ -65,8 +93,8 @@ fn measure(call: &Call<'_>) -> Result<DataType> {
 }
 
 fn between(inputs: Vec<DataType>, fractions: Fractions) -> Result<Kernel> {
-    let result = if inputs[0].is_numeric() { DataType::Float64 } else { inputs[0].clone() };
-    histogram::kernel(inputs, fractions.result_type(result.clone()), move |codec, groups| {
+    let result = exact_type(&inputs[0]);
+    histogram::kernel(inputs, fractions.result_type(result.clone()), None, move |codec, groups| {
         let position = |fraction: f64, rows: f64| fraction * (rows - 1.0);
         let neighbours = |round: fn(f64) -> f64| {
             let values = fractions
@@ -118,6 +146,8 @@ fn total(bars: &[Bar<'_>]) -> f64 {
 struct Fractions {
     each: Vec<f64>,
     is_array: bool,
+    /// Places count from the greatest value.
+    descending: bool,
 }
 
 impl Fractions {
@@ -134,7 +164,22 @@ impl Fractions {
         let each = values
             .map(|value| value.filter(|value| (0.0..=1.0).contains(value)))
             .collect::<Option<_>>();
-        Ok(Self { each: each.ok_or_else(|| call.wrong_constant(1, WHAT))?, is_array })
+        Ok(Self {
+            each: each.ok_or_else(|| call.wrong_constant(1, WHAT))?,
+            is_array,
+            descending: false,
+        })
+    }
+
+    fn within_group(call: &Call<'_>) -> Result<Self> {
+        if call.arguments.len() != 3 {
+            let name = call.name;
+            return Err(Error::query(format!(
+                "`{name}` takes a fraction and one column to order by"
+            ))
+            .with_help(format!("call it as {name}(fraction) WITHIN GROUP (ORDER BY value)")));
+        }
+        Ok(Self { descending: call.flag(2)?, ..Self::of(call)? })
     }
 
     fn result_type(&self, t: DataType) -> DataType {
@@ -160,6 +205,7 @@ impl Fractions {
             }));
             values.extend(self.each.iter().map(|fraction| {
                 let place = rank(*fraction, rows);
+                let place = if self.descending { rows - 1.0 - place } else { place };
                 let bar = bars.get(ends.partition_point(|end| *end <= place)).or(bars.last());
                 bar.map(|(value, _)| *value)
             }));

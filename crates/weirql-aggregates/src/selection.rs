@@ -20,7 +20,7 @@ impl Rows<'_> {
         }
     }
 
-    fn mask(&self, required: &[ArrayRef]) -> Option<NullBuffer> {
+    pub(crate) fn mask(&self, required: &[ArrayRef]) -> Option<NullBuffer> {
         let filter = self.filter.map(|filter| NullBuffer::new(filter.values().clone()));
         let nulls = required.iter().map(|column| column.logical_nulls());
         let mask =

@@ -96,7 +96,7 @@ fn shape(call: &Call<'_>, result: fn(f64, [f64; 4]) -> f64) -> Result<Kernel> {
     })
 }
 
-fn pairs(call: &Call<'_>, result: impl Statistic<5>) -> Result<Kernel> {
+pub(crate) fn pairs(call: &Call<'_>, result: impl Statistic<5>) -> Result<Kernel> {
     let combine = |a: Tally<f64, 5>, b: Tally<f64, 5>| {
         let (share, weight) = weights(&a, &b);
         let ([ax, axx, ay, ayy, axy], [bx, bxx, by, byy, bxy]) = (a.values, b.values);
@@ -114,7 +114,10 @@ fn pairs(call: &Call<'_>, result: impl Statistic<5>) -> Result<Kernel> {
 }
 
 /// The result for a group that has rows.
-trait Statistic<const N: usize>: Fn(Tally<f64, N>) -> Option<f64> + Send + Sync + 'static {}
+pub(crate) trait Statistic<const N: usize>:
+    Fn(Tally<f64, N>) -> Option<f64> + Send + Sync + 'static
+{
+}
 
 impl<const N: usize, F: Fn(Tally<f64, N>) -> Option<f64> + Send + Sync + 'static> Statistic<N>
     for F

@@ -1,5 +1,6 @@
 //! The typed expression tree.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -26,6 +27,8 @@ struct Node {
     /// The number of nodes, counting a shared one each time.
     size: usize,
     has_columns: bool,
+    /// The lowest-numbered variable that no lambda within the node declares.
+    free_variable: Option<usize>,
     varies_by_batch: bool,
     random: bool,
     can_fail: bool,
@@ -45,6 +48,10 @@ pub(crate) enum Kind {
     Coalesce,
     /// Pairs of condition and result, then the result for all other rows.
     Case,
+    /// A parameter of an enclosing lambda. They are numbered from the outermost.
+    Variable(usize),
+    /// Declares these variables for its one argument. It stands only among a call's last arguments.
+    Lambda(Range<usize>),
     Call(Kernel),
 }
 
@@ -54,7 +61,13 @@ impl Expr {
             Kind::Call(kernel) => (kernel.is_volatile(), kernel.can_fail()),
             _ => (false, false),
         };
+        let free = args.iter().filter_map(|arg| arg.0.free_variable).min();
         Self(Arc::new(Node {
+            free_variable: match &kind {
+                Kind::Variable(number) => Some(*number),
+                Kind::Lambda(own) => free.filter(|number| !own.contains(number)),
+                _ => free,
+            },
             has_columns: matches!(kind, Kind::Column(_)) || args.iter().any(|a| a.0.has_columns),
             varies_by_batch: matches!(kind, Kind::Clock | Kind::BatchId)
                 || args.iter().any(Self::varies_by_batch),
@@ -87,6 +100,15 @@ impl Expr {
 
     pub(crate) fn of(value: impl Into<ScalarValue>) -> Self {
         Self::literal(value.into())
+    }
+
+    pub(crate) fn lambda(variables: Range<usize>, body: Self) -> Self {
+        let data_type = body.data_type().clone();
+        Self::new(Kind::Lambda(variables), vec![body], data_type)
+    }
+
+    pub(crate) fn is_lambda(&self) -> bool {
+        matches!(self.kind(), Kind::Lambda(_))
     }
 
     /// The type of the result.
@@ -194,7 +216,7 @@ impl Expr {
     }
 
     pub(crate) fn is_constant(&self) -> bool {
-        !self.0.has_columns && self.is_deterministic()
+        !self.0.has_columns && self.0.free_variable.is_none() && self.is_deterministic()
     }
 
     /// The text of a constant string. One that fails or is null is left to be met when it is

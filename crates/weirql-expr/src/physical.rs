@@ -13,7 +13,7 @@ use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExpr;
 use weirql_types::Error;
 
-use crate::kernel::{Kernel, Operand};
+use crate::kernel::{Closure, Kernel, Operand};
 
 /// Recovers our own error from DataFusion's wrapping.
 pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
@@ -32,7 +32,8 @@ pub(crate) enum Operation {
     And,
     Or,
     Coalesce,
-    Call(Kernel),
+    /// The arguments end with the values that the closures capture.
+    Call(Kernel, Vec<Closure>),
 }
 
 /// A compiled argument, and whether some row could make it fail.
@@ -111,7 +112,12 @@ impl SparkExpr {
         Ok(result)
     }
 
-    fn call(&self, kernel: &Kernel, batch: &RecordBatch) -> Result<ColumnarValue> {
+    fn call(
+        &self,
+        kernel: &Kernel,
+        closures: &[Closure],
+        batch: &RecordBatch,
+    ) -> Result<ColumnarValue> {
         let mut operands = Vec::with_capacity(self.args.len());
         for arg in &self.args {
             operands.push(match arg.expr.evaluate(batch)? {
@@ -119,9 +125,10 @@ impl SparkExpr {
                 ColumnarValue::Scalar(value) => Operand::scalar(value.to_array()?),
             });
         }
-        let once = !kernel.is_volatile() && operands.iter().all(Operand::is_scalar);
+        let is_random = kernel.is_volatile() || closures.iter().any(|closure| closure.is_random);
+        let once = !is_random && operands.iter().all(Operand::is_scalar);
         let result = kernel
-            .run(operands, if once { 1 } else { batch.num_rows() }, &self.data_type)
+            .run(operands, closures, if once { 1 } else { batch.num_rows() }, &self.data_type)
             .map_err(|error| DataFusionError::External(Box::new(error)))?;
         Ok(if once { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
     }
@@ -144,7 +151,7 @@ impl PhysicalExpr for SparkExpr {
             Operation::And => self.connect(false, batch).map(Into::into),
             Operation::Or => self.connect(true, batch).map(Into::into),
             Operation::Coalesce => self.coalesce(batch).map(Into::into),
-            Operation::Call(kernel) => self.call(kernel, batch),
+            Operation::Call(kernel, closures) => self.call(kernel, closures, batch),
         }
     }
 

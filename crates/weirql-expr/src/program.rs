@@ -1,5 +1,6 @@
 //! Compiles an expression to DataFusion's physical expressions, folding its constants.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -13,6 +14,7 @@ use datafusion_physical_expr::expressions::{CaseExpr, Column, Literal};
 use weirql_types::{Error, Result, timestamp_type};
 
 use crate::expr::{Expr, Kind, one_row};
+use crate::kernel::{Closure, Source};
 use crate::physical::{Argument, Operation, SparkExpr, from_datafusion};
 
 /// What an expression may know of its micro-batch.
@@ -39,6 +41,7 @@ enum Input {
     Column(usize),
     Clock,
     BatchId,
+    Variable(usize),
 }
 
 impl Program {
@@ -59,6 +62,7 @@ impl Program {
             Input::Column(index) => batch.columns().get(index).cloned().ok_or_else(|| {
                 Error::internal(format!("an expression reads column {index}, which is missing"))
             }),
+            Input::Variable(_) => Err(Error::internal("a variable is read outside its lambda")),
             Input::Clock => {
                 let now = TimestampMicrosecondArray::from_value(moment.now_micros, rows);
                 Ok(Arc::new(now.with_data_type(timestamp_type())) as ArrayRef)
@@ -82,18 +86,55 @@ struct Compiler {
     fields: Vec<Field>,
 }
 
+/// The lambdas of one call.
+#[derive(Default)]
+struct Lambdas {
+    closures: Vec<Closure>,
+    captured: Vec<Argument>,
+}
+
 impl Compiler {
     fn compile(&mut self, expr: &Expr) -> Result<Argument> {
         let mut args = Vec::with_capacity(expr.args().len());
+        let mut lambdas = Lambdas::default();
         for arg in expr.args() {
-            args.push(self.compile(arg)?);
+            match arg.kind() {
+                Kind::Lambda(own) => self.close(own, &arg.args()[0], &mut lambdas)?,
+                _ => args.push(self.compile(arg)?),
+            }
         }
-        self.node(expr, args)
+        args.append(&mut lambdas.captured);
+        self.node(expr, args, lambdas.closures)
     }
 
-    fn node(&mut self, expr: &Expr, args: Vec<Argument>) -> Result<Argument> {
+    /// Compiles a lambda on its own. What it reads from outside becomes an argument of the call.
+    fn close(&mut self, own: &Range<usize>, body: &Expr, lambdas: &mut Lambdas) -> Result<()> {
+        let mut inner = Self::default();
+        let root = inner.compile(body)?;
+        let sources = inner.inputs.iter().zip(&inner.fields).map(|(input, field)| match input {
+            Input::Variable(number) if own.contains(number) => {
+                Source::Parameter(number - own.start)
+            }
+            _ => {
+                let expr = self.input(*input, field.data_type());
+                lambdas.captured.push(Argument { expr, can_fail: false });
+                Source::Captured(lambdas.captured.len() - 1)
+            }
+        });
+        let (sources, schema) = (sources.collect(), Arc::new(Schema::new(inner.fields)));
+        lambdas.closures.push(Closure { root, sources, schema, is_random: body.is_random() });
+        Ok(())
+    }
+
+    fn node(
+        &mut self,
+        expr: &Expr,
+        args: Vec<Argument>,
+        closures: Vec<Closure>,
+    ) -> Result<Argument> {
         let own_failure = matches!(expr.kind(), Kind::Call(kernel) if kernel.can_fail());
-        let can_fail = own_failure || args.iter().any(|arg| arg.can_fail);
+        let can_fail = own_failure
+            || args.iter().chain(closures.iter().map(|c| &c.root)).any(|arg| arg.can_fail);
         let data_type = expr.data_type().clone();
         let spark = |operation, args| Arc::new(SparkExpr::new(operation, args, data_type));
         let physical: Arc<dyn PhysicalExpr> = match expr.kind() {
@@ -101,11 +142,13 @@ impl Compiler {
             Kind::Column(index) => self.input(Input::Column(*index), expr.data_type()),
             Kind::Clock => self.input(Input::Clock, expr.data_type()),
             Kind::BatchId => self.input(Input::BatchId, expr.data_type()),
+            Kind::Variable(number) => self.input(Input::Variable(*number), expr.data_type()),
+            Kind::Lambda(_) => return Err(Error::internal("a lambda stands outside a call")),
             Kind::Case => case(&args)?,
             Kind::And => spark(Operation::And, args),
             Kind::Or => spark(Operation::Or, args),
             Kind::Coalesce => spark(Operation::Coalesce, args),
-            Kind::Call(kernel) => spark(Operation::Call(kernel.clone()), args),
+            Kind::Call(kernel) => spark(Operation::Call(kernel.clone(), closures), args),
         };
         // A constant that fails stays as it is, so that it fails only when a row reaches it.
         if expr.is_constant()

@@ -1,9 +1,12 @@
 //! Compares every expression in `spark_answers.jsonl` with what Spark answered.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat, take_record_batch};
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
+use datafusion_expr::ScalarUDF;
 use serde_json::{Value, json};
 use sqlparser::ast;
 use weirql_syntax::parse_expr;
@@ -17,6 +20,7 @@ const NOW: Moment = Moment { now_micros: 1_800_000_000_000_000, batch_id: 0 };
 pub(crate) struct Table {
     pub(crate) rows: RecordBatch,
     zone: Zone,
+    pub(crate) function: Option<Arc<ScalarUDF>>,
 }
 
 impl Scope for Table {
@@ -37,6 +41,14 @@ impl Scope for Table {
     fn call(&mut self, _: &ast::Function) -> Result<Option<Named>> {
         Ok(None)
     }
+
+    fn parameter(&self, name: &str) -> Option<String> {
+        (name == "given").then(|| "7".into())
+    }
+
+    fn function(&self, name: &str) -> Option<Arc<ScalarUDF>> {
+        self.function.clone().filter(|function| function.name() == name)
+    }
 }
 
 fn lines_with(key: &str) -> impl Iterator<Item = Value> {
@@ -48,7 +60,8 @@ fn lines_with(key: &str) -> impl Iterator<Item = Value> {
 
 impl Table {
     pub(crate) fn new() -> Self {
-        let mut table = Self { rows: crate::expr::one_row().unwrap(), zone: Zone::UTC };
+        let mut table =
+            Self { rows: crate::expr::one_row().unwrap(), zone: Zone::UTC, function: None };
         let columns = lines_with("column").map(|column| {
             let values = column["rows"].as_array().unwrap().iter().map(|value| {
                 let sql = format!(
@@ -166,7 +179,11 @@ impl Table {
 /// A case's `weirql` object holds the answers in which weirql differs on purpose, and why.
 fn with_departures(mut case: Value) -> Value {
     if let Some(Value::Object(departures)) = case.get("weirql").cloned() {
-        case.as_object_mut().unwrap().extend(departures);
+        let answers = case.as_object_mut().unwrap();
+        if departures.contains_key("accepted") {
+            answers.remove("refused");
+        }
+        answers.extend(departures);
     }
     case
 }

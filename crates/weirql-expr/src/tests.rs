@@ -1,14 +1,17 @@
 //! What the planner relies on, beyond the values that Spark's answers settle.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::{DataType, Float64Type, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimestampMicrosecondType};
 use datafusion_common::ScalarValue;
+use datafusion_expr::{ColumnarValue, Volatility, create_udf};
 use weirql_syntax::parse_expr;
 use weirql_types::{Error, ErrorKind};
 
 use crate::analyze::Term;
 use crate::spark_answers::Table;
-use crate::{Expr, Named, Scope, analyze_argument, functions};
+use crate::{Expr, Moment, Named, Scope, analyze_argument, functions};
 
 fn expr(sql: &str) -> Expr {
     Table::new().analyze(sql).unwrap().expr
@@ -48,6 +51,87 @@ fn equality_ignores_spelling_but_not_meaning() {
 }
 
 #[test]
+fn equivalence_ignores_the_order_of_commuting_operands() {
+    for ([a, b], wanted) in [
+        (["1 + i", "i + 1"], true),
+        (["(i + j) + 2 * i", "j + (i * 2 + i)"], true),
+        (["p * q", "q * p"], true),
+        (["i < j AND b", "b AND j > i"], true),
+        (["abs(i & j) = 1", "1 = abs(j & i)"], true),
+        (["i - j", "j - i"], false),
+        (["i < j", "j < i"], false),
+        (["i < j", "j >= i"], false),
+        (["i + i + j", "i + j + j"], false),
+        (["i + j", "i + j + j"], false),
+        (["i + j", "try_add(j, i)"], false),
+        (["s || t", "t || s"], false),
+        (["now()", "proctime()"], false),
+    ] {
+        let (x, y) = (expr(a), expr(b));
+        assert_eq!([x.is_equivalent(&y), y.is_equivalent(&x)], [wanted; 2], "{a} and {b}");
+    }
+}
+
+#[test]
+fn a_guarded_expression_spares_the_other_rows() {
+    let guarded = expr("6 div j").only_when(&expr("j <> 0 AND b")).unwrap().compile().unwrap();
+    let values = guarded.evaluate(&Table::new().rows, Moment::default()).unwrap();
+    let values: Vec<_> = values.as_primitive::<Int64Type>().iter().collect();
+    assert_eq!(values, [Some(3), None, None, None, None]);
+    assert_eq!(expr("i").only_when(&expr("b")).unwrap(), expr("i"));
+}
+
+#[test]
+fn a_parameter_is_a_string_literal() {
+    assert_eq!(expr("i = :given"), expr("i = '7'"));
+}
+
+#[test]
+fn the_moment_reaches_into_lambdas() {
+    let sum =
+        expr("aggregate(array(1, 2), 0L, (n, x) -> n + batch_id() + unix_micros(proctime()))");
+    assert!(sum.varies_by_batch() && !sum.is_random() && sum.constant().unwrap().is_none());
+    let moment = Moment { now_micros: 100, batch_id: 3 };
+    let values = sum.compile().unwrap().evaluate(&without_columns(), moment).unwrap();
+    assert_eq!(values.as_primitive::<Int64Type>().values(), &[206; 5]);
+    assert_eq!(expr("transform(array(1), x -> x + 1)[0]").constant().unwrap(), Some(2.into()));
+}
+
+#[test]
+fn a_users_function_is_typed_by_its_signature() {
+    use {DataType::*, Volatility::*};
+    for volatility in [Immutable, Stable, Volatile] {
+        let second = Arc::new(|args: &[ColumnarValue]| {
+            assert_eq!(
+                args.iter().map(ColumnarValue::data_type).collect::<Vec<_>>(),
+                [Int64, Utf8View]
+            );
+            Ok(args[1].clone())
+        });
+        let mut table = Table::new();
+        let udf = create_udf("upper", vec![Int64, Utf8View], Utf8View, volatility, second);
+        table.function = Some(Arc::new(udf));
+        let call = table.analyze("UPPER(i, t)").unwrap().expr.compile().unwrap();
+        let values = call.evaluate(&table.rows, Moment::default()).unwrap();
+        assert_eq!(&values, table.rows.column_by_name("t").unwrap());
+        let fixed = table.analyze("upper(1, 'a')").unwrap().expr;
+        let found =
+            [fixed.constant().unwrap().is_some(), fixed.varies_by_batch(), fixed.is_random()];
+        assert_eq!(found, [Immutable, Stable, Volatile].map(|kind| kind == volatility));
+        let refusal = table.analyze("upper(xs)").unwrap_err();
+        assert_eq!(refusal.message(), "upper cannot take (ARRAY<INT>)");
+    }
+}
+
+#[test]
+fn json_that_nests_too_deep_is_malformed() {
+    let nested = |depth| format!("repeat('[', {depth}) || repeat(']', {depth})");
+    let is_read =
+        |depth| truths(&format!("get_json_object({}, '$') IS NOT NULL", nested(depth)))[0];
+    assert_eq!([1000, 100_000].map(is_read), [Some(true), Some(false)]);
+}
+
+#[test]
 fn an_argument_keeps_its_cast_and_its_struct_in_its_name() {
     let name = |sql| analyze_argument(&parse_expr(sql).unwrap(), &mut Table::new()).unwrap().name;
     assert_eq!([name("CAST(t.i AS LONG)"), name("t.u.a")], ["CAST(i AS BIGINT)", "u.a"]);
@@ -71,7 +155,7 @@ fn the_clock_is_read_at_each_evaluation() {
 
 #[test]
 fn each_row_gets_its_own_random_value() {
-    let values = expr("rand() * 2")
+    let values = expr("transform(array(2), x -> rand() * x)[0]")
         .compile()
         .unwrap()
         .evaluate(&without_columns(), Default::default())
@@ -133,7 +217,10 @@ fn a_refusal_points_at_the_fault() {
     for (sql, column, text) in [
         ("1 + uper(s)", 5, "unknown function uper\nhelp: did you mean upper?"),
         ("cuont(s)", 1, "unknown function cuont\nhelp: did you mean count?"),
-        ("md5(s)", 1, "md5 is not supported: weirql has no hash functions"),
+        ("aes_encrypt(s)", 1, "aes_encrypt is not supported: weirql has no encryption"),
+        ("upper(x -> x)", 1, "a lambda cannot stand here\nhelp: give it to a function"),
+        ("j + :n", 5, "the parameter :n has no value\nhelp: give it one with --param n=value"),
+        ("to_json(u, map('timezon', ''))", 1, "to_json has no option `timezon`\nhelp: did you"),
         ("b AND b AND i", 13, "an operand of AND must be BOOLEAN, but is INT"),
         ("left(s)", 1, "left takes 2 arguments, not 1\nhelp: the call is left(str STRING, n INT)"),
         ("b OR ts + 1", 6, "cannot compute TIMESTAMP + INT\nhelp: use an interval"),
@@ -151,7 +238,7 @@ fn no_function_panics_whatever_it_is_given() {
     let mut table = Table::new();
     let values = [
         "NULL", "i", "-i - 1", "y", "l", "-l - 1", "x", "z", "q", "b", "s", "t", "d", "ts", "nt",
-        "ts - nt", "xs", "ss", "us", "array()", "m", "u", "X'ff'",
+        "ts - nt", "xs", "ss", "us", "array()", "m", "u", "js", "url", "X'ff'",
     ];
     let values = values.map(|sql| {
         let Named { expr, name } = table.analyze(sql).unwrap();
@@ -177,7 +264,8 @@ fn no_function_panics_whatever_it_is_given() {
                     }
                     Err(error) => assert!(
                         error.kind() == ErrorKind::Data
-                            && (error.help().is_some() || name == "raise_error"),
+                            && (error.help().is_some()
+                                || ["raise_error", "assert_true"].contains(&name)),
                         "{}: {error}",
                         call.sql
                     ),

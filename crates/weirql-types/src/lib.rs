@@ -4,6 +4,7 @@ mod calendar;
 pub mod display;
 mod error;
 mod floats;
+pub mod hash;
 mod interval;
 mod nearest;
 mod options;

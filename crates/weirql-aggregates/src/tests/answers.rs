@@ -182,3 +182,19 @@ fn of_nested_values() {
         "`max` needs values that can be compared, not map<string,int>"
     );
 }
+
+#[test]
+fn every_function_has_a_recorded_case() {
+    let folder =
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/conformance/aggregate_functions");
+    let cases = std::fs::read_dir(folder).unwrap();
+    let cases = cases.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap());
+    let answered: Vec<_> = cases.filter(|case| case.contains("\"columns\"")).collect();
+    let queries = answered.iter().flat_map(|case| case.lines()).filter(|l| l.contains("\"query\""));
+    let queries: String = queries.collect();
+    let mut names = AggregateFunction::names();
+    names.retain(|name| {
+        !queries.contains(&format!(" {name}(")) && !queries.contains(&format!("({name}("))
+    });
+    assert_eq!(names, [""; 0]);
+}

@@ -10,7 +10,7 @@ use super::*;
 use crate::codec::lists;
 use crate::{Accumulator, Rows};
 
-const ROWS: usize = 48;
+pub(super) const ROWS: usize = 48;
 /// The last group gets no rows.
 const GROUPS: [u32; 6] = [0, 1, 2, 3, 4, 5];
 
@@ -52,7 +52,7 @@ fn is_close(a: &str, b: &str) -> bool {
         || double(a).zip(double(b)).is_some_and(|(a, b)| (a - b).abs() <= 1e-9 * a.abs().max(1.0))
 }
 
-fn check(function: &AggregateFunction, arguments: &[ArrayRef], random: &mut StdRng) {
+pub(super) fn check(function: &AggregateFunction, arguments: &[ArrayRef], random: &mut StdRng) {
     let groups: Vec<u32> = (0..ROWS).map(|_| random.random_range(0..5)).collect();
     let filter: BooleanArray = (0..ROWS).map(|_| Some(random.random_bool(0.8))).collect();
     let is_filtered = random.random_bool(0.5);
@@ -90,6 +90,10 @@ fn check(function: &AggregateFunction, arguments: &[ArrayRef], random: &mut StdR
         }
     }
 
+    // Reading must leave the state as it is.
+    parts[0].state(&GROUPS).and(parts[0].evaluate(&GROUPS)).unwrap();
+    assert!(parts[0].size() >= GROUPS.len() * size_of::<u64>(), "{function:?}");
+
     let whole = over(0, ROWS).evaluate(&GROUPS).unwrap();
     assert_eq!(whole.data_type(), function.data_type());
     let (whole, merged) = (shown(&whole), shown(&parts[0].evaluate(&GROUPS).unwrap()));
@@ -108,7 +112,12 @@ fn any_cuts_and_merge_order_equal_one_pass() {
         let mut calls = vec![(vec![], vec![])];
         for (first, second) in firsts.into_iter().zip(seconds) {
             calls.push((vec![first.clone(), second], vec![]));
-            for constants in [vec![], vec![true.into()], vec![fractions(&[0.1, 0.5, 1.0])]] {
+            for constants in [
+                vec![],
+                vec![true.into()],
+                vec![fractions(&[0.1, 0.5, 1.0])],
+                vec![0.3.into(), true.into()],
+            ] {
                 calls.push((vec![first.clone()], constants));
             }
         }

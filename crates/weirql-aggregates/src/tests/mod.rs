@@ -2,6 +2,8 @@
 
 mod answers;
 mod cuts;
+mod sketches;
+mod user;
 
 use std::sync::Arc;
 

@@ -42,7 +42,14 @@ impl Analyzer<'_> {
     }
 
     fn call<'s>(&mut self, name: &str, args: impl IntoIterator<Item = &'s Sql>) -> Result<Term> {
-        functions::call(name, self.terms(args)?, self.zone)
+        let mut terms = Vec::new();
+        for arg in args {
+            terms.push(match arg {
+                Sql::Lambda(lambda) => self.lambda(name, &terms, lambda)?,
+                _ => self.term(arg)?,
+            });
+        }
+        functions::call(name, terms, self.zone)
     }
 
     pub(super) fn special_call(&mut self, sql: &Sql) -> Result<Term> {
@@ -175,7 +182,7 @@ fn unsupported(sql: &Sql) -> Error {
     let refused = || Error::query(format!("{sql} is not supported"));
     match sql {
         Sql::Subquery(_) | Sql::InSubquery { .. } | Sql::Exists { .. } => subquery(),
-        Sql::Lambda(_) => Error::query("lambda functions are not supported"),
+        Sql::Lambda(_) => functions::misplaced_lambda(),
         Sql::Array(_) => refused().with_help("write array(1, 2, 3)"),
         Sql::AtTimeZone { .. } => refused().with_help("use from_utc_timestamp(ts, zone)"),
         Sql::SimilarTo { .. } => refused().with_help("use LIKE or RLIKE"),

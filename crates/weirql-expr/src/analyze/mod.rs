@@ -1,6 +1,7 @@
 //! The pass from SQL syntax to typed, named expressions.
 
 mod call;
+mod lambda;
 mod predicate;
 
 use std::sync::Arc;
@@ -109,11 +110,13 @@ struct Analyzer<'a> {
     scope: &'a mut dyn Scope,
     zone: Zone,
     depth: usize,
+    /// The parameters of the enclosing lambdas, the innermost last.
+    variables: Vec<(String, DataType)>,
 }
 
 impl<'a> Analyzer<'a> {
     fn new(scope: &'a mut dyn Scope) -> Self {
-        Self { zone: scope.zone(), scope, depth: 0 }
+        Self { zone: scope.zone(), scope, depth: 0, variables: Vec::new() }
     }
 
     fn term(&mut self, sql: &Sql) -> Result<Term> {
@@ -157,6 +160,9 @@ impl<'a> Analyzer<'a> {
     }
 
     fn column(&mut self, parts: &[ast::Ident]) -> Result<Term> {
+        if let Some(variable) = self.variable(parts)? {
+            return Ok(variable);
+        }
         let Named { expr, name } = self.scope.column(parts)?;
         // Within a larger name, a table's name is dropped but a struct's is kept.
         let path = &parts[parts.len().saturating_sub(access::field_depth(&expr) + 1)..];

@@ -28,6 +28,28 @@ pub(super) const FUNCTIONS: &[Function] = &[
             |n, bits| n.cast_unsigned().wrapping_shr(bits).cast_signed(),
         )
     }),
+    function("bit_count(n)", "The number of bits that are set in `n` as a `BIGINT`.", |c| {
+        if !c.data_type(0).is_integer() && !matches!(c.data_type(0), Boolean | Null) {
+            return Err(mismatch("the argument of bit_count", "an integer", &c.data_type(0)));
+        }
+        c.cast_explicitly(0, &Int64)?.infallible().kernel(Int32, |a| {
+            let n = a.longs(0);
+            a.map(|i| n(i).count_ones().cast_signed())
+        })
+    }),
+    function("bit_get or getbit(n INTEGRAL, place INT)", "One bit; the lowest is at 0.", |c| {
+        c.kernel(Int8, |a| {
+            let (n, place) = (a.longs(0), a.longs(1));
+            let bits = 8 * a.data_type(0).primitive_width().unwrap_or(0) as i64;
+            a.map_integer(
+                |i| (0..bits).contains(&place(i)).then(|| n(i) >> place(i) & 1),
+                |i| {
+                    Error::data(format!("a number of {bits} bits has no bit {}", place(i)))
+                        .with_help("count the places from 0")
+                },
+            )
+        })
+    }),
 ];
 
 fn bitwise(c: &mut Call, op: impl Fn(i64, i64) -> i64 + Send + Sync + 'static) -> Result<Expr> {

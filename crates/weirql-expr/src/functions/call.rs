@@ -27,6 +27,8 @@ pub(super) struct Call {
     pub(super) title: Option<String>,
     /// The types that the arguments had before the signature's casts.
     pub(super) written_types: Vec<DataType>,
+    /// The column or field that each argument is.
+    pub(super) labels: Vec<Option<String>>,
     /// How the kernel behaves: by default it can fail, and a null argument gives null.
     spec: Spec,
 }
@@ -39,11 +41,12 @@ impl Call {
         zone: Zone,
     ) -> Result<Self> {
         let written_types = args.iter().map(|arg| arg.expr.data_type().clone()).collect();
+        let labels = args.iter().map(|arg| arg.label.clone()).collect();
         let args = signature.bind(name, args, zone)?;
         let (args, shown) = args.into_iter().map(|arg| (arg.expr, arg.sql)).unzip();
         let spec = Spec::new(format!("{} in {zone}", signature.names().next().unwrap_or(name)));
         let name = name.into();
-        Ok(Self { name, args, zone, shown, title: None, written_types, spec })
+        Ok(Self { name, args, zone, shown, title: None, written_types, labels, spec })
     }
 
     pub(super) fn into_term(self, expr: Expr) -> Term {

@@ -63,10 +63,26 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("least(a, b, ...)", "The least argument that is not null.", |c| {
         extreme(c, Ordering::Less)
     }),
-    function("raise_error(message STRING)", "Fails the query when a row reaches it.", |c| {
-        c.sees_nulls().kernel(Null, |a| Err(Error::data(format!("raise_error: {}", a.show(0, 0)))))
-    }),
+    function("raise_error(message STRING)", "Fails the query when a row reaches it.", raise),
+    function(
+        "assert_true(condition BOOLEAN, [message STRING])",
+        "Null, but fails the query when a row's condition is not true.",
+        |c| {
+            if c.args.len() == 1 {
+                let message = format!("'{}' is not true!", c.shown[0]);
+                c.args.push(Expr::of(message.as_str()));
+                c.shown.push(message);
+            }
+            let condition = c.args.remove(0);
+            case(vec![(condition, Expr::null(&Null)?)], Some(raise(c)?), c.zone)
+        },
+    ),
 ];
+
+fn raise(c: &mut Call) -> Result<Expr> {
+    let name = c.name.clone();
+    c.sees_nulls().kernel(Null, move |a| Err(Error::data(format!("{name}: {}", a.show(0, 0)))))
+}
 
 fn null_if(c: &Call, unwanted: Expr) -> Result<Expr> {
     let equal = Comparison::Equal.apply(c.arg(0), unwanted, c.zone)?;

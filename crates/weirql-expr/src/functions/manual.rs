@@ -9,7 +9,7 @@ const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/functions.md
 
 fn manual() -> Result<String, std::fmt::Error> {
     let mut page = String::from(include_str!("manual.md"));
-    page += "\nThese are refused:\n\n";
+    page += "\nAmong the functions of Spark that are refused:\n\n";
     for (kind, names) in UNSUPPORTED {
         writeln!(page, "- {kind}: `{}`", names.replace(' ', "`, `"))?;
     }

@@ -81,6 +81,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     function("cos(x DOUBLE)", "The cosine of radians.", |c| unary(c.capitals(), f64::cos)),
     function("tan(x DOUBLE)", "The tangent of radians.", |c| unary(c.capitals(), f64::tan)),
     function("cot(x DOUBLE)", "`1 / tan(x)`.", |c| unary(c.capitals(), |x| 1.0 / x.tan())),
+    function("sec(x DOUBLE)", "`1 / cos(x)`.", |c| unary(c.capitals(), |x| 1.0 / x.cos())),
+    function("csc(x DOUBLE)", "`1 / sin(x)`.", |c| unary(c.capitals(), |x| 1.0 / x.sin())),
     function("asin(x DOUBLE)", "The inverse sine.", |c| unary(c.capitals(), f64::asin)),
     function("acos(x DOUBLE)", "The inverse cosine.", |c| unary(c.capitals(), f64::acos)),
     function("atan(x DOUBLE)", "The inverse tangent.", |c| unary(c.capitals(), f64::atan)),

@@ -5,6 +5,10 @@ mod call;
 mod collection;
 mod conditional;
 mod conversion;
+mod digest;
+mod encoding;
+mod json;
+mod lambda;
 #[cfg(test)]
 mod manual;
 mod math;
@@ -13,6 +17,7 @@ mod rounding;
 mod signature;
 mod text;
 mod time;
+mod url;
 mod user;
 
 use std::collections::BTreeMap;
@@ -23,6 +28,7 @@ use weirql_types::{Error, Result, Zone, nearest};
 use crate::analyze::Term;
 use crate::expr::Expr;
 use call::Call;
+pub(crate) use lambda::{VARIABLE_NAME, lambda_name, lambda_parameters, misplaced_lambda};
 use signature::Signature;
 pub(crate) use user::call_user;
 
@@ -46,26 +52,26 @@ const FAMILIES: &[(&str, &[Function])] = &[
     ("Searching arrays", collection::search::FUNCTIONS),
     ("Reshaping arrays", collection::reshape::FUNCTIONS),
     ("Maps", collection::map::FUNCTIONS),
+    ("Lambdas", lambda::each::FUNCTIONS),
+    ("Folding and sorting", lambda::order::FUNCTIONS),
+    ("JSON", json::FUNCTIONS),
+    ("Hashes and checks", digest::FUNCTIONS),
+    ("Encodings", encoding::FUNCTIONS),
+    ("URLs", url::FUNCTIONS),
 ];
 
 /// Names that the planner resolves, which are offered for a misspelling too.
-const PLANNER_NAMES: &str = "avg collect_list collect_set count count_if first grouping last max \
-    median min percentile stddev sum variance window window_time";
+const PLANNER_NAMES: &str = "approx_count_distinct avg collect_list collect_set count count_if \
+    explode first grouping last max median min percentile stddev sum variance window window_time";
 
 /// Spark's functions that weirql lacks, by what they do.
 const UNSUPPORTED: &[(&str, &str)] = &[
-    (
-        "functions that take a lambda",
-        "aggregate exists filter forall map_filter map_zip_with reduce transform transform_keys \
-         transform_values zip_with",
-    ),
-    (
-        "functions that generate rows",
-        "explode explode_outer inline inline_outer json_tuple posexplode posexplode_outer stack",
-    ),
-    ("JSON functions", "from_json get_json_object json_array_length json_object_keys to_json"),
-    ("hash functions", "crc32 hash md5 sha sha1 sha2 xxhash64"),
-    ("URL functions", "parse_url try_parse_url url_decode url_encode"),
+    ("CSV or XML functions", "from_csv from_xml schema_of_csv to_csv to_xml xpath xpath_string"),
+    ("VARIANT type", "parse_json schema_of_json try_parse_json try_variant_get variant_get"),
+    ("number patterns", "to_char to_number to_varchar try_to_number"),
+    ("encryption", "aes_decrypt aes_encrypt try_aes_decrypt"),
+    ("intervals that mix months with days", "make_interval try_make_interval"),
+    ("partitions", "monotonically_increasing_id spark_partition_id"),
 ];
 
 struct Function {

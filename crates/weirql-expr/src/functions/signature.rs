@@ -86,6 +86,10 @@ impl Parameter {
                 return Ok(arg);
             }
             ("INTEGRAL", found) if found.is_integer() => return Ok(arg),
+            ("LAMBDA", _) if arg.is_lambda() => return Ok(arg),
+            // Any other expression is a lambda that ignores its parameters.
+            ("LAMBDA", _) => return Ok(Expr::lambda(0..0, arg)),
+            ("BINARY", _) => Binary,
             ("NUMBER", _) => return numeric(arg, what),
             ("STRING", _) => Utf8,
             ("BOOLEAN", _) => Boolean,

@@ -1,5 +1,6 @@
 //! Kernels: functions from columns to a column, each written as a rule for one row.
 
+mod closure;
 mod read;
 mod write;
 
@@ -11,8 +12,9 @@ use arrow::array::{ArrayRef, new_null_array};
 use arrow::datatypes::DataType;
 use weirql_types::Result;
 
+pub(crate) use closure::{Closure, Source};
 pub(crate) use read::{Args, Operand, null_test};
-pub(crate) use write::{Text, with_nulls};
+pub(crate) use write::{Text, fixed_width, list, with_nulls};
 
 use crate::expr::{Expr, Kind};
 
@@ -43,6 +45,11 @@ impl Spec {
     /// If `lenient`, a row that would fail gives null.
     pub(crate) fn lenient(self, lenient: bool) -> Self {
         Self { lenient, can_fail: self.can_fail && !lenient, ..self }
+    }
+
+    /// As [`Self::lenient`], for a kernel that some other faults still fail.
+    pub(crate) fn forgiving(self) -> Self {
+        Self { lenient: true, ..self }
     }
 
     /// The code is also run for rows with a null argument, which otherwise give null.
@@ -87,15 +94,19 @@ impl Kernel {
 
     pub(crate) fn run(
         &self,
-        operands: Vec<Operand>,
+        mut operands: Vec<Operand>,
+        closures: &[Closure],
         rows: usize,
         output: &DataType,
     ) -> Result<ArrayRef> {
-        let mut args = Args { operands, rows, output, lenient: self.spec.lenient, skipped: None };
+        let captures: usize = closures.iter().map(Closure::captures).sum();
+        let (captured, lenient) =
+            (operands.split_off(operands.len() - captures), self.spec.lenient);
+        let mut args = Args { operands, rows, output, lenient, skipped: None, closures, captured };
         if !self.spec.sees_nulls {
             args.skipped = args.any_null();
         }
-        if *output == DataType::Null && !self.can_fail()
+        if *output == DataType::Null && !self.can_fail() && closures.is_empty()
             || args.skipped.as_ref().is_some_and(|nulls| nulls.null_count() == rows)
         {
             return Ok(new_null_array(output, rows));

@@ -8,6 +8,8 @@ use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use weirql_types::{Result, Zone, display};
 
+use super::Closure;
+
 /// A column, or one value that stands for every row.
 #[derive(Clone)]
 pub(crate) struct Operand {
@@ -61,13 +63,17 @@ pub(crate) struct Args<'a> {
     pub(crate) lenient: bool,
     /// The rows that give null without being looked at.
     pub(crate) skipped: Option<NullBuffer>,
+    /// The lambdas, which are not among the operands.
+    pub(crate) closures: &'a [Closure],
+    pub(super) captured: Vec<Operand>,
 }
 
 impl<'a> Args<'a> {
     /// A run over a single column, such as the elements of an array.
     pub(crate) fn unary(array: ArrayRef, output: &'a DataType, lenient: bool) -> Self {
         let (rows, skipped) = (array.len(), array.logical_nulls());
-        Self { operands: vec![Operand::column(array)], rows, output, lenient, skipped }
+        let operands = vec![Operand::column(array)];
+        Self { operands, rows, output, lenient, skipped, closures: &[], captured: Vec::new() }
     }
 
     pub(super) fn any_null(&self) -> Option<NullBuffer> {
@@ -134,6 +140,13 @@ impl<'a> Args<'a> {
         let operand = &self.operands[arg];
         let strings = operand.array.as_string::<i32>();
         move |row| strings.value(operand.index(row))
+    }
+
+    /// A `BINARY`.
+    pub(crate) fn bytes<'s>(&'s self, arg: usize) -> impl Fn(usize) -> &'s [u8] {
+        let operand = &self.operands[arg];
+        let values = operand.array.as_binary::<i32>();
+        move |row| values.value(operand.index(row))
     }
 
     /// The elements of all of an argument's arrays (or the entries of its maps), and each row's

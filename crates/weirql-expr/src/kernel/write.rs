@@ -24,7 +24,7 @@ pub(crate) struct Text {
 }
 
 impl Text {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { bytes: Vec::new(), offsets: vec![0], nulls: NullBufferBuilder::new(0) }
     }
 
@@ -42,7 +42,10 @@ impl Text {
     }
 
     /// Ends the string being written, which is null unless it is `valid`.
-    fn end(&mut self, valid: bool) -> Result<()> {
+    pub(crate) fn end(&mut self, valid: bool) -> Result<()> {
+        if !valid {
+            self.bytes.truncate(self.offsets.last().map_or(0, |start| *start as usize));
+        }
         self.nulls.append(valid);
         self.offsets.push(offset(self.bytes.len())?);
         Ok(())
@@ -58,7 +61,7 @@ impl Text {
         self.end(false)
     }
 
-    fn finish(mut self, data_type: &DataType) -> Result<ArrayRef> {
+    pub(crate) fn finish(mut self, data_type: &DataType) -> Result<ArrayRef> {
         let nulls = self.nulls.finish();
         let (offsets, bytes) = (OffsetBuffer::new(self.offsets.into()), self.bytes.into());
         Ok(match data_type {
@@ -233,14 +236,22 @@ impl Args<'_> {
         &self,
         mut f: impl FnMut(usize, &mut Text) -> Result<()>,
     ) -> Result<ArrayRef> {
+        self.try_map_text_list(|row, out| f(row, out).map(|()| true))
+    }
+
+    /// As [`Self::map_text_list`], or null where `f` adds nothing and answers false.
+    pub(crate) fn try_map_text_list(
+        &self,
+        mut f: impl FnMut(usize, &mut Text) -> Result<bool>,
+    ) -> Result<ArrayRef> {
         let mut text = Text::new();
         let (offsets, nulls) =
-            self.list_bounds(|row| f(row, &mut text).map(|()| (true, text.offsets.len() - 1)))?;
+            self.list_bounds(|row| Ok((f(row, &mut text)?, text.offsets.len() - 1)))?;
         Ok(Arc::new(list(offsets, text.finish(&DataType::Utf8)?, nulls)?))
     }
 
     /// `f` says whether a row has an array, and how many elements there are so far.
-    fn list_bounds(
+    pub(crate) fn list_bounds(
         &self,
         mut f: impl FnMut(usize) -> Result<(bool, usize)>,
     ) -> Result<(OffsetBuffer<i32>, Option<NullBuffer>)> {
@@ -275,7 +286,7 @@ impl Args<'_> {
     }
 }
 
-fn fixed_width<T: ArrowNativeType>(
+pub(crate) fn fixed_width<T: ArrowNativeType>(
     data_type: &DataType,
     values: Vec<T>,
     nulls: Option<NullBuffer>,
@@ -285,7 +296,7 @@ fn fixed_width<T: ArrowNativeType>(
     Ok(make_array(data.add_buffer(Buffer::from_vec(values)).build()?))
 }
 
-fn list(
+pub(crate) fn list(
     offsets: OffsetBuffer<i32>,
     items: ArrayRef,
     nulls: Option<NullBuffer>,

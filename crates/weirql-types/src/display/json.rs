@@ -1,15 +1,56 @@
 //! Values as Spark's `to_json` writes them, but with nulls and microseconds kept.
 
 use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType};
+use arrow::datatypes::{
+    DataType, Date32Type, Float32Type, Float64Type, TimeUnit, TimestampMicrosecondType,
+};
 
 use super::text::{each, text};
 use super::{Cells, number, or_null, runs, separated, time};
-use crate::{Result, Zone};
+use crate::calendar::DAY;
+use crate::{DatePattern, Result, Zone};
+
+/// How times and null fields are written.
+#[derive(Clone, Debug)]
+pub struct JsonStyle {
+    /// The zone in which instants are shown.
+    pub zone: Zone,
+    /// A struct's null fields are left out.
+    pub omits_nulls: bool,
+    /// The pattern of a `DATE`, if not ISO 8601.
+    pub date: Option<DatePattern>,
+    /// The pattern of a `TIMESTAMP`, if not ISO 8601.
+    pub timestamp: Option<DatePattern>,
+    /// The pattern of a `TIMESTAMP_NTZ`, if not ISO 8601.
+    pub timestamp_ntz: Option<DatePattern>,
+}
 
 /// A writer that appends a row of `array`, null or not, as JSON.
 pub fn json<'a>(array: &'a dyn Array, zone: Zone) -> Result<Cells<'a>> {
+    let style =
+        JsonStyle { zone, omits_nulls: false, date: None, timestamp: None, timestamp_ntz: None };
+    styled_json(array, &style)
+}
+
+/// As [`json`], in a chosen style.
+pub fn styled_json<'a>(array: &'a dyn Array, style: &JsonStyle) -> Result<Cells<'a>> {
+    let zone = style.zone;
     let cells: Cells<'a> = match array.data_type() {
+        DataType::Date32 if let Some(pattern) = style.date.clone() => {
+            each::<Date32Type>(array, move |days, out| {
+                let midnight = i64::from(days).saturating_mul(DAY);
+                escaped(out, |out| pattern.format(midnight, Zone::UTC, out));
+            })
+        }
+        DataType::Timestamp(TimeUnit::Microsecond, label)
+            if let Some(pattern) =
+                if label.is_some() { &style.timestamp } else { &style.timestamp_ntz } =>
+        {
+            let (pattern, zone) = (pattern.clone(), if label.is_some() { zone } else { Zone::UTC });
+            each::<TimestampMicrosecondType>(array, move |micros, out| {
+                escaped(out, |out| pattern.format(micros, zone, out));
+            })
+        }
         DataType::Float32 => each::<Float32Type>(array, |value, out| {
             quoted_if(!value.is_finite(), out, |out| number::float(value, out));
         }),
@@ -36,19 +77,14 @@ pub fn json<'a>(array: &'a dyn Array, zone: Zone) -> Result<Cells<'a>> {
         }
         DataType::List(_) => {
             let list = array.as_list::<i32>();
-            runs(list.value_offsets(), *b"[]", ",", json(list.values(), zone)?)
+            runs(list.value_offsets(), *b"[]", ",", styled_json(list.values(), style)?)
         }
         DataType::Map(..) => {
             let map = array.as_map();
-            let (keys, values) = (text(map.keys(), zone)?, json(map.values(), zone)?);
+            let (keys, values) = (text(map.keys(), zone)?, styled_json(map.values(), style)?);
             let entries = Box::new(move |entry, out: &mut Vec<u8>| {
-                let start = out.len();
-                out.push(b'"');
-                keys(entry, out);
-                if out[start + 1..].iter().any(needs_escape) {
-                    escape(&out.split_off(start + 1), out);
-                }
-                out.extend_from_slice(b"\":");
+                escaped(out, |out| keys(entry, out));
+                out.push(b':');
                 values(entry, out);
             });
             runs(map.value_offsets(), *b"{}", ",", entries)
@@ -58,12 +94,19 @@ pub fn json<'a>(array: &'a dyn Array, zone: Zone) -> Result<Cells<'a>> {
                 let mut key = Vec::new();
                 json_string(field.name(), &mut key);
                 key.push(b':');
-                Ok((key, json(column, zone)?))
+                Ok((
+                    key,
+                    styled_json(column, style)?,
+                    column.logical_nulls().filter(|_| style.omits_nulls),
+                ))
             });
             let members = members.collect::<Result<Vec<_>>>()?;
             Box::new(move |row, out| {
                 out.push(b'{');
-                separated(&members, ",", out, |(key, value), out| {
+                let shown = (members.iter()).filter(|(.., omitted)| {
+                    omitted.as_ref().is_none_or(|nulls| nulls.is_valid(row))
+                });
+                separated(shown, ",", out, |(key, value, _), out| {
                     out.extend_from_slice(key);
                     value(row, out);
                 });
@@ -78,6 +121,17 @@ pub fn json<'a>(array: &'a dyn Array, zone: Zone) -> Result<Cells<'a>> {
 /// Appends `value` as a JSON string, with its quotes.
 pub fn json_string(value: &str, out: &mut Vec<u8>) {
     quoted_if(true, out, |out| escape(value.as_bytes(), out));
+}
+
+/// Appends what `write` gives as a JSON string.
+fn escaped(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    quoted_if(true, out, |out| {
+        let start = out.len();
+        write(out);
+        if out[start..].iter().any(needs_escape) {
+            escape(&out.split_off(start), out);
+        }
+    });
 }
 
 fn quoted_if(quoted: bool, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {

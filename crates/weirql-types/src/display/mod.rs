@@ -5,7 +5,7 @@ pub(crate) mod number;
 mod text;
 pub(crate) mod time;
 
-pub use json::{json, json_string};
+pub use json::{JsonStyle, json, json_string, styled_json};
 pub use number::{double, float};
 pub use text::text;
 pub use time::timestamp_iso;

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, StructArray};
-use arrow::buffer::OffsetBuffer;
-use arrow::compute::{cast, concat};
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray, new_null_array};
+use arrow::compute::concat;
 use arrow::datatypes::DataType::*;
-use arrow::datatypes::Field;
+use arrow::datatypes::{Field, Fields};
 use weirql_types::{Error, Result, Zone, array_type, struct_type};
 
 use super::indices;
+use super::sequence::sequence;
+use crate::access::zero_index;
 use crate::coerce::{mismatch, unify};
 use crate::expr::Expr;
+use crate::functions::lambda::each::zip_as_structs;
 use crate::functions::{Call, Function, function};
 use crate::kernel::{Args, Spec};
 
@@ -65,8 +67,18 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
     }),
     function(
         "sequence(from, to, [step])",
-        "The integers from one to the other, by default in steps of 1 or -1.",
+        "The integers, dates or timestamps from one to the other, by default in steps of 1 or one day.",
         sequence,
+    ),
+    function(
+        "array_insert(array ARRAY, position INT, value)",
+        "The array with a value at a position, padded with nulls: the first is 1 and the last is -1.",
+        insert,
+    ),
+    function(
+        "arrays_zip(array ARRAY, ...)",
+        "Structs of the elements at each place, padded with nulls.",
+        zip,
     ),
 ];
 
@@ -127,7 +139,7 @@ fn named_struct(c: &mut Call) -> Result<Expr> {
     })
 }
 
-fn check_generated(so_far: usize, more: i128) -> Result<()> {
+pub(super) fn check_generated(so_far: usize, more: i128) -> Result<()> {
     if so_far as i128 + more > MOST_GENERATED {
         return Err(Error::data(format!(
             "cannot generate more than {MOST_GENERATED} elements at once"
@@ -137,33 +149,44 @@ fn check_generated(so_far: usize, more: i128) -> Result<()> {
     Ok(())
 }
 
-fn sequence(c: &mut Call) -> Result<Expr> {
-    let item;
-    (c.args, item) = unify(&c.args, "the arguments of sequence", c.zone)?;
-    if !item.is_integer() {
-        return Err(mismatch("an argument of sequence", "an integer", &item));
-    }
-    c.kernel(array_type(item.clone()), move |a| {
-        let (from, to, step) = (a.longs(0), a.longs(1), (a.operands.len() > 2).then(|| a.longs(2)));
-        let (mut values, mut lengths) = (Vec::new(), vec![0; a.rows]);
-        for i in (0..a.rows).filter(|i| !a.skips(*i)) {
-            let (from, distance) = (i128::from(from(i)), i128::from(to(i)) - i128::from(from(i)));
-            let step = step.as_ref().map_or(distance.signum(), |step| step(i).into());
-            if distance != 0 && distance.signum() != step.signum() {
-                return Err(Error::data(format!(
-                    "steps of {step} do not lead from {from} to {}",
-                    to(i)
-                ))
-                .with_help("give the step the sign of to - from"));
-            }
-            let count = distance.checked_div(step).unwrap_or(0) + 1;
-            check_generated(values.len(), count)?;
-            values.extend((0..count).map(|n| (from + n * step) as i64));
-            lengths[i] = count as usize;
-        }
-        let (field, values) =
-            (Field::new_list_field(item.clone(), true), cast(&Int64Array::from(values), &item)?);
-        let offsets = OffsetBuffer::from_lengths(lengths);
-        Ok(Arc::new(ListArray::try_new(field.into(), offsets, values, a.skipped.clone())?))
+fn zip(c: &mut Call) -> Result<Expr> {
+    let names = c.labels.iter().zip(0..).map(|(label, at)| label.clone().unwrap_or(at.to_string()));
+    let items = c.args.iter().map(|array| match array.data_type() {
+        List(item) => item.data_type().clone(),
+        _ => Null,
+    });
+    let fields: Fields =
+        names.zip(items).map(|(name, item)| Field::new(name, item, true)).collect();
+    c.infallible()
+        .kernel(array_type(Struct(fields.clone())), move |a| zip_as_structs(a, fields.clone()))
+}
+
+fn insert(c: &mut Call) -> Result<Expr> {
+    c.args.swap(1, 2);
+    let data_type = c.match_element()?.data_type(0);
+    c.sees_nulls().kernel(data_type, |a| {
+        let ((elements, range), value, position) = (a.lists(0), &a.operands[1], a.longs(2));
+        let (no_array, no_position) = (a.is_null(0), a.is_null(2));
+        let null = new_null_array(elements.data_type(), 1);
+        let (all, starts) = end_to_end([&elements, &value.array, &null].into_iter())?;
+        a.map_list(&all, |i, out| {
+            let length = range(i).len() as i64;
+            let index = match position(i) {
+                _ if no_array(i) || no_position(i) => return Ok(false),
+                0 => return Err(zero_index()),
+                position @ 1.. => position - 1,
+                position => length + position + 1,
+            };
+            check_generated(out.len(), index.abs().into())?;
+            let padding =
+                std::iter::repeat_n(starts[2], (index - length).max(-index).max(0) as usize);
+            let (before, after) =
+                if index < 0 { (None, Some(padding)) } else { (Some(padding), None) };
+            let cut = index.max(0) as usize;
+            out.extend(indices(range(i).take(cut).chain(before.into_iter().flatten())));
+            out.push((starts[1] + value.index(i)) as u32);
+            out.extend(indices(after.into_iter().flatten().chain(range(i).skip(cut))));
+            Ok(true)
+        })
     })
 }

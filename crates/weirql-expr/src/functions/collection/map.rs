@@ -10,7 +10,7 @@ use weirql_types::{Error, Result, array_type, map_type, normalize_floats, struct
 use super::build::{array, joined};
 use super::indices;
 use super::reshape::hashable;
-use crate::coerce::{map_parts, unify};
+use crate::coerce::{map_parts, mismatch, unify};
 use crate::compare::{check_ordered, comparator};
 use crate::expr::Expr;
 use crate::functions::{Call, Function, function};
@@ -27,6 +27,11 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         from_arrays(c)
     }),
     function("map_from_arrays(keys ARRAY, values ARRAY)", "A map of matching places.", from_arrays),
+    function(
+        "map_from_entries(entries ARRAY)",
+        "A map of structs of a key and a value; null if any struct is null.",
+        from_entries,
+    ),
     function("map_concat(map MAP, ...)", "One map of the entries of all.", |c| {
         let data_type;
         (c.args, data_type) = unify(&c.args, "the arguments", c.zone)?;
@@ -51,7 +56,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         })
     }),
     function("map_contains_key(map MAP, key)", "Whether the map has the key.", |c| {
-        let (key, value) = parts(c);
+        let (key, value) = parts(c, 0);
         let key = c.type_with_second(&key)?;
         c.cast_explicitly(0, &map_type(key.clone(), value))?.cast_explicitly(1, &key)?;
         c.infallible().kernel(Boolean, |a| {
@@ -62,8 +67,9 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-fn parts(c: &Call) -> (DataType, DataType) {
-    let (key, value) = map_parts(c.args[0].data_type()).expect("the signature asks for a map");
+/// The types of the keys and values of an argument.
+pub(in crate::functions) fn parts(c: &Call, arg: usize) -> (DataType, DataType) {
+    let (key, value) = map_parts(c.args[arg].data_type()).expect("the signature asks for a map");
     (key.clone(), value.clone())
 }
 
@@ -72,7 +78,7 @@ fn entries(
     item: fn(DataType, DataType) -> DataType,
     part: fn(&StructArray) -> ArrayRef,
 ) -> Result<Expr> {
-    let (key, value) = parts(c);
+    let (key, value) = parts(c, 0);
     c.infallible().kernel(array_type(item(key, value)), move |a| {
         let (entries, range) = a.lists(0);
         a.map_list(&part(entries.as_struct()), |i, out| {
@@ -107,8 +113,26 @@ pub(in crate::functions) fn from_arrays(c: &mut Call) -> Result<Expr> {
     })
 }
 
-/// Maps of `keys` and `values`, which are divided into rows as the elements of `rows` are.
-fn assemble(
+fn from_entries(c: &mut Call) -> Result<Expr> {
+    let (key, value) = match c.item_type() {
+        Struct(fields) if fields.len() == 2 => (fields[0].clone(), fields[1].clone()),
+        _ => return Err(mismatch("an entry", "a struct of two fields", &c.item_type())),
+    };
+    check_ordered(key.data_type())?;
+    c.kernel(map_type(key.data_type().clone(), value.data_type().clone()), |a| {
+        let (entries, range) = a.lists(0);
+        let rows = a.gather(&entries, |i, out| {
+            let is_whole = range(i).all(|entry| entries.is_valid(entry));
+            out.extend(indices(range(i).filter(|_| is_whole)));
+            Ok(is_whole)
+        })?;
+        let entries = rows.values().as_struct();
+        assemble(a.output, &rows, entries.column(0), entries.column(1))
+    })
+}
+
+/// As [`maps`], for keys that may be null or repeated.
+pub(in crate::functions) fn assemble(
     data_type: &DataType,
     rows: &ListArray,
     keys: &ArrayRef,
@@ -125,6 +149,16 @@ fn assemble(
                 .with_help("give keys that are distinct and not null"));
         }
     }
+    maps(data_type, rows, keys, values)
+}
+
+/// Maps of `keys` and `values`, which are divided into rows as the elements of `rows` are.
+pub(in crate::functions) fn maps(
+    data_type: &DataType,
+    rows: &ListArray,
+    keys: &ArrayRef,
+    values: &ArrayRef,
+) -> Result<ArrayRef> {
     let (Map(entry, _), nulls) = (data_type, rows.nulls().cloned()) else {
         return Err(Error::internal("a map lost its type"));
     };

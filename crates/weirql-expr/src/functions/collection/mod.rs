@@ -4,6 +4,7 @@ pub(super) mod build;
 pub(super) mod map;
 pub(super) mod reshape;
 pub(super) mod search;
+mod sequence;
 
 use arrow::datatypes::DataType;
 use weirql_types::{Error, Result, array_type};

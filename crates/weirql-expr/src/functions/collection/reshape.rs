@@ -27,9 +27,6 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         "The array in order, where null is least.",
         |c| sort(c, c.constant(1)? == ScalarValue::from(false), false),
     ),
-    function("array_sort(array ARRAY)", "The array in ascending order, with nulls last.", |c| {
-        sort(c, false, true)
-    }),
     function("array_compact(array ARRAY)", "The array without its nulls.", |c| {
         let data_type = c.data_type(0);
         c.infallible().kernel(data_type, |a| {
@@ -85,7 +82,7 @@ fn slice(c: &mut Call) -> Result<Expr> {
     })
 }
 
-fn sort(c: &mut Call, descending: bool, nulls_last: bool) -> Result<Expr> {
+pub(in crate::functions) fn sort(c: &mut Call, descending: bool, nulls_last: bool) -> Result<Expr> {
     let data_type = c.data_type(0);
     c.ordered()?.infallible().kernel(data_type, move |a| {
         let (elements, range) = a.lists(0);
@@ -104,7 +101,7 @@ fn sort(c: &mut Call, descending: bool, nulls_last: bool) -> Result<Expr> {
 }
 
 /// Elements of one type in a form that can be hashed, and that is equal when Spark's `=` says so.
-pub(super) fn hashable<const N: usize>(parts: [&ArrayRef; N]) -> Result<Vec<Rows>> {
+pub(in crate::functions) fn hashable<const N: usize>(parts: [&ArrayRef; N]) -> Result<Vec<Rows>> {
     let converter = RowConverter::new(vec![SortField::new(parts[0].data_type().clone())])?;
     parts.iter().map(|part| Ok(converter.convert_columns(&[normalize_floats(part)])?)).collect()
 }

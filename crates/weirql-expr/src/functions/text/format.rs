@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::ArrayRef;
 use arrow::datatypes::DataType::{self, *};
 use weirql_types::{Error, Result};
 
@@ -24,32 +24,19 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         "The number with commas between thousands, rounded half to even.",
         format_number,
     ),
-    function("hex(value)", "An integer, or the bytes of a string, in hexadecimal.", |c| {
-        if c.data_type(0).is_numeric() {
-            return radix(c, |n, out| write!(out, "{n:X}"));
-        }
-        c.cast(0, &Binary)?.infallible().kernel(Utf8, |a| {
-            let column = a.column(0)?;
-            let values = column.as_binary::<i32>();
-            a.map_text(|i, out| {
-                let nibbles = values.value(i).iter().flat_map(|byte| [byte >> 4, byte & 15]);
-                out.bytes.extend(nibbles.map(|nibble| b"0123456789ABCDEF"[usize::from(nibble)]));
-            })
-        })
-    }),
-    function("bin(n BIGINT)", "An integer in binary.", |c| radix(c, |n, out| write!(out, "{n:b}"))),
+    function("bin(n BIGINT)", "An integer in binary.", binary),
 ];
 
 /// The widest field, and the most decimal places, that a format may ask for.
 const WIDEST: usize = 10_000;
 const WRITES: &str = "a string takes every write";
 
-fn radix(c: &mut Call, write: fn(i64, &mut String) -> std::fmt::Result) -> Result<Expr> {
-    c.cast(0, &Int64)?.infallible().kernel(Utf8, move |a| {
+fn binary(c: &mut Call) -> Result<Expr> {
+    c.infallible().kernel(Utf8, |a| {
         let (n, mut digits) = (a.longs(0), String::new());
         a.map_text(|i, out| {
             digits.clear();
-            write(n(i), &mut digits).expect(WRITES);
+            write!(digits, "{:b}", n(i)).expect(WRITES);
             out.push(&digits);
         })
     })

@@ -8,7 +8,7 @@ use datafusion_functions::string;
 use weirql_types::{Error, Result, array_type};
 
 use super::java_regex::JavaRegex;
-use super::split_after;
+use super::{length, split_after};
 use crate::expr::Expr;
 use crate::functions::collection::map;
 use crate::functions::prepared::Prepared;
@@ -85,6 +85,21 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
             })
         })
     }),
+    function(
+        "regexp_instr(str STRING, regex STRING)",
+        "The position of the first match, or 0.",
+        |c| {
+            let regex = regex(c, 1)?;
+            c.shown.push("0".into());
+            c.kernel(Int32, move |a| {
+                let (text, mut regex) = (a.strings(0), regex.reader(a));
+                a.try_map(|i| {
+                    let found = regex.get(i)?.next(text(i), &mut 0, false);
+                    Ok(Some(found.map_or(0, |found| length(&text(i)[..found.start]) as i32 + 1)))
+                })
+            })
+        },
+    ),
     function("regexp_count(str STRING, regex STRING)", "The number of matches.", |c| {
         let regex = regex(c, 1)?;
         c.kernel(Int32, move |a| {

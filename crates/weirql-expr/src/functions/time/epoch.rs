@@ -10,7 +10,7 @@ use crate::decimal::power;
 use crate::expr::{Expr, Kind};
 use crate::functions::prepared::Prepared;
 use crate::functions::{Call, Function, function};
-use crate::kernel::Args;
+use crate::kernel::{Args, Spec};
 use crate::time_arithmetic::DAY_TIME;
 
 pub(in crate::functions) const FUNCTIONS: &[Function] = &[
@@ -74,7 +74,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         c.kernel(Date32, |a| a.map_or_fail(date_of_parts(a), no_such_time(a)))
     }),
     function(
-        "make_timestamp(year INT, month INT, day INT, hour INT, minute INT, second, [zone STRING])",
+        "make_timestamp or make_timestamp_ltz(year INT, month INT, day INT, hour INT, minute INT, second, [zone STRING])",
         "The time with these parts.",
         |c| make_timestamp(c, timestamp_type(), c.zone),
     ),
@@ -82,6 +82,21 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         "make_timestamp_ntz(year INT, month INT, day INT, hour INT, minute INT, second)",
         "The `TIMESTAMP_NTZ` with these parts.",
         |c| make_timestamp(c, timestamp_ntz_type(), Zone::UTC),
+    ),
+    function(
+        "try_make_timestamp or try_make_timestamp_ltz(year INT, month INT, day INT, hour INT, \
+         minute INT, second, [zone STRING])",
+        "`make_timestamp`, or null if there is no such time.",
+        |c| {
+            c.shown.truncate(6);
+            let zone = c.zone;
+            make_timestamp(c.with_spec(Spec::forgiving), timestamp_type(), zone)
+        },
+    ),
+    function(
+        "try_make_timestamp_ntz(year INT, month INT, day INT, hour INT, minute INT, second)",
+        "`make_timestamp_ntz`, or null if there is no such time.",
+        |c| make_timestamp(c.with_spec(Spec::forgiving), timestamp_ntz_type(), Zone::UTC),
     ),
     function(
         "make_dt_interval(days INT = 0, hours INT = 0, minutes INT = 0, seconds = 0.000000)",
@@ -172,8 +187,9 @@ fn make_timestamp(c: &mut Call, data_type: DataType, default_zone: Zone) -> Resu
             is_time.then(|| midnight + hour(i) * HOUR + minute(i) * MINUTE + micros)
         };
         let mut zone = zone.reader(a);
-        a.try_map(|i| {
-            Ok(Some(zone.get(i)?.to_instant(local(i).ok_or_else(|| no_such_time(a)(i))?)))
+        a.try_map(|i| match (zone.get(i)?, local(i)) {
+            (_, None) if !a.lenient => Err(no_such_time(a)(i)),
+            (zone, local) => Ok(local.map(|local| zone.to_instant(local))),
         })
     })
 }

@@ -1,0 +1,79 @@
+//! The approximate functions on more rows than they keep.
+
+use arrow::array::{AsArray, Int64Array};
+use arrow::datatypes::Int64Type;
+use rand::prelude::*;
+
+use super::*;
+use crate::{Accumulator, Rows};
+
+/// One group's accumulator, merged from those of `piece` rows each.
+fn merged(
+    name: &str,
+    values: ArrayRef,
+    constants: &[ScalarValue],
+    piece: usize,
+) -> Box<dyn Accumulator> {
+    let (function, inputs) = bind(name, &[values], constants).unwrap();
+    let fresh = || {
+        let mut accumulator = function.accumulator();
+        accumulator.grow(1);
+        accumulator
+    };
+    let (mut whole, rows) = (fresh(), inputs[0].len());
+    for start in (0..rows).step_by(piece) {
+        let (mut part, groups) = (fresh(), &vec![0; piece.min(rows - start)]);
+        let arguments = &[inputs[0].slice(start, groups.len())];
+        part.update(Rows { arguments, groups, filter: None, first_ordinal: 0 }).unwrap();
+        whole.merge(&part.state(&[0]).unwrap(), &[0]).unwrap();
+    }
+    whole
+}
+
+/// Spark 4.3's estimates for the `BIGINT`s from 1 to n, for their text, and with an error of 0.01.
+#[test]
+fn distinct_counts_are_sparks() {
+    for (n, sparks) in [
+        (300, [296, 295, 301]),
+        (600, [612, 586, 599]),
+        (1100, [1089, 1133, 1094]),
+        (1400, [1327, 1368, 1403]),
+        (1800, [1703, 1760, 1814]),
+        (2300, [2177, 2239, 2308]),
+        (3000, [2770, 2788, 2992]),
+        (50_000, [50_113, 49_876, 49_816]),
+    ] {
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(1..=n));
+        let texts = cast(&numbers, &DataType::Utf8).unwrap();
+        let calls = [(numbers.clone(), 0.05, 512), (texts, 0.05, 512), (numbers, 0.01, 16_384)];
+        for ((values, error, registers), spark) in calls.into_iter().zip(sparks) {
+            let sketch = merged("approx_count_distinct", values, &[error.into()], 1000);
+            let ours = sketch.evaluate(&[0]).unwrap().as_primitive::<Int64Type>().value(0);
+            // Here Spark corrects the bias from tables.
+            let is_corrected = (registers * 12 / 5..registers * 5).contains(&spark);
+            let allowed = if is_corrected { spark / 200 } else { 0 };
+            assert!((ours - spark).abs() <= allowed, "{n} values give {ours}, not {spark}");
+        }
+    }
+}
+
+#[test]
+fn percentiles_keep_their_accuracy_in_bounded_state() {
+    const ROWS: i64 = 60_000;
+    const ACCURACY: i64 = 100;
+    let each: Vec<_> = (0..=20).map(|step| f64::from(step) / 20.0).collect();
+    let mut values: Vec<_> = (1..=ROWS).collect();
+    for piece in [ROWS as usize, 100, 5000] {
+        let column = Arc::new(Int64Array::from(values.clone()));
+        let sketch =
+            merged("percentile_approx", column, &[fractions(&each), ACCURACY.into()], piece);
+        let found = sketch.evaluate(&[0]).unwrap().as_list::<i32>().value(0);
+        for (fraction, rank) in each.iter().zip(found.as_primitive::<Int64Type>().values()) {
+            let error = (rank - (fraction * ROWS as f64) as i64).abs();
+            assert!(error <= ROWS / ACCURACY, "{fraction} is off by {error} in pieces of {piece}");
+        }
+        let kept = sketch.state(&[0]).unwrap()[0].as_list::<i32>().values().len();
+        assert!(kept < 3000 && (kept * 16..kept * 64).contains(&sketch.size()), "{kept} values");
+        values.shuffle(&mut StdRng::seed_from_u64(piece as u64));
+    }
+}

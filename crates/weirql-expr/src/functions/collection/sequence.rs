@@ -1,0 +1,79 @@
+//! `sequence` of integers, dates and timestamps.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::compute::cast;
+use arrow::datatypes::DataType::{self, *};
+use weirql_types::{Error, Result, Zone, array_type};
+
+use super::build::check_generated;
+use crate::calendar::{self, DAY, day_of, zone_of};
+use crate::coerce::{mismatch, unify};
+use crate::expr::Expr;
+use crate::functions::Call;
+use crate::kernel::{Args, list};
+
+pub(super) fn sequence(c: &mut Call) -> Result<Expr> {
+    let unified = if c.data_type(0).is_temporal() { 2 } else { c.args.len() };
+    let (args, item) = unify(&c.args[..unified], "the arguments of sequence", c.zone)?;
+    c.args.splice(..unified, args);
+    match (&item, c.args.get(2).map(Expr::data_type)) {
+        (Date32 | Timestamp(..), None | Some(Duration(_) | Interval(_))) => {}
+        (Date32 | Timestamp(..), Some(step)) => {
+            return Err(mismatch("the step", "an interval", step));
+        }
+        _ if item.is_integer() => {}
+        _ => return Err(mismatch("an argument of sequence", "an integer or a time", &item)),
+    }
+    let zone = zone_of(&item, c.zone);
+    c.kernel(array_type(item.clone()), move |a| generate(a, &item, zone))
+}
+
+fn generate(a: &Args, item: &DataType, zone: Zone) -> Result<ArrayRef> {
+    let (from, to, given) = (a.longs(0), a.longs(1), (a.operands.len() > 2).then(|| a.longs(2)));
+    let in_months = given.is_some() && matches!(a.data_type(2), Interval(_));
+    let (scale, default_step) = match item {
+        Date32 => (DAY, DAY),
+        Timestamp(..) => (1, DAY),
+        _ => (1, 1),
+    };
+    let mut values = Vec::new();
+    let (offsets, nulls) = a.list_bounds(|row| {
+        let (from, to) = (from(row).saturating_mul(scale), to(row).saturating_mul(scale));
+        let distance = i128::from(to) - i128::from(from);
+        let default = if distance < 0 { -default_step } else { default_step };
+        let step = given.as_ref().map_or(default, |step| step(row));
+        if distance != 0 && distance.signum() != step.signum().into() {
+            let [from, to, step] = [0, 1, 2].map(|arg| a.show(arg, row));
+            return Err(Error::data(format!("steps of {step} do not lead from {from} to {to}"))
+                .with_help("give the step the sign of to - from"));
+        }
+        if *item == Date32 && !in_months && step.unsigned_abs() < DAY.unsigned_abs() {
+            return Err(Error::data("a sequence of dates cannot step by less than a day")
+                .with_help("CAST the dates to TIMESTAMP"));
+        }
+        let stride = i128::from(step) * i128::from(if in_months { 28 * DAY } else { 1 });
+        let steps = distance.checked_div(stride).unwrap_or(0);
+        check_generated(values.len(), steps + 1)?;
+        let nth = |n: i128| match item {
+            _ if item.is_integer() => (i128::from(from) + n * stride).try_into().ok(),
+            _ if n == 0 => Some(from),
+            _ if in_months => {
+                calendar::add_months_to_instant(from, step.checked_mul(n as i64)?, zone)
+            }
+            _ => {
+                // Days follow the wall clock, and the rest of the step is elapsed time.
+                let days =
+                    calendar::add_day_time(from, (step - step % DAY).checked_mul(n as i64)?, zone)?;
+                days.checked_add((step % DAY).checked_mul(n as i64)?)
+            }
+        };
+        // A short day may leave room for one more step.
+        let each = (0..=steps + i128::from(distance != 0)).map_while(nth);
+        let each = each.take_while(|value| (from.min(to)..=from.max(to)).contains(value));
+        values.extend(each.map(|value| if *item == Date32 { day_of(value).into() } else { value }));
+        Ok((true, values.len()))
+    })?;
+    Ok(Arc::new(list(offsets, cast(&Int64Array::from(values), item)?, nulls)?))
+}

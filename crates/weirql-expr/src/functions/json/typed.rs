@@ -1,0 +1,352 @@
+//! `from_json`: all documents of a run are parsed first, and then each column is filled in one pass.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    ArrayRef, AsArray, BooleanArray, ListArray, StringArray, StructArray, new_null_array,
+};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::datatypes::DataType::{self, *};
+use arrow::datatypes::{ArrowNativeType, Fields};
+use base64::Engine;
+use sqlparser::ast;
+use weirql_types::{DatePattern, Error, Result, Zone, parse};
+
+use super::tape::{Dialect, Tape, Token, is_whole};
+use crate::calendar::{self, SECOND, day_of};
+use crate::coerce::{map_parts, sql_name};
+use crate::expr::Expr;
+use crate::functions::Call;
+use crate::functions::collection::map::maps;
+use crate::functions::encoding::BASE64;
+use crate::kernel::{Args, Text, fixed_width, list, null_test};
+
+pub(super) fn from_json(c: &mut Call) -> Result<Expr> {
+    let data_type = schema(&c.args[1].constant_text().ok_or_else(|| {
+        Error::query("the schema of from_json must be a constant").with_help(EXAMPLE)
+    })?)?;
+    let options = c.json_options(2, &["mode", "columnNameOfCorruptRecord"])?;
+    let pattern = |key| options.get(key).map(DatePattern::for_parsing).transpose();
+    let fails = options.parse("mode", "'PERMISSIVE' or 'FAILFAST'", |mode| {
+        ["permissive", "failfast"].iter().position(|known| known.eq_ignore_ascii_case(mode))
+    })? == Some(1);
+    let corrupt = options.get("columnNameOfCorruptRecord").unwrap_or("_corrupt_record");
+    let corrupt = match &data_type {
+        Struct(fields) => fields.find(corrupt),
+        _ => None,
+    };
+    if let Some((_, field)) = corrupt.filter(|(_, field)| *field.data_type() != Utf8) {
+        return Err(Error::query(format!("the field {} must be a STRING", field.name())));
+    }
+    let rules = Rules {
+        zone: c.json_zone(&options)?,
+        other_zone: Zone::parse("+01:00")?,
+        date: pattern("dateFormat")?,
+        timestamp: pattern("timestampFormat")?,
+        timestamp_ntz: pattern("timestampNTZFormat")?,
+        corrupt: corrupt.map(|(place, _)| place),
+        fails,
+    };
+    c.shown.truncate(1);
+    if matches!(data_type, Map(..)) {
+        c.titled(|_| "entries".into());
+    }
+    if fails { c } else { c.infallible() }.kernel(data_type, move |a| rules.run(a))
+}
+
+const EXAMPLE: &str = "write it like 'id INT, tags ARRAY<STRING>' or 'MAP<STRING, INT>'";
+
+fn schema(text: &str) -> Result<DataType> {
+    let read = |text: String| {
+        let name = ast::ObjectName::from(vec![ast::Ident::new(text)]);
+        weirql_syntax::data_type(&ast::DataType::Custom(name, Vec::new()))
+    };
+    let data_type = read(text.into()).or_else(|_| read(format!("STRUCT<{text}>")));
+    data_type.ok().filter(|t| t.is_nested() && is_readable(t)).ok_or_else(|| {
+        Error::query(format!("from_json cannot read the schema '{text}'")).with_help(EXAMPLE)
+    })
+}
+
+fn is_readable(data_type: &DataType) -> bool {
+    match (data_type, map_parts(data_type)) {
+        (_, Some((key, value))) => *key == Utf8 && is_readable(value),
+        (List(item), _) => is_readable(item.data_type()),
+        (Struct(fields), _) => fields.iter().all(|field| is_readable(field.data_type())),
+        (other, _) => !matches!(other, Duration(_) | Interval(_)),
+    }
+}
+
+struct Rules {
+    zone: Zone,
+    /// Any zone but UTC. Text that is the same instant in both names a zone of its own.
+    other_zone: Zone,
+    date: Option<DatePattern>,
+    timestamp: Option<DatePattern>,
+    timestamp_ntz: Option<DatePattern>,
+    /// The field that gets the text of a document that does not fit.
+    corrupt: Option<usize>,
+    fails: bool,
+}
+
+/// How well a value fits its type.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fit {
+    Whole,
+    /// Some field within it does not fit, and is null.
+    Partly,
+    /// It is null, and so is any array or map that holds it.
+    Not,
+}
+
+/// A node of the tape, or nothing for a value that is missing.
+type Cell = Option<usize>;
+
+impl Rules {
+    fn run(&self, a: &Args) -> Result<ArrayRef> {
+        let (json, mut tape) = (a.strings(0), Tape::new(Dialect::Typed));
+        let is_given = |row| !a.skips(row) && !json(row).trim_ascii().is_empty();
+        let roots: Vec<_> =
+            (0..a.rows).map(|row| is_given(row).then(|| tape.read(json(row)))?).collect();
+        let reader = Reader { rules: self, tape: &tape };
+        let (values, fits) = match a.output {
+            List(item) => reader.lists(item.data_type(), &roots, true)?,
+            other => reader.column(other, &roots)?,
+        };
+        let is_corrupt =
+            |row| is_given(row) && (reader.token(roots[row]).is_none() || fits[row] != Fit::Whole);
+        if self.fails
+            && let Some(row) = (0..a.rows).find(|row| is_corrupt(*row))
+        {
+            return Err(Error::data(format!(
+                "{} is not JSON of {}",
+                a.show(0, row),
+                sql_name(a.output)
+            ))
+            .with_help("leave out the mode FAILFAST to get NULL for what does not fit"));
+        }
+        let Some(structs) = values.as_struct_opt() else { return Ok(values) };
+        let (fields, mut columns, _) = structs.clone().into_parts();
+        if let Some(place) = self.corrupt {
+            let texts = (0..a.rows).map(|row| is_corrupt(row).then(|| json(row)));
+            columns[place] = Arc::new(texts.collect::<StringArray>());
+        }
+        // Even a malformed document gives a struct, of nulls.
+        let nulls = Some((0..a.rows).map(is_given).collect());
+        Ok(Arc::new(StructArray::try_new_with_length(fields, columns, nulls, a.rows)?))
+    }
+}
+
+struct Reader<'a> {
+    rules: &'a Rules,
+    tape: &'a Tape,
+}
+
+type Column = (ArrayRef, Vec<Fit>);
+
+impl<'a> Reader<'a> {
+    /// The cell's node and token, unless it is missing or null.
+    fn token(&self, cell: Cell) -> Option<(usize, Token<'a>)> {
+        cell.map(|node| (node, self.tape.token(node))).filter(|(_, t)| !matches!(t, Token::Null))
+    }
+
+    fn column(&self, t: &DataType, cells: &[Cell]) -> Result<Column> {
+        let values = match t {
+            Struct(fields) => return self.structs(fields, cells),
+            List(item) => return self.lists(item.data_type(), cells, false),
+            Map(..) => return self.maps(t, cells),
+            _ => self.scalars(t, cells)?,
+        };
+        let is_null = null_test(&values);
+        let fits = cells.iter().enumerate().map(|(at, cell)| {
+            if is_null(at) && self.token(*cell).is_some() { Fit::Not } else { Fit::Whole }
+        });
+        let fits = fits.collect();
+        Ok((values, fits))
+    }
+
+    fn scalars(&self, t: &DataType, cells: &[Cell]) -> Result<ArrayRef> {
+        let Rules { zone, other_zone, date, timestamp, timestamp_ntz, .. } = self.rules;
+        let whole = |token| match token {
+            Token::Number(text) if is_whole(text) => parse::integer(text.as_bytes()),
+            _ => None,
+        };
+        let string = |token: Token<'a>| {
+            if let Token::String(text) = token { Some(text.as_bytes()) } else { None }
+        };
+        match *t {
+            Boolean => {
+                let values = cells.iter().map(|cell| match self.token(*cell) {
+                    Some((_, Token::Boolean(value))) => Some(value),
+                    _ => None,
+                });
+                Ok(Arc::new(values.collect::<BooleanArray>()))
+            }
+            Int8 => self.fixed(t, cells, |token| i8::try_from(whole(token)?).ok()),
+            Int16 => self.fixed(t, cells, |token| i16::try_from(whole(token)?).ok()),
+            Int32 => self.fixed(t, cells, |token| i32::try_from(whole(token)?).ok()),
+            Int64 => self.fixed(t, cells, whole),
+            Float32 => self.fixed(t, cells, |token| parse::float(floating(token)?)),
+            Float64 => self.fixed(t, cells, |token| parse::double(floating(token)?)),
+            Decimal128(digits, scale) => self.fixed(t, cells, |token| match token {
+                Token::String(text) if text.contains(',') => {
+                    parse::decimal(text.replace(',', "").as_bytes(), digits, scale)
+                }
+                Token::Number(text) | Token::String(text) => {
+                    parse::decimal(text.as_bytes(), digits, scale)
+                }
+                _ => None,
+            }),
+            Date32 => self.fixed(t, cells, |token| match date {
+                Some(pattern) => pattern.parse_local(string(token)?).map(day_of),
+                None => parse::date(string(token)?),
+            }),
+            Timestamp(_, Some(_)) => {
+                self.fixed(t, cells, |token| match (string(token), timestamp) {
+                    (None, _) => calendar::timestamp(whole(token)?.checked_mul(SECOND)?),
+                    (Some(text), Some(pattern)) => pattern.parse(text, *zone),
+                    (Some(text), None) => parse::timestamp(text, *zone),
+                })
+            }
+            Timestamp(_, None) => {
+                self.fixed(t, cells, |token| match (string(token)?, timestamp_ntz) {
+                    (text, Some(pattern)) => pattern.parse_local(text),
+                    (text, None) => parse::timestamp(text, Zone::UTC)
+                        .filter(|time| parse::timestamp(text, *other_zone) != Some(*time)),
+                })
+            }
+            Utf8 | Binary => self.texts(t, cells),
+            _ => Ok(new_null_array(t, cells.len())),
+        }
+    }
+
+    fn fixed<T: ArrowNativeType>(
+        &self,
+        t: &DataType,
+        cells: &[Cell],
+        read: impl Fn(Token<'a>) -> Option<T>,
+    ) -> Result<ArrayRef> {
+        let values = cells.iter().map(|cell| read(self.token(*cell)?.1));
+        let (values, valid): (_, Vec<_>) =
+            values.map(|v| (v.unwrap_or_default(), v.is_some())).unzip();
+        fixed_width(t, values, Some(valid.into()))
+    }
+
+    /// Any value is a `STRING`: what is not a string gives its JSON.
+    fn texts(&self, t: &DataType, cells: &[Cell]) -> Result<ArrayRef> {
+        let mut out = Text::new();
+        for cell in cells {
+            match (self.token(*cell), t) {
+                (Some((_, Token::String(text))), Utf8) => out.add(text)?,
+                (Some((node, _)), Utf8) => {
+                    self.tape.write(node, &mut out.bytes);
+                    out.end(true)?;
+                }
+                (Some((_, Token::String(text))), _) => {
+                    let is_sound = BASE64.decode_vec(text, &mut out.bytes).is_ok();
+                    out.end(is_sound)?;
+                }
+                _ => out.add_null()?,
+            }
+        }
+        out.finish(t)
+    }
+
+    fn structs(&self, fields: &Fields, cells: &[Cell]) -> Result<Column> {
+        let mut members = vec![vec![None; cells.len()]; fields.len()];
+        let (mut fits, mut valid) = (vec![Fit::Whole; cells.len()], vec![false; cells.len()]);
+        for (at, cell) in cells.iter().enumerate() {
+            match self.token(*cell) {
+                None => {}
+                Some((object, Token::Object)) => {
+                    valid[at] = true;
+                    for (key, value) in self.tape.members(object) {
+                        if let Some((place, _)) = fields.find(key) {
+                            members[place][at] = Some(value);
+                        }
+                    }
+                }
+                Some(_) => fits[at] = Fit::Not,
+            }
+        }
+        let mut columns = Vec::with_capacity(fields.len());
+        for (field, cells) in fields.iter().zip(&members) {
+            let (column, own) = self.column(field.data_type(), cells)?;
+            columns.push(column);
+            fits.iter_mut().zip(own).for_each(|(fit, own)| *fit = own.min(Fit::Partly).max(*fit));
+        }
+        let structs = StructArray::try_new_with_length(
+            fields.clone(),
+            columns,
+            Some(valid.into()),
+            cells.len(),
+        )?;
+        Ok((Arc::new(structs), fits))
+    }
+
+    /// As a whole document, one object stands for an array of one struct.
+    fn lists(&self, item: &DataType, cells: &[Cell], is_document: bool) -> Result<Column> {
+        let (lists, fits) = self.runs(item, cells, |node, token, items| {
+            match token {
+                Token::Array => items.extend(self.tape.items(node).map(Some)),
+                Token::Object if is_document && matches!(item, Struct(_)) => items.push(Some(node)),
+                _ => return false,
+            }
+            true
+        })?;
+        Ok((Arc::new(lists), fits))
+    }
+
+    fn maps(&self, t: &DataType, cells: &[Cell]) -> Result<Column> {
+        let (_, value) = map_parts(t).expect("the type is a map");
+        let mut keys = Vec::new();
+        let (values, fits) = self.runs(value, cells, |node, token, items| {
+            let is_object = matches!(token, Token::Object);
+            for key in self.tape.items(node).step_by(2).filter(|_| is_object) {
+                keys.push(Some(key));
+                items.push(Some(key + 1));
+            }
+            is_object
+        })?;
+        Ok((maps(t, &values, &self.texts(&Utf8, &keys)?, values.values())?, fits))
+    }
+
+    /// For each cell, the items that `gather` appends. It says whether the token is of its kind.
+    fn runs(
+        &self,
+        item: &DataType,
+        cells: &[Cell],
+        mut gather: impl FnMut(usize, Token<'a>, &mut Vec<Cell>) -> bool,
+    ) -> Result<(ListArray, Vec<Fit>)> {
+        let (mut items, mut ends, mut fits) =
+            (Vec::new(), vec![0], Vec::with_capacity(cells.len()));
+        for cell in cells {
+            let is_of_kind =
+                self.token(*cell).is_none_or(|(node, token)| gather(node, token, &mut items));
+            fits.push(if is_of_kind { Fit::Whole } else { Fit::Not });
+            ends.push(
+                i32::try_from(items.len()).map_err(|_| Error::data("the JSON is too large"))?,
+            );
+        }
+        let (values, own) = self.column(item, &items)?;
+        for (fit, bounds) in fits.iter_mut().zip(ends.windows(2)) {
+            *fit = own[bounds[0] as usize..bounds[1] as usize].iter().copied().fold(*fit, Fit::max);
+        }
+        let valid = cells
+            .iter()
+            .zip(&fits)
+            .map(|(cell, fit)| *fit != Fit::Not && self.token(*cell).is_some());
+        let nulls: NullBuffer = valid.collect();
+        Ok((list(OffsetBuffer::new(ends.into()), values, Some(nulls))?, fits))
+    }
+}
+
+/// The text of a number, or of a string that names one which JSON cannot write.
+fn floating(token: Token<'_>) -> Option<&[u8]> {
+    match token {
+        Token::Number(text)
+        | Token::String(
+            text @ ("NaN" | "Infinity" | "+Infinity" | "-Infinity" | "+INF" | "-INF"),
+        ) => Some(text.as_bytes()),
+        _ => None,
+    }
+}
