@@ -101,6 +101,58 @@ fn stopping_closes_no_window() {
     assert!(lines(results).is_empty());
 }
 
+#[test]
+fn a_writer_that_is_dropped_and_not_closed_closes_no_window() {
+    let (engine, writer) = engine();
+    let results = plan(&engine, WINDOWED).results().unwrap();
+    writer.push(rows(&[(1, "a", 1), (11, "a", 2)])).unwrap();
+    drop(writer);
+    assert_eq!(lines(results.iter()), ["0 a 1"]);
+    assert_eq!(results.query().status().open_windows, 1);
+}
+
+#[test]
+fn waiting_for_the_end_before_taking_results_does_not_hang() {
+    let (engine, writer) = engine();
+    let results = plan(&engine, "SELECT v FROM e").results().unwrap();
+    for _ in 0..3 {
+        writer.push(rows(&vec![(1, "a", 1); 150_000])).unwrap();
+        results.query().process_all_available().unwrap();
+    }
+    writer.push(rows(&[(1, "a", 1)])).unwrap();
+    writer.close();
+    results.query().wait().unwrap();
+    assert_eq!(results.iter().map(|batch| batch.unwrap().num_rows()).sum::<usize>(), 450_001);
+}
+
+#[test]
+fn a_dropped_table_is_freed() {
+    let (engine, table) = (Engine::new(), rows(&[(1, "a", 1)]));
+    let owners = || table.column(2).to_data().buffers()[0].strong_count();
+    let before = owners();
+    engine.register_table("t", table.schema(), vec![table.clone()]).unwrap();
+    assert!(owners() > before);
+    engine.execute("DROP TABLE t").unwrap();
+    assert_eq!(owners(), before);
+}
+
+#[test]
+fn a_sinks_failure_to_finish_can_be_downcast() {
+    struct Buffered;
+    impl weirql::Sink for Buffered {
+        fn write(&mut self, _: Batch) -> Result<(), BoxError> {
+            Ok(())
+        }
+
+        fn finish(&mut self) -> Result<(), BoxError> {
+            Err(std::fmt::Error.into())
+        }
+    }
+    let error = plan(&Engine::new(), "SELECT 1").start_with(Buffered).unwrap().wait().unwrap_err();
+    assert!(std::error::Error::source(&error).unwrap().is::<std::fmt::Error>());
+    assert!(plan(&Engine::new(), "SELECT 1").start().is_err(), "its rows would go nowhere");
+}
+
 #[tokio::test]
 async fn it_works_inside_the_callers_runtime() {
     let (engine, writer) = engine();
@@ -114,7 +166,7 @@ async fn it_works_inside_the_callers_runtime() {
     writer.push(rows(&[(2, "a", 2)])).unwrap();
     results.query().process_all_available().unwrap();
     assert_eq!(lines(results.recv().await), ["3"]);
-    drop(writer);
+    writer.close();
     results.query().wait_async().await.unwrap();
     assert!(results.recv().await.is_none());
 }
@@ -144,7 +196,8 @@ fn a_slow_sink_holds_the_writer_back() {
 
 #[test]
 fn pushes_that_cannot_be_taken_are_refused() {
-    let (_engine, writer) = engine();
+    let (engine, writer) = engine();
+    let _not_started = plan(&engine, "SELECT v FROM e");
     let error = writer.push(rows(&[]).project(&[0, 2]).unwrap()).unwrap_err();
     assert!(error.help().unwrap().contains("k Utf8View"), "{error}");
     writer.push(rows(&vec![(1, "a", 1); 300_000])).unwrap();

@@ -31,6 +31,8 @@ struct Scenario {
     key: &'static str,
     /// Whether the window is made in a subquery, so that there are no panes.
     in_subquery: bool,
+    /// Whether a measure has state that grows, for which windows are merged in another way.
+    collects: bool,
     mode: &'static str,
     threads: usize,
     batches: Vec<Vec<Row>>,
@@ -73,6 +75,7 @@ impl Scenario {
                 .choose(rng)
                 .unwrap(),
             in_subquery: rng.random_ratio(1, 5),
+            collects: rng.random_ratio(1, 4),
             mode: ["APPEND", "UPDATE", "COMPLETE", "CHANGES"].choose(rng).unwrap(),
             threads: rng.random_range(1..=5),
             batches,
@@ -91,6 +94,7 @@ impl Scenario {
         let Self { size, slide, start_time, delay, key, mode, .. } = self;
         let window =
             format!("window(ts, '{size} seconds', '{slide} seconds', '{start_time} seconds')");
+        let list = if self.collects { ", collect_list(v) AS all" } else { "" };
         let (from, window) = match self.in_subquery {
             true => (format!("(SELECT k, v, {window} FROM e)"), "window".to_owned()),
             false => ("e".to_owned(), window),
@@ -99,7 +103,7 @@ impl Scenario {
             "CREATE STREAM e (t BIGINT, k BIGINT, v BIGINT, ts AS timestamp_seconds(t),
                               WATERMARK FOR ts AS ts - INTERVAL {delay} SECONDS)
              USING json OPTIONS (path 'in', maxFilesPerTrigger '1');
-             SELECT unix_seconds(window.start) AS start, CAST({key} AS BIGINT) AS key, {MEASURES}
+             SELECT unix_seconds(window.start) AS start, CAST({key} AS BIGINT) AS key, {MEASURES}{list}
              FROM {from} GROUP BY {window}, {key} EMIT {mode}"
         );
         let threads = self.threads.to_string();
@@ -131,10 +135,10 @@ impl Scenario {
                 }
             }
             let is_closed = |group: &Group| group.0 + self.size <= watermark;
-            let of_touched = |all, diff| results(all, |group| touched.contains(group), diff);
+            let of_touched = |all, diff| self.results(all, |group| touched.contains(group), diff);
             output.push(sorted(match self.mode {
-                "APPEND" => results(&groups, is_closed, None),
-                "COMPLETE" => results(&groups, |_| true, None),
+                "APPEND" => self.results(&groups, is_closed, None),
+                "COMPLETE" => self.results(&groups, |_| true, None),
                 "UPDATE" => of_touched(&groups, None),
                 _ => [of_touched(&before, Some(-1)), of_touched(&groups, Some(1))].concat(),
             }));
@@ -144,26 +148,30 @@ impl Scenario {
                 rows.iter().filter_map(|r| Some(r.time? - self.delay)).fold(watermark, i64::max);
         }
         if self.mode == "APPEND" {
-            output.push(sorted(results(&groups, |_| true, None)));
+            output.push(sorted(self.results(&groups, |_| true, None)));
         }
         (output, late_rows)
     }
-}
 
-fn results(
-    groups: &BTreeMap<Group, Vec<i64>>,
-    wanted: impl Fn(&Group) -> bool,
-    diff: Option<i32>,
-) -> Vec<Value> {
-    let result = |((start, key), values): (&Group, &Vec<i64>)| {
-        let mut row = json!({
-            "start": start, "key": key, "n": values.len(), "total": values.iter().sum::<i64>(),
-            "low": values.iter().min(), "latest": values.last(),
-        });
-        diff.inspect(|diff| row["_diff"] = json!(diff));
-        row
-    };
-    groups.iter().filter(|(group, _)| wanted(group)).map(result).collect()
+    fn results(
+        &self,
+        groups: &BTreeMap<Group, Vec<i64>>,
+        wanted: impl Fn(&Group) -> bool,
+        diff: Option<i32>,
+    ) -> Vec<Value> {
+        let result = |((start, key), values): (&Group, &Vec<i64>)| {
+            let mut row = json!({
+                "start": start, "key": key, "n": values.len(), "total": values.iter().sum::<i64>(),
+                "low": values.iter().min(), "latest": values.last(),
+            });
+            if self.collects {
+                row["all"] = json!(values);
+            }
+            diff.inspect(|diff| row["_diff"] = json!(diff));
+            row
+        };
+        groups.iter().filter(|(group, _)| wanted(group)).map(result).collect()
+    }
 }
 
 fn sorted(rows: impl IntoIterator<Item = Value>) -> Vec<String> {
@@ -190,10 +198,7 @@ fn streaming_equals_recomputing_whatever_the_windows_cuts_and_threads() {
         let timeless = rows().filter(|row| row.time.is_none()).count();
         let is_counted = summary.contains(&format!(", {timeless} with no event time"));
         assert_eq!(is_counted, timeless > 0, "seed {seed}: {summary}");
-        // Through a subquery, a row is late once for each of its windows that has closed.
-        if !scenario.in_subquery {
-            assert!(summary.contains(&format!(", {late} late,")), "seed {seed}: {late}, {summary}");
-        }
+        assert!(summary.contains(&format!(", {late} late,")), "seed {seed}: {late}, {summary}");
         with_late_rows += u64::from(late > 0);
     }
     assert!((SEEDS / 8..SEEDS * 3 / 4).contains(&with_late_rows), "{with_late_rows} had late rows");

@@ -6,6 +6,7 @@ mod aggregate;
 mod changes;
 mod generate;
 mod keys;
+mod lateness;
 mod limit;
 mod operator;
 mod sort;
@@ -14,12 +15,12 @@ mod time;
 mod window;
 
 pub use aggregate::{
-    Aggregate, AggregateCall, AggregateSpec, Closing, Emission, LeftOut, PreAggregate, Timing,
-    arrange,
+    Aggregate, AggregateCall, AggregateSpec, Closing, Emission, PreAggregate, Timing, arrange,
 };
 pub use changes::Changes;
 pub use generate::Generator;
 pub use keys::{KEY_GROUPS, can_be_key};
+pub use lateness::{Lateness, LeftOut};
 pub use limit::Limit;
 pub use operator::{Flow, Held, Measure, Operator, Saved};
 pub use sort::{Sort, SortKey};

@@ -1,6 +1,7 @@
 //! The one error type, which says whose move it is.
 
 use std::fmt;
+use std::sync::Arc;
 
 use arrow::error::ArrowError;
 
@@ -52,11 +53,12 @@ struct Details {
     help: Option<String>,
     span: Option<Span>,
     label: Option<String>,
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     fn new(kind: ErrorKind, message: String) -> Self {
-        Self(Box::new(Details { kind, message, help: None, span: None, label: None }))
+        Self(Box::new(Details { kind, message, help: None, span: None, label: None, cause: None }))
     }
 
     /// The SQL or an option is at fault.
@@ -96,6 +98,13 @@ impl Error {
     #[must_use]
     pub fn at(mut self, span: impl Into<Option<Span>>) -> Self {
         self.0.span = self.0.span.or(span.into());
+        self
+    }
+
+    /// Keeps the error that lies behind this one, for callers to downcast.
+    #[must_use]
+    pub fn caused_by(mut self, cause: Box<dyn std::error::Error + Send + Sync>) -> Self {
+        self.0.cause = Some(cause.into());
         self
     }
 
@@ -146,7 +155,11 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.cause.as_deref()?)
+    }
+}
 
 impl From<ArrowError> for Error {
     fn from(error: ArrowError) -> Self {

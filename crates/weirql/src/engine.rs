@@ -148,7 +148,7 @@ impl Engine {
         self.session().register_source(name, ObjectKind::Table, table).map_err(Error::new)
     }
 
-    /// Declares a stream that a [`Source`] feeds. `open` makes one for each query that reads it.
+    /// Declares a stream that a [`Source`] feeds. `open` makes one as each query starts.
     pub fn register_source<S: Source>(
         &self,
         name: &str,

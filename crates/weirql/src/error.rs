@@ -60,7 +60,12 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    /// The error that a callback, source or sink returned.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.inner.source()
+    }
+}
 
 /// Messages quote users' text, which must not be able to drive a terminal.
 pub(crate) fn printable(text: &str) -> String {

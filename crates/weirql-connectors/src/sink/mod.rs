@@ -67,6 +67,11 @@ pub trait Sink: Send {
     /// Makes the micro-batch visible.
     fn commit(&mut self) -> Result<()>;
 
+    /// Ends a run that has not failed.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether the reader has gone, as from a closed pipe. That is no error; later calls do nothing.
     fn is_closed(&self) -> bool;
 }

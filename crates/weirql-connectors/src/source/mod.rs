@@ -116,6 +116,11 @@ pub struct Scan {
 
 /// One query's reading of a source.
 pub trait Source: Send {
+    /// Is told that its query is starting. It was opened earlier, when the query was planned.
+    fn start(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Starts a micro-batch if there is input. It never waits.
     fn begin_batch(&mut self, now_micros: i64) -> Result<Availability>;
 

@@ -14,8 +14,9 @@ mod sweep;
 mod table;
 #[cfg(test)]
 mod tests;
+mod touched;
 
 pub use arrange::arrange;
-pub use pre_aggregate::{LeftOut, PreAggregate};
+pub use pre_aggregate::PreAggregate;
 pub use shard::Aggregate;
 pub use spec::{AggregateCall, AggregateSpec, Closing, Emission, Timing};

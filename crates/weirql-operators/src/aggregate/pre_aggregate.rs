@@ -1,10 +1,8 @@
 //! Aggregates one piece of input. This is the only place where a row is aggregated.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, TimestampMicrosecondArray};
-use arrow::buffer::BooleanBuffer;
 use arrow::compute::prep_null_mask_filter;
 use hashbrown::HashMap;
 use weirql_aggregates::Rows;
@@ -12,9 +10,10 @@ use weirql_types::{Error, Result};
 
 use super::spec::TIMELESS_PANE;
 use super::table::{Accumulators, Groups};
-use super::{AggregateSpec, Timing, partial};
+use super::{AggregateSpec, partial};
 use crate::keys::{ABSENT, KeyTable, key_groups, owner};
-use crate::{Changes, Watermark};
+use crate::lateness::times_of;
+use crate::{Changes, LeftOut, Watermark};
 
 /// A piece of a stream seldom spans more panes than this; the rest share a hash table.
 const DENSE_PANES: usize = 16;
@@ -23,23 +22,10 @@ const DENSE_PANES: usize = 16;
 pub struct PreAggregate {
     spec: Arc<AggregateSpec>,
     late: Watermark,
-    partly_late: Range<i64>,
     next_ordinal: u64,
     keys: KeyTable,
     slots: Slots,
     accumulators: Accumulators,
-}
-
-/// The rows of one input that missed their groups.
-pub struct LeftOut {
-    /// Per row, whether all its groups had closed.
-    pub late: BooleanArray,
-    /// Per row, whether it has no time, and so no window.
-    pub timeless: BooleanArray,
-    /// The number of rows that missed only some of their windows.
-    pub partly_late: u64,
-    /// How far the watermark was past the close of the earliest group that a row missed.
-    pub overdue: Option<i64>,
 }
 
 impl PreAggregate {
@@ -47,7 +33,6 @@ impl PreAggregate {
     pub fn new(spec: Arc<AggregateSpec>, late: Watermark, first_ordinal: u64) -> Self {
         Self {
             late,
-            partly_late: spec.partly_late(late),
             next_ordinal: first_ordinal,
             keys: KeyTable::new(&spec.layout),
             slots: Slots::default(),
@@ -61,17 +46,16 @@ impl PreAggregate {
         if input.weights.is_some() {
             return Err(Error::internal("an aggregate was given retractions"));
         }
-        let left_out = self.left_out(&input);
+        let times = self.spec.time_column(input.rows.columns());
+        let left_out = times.and_then(|times| self.spec.lateness().check(times, self.late));
         let input = match &left_out {
-            Some(LeftOut { late, timeless, .. }) => {
-                input.filter(&BooleanArray::new(!&(late.values() | timeless.values()), None))?
-            }
+            Some(left_out) => input.filter(&left_out.kept())?,
             None => input,
         };
         let columns = input.rows.columns();
         let mut groups = self.keys.number(&columns[..self.spec.keys], input.len())?;
-        match self.spec.times(columns) {
-            Some(times) => self.place_in_panes(&times, &mut groups)?,
+        match self.spec.time_column(columns) {
+            Some(times) => self.place_in_panes(&times_of(times), &mut groups)?,
             None => self.slots.assign(0, &mut groups, self.keys.len()),
         }
         self.accumulators.grow(self.slots.owners.len());
@@ -107,28 +91,6 @@ impl PreAggregate {
             partial::encode(panes, Groups { keys, state, len: slots.len() })
         });
         partials.collect()
-    }
-
-    fn left_out(&self, input: &Changes) -> Option<LeftOut> {
-        let times = self.spec.times(input.rows.columns())?;
-        let earliest = arrow::compute::min(&times).filter(|time| *time < self.partly_late.end);
-        // A null time is in no window, though it is a key like any other.
-        let is_windowed = matches!(self.spec.timing, Timing::Windows { .. });
-        if earliest.is_none() && !(is_windowed && times.null_count() > 0) {
-            return None;
-        }
-        let mask = |test: &dyn Fn(Option<i64>) -> bool| -> BooleanArray {
-            times.iter().map(test).collect::<BooleanBuffer>().into()
-        };
-        let partly_late = times.iter().flatten().filter(|time| self.partly_late.contains(time));
-        let overdue =
-            |(time, watermark): (_, i64)| watermark.saturating_sub(self.spec.first_close(time));
-        Some(LeftOut {
-            late: mask(&|time| time.is_some_and(|time| time < self.partly_late.start)),
-            timeless: mask(&|time| is_windowed && time.is_none()),
-            partly_late: partly_late.count() as u64,
-            overdue: earliest.zip(self.late.instant()).map(overdue),
-        })
     }
 
     /// Turns each key id into the slot for that key in the row's pane.

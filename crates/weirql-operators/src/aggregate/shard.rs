@@ -8,15 +8,17 @@ use arrow::array::Int32Array;
 use weirql_types::Result;
 
 use super::panes::Panes;
-use super::sweep::{Sweep, block_end, common_keys};
+use super::sweep::{Sweep, common_keys};
 use super::table::{Results, Table};
+use super::touched::Touched;
 use super::{AggregateSpec, Closing, Emission, Timing, partial};
-use crate::keys::{KeyTable, key_groups};
+use crate::keys::key_groups;
+use crate::lateness::times_of;
 use crate::window::window_column;
-use crate::{BatchTime, Changes, Flow, Held, Measure, Operator, PIECE_ROWS, Saved, Watermark};
+use crate::{BatchTime, Changes, Flow, Held, Measure, Operator, Saved, Watermark};
 
-/// An instalment of output ends with the first window that takes it past this many rows.
-const INSTALMENT_ROWS: usize = 16 * PIECE_ROWS;
+/// An instalment of output ends with the first window that takes it past this size.
+const INSTALMENT_BYTES: usize = 4 << 20;
 
 /// Takes what [`crate::PreAggregate`] gives for one shard, and gives the aggregate's results.
 pub struct Aggregate {
@@ -26,6 +28,9 @@ pub struct Aggregate {
     fresh: Panes,
     /// Kept between batches, so that windows that close one at a time still share their merging.
     sweep: Option<Sweep>,
+    touched: Option<Touched>,
+    /// Whether this batch's input has been merged from `fresh` into `panes`.
+    is_merged: bool,
     /// Where the next instalment of this batch's output starts.
     resume_at: Option<i64>,
 }
@@ -33,98 +38,89 @@ pub struct Aggregate {
 impl Aggregate {
     /// A shard with no state.
     pub fn new(spec: Arc<AggregateSpec>) -> Self {
-        Self {
-            spec,
-            panes: Panes::default(),
-            fresh: Panes::default(),
-            sweep: None,
-            resume_at: None,
-        }
+        let (panes, fresh, sweep, touched, is_merged, resume_at) = Default::default();
+        Self { spec, panes, fresh, sweep, touched, is_merged, resume_at }
     }
 
-    /// Emits an instalment of whole windows.
+    /// Emits an instalment of `windows`: all their groups or, for changes, the touched ones.
     fn emit_windows(&mut self, windows: Range<i64>, out: &mut Vec<Changes>) -> Result<Flow> {
-        let (spec, grid) = (&*self.spec, self.spec.grid());
-        let mut from = self.resume_at.take().unwrap_or(windows.start);
-        let mut rows = 0;
-        while let Some(window) = next_window(spec, &self.panes, from).filter(|w| *w < windows.end) {
-            if rows >= INSTALMENT_ROWS {
+        let only_touched = matches!(self.spec.emission, Emission::Changes { .. });
+        let (mut from, mut bytes) = (self.resume_at.take().unwrap_or(windows.start), 0);
+        while let Some(window) =
+            next_window(&self.spec, if only_touched { &self.fresh } else { &self.panes }, from)
+            && window < windows.end
+        {
+            if bytes >= INSTALMENT_BYTES {
                 self.resume_at = Some(window);
                 return Ok(Flow::More);
             }
-            let span = grid.panes(window);
-            let results = if grid.size == 1 {
-                let table = &self.panes[&span.start];
-                table.results(&table.keys.ids())?
-            } else {
-                let sweep = match self.sweep.take().filter(|sweep| sweep.reaches(span.start)) {
-                    Some(sweep) => sweep,
-                    None => Sweep::new(spec, &self.panes, span.start, None)?,
-                };
-                self.sweep.insert(sweep).read(spec, &self.panes, span, |_| true)?
-            };
-            rows += results.len;
-            emit(spec, window, results, out)?;
+            let results = if only_touched { self.read_touched(window) } else { self.read(window) }?;
+            bytes += emit(&self.spec, window, results, out)?;
             from = window + 1;
         }
+        self.touched = None;
         Ok(Flow::Done)
     }
 
-    /// Emits what `panes` holds for each group that `fresh` touches, in windows from `from` on.
-    fn emit_touched(&self, mut from: i64, out: &mut Vec<Changes>) -> Result<()> {
-        let (spec, grid) = (&*self.spec, self.spec.grid());
-        if grid.size == 1 {
-            for (pane, fresh) in self.fresh.iter() {
-                let Some(table) = self.panes.get(pane) else { continue };
-                emit(spec, *pane, table.results(&common_keys(&fresh.keys, &table.keys)?.0)?, out)?;
-            }
-            return Ok(());
+    fn read(&mut self, window: i64) -> Result<Results> {
+        let (spec, span) = (&*self.spec, self.spec.grid().panes(window));
+        if spec.grid().size == 1 {
+            let table = &self.panes[&span.start];
+            return table.results(&table.keys.ids());
         }
-        while let Some(first) = next_window(spec, &self.fresh, from) {
-            let start = grid.first_pane(first);
-            let mut keys = KeyTable::new(&spec.layout);
-            let mut touches = Vec::new();
-            for (pane, table) in self.fresh.range(start..block_end(spec, start) + grid.size) {
-                let columns = table.keys.columns(&table.keys.ids())?;
-                touches.push((*pane, keys.number(&columns, table.keys.len())?));
-            }
-            let mut touches = touches.into_iter().peekable();
-            let mut sweep = Sweep::new(spec, &self.panes, start, Some(keys))?;
-            let mut last_touch = vec![i64::MIN; sweep.keys().len()];
-            while let Some(window) = next_window(spec, &self.fresh, from)
-                && sweep.reaches(grid.first_pane(window))
-            {
-                let span = grid.panes(window);
-                while let Some((pane, ids)) = touches.next_if(|(pane, _)| *pane < span.end) {
-                    ids.iter().for_each(|id| last_touch[*id as usize] = pane);
-                }
-                let touched = |id: u32| last_touch[id as usize] >= span.start;
-                emit(spec, window, sweep.read(spec, &self.panes, span.clone(), touched)?, out)?;
-                from = window + 1;
-            }
-        }
-        Ok(())
+        let sweep = match self.sweep.take().filter(|sweep| sweep.reaches(span.start)) {
+            Some(sweep) => sweep,
+            None => Sweep::new(spec, &self.panes, span.start, None)?,
+        };
+        self.sweep.insert(sweep).read(spec, &self.panes, span, |_| true)
     }
 
-    fn emit_changes(&mut self, from: i64, retractions: bool, out: &mut Vec<Changes>) -> Result<()> {
-        // Spark repeats a global aggregate's row in every batch; as a change that says nothing.
-        if self.spec.is_global() && (!retractions || self.panes.is_empty()) {
-            self.fresh.edit(&self.spec, 0, |table| table.open(&[], 1))?;
+    fn read_touched(&mut self, window: i64) -> Result<Results> {
+        let (spec, start) = (&*self.spec, self.spec.grid().first_pane(window));
+        if spec.grid().size == 1 {
+            let Some(table) = self.panes.get(&start) else { return Ok(Results::default()) };
+            return table.results(&common_keys(&self.fresh[&start].keys, &table.keys)?.0);
         }
-        if retractions {
-            let first = out.len();
-            self.emit_touched(from, out)?;
-            for old in &mut out[first..] {
-                old.weights = Some(Int32Array::from_value(-1, old.len()));
+        let touched = match self.touched.take().filter(|touched| touched.sweep.reaches(start)) {
+            Some(touched) => touched,
+            None => Touched::new(spec, &self.panes, &self.fresh, start)?,
+        };
+        self.touched.insert(touched).read(spec, &self.panes, window)
+    }
+
+    /// Emits an instalment of the touched groups' old rows if they are wanted, and then their new.
+    fn emit_changes(
+        &mut self,
+        from: i64,
+        retractions: bool,
+        out: &mut Vec<Changes>,
+    ) -> Result<Flow> {
+        if !self.is_merged {
+            // Spark repeats a global aggregate's row in every batch; as a change that says nothing.
+            if self.spec.is_global() && (!retractions || self.panes.is_empty()) {
+                self.fresh.edit(&self.spec, 0, |table| table.open(&[], 1))?;
+            }
+            if retractions {
+                let first = out.len();
+                let flow = self.emit_windows(from..i64::MAX, out)?;
+                for old in &mut out[first..] {
+                    old.weights = Some(Int32Array::from_value(-1, old.len()));
+                }
+                if flow == Flow::More {
+                    return Ok(flow);
+                }
+            }
+            for (number, fresh) in self.fresh.iter() {
+                let groups = fresh.groups(&fresh.keys.ids())?;
+                self.panes.edit(&self.spec, *number, |table| table.merge(&groups))?;
             }
         }
-        for (number, fresh) in self.fresh.iter() {
-            let groups = fresh.groups(&fresh.keys.ids())?;
-            self.panes.edit(&self.spec, *number, |table| table.merge(&groups))?;
+        let flow = self.emit_windows(from..i64::MAX, out)?;
+        self.is_merged = flow == Flow::More;
+        if flow == Flow::Done {
+            self.fresh = Panes::default();
         }
-        self.emit_touched(from, out)?;
-        self.fresh = Panes::default();
-        Ok(())
+        Ok(flow)
     }
 
     /// Frees what has closed. Where time is a key, that may be part of a pane.
@@ -136,7 +132,8 @@ impl Aggregate {
         let (Timing::Key(_), Watermark::At(time)) = (&spec.timing, progress) else { return Ok(()) };
         self.panes.edit(spec, first_open, |table| {
             let ids = table.keys.ids();
-            let times = spec.times(&table.keys.columns(&ids)?).expect("the time is a key");
+            let times =
+                times_of(spec.time_column(&table.keys.columns(&ids)?).expect("the time is a key"));
             let (closed, open): (Vec<_>, Vec<_>) =
                 ids.iter().partition(|id| times.value(**id as usize) <= time);
             if closed.is_empty() {
@@ -159,30 +156,34 @@ impl Operator for Aggregate {
             Emission::Closed | Emission::Snapshot => &mut self.panes,
         };
         for (number, groups) in partial::decode(&input.rows, &self.spec) {
-            self.sweep.take_if(|sweep| sweep.has_read(number));
+            if let Some(sweep) = &mut self.sweep
+                && !sweep.absorb(number, &groups)?
+            {
+                self.sweep = None;
+            }
             panes.edit(&self.spec, number, |table| table.merge(&groups))?;
         }
         Ok(())
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
-        let progress = self.spec.progress(time);
-        let from = self.spec.first_open(progress.start);
-        let windows = match self.spec.emission {
-            Emission::Closed => from..self.spec.first_open(progress.end),
-            Emission::Snapshot => i64::MIN..i64::MAX,
-            Emission::Changes { retractions } => {
-                self.emit_changes(from, retractions, out)?;
-                0..0
+        let (progress, emission) = (self.spec.progress(time), self.spec.emission);
+        let (from, to) = (self.spec.first_open(progress.start), self.spec.first_open(progress.end));
+        let mut whole = |windows: Range<i64>| {
+            if self.spec.is_global() && !windows.is_empty() {
+                self.panes.edit(&self.spec, 0, |table| table.open(&[], 1))?;
             }
+            self.emit_windows(windows, out)
         };
-        if self.spec.is_global() && !windows.is_empty() {
-            self.panes.edit(&self.spec, 0, |table| table.open(&[], 1))?;
+        let flow = match emission {
+            Emission::Closed => whole(from..to)?,
+            Emission::Snapshot => whole(i64::MIN..i64::MAX)?,
+            Emission::Changes { retractions } => self.emit_changes(from, retractions, out)?,
+        };
+        if flow == Flow::More {
+            return Ok(flow);
         }
-        if !windows.is_empty() && self.emit_windows(windows, out)? == Flow::More {
-            return Ok(Flow::More);
-        }
-        match self.spec.emission {
+        match emission {
             Emission::Snapshot => self.sweep = None,
             _ if !progress.is_empty() => self.evict(progress.end, out)?,
             _ => {}
@@ -252,14 +253,23 @@ fn next_window(spec: &AggregateSpec, panes: &Panes, from: i64) -> Option<i64> {
     Some(spec.grid().windows(*pane).start.max(from))
 }
 
-fn emit(spec: &AggregateSpec, window: i64, results: Results, out: &mut Vec<Changes>) -> Result<()> {
+/// Gives the bytes that were emitted.
+fn emit(
+    spec: &AggregateSpec,
+    window: i64,
+    results: Results,
+    out: &mut Vec<Changes>,
+) -> Result<usize> {
     let Results { mut columns, len } = results;
+    if len == 0 {
+        return Ok(0);
+    }
     if let Timing::Windows { windows, time_type, .. } = &spec.timing {
         let bounds = windows.bounds(window);
         columns.insert(0, window_column(vec![bounds.start; len], vec![bounds.end; len], time_type));
     }
-    if len > 0 {
-        out.push(Changes::from_columns(columns, len)?);
-    }
-    Ok(())
+    let changes = Changes::from_columns(columns, len)?;
+    let bytes = changes.rows.get_array_memory_size();
+    out.push(changes);
+    Ok(bytes)
 }

@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray};
-use arrow::buffer::NullBuffer;
-use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use weirql_aggregates::AggregateFunction;
 use weirql_types::Result;
 
 use crate::keys::KeyLayout;
 use crate::window::Grid;
-use crate::{BatchTime, KEY_GROUPS, Watermark, Windows};
+use crate::{BatchTime, KEY_GROUPS, Lateness, Watermark, Windows};
 
 /// Groups that are keyed by their time share a pane per second, to keep panes few.
 const KEYED_PANE: i64 = 1_000_000;
@@ -83,6 +82,8 @@ pub struct AggregateSpec {
     pub(super) calls: Vec<AggregateCall>,
     /// The number of state columns of each call.
     pub(super) state_widths: Vec<usize>,
+    /// Whether some call's state is a list, which may grow with its rows.
+    pub(super) state_grows: bool,
     pub(super) timing: Timing,
     pub(super) closing: Closing,
     pub(super) emission: Emission,
@@ -102,6 +103,9 @@ impl AggregateSpec {
             keys: key_types.len(),
             layout: KeyLayout::new(key_types)?,
             state_widths: calls.iter().map(|call| call.function.state_fields().len()).collect(),
+            state_grows: calls.iter().flat_map(|call| call.function.state_fields()).any(|field| {
+                matches!(field.data_type(), DataType::List(_) | DataType::LargeList(_))
+            }),
             calls,
             timing,
             closing,
@@ -127,17 +131,21 @@ impl AggregateSpec {
         }
     }
 
-    /// The time of each row, where `columns` are the input or the keys.
-    pub(super) fn times(&self, columns: &[ArrayRef]) -> Option<TimestampMicrosecondArray> {
-        let (Timing::Windows { column, .. } | Timing::Key(column)) = &self.timing else {
-            return None;
+    /// The column that has each row's time, where `columns` are the input or the keys.
+    pub(super) fn time_column<'a>(&self, columns: &'a [ArrayRef]) -> Option<&'a ArrayRef> {
+        match &self.timing {
+            Timing::Windows { column, .. } | Timing::Key(column) => Some(&columns[*column]),
+            Timing::None => None,
+        }
+    }
+
+    /// Which rows it leaves out.
+    pub fn lateness(&self) -> Lateness {
+        let windows = match &self.timing {
+            Timing::Windows { windows, .. } => Some(*windows),
+            Timing::None | Timing::Key(_) => None,
         };
-        let Some(window) = columns[*column].as_struct_opt() else {
-            return Some(columns[*column].as_primitive().clone());
-        };
-        let ends = window.column(1).as_primitive::<TimestampMicrosecondType>();
-        let nulls = NullBuffer::union(window.nulls(), ends.nulls());
-        Some(TimestampMicrosecondArray::new(ends.values().clone(), nulls))
+        Lateness { windows, watermarked: self.closing == Closing::Watermark }
     }
 
     /// The pane that holds `time`, and the instants that it spans.
@@ -169,28 +177,6 @@ impl AggregateSpec {
             (Timing::Windows { windows, .. }, _) => windows.first_open(progress),
             (Timing::Key(_), Watermark::At(time)) => time.div_euclid(KEYED_PANE),
             _ => i64::MIN,
-        }
-    }
-
-    /// The times of rows that miss some of their groups, but not all. Earlier rows miss all.
-    pub(super) fn partly_late(&self, late: Watermark) -> Range<i64> {
-        match (&self.timing, late, self.closing) {
-            (Timing::Windows { windows, .. }, Watermark::At(_), Closing::Watermark) => {
-                let first_open = windows.first_open(late);
-                windows.bounds(first_open).start..windows.bounds(first_open - 1).end
-            }
-            (Timing::Key(_), Watermark::At(time), Closing::Watermark) => time + 1..time + 1,
-            _ => i64::MIN..i64::MIN,
-        }
-    }
-
-    /// When the first group that holds `time` closes.
-    pub(super) fn first_close(&self, time: i64) -> i64 {
-        match &self.timing {
-            Timing::Windows { windows, .. } => {
-                windows.bounds(windows.first_open(Watermark::At(time))).end
-            }
-            Timing::None | Timing::Key(_) => time,
         }
     }
 

@@ -4,7 +4,7 @@
 //! the next. These are the two stacks of sliding-window aggregation: the *front* holds, per key,
 //! the merged state from each pane to the block's end, and the *back* the merged state from there
 //! on. A window is then one merge per key. Blocks are aligned to pane 0, which makes the order of
-//! merging, and so the rounding of floats, the same whenever a window is read.
+//! merging, and so the rounding of floats, the same whenever a window is read afresh.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use weirql_types::Result;
 
 use super::AggregateSpec;
 use super::panes::Panes;
-use super::table::{Accumulators, Results, Table};
+use super::table::{Accumulators, Groups, Results, State, Table};
 use crate::keys::{ABSENT, KeyTable};
 
 /// Reads the windows that start in one block, in order.
@@ -35,8 +35,11 @@ pub(super) struct Sweep {
 }
 
 /// The end of the block that holds `pane`.
+///
+/// State that grows with its rows would be copied into every entry of the front. Its blocks are one
+/// pane long, so each window is merged afresh, which costs no more than reading it does.
 pub(super) fn block_end(spec: &AggregateSpec, pane: i64) -> i64 {
-    let size = spec.grid().size;
+    let size = if spec.state_grows { 1 } else { spec.grid().size };
     (pane.div_euclid(size) + 1) * size
 }
 
@@ -83,16 +86,29 @@ impl Sweep {
         start < self.block_end
     }
 
-    /// Whether a change to this pane would be missed.
-    pub(super) fn has_read(&self, pane: i64) -> bool {
-        pane < self.read_to
+    /// Takes in groups that are being added to a pane. If that is in the front, it cannot, and
+    /// answers that it is no longer true.
+    pub(super) fn absorb(&mut self, pane: i64, groups: &Groups) -> Result<bool> {
+        if (self.block_end..self.read_to).contains(&pane) {
+            let ids = self.keys.number(&groups.keys, groups.len)?;
+            self.merge_into_back(&groups.state, &ids)?;
+        }
+        Ok(pane >= self.block_end)
     }
 
-    pub(super) fn keys(&self) -> &KeyTable {
-        &self.keys
+    fn merge_into_back(&mut self, state: &State, ids: &[u32]) -> Result<()> {
+        self.make_room();
+        self.back.grow(self.keys.len());
+        ids.iter().for_each(|id| self.in_back[*id as usize] = true);
+        self.back.merge(state, ids)
     }
 
-    /// The results of the window over these panes, for the `wanted` ids of [`Self::keys`].
+    fn make_room(&mut self) {
+        self.heads.resize(self.keys.len(), ABSENT);
+        self.in_back.resize(self.keys.len(), false);
+    }
+
+    /// The results of the window over these panes, for the `wanted` key ids.
     pub(super) fn read(
         &mut self,
         spec: &AggregateSpec,
@@ -124,9 +140,7 @@ impl Sweep {
         }
         for table in panes.range(self.read_to..window.end).map(|(_, table)| table) {
             let (groups, ids) = self.match_keys(table)?;
-            self.back.grow(self.keys.len());
-            self.back.merge(&table.accumulators.state(&groups)?, &ids)?;
-            ids.iter().for_each(|id| self.in_back[*id as usize] = true);
+            self.merge_into_back(&table.accumulators.state(&groups)?, &ids)?;
         }
         self.read_to = window.end;
         Ok(())
@@ -143,8 +157,7 @@ impl Sweep {
             let (ids, groups) = common_keys(theirs, ours)?;
             (groups, ids)
         };
-        self.heads.resize(self.keys.len(), ABSENT);
-        self.in_back.resize(self.keys.len(), false);
+        self.make_room();
         Ok(matched)
     }
 }

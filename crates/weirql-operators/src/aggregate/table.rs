@@ -43,6 +43,7 @@ pub(super) struct Groups {
 }
 
 /// Keys with their results, as columns.
+#[derive(Default)]
 pub(super) struct Results {
     pub(super) columns: Vec<ArrayRef>,
     pub(super) len: usize,

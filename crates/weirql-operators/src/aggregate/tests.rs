@@ -102,10 +102,16 @@ fn the_watermark_frees_state() {
 #[test]
 fn a_large_output_comes_in_instalments_with_each_row_once() {
     let rows: Vec<_> = (0..120_000).map(|i| (i, i / 4000 * 4)).collect();
-    let (results, instalments) = Counter::new(Emission::Closed, 1).batch(&rows, at(-99, 999));
     let mut want: Vec<_> =
         rows.iter().flat_map(|(key, time)| [0, 4, 8].map(|back| (time - back, *key, 1))).collect();
     want.sort_unstable();
-    assert!(results == want);
-    assert_eq!(instalments, 3);
+    let (results, instalments) = Counter::new(Emission::Closed, 1).batch(&rows, at(-99, 999));
+    assert!(results == want && instalments > 2);
+
+    let mut counter = Counter::new(Emission::Changes { retractions: true }, 1);
+    let (results, instalments) = counter.batch(&rows, at(-99, -99));
+    assert!(results == want && instalments > 2);
+    let old_and_new = want.iter().flat_map(|(start, key, _)| [1, 2].map(|n| (*start, *key, n)));
+    let (results, instalments) = counter.batch(&rows, at(-99, -99));
+    assert!(results.into_iter().eq(old_and_new) && instalments > 4);
 }

@@ -11,6 +11,7 @@ use weirql_types::{Result, Zone};
 use super::Collector;
 use super::conform::Conformer;
 use super::rows::RowsFactory;
+use crate::Batch;
 use crate::monitor::Monitor;
 
 #[derive(Clone, Debug, Default)]
@@ -33,7 +34,7 @@ impl MemoryTable {
     /// Adds each micro-batch's rows, or with `replaces` keeps only the last one's.
     pub(crate) fn sink(&self, schema: SchemaRef, replaces: bool) -> Box<dyn Sink> {
         let rows = self.0.clone();
-        Collector::boxed(schema, Zone::UTC, move |batch| {
+        Collector::boxed(schema, Zone::UTC, move |batch: Batch| {
             rows.update(
                 |held| if replaces { *held = batch.parts } else { held.extend(batch.parts) },
             );

@@ -19,8 +19,8 @@ const CAPACITY_ROWS: usize = 1 << 18;
 
 /// Pushes rows into a stream from [`crate::Engine::register_stream`].
 ///
-/// Threads may share it by reference. Closing or dropping it ends the stream, which emits the
-/// windows that are still open.
+/// Threads may share it by reference. [`Self::close`] ends the stream. Merely dropping the writer, as
+/// a producer that fails does, lets its queries stop with their windows still open.
 #[derive(Debug)]
 pub struct StreamWriter {
     log: Arc<Monitor<Log>>,
@@ -34,10 +34,18 @@ struct Log {
     rows: usize,
     /// The number of batches that have been dropped from the front.
     first: usize,
-    /// Per query, its next batch, and its thread once it has started.
-    readers: BTreeMap<u64, (usize, Option<Thread>)>,
+    readers: BTreeMap<u64, Place>,
     readers_ever: u64,
-    is_closed: bool,
+    has_ended: bool,
+    has_lost_writer: bool,
+}
+
+/// Where one query stands in the log.
+#[derive(Debug, Default)]
+struct Place {
+    next: usize,
+    has_started: bool,
+    thread: Option<Thread>,
 }
 
 pub(crate) fn pushed(
@@ -45,10 +53,7 @@ pub(crate) fn pushed(
 ) -> weirql_types::Result<(StreamWriter, Arc<dyn SourceFactory>)> {
     let writer = StreamWriter { log: Arc::default(), conformer: Conformer::new(declared)? };
     let log = writer.log.clone();
-    let open = Box::new(move || -> weirql_types::Result<Supply> {
-        let reader = Reader::new(log.clone());
-        Ok(Box::new(move || Ok(reader.take())))
-    });
+    let open = Box::new(move || Box::new(Reader::new(log.clone())) as Box<dyn Supply>);
     let (schema, description) = (writer.conformer.schema.clone(), "pushed by the program");
     Ok((
         writer,
@@ -72,14 +77,16 @@ impl StreamWriter {
         std::future::poll_fn(|task| self.log.poll(task, |log| log.try_push(&rows))).await
     }
 
-    /// Ends the stream.
-    pub fn close(self) {}
+    /// Ends the stream, so that its queries emit the windows that are still open.
+    pub fn close(self) {
+        self.log.update(|log| log.has_ended = true);
+    }
 }
 
 impl Drop for StreamWriter {
     fn drop(&mut self) {
         self.log.update(|log| {
-            log.is_closed = true;
+            log.has_lost_writer = true;
             log.wake_readers();
         });
     }
@@ -89,8 +96,13 @@ impl Log {
     fn try_push(&mut self, rows: &RecordBatch) -> Option<Result<(), Error>> {
         if self.rows >= CAPACITY_ROWS {
             let error = weirql_types::Error::data("the stream is full, and no query is reading it")
-                .with_help("start a query on the stream before pushing this much");
-            return self.readers.is_empty().then(|| Err(Error::new(error)));
+                .with_help(
+                    "start every query that is planned on the stream before pushing this much",
+                );
+            // Only a query that has started can make room.
+            let makes_room =
+                self.readers.values().any(|place| place.has_started && place.next == self.first);
+            return (!makes_room).then(|| Err(Error::new(error)));
         }
         self.rows += rows.num_rows().max(1);
         self.batches.push_back(rows.clone());
@@ -98,19 +110,23 @@ impl Log {
         Some(Ok(()))
     }
 
+    fn place(&mut self, reader: u64) -> &mut Place {
+        self.readers.get_mut(&reader).expect("a reader is listed until it is dropped")
+    }
+
     fn wake_readers(&self) {
-        self.readers.values().filter_map(|(_, thread)| thread.as_ref()).for_each(Thread::unpark);
+        self.readers.values().filter_map(|place| place.thread.as_ref()).for_each(Thread::unpark);
     }
 
     fn drop_taken(&mut self) {
-        let slowest = self.readers.values().map(|(next, _)| *next).min().unwrap_or(self.first);
+        let slowest = self.readers.values().map(|place| place.next).min().unwrap_or(self.first);
         let taken = self.batches.drain(..slowest - self.first);
         self.rows -= taken.map(|batch| batch.num_rows().max(1)).sum::<usize>();
         self.first = slowest;
     }
 }
 
-/// One query's place in the log.
+/// One query's reading of the log.
 struct Reader {
     log: Arc<Monitor<Log>>,
     id: u64,
@@ -120,25 +136,33 @@ impl Reader {
     fn new(log: Arc<Monitor<Log>>) -> Self {
         let id = log.update(|log| {
             log.readers_ever += 1;
-            log.readers.insert(log.readers_ever, (log.first, None));
+            log.readers.insert(log.readers_ever, Place { next: log.first, ..Place::default() });
             log.readers_ever
         });
         Self { log, id }
     }
+}
 
-    fn take(&self) -> Input {
-        self.log.update(|log| {
-            let end = (log.first + log.batches.len(), Some(thread::current()));
-            let (next, _) =
-                log.readers.insert(self.id, end).expect("a reader is listed until dropped");
-            let rows: Vec<_> = log.batches.range(next - log.first..).cloned().collect();
+impl Supply for Reader {
+    fn start(&mut self) -> weirql_types::Result<()> {
+        self.log.update(|log| log.place(self.id).has_started = true);
+        Ok(())
+    }
+
+    fn next(&mut self) -> weirql_types::Result<Option<Input>> {
+        Ok(self.log.update(|log| {
+            let (first, end) = (log.first, log.first + log.batches.len());
+            let place = log.place(self.id);
+            place.thread.get_or_insert_with(thread::current);
+            let next = std::mem::replace(&mut place.next, end);
+            let rows: Vec<_> = log.batches.range(next - first..).cloned().collect();
             log.drop_taken();
-            match (rows.is_empty(), log.is_closed) {
-                (false, _) => Input::Rows(rows),
-                (true, false) => Input::Idle,
-                (true, true) => Input::Ended,
+            match rows.is_empty() {
+                false => Some(Input::Rows(rows)),
+                true if log.has_ended => Some(Input::Ended),
+                true => (!log.has_lost_writer).then_some(Input::Idle),
             }
-        })
+        }))
     }
 }
 

@@ -18,7 +18,26 @@ const SLICE_ROWS: usize = 8192;
 const PIECE_ROWS: usize = 8 * SLICE_ROWS;
 
 /// Gives one query's micro-batches, with rows of the source's schema.
-pub(super) type Supply = Box<dyn FnMut() -> Result<Input> + Send>;
+pub(super) trait Supply: Send {
+    fn start(&mut self) -> Result<()>;
+
+    /// None if no more will come, though the stream has not ended.
+    fn next(&mut self) -> Result<Option<Input>>;
+}
+
+/// Gives the rows that there are when its query starts, and ends.
+struct Snapshot<F>(F, Option<Vec<RecordBatch>>);
+
+impl<F: Fn() -> Vec<RecordBatch> + Send> Supply for Snapshot<F> {
+    fn start(&mut self) -> Result<()> {
+        self.1 = Some(self.0());
+        Ok(())
+    }
+
+    fn next(&mut self) -> Result<Option<Input>> {
+        Ok(Some(self.1.take().map_or(Input::Ended, Input::Rows)))
+    }
+}
 
 pub(super) struct RowsFactory {
     pub(super) schema: SchemaRef,
@@ -26,7 +45,7 @@ pub(super) struct RowsFactory {
     pub(super) ends: bool,
     /// Whether each [`Input::Rows`] is all that there is for the moment.
     pub(super) gives_all_at_once: bool,
-    pub(super) open: Box<dyn Fn() -> Result<Supply> + Send + Sync>,
+    pub(super) open: Box<dyn Fn() -> Box<dyn Supply> + Send + Sync>,
 }
 
 impl RowsFactory {
@@ -36,10 +55,7 @@ impl RowsFactory {
         description: &'static str,
         rows: impl Fn() -> Vec<RecordBatch> + Clone + Send + Sync + 'static,
     ) -> Self {
-        let open = move || -> Result<Supply> {
-            let mut rows = Some(rows.clone());
-            Ok(Box::new(move || Ok(rows.take().map_or(Input::Ended, |rows| Input::Rows(rows())))))
-        };
+        let open = move || Box::new(Snapshot(rows.clone(), None)) as Box<dyn Supply>;
         Self { schema, description, ends: true, gives_all_at_once: false, open: Box::new(open) }
     }
 }
@@ -71,10 +87,12 @@ impl SourceFactory for RowsFactory {
 
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
         Ok(Box::new(RowsSource {
-            supply: (self.open)()?,
+            supply: (self.open)(),
             columns: scan.columns.iter().map(|column| column.index).collect(),
             available_now: scan.available_now,
             gives_all_at_once: self.gives_all_at_once,
+            is_single: self.ends,
+            has_begun: false,
             is_caught_up: false,
             slices: VecDeque::new(),
         }))
@@ -88,7 +106,10 @@ impl fmt::Debug for RowsFactory {
 }
 
 struct RowsSource {
-    supply: Supply,
+    supply: Box<dyn Supply>,
+    /// Whether the first micro-batch is the only one, and whether it has begun.
+    is_single: bool,
+    has_begun: bool,
     columns: Vec<usize>,
     available_now: bool,
     gives_all_at_once: bool,
@@ -97,16 +118,25 @@ struct RowsSource {
 }
 
 impl Source for RowsSource {
+    fn start(&mut self) -> Result<()> {
+        self.supply.start()
+    }
+
+    fn extent(&self) -> Option<(u64, u64)> {
+        self.is_single.then_some((u64::from(self.has_begun && self.slices.is_empty()), 1))
+    }
+
     fn begin_batch(&mut self, _now: i64) -> Result<Availability> {
         if self.is_caught_up {
             return Ok(Availability::CaughtUp);
         }
-        let batches = match (self.supply)()? {
-            Input::Rows(batches) => batches,
-            Input::Idle if self.available_now => return Ok(Availability::CaughtUp),
-            Input::Idle => return Ok(Availability::Idle),
-            Input::Ended => return Ok(Availability::Ended),
+        let batches = match self.supply.next()? {
+            Some(Input::Rows(batches)) => batches,
+            Some(Input::Idle) if !self.available_now => return Ok(Availability::Idle),
+            Some(Input::Idle) | None => return Ok(Availability::CaughtUp),
+            Some(Input::Ended) => return Ok(Availability::Ended),
         };
+        self.has_begun = true;
         self.is_caught_up = self.available_now && self.gives_all_at_once;
         for batch in batches {
             let (batch, rows) = (batch.project(&self.columns)?, batch.num_rows());

@@ -19,6 +19,11 @@ use crate::{Batch, BoxError};
 pub trait Sink: Send + 'static {
     /// Takes a micro-batch. An error or a panic fails the query.
     fn write(&mut self, batch: Batch) -> Result<(), BoxError>;
+
+    /// Is called once after the last micro-batch, unless the query failed. It is the place to flush.
+    fn finish(&mut self) -> Result<(), BoxError> {
+        Ok(())
+    }
 }
 
 impl<F: FnMut(Batch) -> Result<(), BoxError> + Send + 'static> Sink for F {
@@ -44,33 +49,23 @@ pub(crate) fn custom_sink<S: Sink>(
 ) -> OpenSink {
     OpenSink(Arc::new(move |schema, zone| {
         let sink = call_user("opening the sink", || open(schema.clone()))?;
-        Ok(Collector::for_user(schema, zone, sink))
+        Ok(Collector::boxed(schema, zone, sink))
     }))
 }
 
 /// Gathers each micro-batch, and hands it over whole at its commit.
-pub(crate) struct Collector<F> {
+pub(crate) struct Collector<S> {
     batch: Batch,
-    deliver: F,
+    sink: S,
 }
 
-impl<F: FnMut(Batch) -> weirql_types::Result<()> + Send + 'static> Collector<F> {
-    pub(crate) fn boxed(schema: SchemaRef, zone: Zone, deliver: F) -> Box<dyn sink::Sink> {
-        Box::new(Self { batch: Batch { info: None, schema, parts: Vec::new(), zone }, deliver })
+impl<S: Sink> Collector<S> {
+    pub(crate) fn boxed(schema: SchemaRef, zone: Zone, sink: S) -> Box<dyn sink::Sink> {
+        Box::new(Self { batch: Batch { info: None, schema, parts: Vec::new(), zone }, sink })
     }
 }
 
-impl Collector<()> {
-    pub(crate) fn for_user(
-        schema: SchemaRef,
-        zone: Zone,
-        mut sink: impl Sink,
-    ) -> Box<dyn sink::Sink> {
-        Collector::boxed(schema, zone, move |batch| call_user("the sink", || sink.write(batch)))
-    }
-}
-
-impl<F: FnMut(Batch) -> weirql_types::Result<()> + Send> sink::Sink for Collector<F> {
+impl<S: Sink> sink::Sink for Collector<S> {
     fn begin(&mut self, info: &BatchInfo) -> weirql_types::Result<()> {
         self.batch.info = Some(*info);
         self.batch.parts.clear();
@@ -84,7 +79,11 @@ impl<F: FnMut(Batch) -> weirql_types::Result<()> + Send> sink::Sink for Collecto
 
     fn commit(&mut self) -> weirql_types::Result<()> {
         let parts = std::mem::take(&mut self.batch.parts);
-        (self.deliver)(Batch { parts, ..self.batch.clone() })
+        call_user("the sink", || self.sink.write(Batch { parts, ..self.batch.clone() }))
+    }
+
+    fn finish(&mut self) -> weirql_types::Result<()> {
+        call_user("the sink", || self.sink.finish())
     }
 
     fn is_closed(&self) -> bool {

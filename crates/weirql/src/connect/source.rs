@@ -63,17 +63,34 @@ pub(crate) fn custom_source<S: Source>(
 ) -> weirql_types::Result<Arc<dyn SourceFactory>> {
     let conformer = Conformer::new(declared)?;
     let schema = conformer.schema.clone();
-    let open = move || -> weirql_types::Result<Supply> {
-        let (mut source, conformer) = (call_user("opening the source", &open)?, conformer.clone());
-        Ok(Box::new(move || match call_user("the source", || source.poll())? {
-            Input::Rows(rows) => rows
-                .iter()
-                .map(|rows| conformer.conform(rows))
-                .collect::<Result<_, _>>()
-                .map(Input::Rows),
-            other => Ok(other),
-        }))
+    let open = Arc::new(open);
+    let open = move || {
+        Box::new(Custom { open: open.clone(), source: None, conformer: conformer.clone() })
+            as Box<dyn Supply>
     };
     let (description, open) = ("the program's source", Box::new(open));
     Ok(Arc::new(RowsFactory { schema, description, ends: false, gives_all_at_once: false, open }))
+}
+
+struct Custom<F, S> {
+    open: Arc<F>,
+    source: Option<S>,
+    conformer: Conformer,
+}
+
+impl<S: Source, F: Fn() -> Result<S, BoxError> + Send + Sync> Supply for Custom<F, S> {
+    fn start(&mut self) -> weirql_types::Result<()> {
+        self.source = Some(call_user("opening the source", &*self.open)?);
+        Ok(())
+    }
+
+    fn next(&mut self) -> weirql_types::Result<Option<Input>> {
+        let source = self.source.as_mut().expect("a query starts its sources");
+        Ok(Some(match call_user("the source", || source.poll())? {
+            Input::Rows(rows) => Input::Rows(
+                rows.iter().map(|rows| self.conformer.conform(rows)).collect::<Result<_, _>>()?,
+            ),
+            other => other,
+        }))
+    }
 }

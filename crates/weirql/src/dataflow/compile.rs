@@ -15,6 +15,7 @@ use weirql_syntax::OutputMode;
 use weirql_types::{Interval, Result};
 
 use super::dropped::Witness;
+use super::gate::{self, Gate};
 use super::meters::{Meter, Meters};
 use super::route::{Intake, Leg};
 use super::{Dataflow, Environment, Inlet, Output, Route, Stage, Target};
@@ -48,6 +49,8 @@ struct Consumer {
     rows: Option<u64>,
     /// This string column is only ever a grouping key, so it may arrive as a dictionary.
     dictionary: Option<usize>,
+    /// The gate that an aggregate above is waiting to have placed.
+    gate: Option<Gate>,
 }
 
 impl Dataflow {
@@ -130,7 +133,20 @@ impl Compiler<'_> {
                     _ => None,
                 });
                 let step = stateless.step()?.expect("the other nodes are steps");
+                let fans_out = matches!(step, Step::AssignWindows { .. } | Step::Generate { .. });
                 consumer.legs.insert(0, (Leg::Step(step, self.witness(plan)), meter));
+                if fans_out && !matches!(consumer.target, Target::Aggregate(..)) {
+                    consumer =
+                        Consumer::at(Target::Relay(Arc::new(consumer.route_from(Arc::default()))));
+                }
+                if let Some(Gate { time, lateness, .. }) =
+                    consumer.gate.take_if(|gate| gate.depth == 0)
+                {
+                    let leg =
+                        Leg::Gate { time: time.compile()?, lateness, witness: self.witness(plan) };
+                    consumer.legs.insert(0, (leg, Arc::default()));
+                }
+                consumer.gate.iter_mut().for_each(|gate| gate.depth -= 1);
             }
         }
         consumer.rows = rows;
@@ -204,8 +220,9 @@ impl Compiler<'_> {
 
         let dictionary = (key_types == [DataType::Utf8]).then(|| only_copied(&inputs, 0)).flatten();
         let route = Arc::new(consumer.route_from(meter.clone()));
-        let intake =
-            Intake { spec, inputs: Step::project(&[inputs])?, witness: self.witness(plan), meter };
+        let gate = gate::find(aggregate, &plan.inputs[0], spec.lateness());
+        let witness = gate.is_none().then(|| self.witness(plan));
+        let intake = Intake { spec, inputs: Step::project(&[inputs])?, witness, meter };
         let entrance = Target::Aggregate(self.stages.len(), Arc::new(intake));
         self.stages.push(Stage {
             name: "stateStoreSave",
@@ -213,13 +230,13 @@ impl Compiler<'_> {
             entrance: entrance.clone(),
             route,
         });
-        Ok(Consumer { dictionary, ..Consumer::at(entrance) })
+        Ok(Consumer { dictionary, gate, ..Consumer::at(entrance) })
     }
 }
 
 impl Consumer {
     fn at(target: Target) -> Self {
-        Self { legs: Vec::new(), target, rows: None, dictionary: None }
+        Self { legs: Vec::new(), target, rows: None, dictionary: None, gate: None }
     }
 
     fn route_from(self, origin: Arc<Meter>) -> Route {

@@ -2,7 +2,7 @@
 
 use arrow::array::{BooleanArray, StructArray};
 use arrow::datatypes::{DataType, Field, Fields};
-use weirql_operators::Changes;
+use weirql_operators::{Changes, LeftOut};
 use weirql_types::{Result, Zone, display};
 
 use crate::run::Tally;
@@ -28,6 +28,18 @@ pub(super) struct Witness {
 }
 
 impl Witness {
+    pub(super) fn record_left_out(
+        &self,
+        input: &Changes,
+        left_out: &LeftOut,
+        tally: &mut Tally,
+    ) -> Result<()> {
+        tally.partly_late += left_out.partly_late;
+        tally.overdue = tally.overdue.max(left_out.overdue);
+        self.record(Reason::Late, input, &left_out.late, tally)?;
+        self.record(Reason::NoEventTime, input, &left_out.timeless, tally)
+    }
+
     pub(super) fn record(
         &self,
         reason: Reason,

@@ -2,10 +2,12 @@
 
 mod compile;
 mod dropped;
+mod gate;
 mod meters;
 mod route;
 mod stages;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +29,7 @@ use crate::{RunOptions, Until};
 #[derive(Clone, Debug)]
 pub(crate) struct Environment {
     /// By the id that plans know them by.
-    pub(crate) sources: Vec<NamedSource>,
+    pub(crate) sources: BTreeMap<usize, NamedSource>,
     /// An event time further ahead of the clock than this does not move the watermark.
     pub(crate) max_lead: Option<i64>,
     pub(crate) zone: Zone,
@@ -92,7 +94,7 @@ impl Dataflow {
         options: &RunOptions,
     ) -> Result<Vec<Feed>> {
         let open = |inlet: &Inlet| {
-            let named = inlet.source.map(|id| &environment.sources[id]);
+            let named = inlet.source.map(|id| &environment.sources[&id]);
             let factory = named.map_or_else(one_row, |named| Ok(named.factory.clone()))?;
             let scan = Scan {
                 columns: inlet.columns.clone(),

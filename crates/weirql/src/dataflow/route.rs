@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use weirql_operators::{AggregateSpec, Changes, PreAggregate, Step, latest_until};
+use weirql_expr::Program;
+use weirql_operators::{AggregateSpec, Changes, Lateness, PreAggregate, Step, latest_until};
 use weirql_types::Result;
 
 use super::dropped::{Reason, Witness};
@@ -11,6 +12,8 @@ use crate::run::{Tally, Trip};
 
 /// Each carrier has this many ordinals for its rows, so that carriers can number rows on their own.
 const ROWS_PER_CARRIER: u64 = 1 << 28;
+
+type Out<'a> = &'a mut dyn FnMut(Changes) -> Result<()>;
 
 #[derive(Clone)]
 pub(super) struct Route {
@@ -29,6 +32,12 @@ pub(super) enum Leg {
         clause: usize,
         max_lead: Option<i64>,
     },
+    /// Drops and counts the rows that the aggregate ahead would leave out, before they are copied.
+    Gate {
+        time: Program,
+        lateness: Lateness,
+        witness: Witness,
+    },
     /// Only counts, as for a union.
     Pass,
 }
@@ -38,6 +47,9 @@ pub(super) enum Target {
     Output,
     /// A stage with one shard, which takes rows as they are.
     Stage(usize),
+    /// The rest of a route that may make many rows of one. The driver takes rows along it and hands
+    /// each result on at once, where a parcel would hold them all.
+    Relay(Arc<Route>),
     /// A stage that takes partial aggregates, split by shard.
     Aggregate(usize, Arc<Intake>),
 }
@@ -47,7 +59,8 @@ pub(super) struct Intake {
     pub(super) spec: Arc<AggregateSpec>,
     /// Computes the keys and arguments, row for row.
     pub(super) inputs: Step,
-    pub(super) witness: Witness,
+    /// None if a gate has accounted for the rows that are left out.
+    pub(super) witness: Option<Witness>,
     pub(super) meter: Arc<Meter>,
 }
 
@@ -75,7 +88,7 @@ impl<'a> Carrier<'a> {
                 let first_ordinal = number.wrapping_mul(ROWS_PER_CARRIER);
                 Some((PreAggregate::new(intake.spec.clone(), trip.late, first_ordinal), &**intake))
             }
-            Target::Output | Target::Stage(_) => None,
+            Target::Output | Target::Stage(_) | Target::Relay(_) => None,
         };
         let (contents, tally) = Default::default();
         Self {
@@ -86,31 +99,43 @@ impl<'a> Carrier<'a> {
         }
     }
 
-    pub(super) fn push(&mut self, input: Changes) -> Result<()> {
+    /// Rows that reach an aggregate stay until [`Self::finish`]; any others go to `out`.
+    pub(super) fn push(&mut self, input: Changes, out: Out<'_>) -> Result<()> {
         self.route.origin.count(input.len());
-        self.travel(&self.route.legs, input)
+        self.travel(&self.route.legs, input, out)
     }
 
-    fn travel(&mut self, legs: &[(Leg, Arc<Meter>)], input: Changes) -> Result<()> {
+    fn travel(
+        &mut self,
+        legs: &[(Leg, Arc<Meter>)],
+        mut input: Changes,
+        out: Out<'_>,
+    ) -> Result<()> {
         if input.is_empty() {
             return Ok(());
         }
-        let Some(((leg, meter), rest)) = legs.split_first() else { return self.arrive(input) };
-        let moment = self.trip.moment;
+        let Some(((leg, meter), rest)) = legs.split_first() else { return self.arrive(input, out) };
+        let (Trip { moment, late, .. }, tally) = (self.trip, &mut self.parcel.tally);
         match leg {
             Leg::Pass => {}
             Leg::Watermark { column, clause, max_lead } => meter.timed(|| {
                 let limit =
                     max_lead.map_or(i64::MAX, |lead| moment.now_micros.saturating_add(lead));
                 let (latest, too_early) = latest_until(input.rows.column(*column), limit);
-                self.parcel.tally.event_times.extend(latest.map(|latest| (*clause, latest)));
-                self.parcel.tally.too_early += too_early;
+                tally.event_times.extend(latest.map(|latest| (*clause, latest)));
+                tally.too_early += too_early;
             }),
+            Leg::Gate { time, lateness, witness } => {
+                if let Some(left_out) = lateness.check(&time.evaluate(&input.rows, moment)?, late) {
+                    witness.record_left_out(&input, &left_out, tally)?;
+                    input = input.filter(&left_out.kept())?;
+                }
+            }
             Leg::Step(step, witness) => {
                 let timeless = meter.timed_except(|elsewhere| {
                     step.run(&input, moment, &mut |rows| {
                         meter.count(rows.len());
-                        elsewhere.run(|| self.travel(rest, rows))
+                        elsewhere.run(|| self.travel(rest, rows, out))
                     })
                 })?;
                 let tally = &mut self.parcel.tally;
@@ -120,26 +145,23 @@ impl<'a> Carrier<'a> {
             }
         }
         meter.count(input.len());
-        self.travel(rest, input)
+        self.travel(rest, input, out)
     }
 
-    fn arrive(&mut self, input: Changes) -> Result<()> {
-        let Parcel { contents, tally, .. } = &mut self.parcel;
-        let Some((pre_aggregate, intake)) = &mut self.pre_aggregate else {
-            contents.push(input);
-            return Ok(());
-        };
-        let mut aggregate = |rows| {
-            let Some(left_out) = pre_aggregate.push(rows)? else { return Ok(()) };
-            tally.partly_late += left_out.partly_late;
-            tally.overdue = tally.overdue.max(left_out.overdue);
-            intake.witness.record(Reason::Late, &input, &left_out.late, tally)?;
-            intake.witness.record(Reason::NoEventTime, &input, &left_out.timeless, tally)
+    fn arrive(&mut self, input: Changes, out: Out<'_>) -> Result<()> {
+        let Some((pre_aggregate, intake)) = &mut self.pre_aggregate else { return out(input) };
+        let mut aggregate = |rows| match (pre_aggregate.push(rows)?, &intake.witness) {
+            (Some(left_out), Some(witness)) => {
+                witness.record_left_out(&input, &left_out, &mut self.parcel.tally)
+            }
+            _ => Ok(()),
         };
         intake.meter.timed(|| intake.inputs.run(&input, self.trip.moment, &mut aggregate)).map(drop)
     }
 
-    pub(super) fn finish(mut self) -> Result<Parcel> {
+    /// The parcel, given the rows that went to `out` and are still to be delivered.
+    pub(super) fn finish(mut self, rows: Vec<Changes>) -> Result<Parcel> {
+        self.parcel.contents = rows;
         if let Some((pre_aggregate, intake)) = self.pre_aggregate {
             self.parcel.contents = intake.meter.timed(|| pre_aggregate.finish())?;
         }

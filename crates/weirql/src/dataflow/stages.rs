@@ -3,12 +3,14 @@
 use std::mem::take;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use weirql_connectors::sink::{BatchInfo, Sink};
 use weirql_expr::Moment;
 use weirql_operators::{BatchTime, Changes, Flow, Held, Measure, arrange};
 use weirql_types::Result;
 
-use super::route::{Carrier, Parcel, Target};
+use super::meters::Elsewhere;
+use super::route::{Carrier, Parcel, Route, Target};
 use super::{Dataflow, Stage};
 use crate::query::StateProgress;
 use crate::run::{Carry, Pipeline, Pool, Tally, Trip};
@@ -49,8 +51,10 @@ impl Stages {
                 let push =
                     || contents.into_iter().try_for_each(|rows| shards[0].push(rows, &mut out));
                 route.origin.timed(push)?;
-                self.forward(index, out, pool, tally)
+                let route = route.clone();
+                self.forward(&route, out, pool, tally)
             }
+            Target::Relay(route) => self.forward(&route, contents, pool, tally),
             Target::Aggregate(index, intake) => {
                 self.late[index] += late;
                 let is_small = contents.iter().map(Changes::len).sum::<usize>() < PARALLEL_ROWS;
@@ -91,7 +95,8 @@ impl Stages {
             if let Target::Aggregate(_, intake) = &stage.entrance {
                 parts = meter.timed(|| arrange(&intake.spec, parts))?;
             }
-            self.forward(index, parts, pool, tally)?;
+            let route = stage.route.clone();
+            self.forward(&route, parts, pool, tally)?;
         }
         let state = self.flow.stages[index].measure(time);
         meter.note_state(state);
@@ -99,10 +104,10 @@ impl Stages {
         Ok(())
     }
 
-    /// Sends a stage's output down its route.
+    /// Takes rows along a route on this thread, and delivers what comes of them as it comes.
     fn forward(
         &mut self,
-        index: usize,
+        route: &Route,
         parts: Vec<Changes>,
         pool: &Pool,
         tally: &mut Tally,
@@ -110,11 +115,15 @@ impl Stages {
         if parts.is_empty() {
             return Ok(());
         }
-        let route = self.flow.stages[index].route.clone();
-        let mut carrier = Carrier::new(&route, self.trip, self.trip.number);
+        let mut carrier = Carrier::new(route, self.trip, self.trip.number);
         self.trip.number += 1;
-        parts.into_iter().try_for_each(|part| carrier.push(part))?;
-        self.receive(carrier.finish()?, pool, tally)
+        for part in parts {
+            carrier.push(part, &mut |rows| {
+                let (target, contents) = (route.target.clone(), vec![rows]);
+                self.receive(Parcel { target, contents, tally: Tally::default() }, pool, tally)
+            })?;
+        }
+        self.receive(carrier.finish(Vec::new())?, pool, tally)
     }
 }
 
@@ -133,16 +142,22 @@ impl Pipeline for Stages {
         let stride =
             self.flow.inlets.iter().map(|inlet| inlet.routes.len() as u64).max().unwrap_or(1);
         Arc::new(move |piece, trip| {
-            let carrier = |(route, number)| Carrier::new(route, trip, number);
+            let carrier = |(route, number)| (Carrier::new(route, trip, number), Vec::new());
             let mut carriers: Vec<_> =
                 routes.iter().zip(trip.number * stride..).map(carrier).collect();
-            let report = routes[0].origin.timed_except(|elsewhere| {
-                piece.decode(&mut |rows| {
-                    elsewhere
-                        .run(|| carriers.iter_mut().try_for_each(|c| c.push(rows.clone().into())))
+            let mut carry = |rows: RecordBatch| {
+                carriers.iter_mut().try_for_each(|(carrier, arrived)| {
+                    carrier.push(rows.clone().into(), &mut |rows| {
+                        arrived.push(rows);
+                        Ok(())
+                    })
                 })
-            })?;
-            Ok((report, carriers.into_iter().map(Carrier::finish).collect::<Result<_>>()?))
+            };
+            let decode =
+                |elsewhere: &mut Elsewhere| piece.decode(&mut |rows| elsewhere.run(|| carry(rows)));
+            let report = routes[0].origin.timed_except(decode)?;
+            let parcels = carriers.into_iter().map(|(carrier, arrived)| carrier.finish(arrived));
+            Ok((report, parcels.collect::<Result<_>>()?))
         })
     }
 
@@ -162,6 +177,10 @@ impl Pipeline for Stages {
             .rev()
             .try_for_each(|index| self.end_stage(index, pool, tally))?;
         self.sink.commit()
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.sink.finish()
     }
 
     fn is_due(&self, now: i64, watermark_moved: bool) -> bool {

@@ -94,7 +94,7 @@ impl Query {
 
     /// As [`Self::wait`], without blocking the thread.
     pub async fn wait_async(&self) -> Result<(), Error> {
-        std::future::poll_fn(|task| self.link.state.poll(task, |state| state.outcome.clone())).await
+        self.link.wait_async().await
     }
 
     /// Asks the query to stop after the micro-batches that it has begun. Open windows stay open.

@@ -27,6 +27,8 @@ pub(crate) struct LinkState {
     /// The number of requests to process all that is available, and of those that have been met.
     pub(crate) asked: u64,
     pub(crate) answered: u64,
+    /// The callers that are waiting for the query to end.
+    pub(crate) waiters: usize,
     /// Results that have not been taken, and their weight in rows.
     pub(crate) outbox: VecDeque<Batch>,
     pub(crate) outbox_rows: usize,
@@ -81,6 +83,28 @@ impl Link {
 
     pub(crate) fn wait(&self) -> Result<(), Error> {
         self.check_can_wait()?;
+        let _waiting = Waiting::on(self);
         self.state.wait(|state| state.outcome.clone())
+    }
+
+    pub(crate) async fn wait_async(&self) -> Result<(), Error> {
+        let _waiting = Waiting::on(self);
+        std::future::poll_fn(|task| self.state.poll(task, |state| state.outcome.clone())).await
+    }
+}
+
+/// Counts as a waiter for as long as it lives.
+struct Waiting<'a>(&'a Link);
+
+impl<'a> Waiting<'a> {
+    fn on(link: &'a Link) -> Self {
+        link.state.update(|state| state.waiters += 1);
+        Self(link)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.state.update(|state| state.waiters -= 1);
     }
 }

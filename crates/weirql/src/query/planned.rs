@@ -46,6 +46,10 @@ pub(crate) struct Blueprint {
 pub(crate) enum Destination {
     /// Wherever the program that starts it says.
     Caller,
+    /// The same, or else stdout.
+    Console,
+    /// The rows of `EXPLAIN ANALYZE`.
+    Nowhere,
     Connector(Arc<dyn SinkFactory>),
     Memory(MemoryTable),
     Program(OpenSink),
@@ -78,7 +82,10 @@ impl PlannedQuery {
 
     /// Whether it is an `INSERT` into any sink but a `console` one.
     pub fn has_sink(&self) -> bool {
-        !matches!(self.blueprint.destination, Destination::Caller)
+        !matches!(
+            self.blueprint.destination,
+            Destination::Caller | Destination::Console | Destination::Nowhere
+        )
     }
 
     /// Whether it may go on until it is stopped, or waits for stdin.
@@ -89,7 +96,7 @@ impl PlannedQuery {
 
     pub(crate) fn stdin_sources(&self) -> impl Iterator<Item = usize> {
         let Blueprint { dataflow, environment, .. } = &*self.blueprint;
-        dataflow.source_ids().filter(|id| environment.sources[*id].factory.reads_stdin())
+        dataflow.source_ids().filter(|id| environment.sources[id].factory.reads_stdin())
     }
 
     /// The names of the streams, tables and `memory` sinks that it reads.
@@ -100,6 +107,7 @@ impl PlannedQuery {
     /// Turns update mode into changes mode, where the query allows that and has no sink.
     ///
     /// Each new row then comes with the row that it replaces, as a live view needs.
+    /// [`Self::output_mode`] tells whether it did.
     pub fn with_retractions(mut self) -> Self {
         let plan = self.blueprint.plan.as_changes().filter(|_| !self.has_sink());
         let Blueprint { environment, options, .. } = &*self.blueprint;
@@ -123,12 +131,24 @@ impl PlannedQuery {
         self
     }
 
-    /// Starts an `INSERT`. A query that has no sink runs too, and its rows are discarded.
+    /// Starts an `INSERT` or an `EXPLAIN ANALYZE`. A `console` sink prints tables to stdout.
     pub fn start(self) -> Result<Query, Error> {
         let Blueprint { destination, dataflow, .. } = &*self.blueprint;
+        if let Destination::Caller = destination {
+            let error = weirql_types::Error::query("this query does not say where its rows go")
+                .with_help("call results(), for_each_batch() or write_to(), or use INSERT INTO");
+            return Err(Error::new(error));
+        }
         let (destination, replaces) = (destination.clone(), dataflow.output.replaces);
         self.launch(|schema, zone, _| match destination {
-            Destination::Caller => {
+            Destination::Caller | Destination::Console => sink::console(
+                Box::new(std::io::stdout()),
+                Format::Table.console(),
+                schema,
+                zone,
+                true,
+            ),
+            Destination::Nowhere => {
                 let spec = sink::SinkSpec {
                     format: "noop".to_owned(),
                     options: Default::default(),
@@ -167,7 +187,7 @@ impl PlannedQuery {
 
     /// Starts the query, and gives its micro-batches to `sink`.
     pub fn start_with(self, sink: impl Sink) -> Result<Query, Error> {
-        self.redirect(|schema, zone, _| Ok(Collector::for_user(schema, zone, sink)))
+        self.redirect(|schema, zone, _| Ok(Collector::boxed(schema, zone, sink)))
     }
 
     /// Starts the query, and writes its rows to `out` as text. It stops if `out` is a closed pipe.
@@ -209,7 +229,8 @@ impl PlannedQuery {
         if self.has_sink() {
             self.blueprint.roster.check_sink_is_free(self.name()).map_err(Error::new)?;
         }
-        let Self { blueprint, feeds, listeners, .. } = self;
+        let Self { blueprint, mut feeds, listeners, .. } = self;
+        feeds.iter_mut().try_for_each(|feed| feed.source.start()).map_err(Error::new)?;
         let Blueprint { name, zone, plan, dataflow, options, roster, .. } = *blueprint;
         let link = roster.enrol(&name);
         let sink = open(dataflow.output.schema.clone(), zone, link.clone());
@@ -228,13 +249,14 @@ impl PlannedQuery {
 impl PlannedQuery {
     /// Runs the query to its end on this thread, under the test's clock.
     pub(crate) fn run_here(
-        self,
+        mut self,
         link: &Link,
         clock: &dyn crate::run::Clock,
         sink: impl Sink,
     ) -> weirql_types::Result<()> {
         let Blueprint { dataflow, zone, options, .. } = *self.blueprint;
-        let sink = Collector::for_user(dataflow.output.schema.clone(), zone, sink);
+        self.feeds.iter_mut().try_for_each(|feed| feed.source.start())?;
+        let sink = Collector::boxed(dataflow.output.schema.clone(), zone, sink);
         let (pipeline, clauses) = dataflow.into_pipeline(sink);
         Driver::new(pipeline, self.feeds, clauses, &options, self.listeners, link, clock)?.run()
     }

@@ -18,7 +18,8 @@ const BATCH_ROWS: usize = 64;
 /// A running query and its micro-batches, from [`crate::PlannedQuery::results`].
 ///
 /// It is an async [`Stream`], and a `for` loop over it blocks. Either ends when the query stops,
-/// after its error if it failed. Results that are not taken slow the query down. Dropping this
+/// after its error if it failed. Results that are not taken slow the query down,
+/// except while someone waits for it to end or catch up. Dropping this
 /// stops the query.
 #[derive(Debug)]
 #[must_use = "dropping the results stops the query"]
@@ -78,8 +79,8 @@ impl Results {
 pub(super) fn post(link: &Arc<Link>, batch: Batch) {
     let mut batch = Some(batch);
     link.state.wait(|state| {
-        // Whoever waits for the query to stop or catch up is not taking results meanwhile.
-        let is_awaited = state.is_stopping || state.asked > state.answered;
+        // Whoever waits for the query to end or catch up is not taking results meanwhile.
+        let is_awaited = state.is_stopping || state.waiters > 0 || state.asked > state.answered;
         let batch = batch.take_if(|_| state.outbox_rows < CAPACITY_ROWS || is_awaited)?;
         state.outbox_rows += weight(&batch);
         state.outbox.push_back(batch);
@@ -89,6 +90,14 @@ pub(super) fn post(link: &Arc<Link>, batch: Batch) {
 
 fn weight(batch: &Batch) -> usize {
     batch.num_rows() + BATCH_ROWS
+}
+
+impl Drop for Results {
+    /// The engine remembers stopped queries, and should not keep their rows with them.
+    fn drop(&mut self) {
+        _ = self.query.stop();
+        self.query.link.state.update(|state| state.outbox.clear());
+    }
 }
 
 impl Stream for Results {

@@ -71,7 +71,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
 
     /// Runs the query until it ends, is stopped or fails.
     pub(crate) fn run(mut self) -> Result<()> {
-        let outcome = self.run_batches();
+        let outcome = self.run_batches().and_then(|()| self.pipeline.finish());
         if outcome.is_ok() {
             self.books.record_open(&self.pipeline.held());
         }
@@ -125,7 +125,9 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         }
         while self.may_start(self.books.status.batches) {
             let elapsed = self.clock.elapsed();
-            let due = self.pipeline.next_start().unwrap_or(self.due);
+            // Once all the input has been read, there is nothing for the trigger to gather.
+            let triggered = if self.reader.fraction_done() == Some(1.0) { elapsed } else { self.due };
+            let due = self.pipeline.next_start().unwrap_or(triggered);
             if elapsed < due {
                 self.clock.sleep(due - elapsed);
                 continue;

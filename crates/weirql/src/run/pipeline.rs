@@ -28,6 +28,11 @@ pub(crate) trait Pipeline {
     /// Ends the batch, and commits its output.
     fn end_batch(&mut self, pool: &Pool, tally: &mut Tally) -> Result<()>;
 
+    /// Ends a run that has not failed.
+    fn finish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether a batch is worth running without input, at this clock reading.
     fn is_due(&self, now: i64, watermark_moved: bool) -> bool;
 

@@ -48,7 +48,7 @@ pub(super) fn contain<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Runs the embedding program's `code`, such as `the sink`. Its error or panic is the query's error.
 pub(crate) fn call_user<T>(code: &str, job: impl FnOnce() -> Result<T, BoxError>) -> Result<T> {
     match catch(job) {
-        Ok(result) => result.map_err(|cause| Error::callback(code, cause)),
+        Ok(result) => result.map_err(|cause| Error::callback(code, &cause).caused_by(cause)),
         Err(text) => Err(Error::callback(code, format!("it panicked: {text}"))),
     }
 }

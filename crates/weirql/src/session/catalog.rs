@@ -1,9 +1,9 @@
 //! The named things of a session. They share one namespace, which ignores case.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use sqlparser::ast::Ident;
-use weirql_plan::Plan;
+use weirql_plan::{Node, Plan};
 use weirql_syntax::{ObjectKind, name_span};
 use weirql_types::{Error, Result, nearest};
 
@@ -27,6 +27,15 @@ pub(super) enum Object {
     Sink(Destination),
     /// A memory sink, which is a table too once a query writes to it.
     Memory(Option<Plan>),
+}
+
+impl Object {
+    fn plan(&self) -> Option<&Plan> {
+        match self {
+            Self::Relation(plan) | Self::Memory(Some(plan)) => Some(plan),
+            Self::Memory(None) | Self::Sink(_) => None,
+        }
+    }
 }
 
 impl Names {
@@ -92,6 +101,19 @@ impl Names {
         }
     }
 
+    /// The sources that some name still reads.
+    pub(super) fn source_ids(&self) -> BTreeSet<usize> {
+        let mut pending: Vec<_> = self.0.values().filter_map(|entry| entry.object.plan()).collect();
+        let mut ids = BTreeSet::new();
+        while let Some(plan) = pending.pop() {
+            pending.extend(&plan.inputs);
+            if let Node::Scan { source, .. } = &plan.node {
+                ids.insert(source.id);
+            }
+        }
+        ids
+    }
+
     /// Every name, and the names of its columns.
     pub(super) fn all(&self) -> impl Iterator<Item = Name> {
         self.0.values().flat_map(|entry| {
@@ -101,12 +123,8 @@ impl Names {
                 ObjectKind::View => NameKind::View,
                 ObjectKind::Sink => NameKind::Sink,
             };
-            let columns = match &entry.object {
-                Object::Relation(plan) | Object::Memory(Some(plan)) => plan.columns.as_slice(),
-                Object::Memory(None) | Object::Sink(_) => &[],
-            };
-            let columns =
-                columns.iter().map(|c| Name { text: c.name.clone(), kind: NameKind::Column });
+            let columns = entry.object.plan().into_iter().flat_map(|plan| &plan.columns);
+            let columns = columns.map(|c| Name { text: c.name.clone(), kind: NameKind::Column });
             columns.chain([Name { text: entry.name.clone(), kind }])
         })
     }

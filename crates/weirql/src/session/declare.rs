@@ -70,7 +70,7 @@ impl Session {
             }
         };
         let (description, object) = match spec.format.as_str() {
-            "console" => plain(Object::Sink(Destination::Caller))?,
+            "console" => plain(Object::Sink(Destination::Console))?,
             "memory" => plain(Object::Memory(None))?,
             _ => {
                 let sink = sink::define(spec).map_err(|error| error.at(name_span(format)))?;
@@ -125,12 +125,13 @@ impl Session {
         factory: Arc<dyn SourceFactory>,
         idle_timeout: Option<Duration>,
     ) -> Plan {
-        let (id, description, ends) = (self.sources.len(), factory.describe(), factory.ends());
+        self.sources_ever += 1;
+        let (id, description, ends) = (self.sources_ever, factory.describe(), factory.ends());
         let scan = Plan::scan(
             SourceRef { id, name: name.to_owned(), description, ends },
             &factory.schema(),
         );
-        self.sources.push(NamedSource { name: name.to_owned(), factory, idle_timeout });
+        self.sources.insert(id, NamedSource { name: name.to_owned(), factory, idle_timeout });
         scan
     }
 }

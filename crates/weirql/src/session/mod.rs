@@ -7,6 +7,7 @@ mod placeholders;
 mod queries;
 mod settings;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -27,7 +28,8 @@ pub(crate) struct Session {
     registry: Arc<Registry>,
     names: Names,
     /// By the id that plans know them by. A view keeps the sources that it was made over.
-    sources: Vec<NamedSource>,
+    sources: BTreeMap<usize, NamedSource>,
+    sources_ever: usize,
     roster: Roster,
 }
 
@@ -48,6 +50,8 @@ impl Session {
                 actions.push(action);
             }
         }
+        let in_use = self.names.source_ids();
+        self.sources.retain(|id, _| in_use.contains(id));
         Ok(actions)
     }
 

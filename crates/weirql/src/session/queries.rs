@@ -48,8 +48,8 @@ impl Session {
                     sink.map_or(name, |sink| format!("{} ({})", sink.name, sink.description));
                 return Ok(Action::reply(Reply::Text(plan.explain(&name, &[]))));
             }
-            (Some(Explain::Analyze), _) => destination = Destination::Caller,
-            (None, Destination::Caller) => {}
+            (Some(Explain::Analyze), _) => destination = Destination::Nowhere,
+            (None, Destination::Caller | Destination::Console) => {}
             (None, _) => self.roster.check_sink_is_free(&name).map_err(at_sink)?,
         }
         if let Destination::Memory(table) = &destination {
