@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use weirql::{Action, BoxError, Query, Reply};
 
@@ -15,6 +15,9 @@ use crate::schedule::{self, Schedule, Ticket};
 use crate::terminal::text::escape_lines;
 use crate::terminal::{FRAME, Screen, Size, TICK, status_lines};
 use crate::{FAILED, signals};
+
+/// Signals this close are one request: `timeout` signals both the process and its group.
+const SAME_SIGNAL: Duration = Duration::from_millis(250);
 
 struct Run<'a> {
     arguments: &'a Arguments,
@@ -53,9 +56,10 @@ pub(crate) fn run(
 /// The first signal sets the flag, and the second ends the process.
 fn watch_signals(screen: Screen) -> io::Result<Arc<AtomicBool>> {
     let is_signalled = Arc::new(AtomicBool::new(false));
-    let flag = is_signalled.clone();
+    let (flag, mut first) = (is_signalled.clone(), None);
     signals::watch(move |_| {
-        if flag.swap(true, Ordering::Relaxed) {
+        flag.store(true, Ordering::Relaxed);
+        if first.get_or_insert_with(Instant::now).elapsed() > SAME_SIGNAL {
             abandon(&screen);
         }
     })?;

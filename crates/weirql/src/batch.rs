@@ -46,6 +46,18 @@ impl Batch {
         self.parts.iter().map(RecordBatch::num_rows).sum()
     }
 
+    /// The same micro-batch with at most `length` rows, from row `offset` on.
+    pub fn slice(&self, mut offset: usize, mut length: usize) -> Self {
+        let mut parts = Vec::new();
+        for part in &self.parts {
+            let skipped = offset.min(part.num_rows());
+            let taken = length.min(part.num_rows() - skipped);
+            parts.extend((taken > 0).then(|| part.slice(skipped, taken)));
+            (offset, length) = (offset - skipped, length - taken);
+        }
+        Self { info: self.info, schema: self.schema(), parts, zone: self.zone }
+    }
+
     /// Each row's values as `CAST(value AS STRING)` gives them. For showing small results.
     pub fn cells(&self) -> Result<Vec<Vec<Option<String>>>, Error> {
         let mut rows = Vec::with_capacity(self.num_rows());

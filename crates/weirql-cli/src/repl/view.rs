@@ -33,7 +33,7 @@ pub(super) struct View {
     grid: Grid,
     /// The rows to show or, when scrolling, those that are not yet printed.
     rows: VecDeque<Row>,
-    /// The newest table, which is turned into text only if it is drawn.
+    /// The newest table, of which only the rows that are drawn are turned into text.
     replacement: Option<Batch>,
     /// Under [`Behaviour::Apply`], how often each row is in the table. Sorting keeps a row in its
     /// place when it changes, since the grouping columns usually come first.
@@ -70,9 +70,7 @@ impl View {
             }
             Behaviour::Collect(most) => {
                 self.total += batch.num_rows();
-                if let room @ 1.. = most - self.rows.len() {
-                    self.rows.extend(batch.cells()?.into_iter().take(room));
-                }
+                self.rows.extend(batch.slice(0, most - self.rows.len()).cells()?);
             }
             Behaviour::Replace => {
                 self.total = batch.num_rows();
@@ -141,16 +139,21 @@ impl View {
         if let Some(layout) = &self.layout {
             return Ok(vec![layout.bottom()]);
         }
-        if let Some(batch) = self.replacement.take() {
-            self.rows = batch.cells()?.into();
-        }
         self.shown = self.total.min(most);
         let (head, tail) = match self.behaviour {
             Behaviour::Scroll | Behaviour::Collect(_) => {
                 self.shown = self.shown.min(self.rows.len());
                 (self.rows.iter().take(most).cloned().collect(), Vec::new())
             }
-            Behaviour::Replace => ends(self.rows.iter(), self.shown, Row::clone),
+            Behaviour::Replace => {
+                let (head, tail) = (self.shown.div_ceil(2), self.shown / 2);
+                let rows = |from, count| {
+                    self.replacement
+                        .as_ref()
+                        .map_or(Ok(Vec::new()), |all| all.slice(from, count).cells())
+                };
+                (rows(0, head)?, rows(self.total - tail, tail)?)
+            }
             Behaviour::Apply => {
                 let rows = self.counts.iter().flat_map(|(row, &n)| std::iter::repeat_n(row, n));
                 ends(rows, self.shown, |cells| cells.iter().map(|cell| cell.1.clone()).collect())

@@ -42,6 +42,7 @@ pub(super) fn find(
                 (time, lateness.windows) = (key.time.expr.clone(), Some(key.windows));
                 true
             }
+            Node::Filter(_) => false,
             _ => break,
         };
         if copies && time.is_deterministic() {

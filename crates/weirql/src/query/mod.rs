@@ -15,5 +15,5 @@ pub(crate) use planned::{Blueprint, Destination};
 pub use progress::Progress;
 pub(crate) use progress::StateProgress;
 pub use results::{BlockingResults, Results};
-pub(crate) use roster::Roster;
+pub(crate) use roster::{NO_SINK, Roster};
 pub use status::Status;

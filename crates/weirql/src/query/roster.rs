@@ -7,6 +7,9 @@ use weirql_types::{Error, Result};
 use super::Link;
 use crate::monitor::Monitor;
 
+/// The name of a query that has no sink.
+pub(crate) const NO_SINK: &str = "stdout";
+
 /// Of the queries that have stopped, only the latest are remembered.
 const STOPPED_KEPT: usize = 20;
 
@@ -19,6 +22,7 @@ impl Roster {
         self.0.update(|links| {
             let link =
                 Arc::new(Link::new(links.last().map_or(1, |last| last.id + 1), name.to_owned()));
+            links.retain(|link| link.is_active() || link.name != NO_SINK);
             let stopped = links.iter().filter(|link| !link.is_active()).count();
             let mut excess = STOPPED_KEPT..stopped;
             links.retain(|link| link.is_active() || excess.next().is_none());
@@ -29,6 +33,11 @@ impl Roster {
 
     pub(crate) fn all(&self) -> Vec<Arc<Link>> {
         self.0.read(Vec::clone)
+    }
+
+    /// Leaves out the queries that gave their rows to the caller and are over.
+    pub(crate) fn of_interest(&self) -> Vec<Arc<Link>> {
+        self.all().into_iter().filter(|link| link.is_active() || link.name != NO_SINK).collect()
     }
 
     /// The latest query with this number or name.

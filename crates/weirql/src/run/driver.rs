@@ -126,7 +126,8 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         while self.may_start(self.books.status.batches) {
             let elapsed = self.clock.elapsed();
             // Once all the input has been read, there is nothing for the trigger to gather.
-            let triggered = if self.reader.fraction_done() == Some(1.0) { elapsed } else { self.due };
+            let triggered =
+                if self.reader.fraction_done() == Some(1.0) { elapsed } else { self.due };
             let due = self.pipeline.next_start().unwrap_or(triggered);
             if elapsed < due {
                 self.clock.sleep(due - elapsed);

@@ -26,7 +26,7 @@ impl Session {
             }
             ShowKind::Queries => {
                 let roster = self.roster.clone();
-                return Ok(Action::command(move || queries(&roster.all())));
+                return Ok(Action::command(move || queries(&roster.of_interest())));
             }
         }))
     }

@@ -9,7 +9,7 @@ use super::Session;
 use super::catalog::Object;
 use crate::connect::MemoryTable;
 use crate::dataflow::{Dataflow, Environment};
-use crate::query::{Blueprint, Destination};
+use crate::query::{Blueprint, Destination, NO_SINK};
 use crate::{Action, PlannedQuery, Reply, RunOptions, Until};
 
 impl Session {
@@ -33,7 +33,7 @@ impl Session {
         let dataflow = Dataflow::compile(&plan, &environment, options)?;
 
         let at_sink = |error: Error| error.at(into.and_then(name_span));
-        let name = sink.as_ref().map_or("stdout".to_owned(), |sink| sink.name.clone());
+        let name = sink.as_ref().map_or(NO_SINK.to_owned(), |sink| sink.name.clone());
         let mut destination = match sink.as_ref().map(|sink| &sink.object) {
             Some(Object::Sink(destination)) => destination.clone(),
             Some(Object::Memory(_)) => Destination::Memory(MemoryTable::default()),
