@@ -8,7 +8,7 @@ use weirql_types::{Error, Result};
 
 use crate::prune::prune;
 use crate::push_filters::push_filters;
-use crate::{Aggregate, Column, Node, Plan};
+use crate::{Aggregate, Column, Node, Plan, reads};
 
 /// How a query is to be run.
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +38,7 @@ impl StreamingPlan {
         let is_endless = |node: &Node| matches!(node, Node::Scan { source, .. } if !source.ends);
         let ends = request.drain || !plan.any(&is_endless);
         let mut this = Self { plan, mode: OutputMode::Append, ends };
+        let is_default = request.emit.is_none();
         if let Some(emit) = request.emit {
             this.mode = emit.mode;
         } else if !request.is_insert && this.plan.has_aggregate() && this.check(&this.plan).is_err()
@@ -58,7 +59,9 @@ impl StreamingPlan {
         if this.mode == OutputMode::Changes {
             check_changes(&this.plan).map_err(|e| e.at(request.emit.and_then(|emit| emit.span)))?;
         }
-        Ok(this)
+        // Update mode would leave rows standing that are no longer true, or cannot be told apart.
+        let needs_changes = is_default && changing_columns(&this.plan).is_none();
+        Ok(needs_changes.then(|| this.as_changes()).flatten().unwrap_or(this))
     }
 
     /// The same query in changes mode, if it is in update mode and can be run in both.
@@ -163,6 +166,31 @@ fn time_beside_window<'a>(aggregate: &Aggregate, plan: &'a Plan) -> Option<&'a C
     let timed = || plan.columns[..aggregate.key_columns()].iter().filter(|key| key.is_event_time);
     let is_window = |key: &&Column| matches!(key.data_type, DataType::Struct(_));
     timed().find(is_window).and(timed().find(|key| !is_window(key)))
+}
+
+/// Per column, whether it changes as groups get input. None if a row can vanish as they do, or
+/// there are several aggregates.
+fn changing_columns(plan: &Plan) -> Option<Vec<bool>> {
+    let columns = 0..plan.columns.len();
+    if let Node::Aggregate(aggregate) = &plan.node {
+        return Some(columns.map(|column| column >= aggregate.key_columns()).collect());
+    }
+    let mut aggregated = plan.inputs.iter().filter(|input| input.has_aggregate());
+    let input = match (aggregated.next(), aggregated.next()) {
+        (None, _) => return Some(vec![false; columns.len()]),
+        (Some(only), None) => changing_columns(only)?,
+        (Some(_), Some(_)) => return None,
+    };
+    let changes = |expr: &Expr| reads(expr, |column| input[column]);
+    match &plan.node {
+        Node::Project(lists) => {
+            Some(columns.map(|c| lists.iter().any(|list| changes(&list[c]))).collect())
+        }
+        node if (0..input.len()).any(|column| input[column] && node.reads(column)) => None,
+        Node::Filter(_) | Node::Union => Some(input),
+        // The other steps move columns about, so any may be one that changes.
+        _ => Some(vec![true; columns.len()]),
+    }
 }
 
 /// Whether every row of the plan comes out of an aggregate.

@@ -125,7 +125,16 @@ fn union(arms: Vec<(Plan, Option<Span>)>, zone: Zone) -> Result<Plan> {
     for (arm, span) in &arms[1..] {
         widen(&mut columns, &arm.columns).map_err(|error| error.at(*span))?;
     }
-    columns.iter_mut().for_each(|column| column.qualifier = None);
+    // Rows that an arm holds back until the input ends must not be late by then.
+    let holds_back = |node: &Node| match node {
+        Node::Aggregate(aggregate) => !aggregate.closes(),
+        other => matches!(other, Node::Sort { .. }),
+    };
+    let is_timely = !arms.iter().any(|(arm, _)| arm.any(&holds_back));
+    for column in &mut columns {
+        column.qualifier = None;
+        column.is_event_time &= is_timely;
+    }
     let fit = |(arm, span): (Plan, Option<Span>)| {
         let exprs = arm.column_exprs();
         let casts = cast_to(&exprs, &columns, zone).map_err(|error| error.at(span))?;
