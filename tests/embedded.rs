@@ -225,6 +225,15 @@ fn a_callbacks_panic_or_error_is_the_querys_error() {
     let failed = |text: &str| (ErrorKind::Callback, format!("the sink failed: {text}"));
     assert_eq!(failure(|_| Err("disk full".into())), failed("disk full"));
     assert_eq!(failure(|_| panic!("oh no")), failed("it panicked: oh no"));
+
+    let (engine, int) = (Engine::new(), DataType::Int64);
+    let broken = Arc::new(|_: &[ColumnarValue]| panic!("oh no"));
+    engine.register_scalar_function(create_udf("f", vec![], int, Volatility::Volatile, broken));
+    let error = plan(&engine, "SELECT f()").results().unwrap().query().wait().unwrap_err();
+    assert_eq!(
+        (error.kind(), error.message()),
+        (ErrorKind::Callback, "f failed: it panicked: oh no")
+    );
 }
 
 #[test]

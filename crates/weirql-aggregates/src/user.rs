@@ -11,7 +11,7 @@ use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion_expr::type_coercion::functions::fields_with_udf;
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::expressions::{Column, Literal};
-use weirql_types::{Error, Result, ddl_type, sql_type};
+use weirql_types::{Error, Result, blame_panic, ddl_type, sql_type};
 
 use crate::function::Kernel;
 use crate::selection::{grow, select};
@@ -122,7 +122,9 @@ impl Rules {
     }
 
     fn blame<T>(&self, work: impl FnOnce() -> Outcome<T>) -> Result<T> {
-        work().map_err(|cause| Error::data(format!("in {}: {}", self.udf.name(), cause.message())))
+        let name = self.udf.name();
+        blame_panic(name, work)?
+            .map_err(|cause| Error::data(format!("in {name}: {}", cause.message())))
     }
 }
 

@@ -8,6 +8,7 @@ pub mod hash;
 mod interval;
 mod nearest;
 mod options;
+mod panics;
 pub mod parse;
 mod pattern;
 mod scanner;
@@ -20,6 +21,7 @@ pub use floats::normalize_floats;
 pub use interval::Interval;
 pub use nearest::nearest;
 pub use options::Options;
+pub use panics::{blame_panic, catch_panic};
 pub use pattern::DatePattern;
 pub use types::{
     array_type, ddl_type, map_type, sql_type, struct_type, timestamp_ntz_type, timestamp_type,

@@ -21,6 +21,9 @@ use weirql_formats::read::Format;
 pub use weirql_formats::read::{Malformed, Piece, PieceReport, ScanColumn};
 use weirql_types::{Error, Options, Result, Zone, nearest};
 
+/// The most bytes in a record, unless a setting says otherwise.
+pub const DEFAULT_RECORD_SIZE: usize = 16 << 20;
+
 /// A micro-batch ends after about this much input, unless an option sets its size.
 const BATCH_BYTES: u64 = 64 << 20;
 

@@ -119,7 +119,11 @@ impl<'a> Analyzer<'a> {
         Self { zone: scope.zone(), scope, depth: 0, variables: Vec::new() }
     }
 
-    fn term(&mut self, sql: &Sql) -> Result<Term> {
+    fn term(&mut self, mut sql: &Sql) -> Result<Term> {
+        // Brackets around an operation are no level of their own.
+        while let Sql::Nested(inner) = sql {
+            sql = inner;
+        }
         self.depth += 1;
         let term = if self.depth > MAX_DEPTH { Err(too_deep(sql)) } else { self.dispatch(sql) };
         self.depth -= 1;
@@ -133,7 +137,6 @@ impl<'a> Analyzer<'a> {
     /// The forms that nest deepest come first, in a small stack frame.
     fn dispatch(&mut self, sql: &Sql) -> Result<Term> {
         match sql {
-            Sql::Nested(inner) => self.term(inner),
             Sql::BinaryOp { op: op @ (BinaryOperator::And | BinaryOperator::Or), .. } => {
                 self.chain(sql, op)
             }

@@ -9,7 +9,7 @@ use datafusion_common::ScalarValue;
 use datafusion_common::config::ConfigOptions;
 use datafusion_expr::type_coercion::functions::fields_with_udf;
 use datafusion_expr::{ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, Volatility};
-use weirql_types::{Error, Result, Zone, sql_type};
+use weirql_types::{Error, Result, Zone, blame_panic, sql_type};
 
 use crate::analyze::Term;
 use crate::coerce::sql_name;
@@ -63,7 +63,7 @@ pub(crate) fn call_user(
             let operands = operands.collect::<Result<Vec<_>>>()?;
             convert(&invoke(&udf, &operands, args.rows, result.data_type(), &config)?, args.output)
         };
-        run().map_err(|error| error.context(&context))
+        blame_panic(udf.name(), run)?.map_err(|error| error.context(&context))
     });
     Ok(Term::new(expr, format!("{name}({})", shown.join(", "))))
 }

@@ -9,6 +9,7 @@ type Shape = (&'static str, &'static str, &'static str);
 
 const EXPRESSIONS: &[Shape] = &[
     ("(", "v", ")"),
+    ("(", "v", "+1)"),
     ("NOT ", "true", ""),
     ("- ", "v", ""),
     ("", "v", "+1"),

@@ -1,9 +1,8 @@
 //! Starts threads, and turns panics on them into errors.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread::{Builder, JoinHandle};
 
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, blame_panic, catch_panic};
 
 use crate::BoxError;
 
@@ -42,20 +41,10 @@ fn cannot_spawn(cause: std::io::Error) -> Error {
 
 /// Runs our own code, in which a panic is a bug.
 pub(super) fn contain<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch(job).unwrap_or_else(|text| Err(Error::internal(format!("internal error: {text}"))))
+    catch_panic(job).unwrap_or_else(|text| Err(Error::internal(format!("internal error: {text}"))))
 }
 
 /// Runs the embedding program's `code`, such as `the sink`. Its error or panic is the query's error.
 pub(crate) fn call_user<T>(code: &str, job: impl FnOnce() -> Result<T, BoxError>) -> Result<T> {
-    match catch(job) {
-        Ok(result) => result.map_err(|cause| Error::callback(code, &cause).caused_by(cause)),
-        Err(text) => Err(Error::callback(code, format!("it panicked: {text}"))),
-    }
-}
-
-fn catch<T>(job: impl FnOnce() -> T) -> Result<T, String> {
-    catch_unwind(AssertUnwindSafe(job)).map_err(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message").to_owned()
-    })
+    blame_panic(code, job)?.map_err(|cause| Error::callback(code, &cause).caused_by(cause))
 }

@@ -66,7 +66,12 @@ impl Names {
         if if_exists && !self.0.contains_key(&key) {
             return Ok(());
         }
-        self.get(name, kind)?;
+        self.get(name, kind).map_err(|error| match self.0.get(&key) {
+            Some(other) => {
+                error.with_help(format!("write DROP {}", other.kind.to_string().to_uppercase()))
+            }
+            None => error,
+        })?;
         self.0.remove(&key);
         Ok(())
     }

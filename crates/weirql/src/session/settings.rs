@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use sqlparser::ast::Ident;
+use weirql_connectors::source::DEFAULT_RECORD_SIZE;
 use weirql_syntax::name_span;
 use weirql_types::{Error, Interval, Options, Result, Zone};
 
@@ -22,7 +23,12 @@ pub(crate) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let max_lead = Some(86_400_000_000);
-        Self { zone: Zone::UTC, windows_per_row: 100_000, record_size: 16 << 20, max_lead }
+        Self {
+            zone: Zone::UTC,
+            windows_per_row: 100_000,
+            record_size: DEFAULT_RECORD_SIZE,
+            max_lead,
+        }
     }
 }
 

@@ -12,8 +12,6 @@ use super::wiring::{Inlet, Part, Tap};
 use crate::run::{Carry, Feed};
 use crate::{RunOptions, Until};
 
-const LONGEST_LINE_BYTES: usize = 16 << 20;
-
 pub(super) fn open(path: &Path, tap: Tap<String>, run: &RunOptions) -> Result<Inlet> {
     let path = path.to_str().ok_or_else(|| {
         Error::query(format!("the path '{}' is not UTF-8", path.display()))
@@ -28,7 +26,7 @@ pub(super) fn open(path: &Path, tap: Tap<String>, run: &RunOptions) -> Result<In
         base_dir: PathBuf::new(),
         zone: Zone::UTC,
         is_table: false,
-        record_size: LONGEST_LINE_BYTES,
+        record_size: source::DEFAULT_RECORD_SIZE,
     };
     // A batch takes all the new files, or a long interval would cap the rate of reading. A pipe
     // refuses the option.

@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 use std::io::{BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use arrow::array::{
@@ -23,7 +22,7 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::file::reader::{ChunkReader, Length};
 use weirql_types::display::json_string;
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, catch_panic};
 
 use self::convert::Converter;
 use super::file::{FileRange, cut_short};
@@ -84,7 +83,7 @@ fn with_schema(
 
 /// Names the file in the Parquet library's errors. On some damaged files the library panics.
 fn guard<T, E: ToString>(file: &OpenFile, read: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let cause = match panic::catch_unwind(AssertUnwindSafe(read)) {
+    let cause = match catch_panic(read) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(cause)) => cause.to_string().replace(char::is_control, "?"),
         Err(_) => "its data contradicts itself".to_owned(),
