@@ -69,6 +69,10 @@ impl SinkFactory for Folder {
         self.description.clone()
     }
 
+    fn folder(&self) -> Option<PathBuf> {
+        Some(self.path.clone())
+    }
+
     fn check(&self, schema: &SchemaRef) -> Result<()> {
         self.partitions(schema).map(drop)
     }

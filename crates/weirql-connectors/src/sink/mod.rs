@@ -38,6 +38,11 @@ pub trait SinkFactory: Send + Sync + Debug {
     /// A few words for `EXPLAIN`.
     fn describe(&self) -> String;
 
+    /// The folder that it writes files in, which may not exist yet.
+    fn folder(&self) -> Option<PathBuf> {
+        None
+    }
+
     /// Refuses columns that the sink cannot take. It touches no file.
     fn check(&self, schema: &SchemaRef) -> Result<()>;
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{self, Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -117,17 +117,56 @@ impl Listing {
                     continue;
                 };
                 self.entries += 1;
-                let text = name.to_string_lossy();
-                let is_wanted = match steps.first() {
-                    Some(step) if step.spells(&text) => true,
-                    step => !is_skipped(&text) && step.is_none_or(|step| step.matches(&text)),
-                };
-                if is_wanted {
+                if is_wanted(&name.to_string_lossy(), steps.first()) {
                     self.add(&path.join(name), rest, visited)?;
                 }
             }
         }
         Ok(())
+    }
+}
+
+/// Whether a listing would hold the file at `path`, or may hold files that appear under it.
+pub(super) fn covers(files: &Files, path: &Path) -> bool {
+    let path = resolved(path);
+    match files {
+        Files::One(file) => resolved(file) == path,
+        Files::Under { root, steps } => path
+            .strip_prefix(resolved(root))
+            .is_ok_and(|below| leads_to(steps, below, path.is_file())),
+    }
+}
+
+/// Whether `steps` lead to the relative `path`, or through it unless it `is_file`.
+fn leads_to(steps: &[GlobStep], path: &Path, is_file: bool) -> bool {
+    let is_any_depth = steps.first().is_some_and(|step| step.spells("**"));
+    if is_any_depth && leads_to(&steps[1..], path, is_file) {
+        return true;
+    }
+    let mut names = path.iter();
+    let Some(name) = names.next() else { return steps.is_empty() || !is_file };
+    let rest = if is_any_depth { steps } else { steps.get(1..).unwrap_or_default() };
+    is_wanted(&name.to_string_lossy(), steps.first()) && leads_to(rest, names.as_path(), is_file)
+}
+
+/// The absolute path without `..`, and without links as far as it exists.
+fn resolved(path: &Path) -> PathBuf {
+    let mut full = PathBuf::new();
+    for part in path::absolute(path).as_deref().unwrap_or(path).components() {
+        if part == Component::ParentDir {
+            full.pop();
+        } else {
+            full.push(part);
+            full = fs::canonicalize(&full).unwrap_or(full);
+        }
+    }
+    full
+}
+
+fn is_wanted(name: &str, step: Option<&GlobStep>) -> bool {
+    match step {
+        Some(step) if step.spells(name) => true,
+        step => !is_skipped(name) && step.is_none_or(|step| step.matches(name)),
     }
 }
 

@@ -13,7 +13,7 @@ mod stored;
 mod tests;
 
 use std::fmt::Debug;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -88,6 +88,13 @@ pub trait SourceFactory: Send + Sync + Debug {
 
     /// Whether its input is stdin.
     fn reads_stdin(&self) -> bool;
+
+    /// Whether it would read the file at `path`, or files that appear in the folder there.
+    ///
+    /// The path need not exist. If it is relative, it starts at the working directory.
+    fn covers(&self, _path: &Path) -> bool {
+        false
+    }
 
     /// A few words for `EXPLAIN`, such as `json 'events/'`.
     fn describe(&self) -> String;

@@ -267,6 +267,10 @@ impl SourceFactory for Stored {
         matches!(self.input, Input::Pipe { is_stdin: true, .. })
     }
 
+    fn covers(&self, path: &Path) -> bool {
+        matches!(&self.input, Input::Files(set) if listing::covers(&set.files, path))
+    }
+
     fn describe(&self) -> String {
         format!("{} '{}'", self.layout.format(), self.path)
     }
