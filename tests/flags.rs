@@ -7,7 +7,7 @@ fn progress_has_a_line_for_each_micro_batch_of_each_query() {
     let sandbox = Sandbox::new();
     sandbox.write("in/1.json", "{\"v\":1}\n{\"v\":2}\n");
     sandbox.write("in/2.json", "{\"v\":3}\n");
-    sandbox.write("progress.jsonl", "from an earlier run\n");
+    sandbox.write("progress.jsonl", "{\"name\":\"earlier\",\"batchId\":7}\n");
     let sql = "CREATE STREAM e USING json OPTIONS (path 'in', maxFilesPerTrigger '1');
         CREATE SINK other USING noop; INSERT INTO other SELECT * FROM e; SELECT * FROM e";
     assert_eq!(sandbox.run(&["-c", sql, "--once", "--progress", "progress.jsonl"], "").status, 0);

@@ -1,7 +1,7 @@
 //! `--progress`: a file with one line of JSON for each micro-batch.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -13,6 +13,13 @@ pub(crate) struct ProgressFile(Option<Arc<Mutex<Option<File>>>>);
 impl ProgressFile {
     pub(crate) fn create(path: Option<&Path>) -> Result<Self, String> {
         let Some(path) = path else { return Ok(Self(None)) };
+        if holds_other_data(path) {
+            let help = "give --progress a new file, or delete this one";
+            return Err(format!(
+                "{} exists, and is no progress file\nhelp: {help}",
+                path.display()
+            ));
+        }
         let file = File::create(path).map_err(|cause| {
             let help = "give --progress a file in a directory that exists and can be written";
             format!("cannot create {}: {cause}\nhelp: {help}", path.display())
@@ -37,4 +44,13 @@ impl ProgressFile {
             }
         })
     }
+}
+
+/// Whether starting the file anew would destroy something, such as the query's input.
+fn holds_other_data(path: &Path) -> bool {
+    const MARK: &str = r#""batchId":"#;
+    let mut start = Vec::new();
+    let is_read = path.is_file()
+        && File::open(path).and_then(|f| f.take(1024).read_to_end(&mut start)).is_ok();
+    is_read && !start.is_empty() && !String::from_utf8_lossy(&start).contains(MARK)
 }

@@ -1,7 +1,7 @@
 //! Which statements of a query file may start.
 //!
 //! Queries with sinks run side by side. Whatever prints takes turns, in the file's order but with
-//! the live query last. A query that reads a memory sink waits for an earlier one that fills it, if
+//! the live query last. A query that reads a sink's output waits for an earlier one that fills it, if
 //! that one ends by itself.
 
 use weirql::{Action, PlannedQuery};

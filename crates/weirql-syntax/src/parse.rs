@@ -3,7 +3,7 @@
 use sqlparser::ast::{Expr, Ident};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{IsOptional, Parser};
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 use weirql_types::{Error, Options, Result, nearest};
 
 use crate::driver::{Parsed, parse_all, restart};
@@ -157,6 +157,16 @@ fn query(parser: &mut Parser) -> Parsed<(Query, Option<Emit>)> {
         emit = Some(Emit { mode: one_of(parser, MODES)?, span });
         tokens.truncate(tokens.len() - 2);
     }
+    let is_emit = |pair: &&[TokenWithSpan]| {
+        is_word(&pair[0].token, "EMIT")
+            && MODES.iter().any(|(mode, _)| is_word(&pair[1].token, mode))
+    };
+    if let Some([misplaced, _]) = tokens.windows(2).find(is_emit) {
+        return Err(error_at(
+            misplaced,
+            "EMIT cannot stand here; help: put it last in the statement",
+        ));
+    }
     let layout = Layout::of(&tokens);
     restart(parser, tokens);
     let (tokens, watermarks) = watermark::lift(parser)?;
@@ -293,5 +303,15 @@ fn set(parser: &mut Parser) -> Parsed<StatementKind> {
         parser.expect_token(&Token::Eq)?;
         key
     };
+    // As in Spark, a value such as Europe/Berlin needs no quotes.
+    if let Token::Word(_) = parser.peek_token_ref().token {
+        let mut value = Ident::with_span(parser.peek_token_ref().span, "");
+        while parser.peek_token_ref().token != Token::EOF {
+            let token = parser.next_token();
+            value =
+                Ident::with_span(value.span.union(&token.span), format!("{}{token}", value.value));
+        }
+        return Ok(StatementKind::Set { key, value });
+    }
     Ok(StatementKind::Set { key, value: setting_value(parser)? })
 }

@@ -109,6 +109,9 @@ impl Shell {
     /// Runs the statements of one input, up to the first that fails or is stopped.
     fn obey(&mut self, input: &str) -> Result<ControlFlow<()>, BoxError> {
         for statement in scan::statements(input) {
+            if ["exit;", "quit;"].iter().any(|word| statement.eq_ignore_ascii_case(word)) {
+                return Ok(ControlFlow::Break(()));
+            }
             let (started, mut ending) = (Instant::now(), Ending::Finished);
             let command = statement.starts_with('.').then(|| DotCommand::parse(statement));
             let is_timed =

@@ -76,6 +76,11 @@ impl Planner<'_> {
                 ];
                 refuse_any(&clauses, name)?;
                 match args {
+                    Some(_) if name.to_string().to_lowercase().starts_with("read_") => {
+                        return Err(unsupported(format!("{name}()"), name).with_help(
+                            "to read a file, put its path in quotes: FROM 'events.csv'",
+                        ));
+                    }
                     Some(args) if !same_name(&name.to_string(), "stream") => {
                         let input = Plan::one_row();
                         let call = self.generator(&input, &call(name, &args.args), None, &[])?;
@@ -154,8 +159,12 @@ fn relation_name<'a>(
     args: Option<&'a ast::TableFunctionArgs>,
 ) -> Result<&'a Ident> {
     let [ast::ObjectNamePart::Identifier(ident)] = name.0.as_slice() else {
+        // Spark writes a file as its format, a dot, and its path in backticks.
+        let quoted =
+            name.0.last().and_then(|part| part.as_ident()).filter(|p| p.quote_style.is_some());
+        let path = quoted.map_or_else(|| name.to_string(), |path| path.value.clone());
         return Err(unsupported("a name with a dot", name)
-            .with_help(format!("to read a file, put its path in quotes: FROM '{name}'")));
+            .with_help(format!("to read a file, put its path in quotes: FROM '{path}'")));
     };
     match args.map(|args| args.args.as_slice()) {
         None => Ok(ident),

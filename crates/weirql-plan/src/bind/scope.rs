@@ -202,6 +202,11 @@ impl<'a> Binder<'a> {
                 "`window` exists in SELECT, HAVING and ORDER BY after GROUP BY window(...)"
                     .to_owned()
             }
+            _ if self.window.is_some()
+                && ["window_start", "window_end"].contains(&&*name.value) =>
+            {
+                format!("write {}", name.value.replace('_', "."))
+            }
             _ if self.aliases.iter().any(is_alias) => {
                 "an alias cannot be used here; repeat its expression".to_owned()
             }
