@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_core::Stream;
 use weirql::arrow::array::{
-    ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray, TimestampSecondArray,
+    ArrayRef, AsArray, Int64Array, RecordBatch, StringViewArray, StructArray, TimestampSecondArray,
 };
 use weirql::arrow::datatypes::{DataType, Int64Type};
 use weirql::datafusion_common::ScalarValue;
@@ -126,6 +126,50 @@ fn waiting_for_the_end_before_taking_results_does_not_hang() {
 }
 
 #[test]
+fn no_thread_of_a_query_can_wait_for_it() {
+    let ((engine, writer), (sender, answers)) = (engine(), mpsc::channel());
+    let slot = Arc::new(std::sync::OnceLock::<std::sync::Weak<weirql::Query>>::new());
+    let own = slot.clone();
+    let wait = move |arguments: &[ColumnarValue]| {
+        sender.send(own.wait().upgrade().unwrap().wait().is_err()).unwrap();
+        Ok(arguments[0].clone())
+    };
+    let (input, output) = (vec![DataType::Int64], DataType::Int64);
+    engine.register_scalar_function(create_udf(
+        "f",
+        input,
+        output,
+        Volatility::Volatile,
+        Arc::new(wait),
+    ));
+    let mut options = RunOptions::default();
+    options.threads = 4.try_into().ok();
+    let planned = engine.query("SELECT f(v) FROM e", &options).unwrap();
+    let query = Arc::new(planned.for_each_batch(|_| Ok(())).unwrap());
+    slot.set(Arc::downgrade(&query)).unwrap();
+    writer.push(rows(&vec![(1, "a", 1); 250_000])).unwrap();
+    writer.close();
+    assert!(query.await_termination(PATIENCE).unwrap());
+    let answers: Vec<_> = answers.try_iter().collect();
+    assert!(!answers.is_empty() && answers.iter().all(|was_refused| *was_refused));
+}
+
+#[test]
+fn stopping_with_rows_unread_draws_a_warning() {
+    let ((engine, writer), (sender, warnings)) = (engine(), mpsc::channel());
+    let mut options = RunOptions::default();
+    options.max_batches = Some(0);
+    writer.push(rows(&[(1, "a", 1)])).unwrap();
+    let planned = engine.query("SELECT v FROM e", &options).unwrap();
+    let planned = planned.on_warning(move |warning| sender.send(warning.to_owned()).unwrap());
+    planned.results().unwrap().query().wait().unwrap();
+    assert_eq!(
+        warnings.recv().unwrap(),
+        "the query stopped before it had read all the input of `e`"
+    );
+}
+
+#[test]
 fn a_dropped_table_is_freed() {
     let (engine, table) = (Engine::new(), rows(&[(1, "a", 1)]));
     let owners = || table.column(2).to_data().buffers()[0].strong_count();
@@ -199,7 +243,14 @@ fn pushes_that_cannot_be_taken_are_refused() {
     let (engine, writer) = engine();
     let _not_started = plan(&engine, "SELECT v FROM e");
     let error = writer.push(rows(&[]).project(&[0, 2]).unwrap()).unwrap_err();
-    assert!(error.help().unwrap().contains("k Utf8View"), "{error}");
+    assert!(error.help().unwrap().contains("k STRING"), "{error}");
+    let point = |first: &str, second: &str| {
+        let number: ArrayRef = Arc::new(Int64Array::from(vec![1]));
+        let fields = StructArray::try_from(vec![(first, number.clone()), (second, number)]);
+        RecordBatch::try_from_iter([("at", Arc::new(fields.unwrap()) as ArrayRef)]).unwrap()
+    };
+    let points = engine.register_stream("points", point("lat", "lon").schema()).unwrap();
+    assert!(points.push(point("lng", "lat")).is_err(), "fields must not be taken by position");
     writer.push(rows(&vec![(1, "a", 1); 300_000])).unwrap();
     let error = writer.push(rows(&[(1, "a", 1)])).unwrap_err();
     assert_eq!(error.message(), "the stream is full, and no query is reading it");

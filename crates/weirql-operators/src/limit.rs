@@ -41,6 +41,10 @@ impl Operator for Limit {
         Ok(Flow::Done)
     }
 
+    fn is_spent(&self) -> bool {
+        !self.every_batch && self.seen >= self.places.end.max(1)
+    }
+
     fn save(&self) -> Result<Vec<Saved>> {
         let seen = Changes::from_columns(vec![Arc::new(UInt64Array::from_value(self.seen, 1))], 1)?;
         Ok(vec![Saved { key_group: 0, state: seen.rows }])

@@ -22,6 +22,11 @@ pub trait Operator: Send {
     /// Adds saved state, which may come from an operator that owned other key groups too.
     fn load(&mut self, saved: Saved) -> Result<()>;
 
+    /// Whether it has given all the rows that it ever will.
+    fn is_spent(&self) -> bool {
+        false
+    }
+
     /// The size of the state after a batch at `time`, and when some of it is next due. It is cheap
     /// enough to ask after every batch.
     fn measure(&self, _time: BatchTime) -> Measure {

@@ -71,7 +71,9 @@ impl std::error::Error for Error {
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        match character.is_control() {
+        match character.is_control()
+            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+        {
             true => safe.extend(character.escape_default()),
             false => safe.push(character),
         }

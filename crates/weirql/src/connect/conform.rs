@@ -5,12 +5,11 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use weirql_types::{Error, Result, sql_type};
+use weirql_types::{Error, Result, ddl_type, sql_type};
 
-/// The columns that a program declared, and the same as SQL sees them.
+/// The columns that a program declared, as SQL sees them.
 #[derive(Clone, Debug)]
 pub(super) struct Conformer {
-    declared: SchemaRef,
     pub(super) schema: SchemaRef,
 }
 
@@ -27,29 +26,45 @@ impl Conformer {
             Ok(Field::new(name, data_type, true))
         };
         let fields = declared.fields().iter().map(field).collect::<Result<Vec<_>>>()?;
-        Ok(Self { declared: declared.clone(), schema: Arc::new(Schema::new(fields)) })
+        Ok(Self { schema: Arc::new(Schema::new(fields)) })
     }
 
+    /// Takes rows whose columns have the declared names and SQL types.
     pub(super) fn conform(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let list = |schema: &Schema| -> Vec<_> {
-            let column = |field: &Arc<Field>| format!("{} {}", field.name(), field.data_type());
-            schema.fields().iter().map(column).collect()
+        let list = |schema: &Schema| {
+            let column = |field: &Arc<Field>| {
+                let given = field.data_type();
+                let name =
+                    sql_type(given).map_or_else(|| given.to_string(), |ours| ddl_type(&ours));
+                format!("{} {name}", field.name())
+            };
+            schema.fields().iter().map(column).collect::<Vec<_>>().join(", ")
         };
-        let is_same = |(a, b): (&Arc<Field>, &Arc<Field>)| {
-            a.name().eq_ignore_ascii_case(b.name()) && a.data_type().equals_datatype(b.data_type())
+        let is_same = |(given, ours): (&Arc<Field>, &Arc<Field>)| {
+            given.name().eq_ignore_ascii_case(ours.name())
+                && sql_type(given.data_type()).as_ref() == Some(ours.data_type())
         };
-        let (given, declared) = (rows.schema_ref().fields(), self.declared.fields());
+        let (given, declared) = (rows.schema_ref().fields(), self.schema.fields());
         if given.len() != declared.len() || !given.iter().zip(declared).all(is_same) {
-            let (given, declared) = (list(rows.schema_ref()), list(&self.declared));
-            return Err(Error::data(format!("the rows have the columns ({})", given.join(", ")))
-                .with_help(format!("give them the declared ones: ({})", declared.join(", "))));
+            return Err(Error::data(format!(
+                "the rows have the columns ({})",
+                list(rows.schema_ref())
+            ))
+            .with_help(format!("give them the declared ones: ({})", list(&self.schema))));
         }
         let strictly = CastOptions { safe: false, ..CastOptions::default() };
-        let columns = rows.columns().iter().zip(self.schema.fields());
-        let columns =
-            columns.map(|(column, to)| cast_with_options(column, to.data_type(), &strictly));
+        let columns = rows.columns().iter().zip(declared).map(|(column, to)| {
+            cast_with_options(column, to.data_type(), &strictly).map_err(|cause| {
+                let (name, to) = (to.name(), ddl_type(to.data_type()));
+                Error::data(format!("the column `{name}` does not fit {to}: {cause}"))
+                    .with_help("cast it to a wider type, such as a decimal")
+            })
+        });
         let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
-        let columns = columns.collect::<Result<_, _>>()?;
-        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
+        Ok(RecordBatch::try_new_with_options(
+            self.schema.clone(),
+            columns.collect::<Result<_>>()?,
+            &options,
+        )?)
     }
 }

@@ -78,6 +78,9 @@ impl StreamWriter {
     }
 
     /// Ends the stream, so that its queries emit the windows that are still open.
+    ///
+    /// Then wait for them, or take their results to the end: a query that is stopped or dropped
+    /// leaves the rest unread.
     pub fn close(self) {
         self.log.update(|log| log.has_ended = true);
     }
@@ -97,7 +100,7 @@ impl Log {
         if self.rows >= CAPACITY_ROWS {
             let error = weirql_types::Error::data("the stream is full, and no query is reading it")
                 .with_help(
-                    "start every query that is planned on the stream before pushing this much",
+                    "check whether its query has failed or stopped, and start any that is only planned",
                 );
             // Only a query that has started can make room.
             let makes_room =
@@ -147,6 +150,10 @@ impl Supply for Reader {
     fn start(&mut self) -> weirql_types::Result<()> {
         self.log.update(|log| log.place(self.id).has_started = true);
         Ok(())
+    }
+
+    fn has_unread(&self) -> bool {
+        self.log.read(|log| log.readers[&self.id].next < log.first + log.batches.len())
     }
 
     fn next(&mut self) -> weirql_types::Result<Option<Input>> {

@@ -21,6 +21,10 @@ const PIECE_ROWS: usize = 8 * SLICE_ROWS;
 pub(super) trait Supply: Send {
     fn start(&mut self) -> Result<()>;
 
+    fn has_unread(&self) -> bool {
+        false
+    }
+
     /// None if no more will come, though the stream has not ended.
     fn next(&mut self) -> Result<Option<Input>>;
 }
@@ -120,6 +124,10 @@ struct RowsSource {
 impl Source for RowsSource {
     fn start(&mut self) -> Result<()> {
         self.supply.start()
+    }
+
+    fn has_unread(&self) -> bool {
+        self.supply.has_unread()
     }
 
     fn extent(&self) -> Option<(u64, u64)> {

@@ -42,6 +42,9 @@ use crate::run::call_user;
 /// ```
 pub trait Source: Send + 'static {
     /// The input of the next micro-batch. It should not wait: the query cannot stop meanwhile.
+    ///
+    /// It may be called before the previous micro-batch has reached the sink, so a call is no
+    /// acknowledgement of earlier rows.
     fn poll(&mut self) -> Result<Input, BoxError>;
 }
 
@@ -49,7 +52,7 @@ pub trait Source: Send + 'static {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Input {
-    /// The rows of one micro-batch, with the declared columns.
+    /// The rows of one micro-batch, with the declared columns. An empty list is the same as `Idle`.
     Rows(Vec<RecordBatch>),
     /// Nothing now. The source is asked again within some milliseconds.
     Idle,
@@ -87,6 +90,7 @@ impl<S: Source, F: Fn() -> Result<S, BoxError> + Send + Sync> Supply for Custom<
     fn next(&mut self) -> weirql_types::Result<Option<Input>> {
         let source = self.source.as_mut().expect("a query starts its sources");
         Ok(Some(match call_user("the source", || source.poll())? {
+            Input::Rows(rows) if rows.is_empty() => Input::Idle,
             Input::Rows(rows) => Input::Rows(
                 rows.iter().map(|rows| self.conformer.conform(rows)).collect::<Result<_, _>>()?,
             ),

@@ -19,8 +19,8 @@ use super::gate::{self, Gate};
 use super::meters::{Meter, Meters};
 use super::route::{Intake, Leg};
 use super::{Dataflow, Environment, Inlet, Output, Route, Stage, Target};
-use crate::RunOptions;
 use crate::run::WatermarkClause;
+use crate::{RunOptions, Until};
 
 struct Compiler<'a> {
     query: &'a StreamingPlan,
@@ -83,6 +83,8 @@ impl Dataflow {
         Ok(Self {
             clauses: clauses.into_iter().map(clause).collect(),
             inlets: read.into_iter().map(|source| inlet(source, &scans, environment)).collect(),
+            // Under `Until::CaughtUp` the batches go on, as they do in Spark.
+            ends_when_spent: options.until != Until::CaughtUp && is_limited(&query.plan),
             stages,
             output: output(query),
             meters: Arc::new(meters),
@@ -241,6 +243,15 @@ impl Consumer {
 
     fn route_from(self, origin: Arc<Meter>) -> Route {
         Route { origin, legs: self.legs, target: self.target }
+    }
+}
+
+/// Whether the last operator with state is a `LIMIT` that every row goes through.
+fn is_limited(plan: &Plan) -> bool {
+    match plan.node {
+        Node::Limit { .. } => true,
+        Node::Project(_) | Node::Filter(_) => is_limited(&plan.inputs[0]),
+        _ => false,
     }
 }
 

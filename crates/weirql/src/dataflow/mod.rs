@@ -53,6 +53,8 @@ pub(crate) struct Dataflow {
     follows_watermark: bool,
     /// Whether the end of input releases rows.
     flushes_at_end: bool,
+    /// Whether the query is over once its first stage, through which all output goes, is spent.
+    ends_when_spent: bool,
 }
 
 /// What is read of a source, and the route of each of its uses in the query.

@@ -194,6 +194,7 @@ impl Pipeline for Stages {
 
     fn is_closed(&self) -> bool {
         self.sink.is_closed()
+            || self.flow.ends_when_spent && self.flow.stages[0].shards[0].is_spent()
     }
 
     fn measure(&self) -> (Measure, Vec<StateProgress>) {

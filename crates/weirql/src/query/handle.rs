@@ -27,11 +27,13 @@ impl Query {
         run: impl FnOnce(&Link) -> weirql_types::Result<()> + Send + 'static,
     ) -> Result<Self, Error> {
         let (own, finished) = (link.clone(), link.clone());
+        let query = Arc::as_ptr(&link).addr();
         let run = move || {
             own.state.update(|state| state.driver = Some(std::thread::current()));
             run(&own)
         };
-        let thread = spawn_driver(run, move |outcome| finished.finish(outcome.map_err(Error::new)));
+        let thread =
+            spawn_driver(query, run, move |outcome| finished.finish(outcome.map_err(Error::new)));
         let thread =
             thread.map_err(Error::new).inspect_err(|error| link.finish(Err(error.clone())))?;
         Ok(Self { link, explain: Box::new(explain), thread: Some(thread) })
@@ -103,6 +105,9 @@ impl Query {
     }
 
     /// Asks the query to stop, and waits for it.
+    ///
+    /// Input that it has not begun stays unread. To finish that first, call
+    /// [`Self::process_all_available`], or end the stream and [`Self::wait`].
     pub fn stop(&self) -> Result<(), Error> {
         self.request_stop();
         self.wait()

@@ -5,6 +5,7 @@ use std::thread::Thread;
 use std::time::Instant;
 
 use crate::monitor::Monitor;
+use crate::run::current_query;
 use crate::{Batch, Error, Progress, Status};
 
 #[derive(Debug)]
@@ -29,6 +30,8 @@ pub(crate) struct LinkState {
     pub(crate) answered: u64,
     /// The callers that are waiting for the query to end.
     pub(crate) waiters: usize,
+    /// Whether anyone has asked for a result yet.
+    pub(crate) has_consumer: bool,
     /// Results that have not been taken, and their weight in rows.
     pub(crate) outbox: VecDeque<Batch>,
     pub(crate) outbox_rows: usize,
@@ -69,10 +72,9 @@ impl Link {
         });
     }
 
-    /// Refuses to wait for the query on its own thread, as from a callback, where that never ends.
+    /// Refuses to wait for the query on one of its own threads, as from a callback, where that never ends.
     pub(crate) fn check_can_wait(&self) -> Result<(), Error> {
-        let this = Some(std::thread::current().id());
-        if self.state.read(|state| state.driver.as_ref().map(Thread::id)) != this {
+        if current_query() != std::ptr::from_ref(self).addr() {
             return Ok(());
         }
         Err(Error::new(

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -55,13 +56,22 @@ pub(crate) enum Destination {
     Program(OpenSink),
 }
 
+impl Destination {
+    pub(crate) fn folder(&self) -> Option<PathBuf> {
+        match self {
+            Self::Connector(factory) => factory.folder(),
+            _ => None,
+        }
+    }
+}
+
 type Opened = weirql_types::Result<Box<dyn sink::Sink>>;
 
 impl PlannedQuery {
     /// Opens the sources now, so that queries which are planned together see the same input.
-    pub(crate) fn new(blueprint: Blueprint) -> weirql_types::Result<Self> {
+    pub(crate) fn new(blueprint: Blueprint, sinks_read: Vec<String>) -> weirql_types::Result<Self> {
         let feeds = blueprint.dataflow.open_feeds(&blueprint.environment, &blueprint.options)?;
-        let inputs = feeds.iter().filter_map(|feed| feed.name.clone()).collect();
+        let inputs = feeds.iter().filter_map(|feed| feed.name.clone()).chain(sinks_read).collect();
         Ok(Self { blueprint: Box::new(blueprint), feeds, inputs, listeners: Listeners::default() })
     }
 
@@ -99,7 +109,7 @@ impl PlannedQuery {
         dataflow.source_ids().filter(|id| environment.sources[id].factory.reads_stdin())
     }
 
-    /// The names of the streams, tables and `memory` sinks that it reads.
+    /// The names of the streams and tables that it reads, and of the sinks whose output it reads.
     pub fn inputs(&self) -> &[String] {
         &self.inputs
     }

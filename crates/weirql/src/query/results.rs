@@ -19,7 +19,7 @@ const BATCH_ROWS: usize = 64;
 ///
 /// It is an async [`Stream`], and a `for` loop over it blocks. Either ends when the query stops,
 /// after its error if it failed. Results that are not taken slow the query down,
-/// except while someone waits for it to end or catch up. Dropping this
+/// except while someone waits for it to catch up, or waits for its end before any has been asked for. Dropping this
 /// stops the query.
 #[derive(Debug)]
 #[must_use = "dropping the results stops the query"]
@@ -65,6 +65,7 @@ impl Results {
 
     /// The next item or the end, unless neither is there yet.
     fn try_take(&self, state: &mut LinkState) -> Option<Option<Item>> {
+        state.has_consumer = true;
         if let Some(batch) = state.outbox.pop_front() {
             state.outbox_rows -= weight(&batch);
             return Some(Some(Ok(batch)));
@@ -80,7 +81,9 @@ pub(super) fn post(link: &Arc<Link>, batch: Batch) {
     let mut batch = Some(batch);
     link.state.wait(|state| {
         // Whoever waits for the query to end or catch up is not taking results meanwhile.
-        let is_awaited = state.is_stopping || state.waiters > 0 || state.asked > state.answered;
+        let is_awaited = state.is_stopping
+            || state.waiters > 0 && !state.has_consumer
+            || state.asked > state.answered;
         let batch = batch.take_if(|_| state.outbox_rows < CAPACITY_ROWS || is_awaited)?;
         state.outbox_rows += weight(&batch);
         state.outbox.push_back(batch);

@@ -71,12 +71,20 @@ impl<'a, P: Pipeline> Driver<'a, P> {
 
     /// Runs the query until it ends, is stopped or fails.
     pub(crate) fn run(mut self) -> Result<()> {
-        let outcome = self.run_batches().and_then(|()| self.pipeline.finish());
+        let outcome = self.run_batches().and_then(|()| self.finish());
         if outcome.is_ok() {
             self.books.record_open(&self.pipeline.held());
         }
         self.books.publish(self.clock.elapsed());
         outcome
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        for name in self.reader.unread().into_iter().filter(|_| !self.pipeline.is_closed()) {
+            self.books
+                .warn(&format!("the query stopped before it had read all the input of `{name}`"))?;
+        }
+        self.pipeline.finish()
     }
 
     fn run_batches(&mut self) -> Result<()> {
@@ -128,7 +136,11 @@ impl<'a, P: Pipeline> Driver<'a, P> {
             // Once all the input has been read, there is nothing for the trigger to gather.
             let triggered =
                 if self.reader.fraction_done() == Some(1.0) { elapsed } else { self.due };
-            let due = self.pipeline.next_start().unwrap_or(triggered);
+            // When draining, no more input is to come, so a timetable is run through at once.
+            let is_draining = self.options.until == Until::Drained;
+            let timetabled =
+                self.pipeline.next_start().map(|start| if is_draining { elapsed } else { start });
+            let due = timetabled.unwrap_or(triggered);
             if elapsed < due {
                 self.clock.sleep(due - elapsed);
                 continue;

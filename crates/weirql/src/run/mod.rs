@@ -21,5 +21,5 @@ pub(crate) use driver::Driver;
 pub(crate) use pipeline::{Carry, Pipeline, Tally, Trip};
 pub(crate) use pool::Pool;
 pub(crate) use reader::Feed;
-pub(crate) use threads::{call_user, on_own_thread, spawn_driver};
+pub(crate) use threads::{call_user, current_query, on_own_thread, spawn_driver};
 pub(crate) use watermarks::WatermarkClause;

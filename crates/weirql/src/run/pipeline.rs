@@ -50,7 +50,7 @@ pub(crate) trait Pipeline {
         false
     }
 
-    /// Whether the reader of the output has gone.
+    /// Whether no more output can be given, or the reader of it has gone.
     fn is_closed(&self) -> bool {
         false
     }

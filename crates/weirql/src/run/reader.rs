@@ -143,6 +143,15 @@ impl<P: Send + 'static> Reader<P> {
         self.feeds.iter_mut().flat_map(|reading| reading.feed.source.take_warnings())
     }
 
+    /// The streams that have input which no batch has taken.
+    pub(super) fn unread(&self) -> Vec<String> {
+        let unread = self
+            .feeds
+            .iter()
+            .filter(|reading| !reading.is_done() && reading.feed.source.has_unread());
+        unread.filter_map(|reading| reading.feed.name.clone()).collect()
+    }
+
     pub(super) fn name(&self, feed: usize) -> Option<String> {
         self.feeds[feed].feed.name.clone()
     }

@@ -1,5 +1,6 @@
 //! Starts threads, and turns panics on them into errors.
 
+use std::cell::Cell;
 use std::thread::{Builder, JoinHandle};
 
 use weirql_types::{Error, Result, blame_panic, catch_panic};
@@ -11,6 +12,8 @@ use crate::BoxError;
 const PLANNING_STACK_BYTES: usize = 256 << 20;
 const RUNNING_STACK_BYTES: usize = 32 << 20;
 
+thread_local!(static QUERY: Cell<usize> = const { Cell::new(0) });
+
 /// Runs `job` to its end on a thread with a deep stack, whatever the caller's is.
 pub(crate) fn on_own_thread<T: Send>(job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
@@ -21,13 +24,28 @@ pub(crate) fn on_own_thread<T: Send>(job: impl FnOnce() -> Result<T> + Send) -> 
 
 /// Runs `job` on a new thread, and then `finish`, once all that the job owned has been dropped.
 pub(crate) fn spawn_driver(
+    query: usize,
     job: impl FnOnce() -> Result<()> + Send + 'static,
     finish: impl FnOnce(Result<()>) + Send + 'static,
 ) -> Result<JoinHandle<()>> {
-    spawn(move || finish(contain(job)))
+    spawn_for(query, move || finish(contain(job)))
 }
 
+/// Starts another thread for the query that this thread works for.
 pub(super) fn spawn(job: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    spawn_for(current_query(), job)
+}
+
+/// Identifies the query that this thread works for. It is 0 on other threads.
+pub(crate) fn current_query() -> usize {
+    QUERY.get()
+}
+
+fn spawn_for(query: usize, job: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let job = move || {
+        QUERY.set(query);
+        job();
+    };
     thread(RUNNING_STACK_BYTES).spawn(job).map_err(cannot_spawn)
 }
 

@@ -148,6 +148,7 @@ impl Names {
         let known = kinds.iter().flat_map(|kind| self.of_kind(*kind));
         let help = match nearest(spelled, known.map(|entry| entry.name.as_str())) {
             Some(near) => format!("did you mean `{near}`?"),
+            None if spelled.eq_ignore_ascii_case("stdin") => "stdin is the path '-'".to_owned(),
             None => format!("CREATE {} declares one", wanted.to_string().to_uppercase()),
         };
         Error::query(message).with_help(help).at(name_span(name))

@@ -1,14 +1,16 @@
 //! Plans queries and `INSERT`s.
 
+use std::path::PathBuf;
+
 use sqlparser::ast::Ident;
 use weirql_plan::{Request, StreamingPlan, bind_query};
-use weirql_syntax::{Emit, Explain, name_span};
+use weirql_syntax::{Emit, Explain, ObjectKind, name_span};
 use weirql_types::{Error, Result};
 
 use super::Session;
 use super::catalog::Object;
 use crate::connect::MemoryTable;
-use crate::dataflow::{Dataflow, Environment};
+use crate::dataflow::{Dataflow, Environment, NamedSource};
 use crate::query::{Blueprint, Destination, NO_SINK};
 use crate::{Action, PlannedQuery, Reply, RunOptions, Until};
 
@@ -52,6 +54,15 @@ impl Session {
             (None, Destination::Caller | Destination::Console) => {}
             (None, _) => self.roster.check_sink_is_free(&name).map_err(at_sink)?,
         }
+        let sources: Vec<_> = dataflow.source_ids().map(|id| &environment.sources[&id]).collect();
+        check_no_loop(&sources, destination.folder().iter().chain(&options.rejects))
+            .map_err(at_sink)?;
+        let is_read = |folder: PathBuf| sources.iter().any(|source| source.factory.covers(&folder));
+        let sinks = self.names.of_kind(ObjectKind::Sink).filter(|entry| match &entry.object {
+            Object::Sink(destination) => destination.folder().is_some_and(is_read),
+            Object::Memory(_) | Object::Relation(_) => false,
+        });
+        let sinks_read = sinks.map(|entry| entry.name.clone()).collect();
         if let Destination::Memory(table) = &destination {
             let scan = self.scan(&name, table.source(dataflow.output.schema.clone()), None);
             self.names.fill_memory_sink(&name, scan);
@@ -59,9 +70,28 @@ impl Session {
         let (options, roster) = (options.clone(), self.roster.clone());
         let blueprint =
             Blueprint { name, destination, zone, plan, dataflow, environment, options, roster };
-        let query = PlannedQuery::new(blueprint)?;
+        let query = PlannedQuery::new(blueprint, sinks_read)?;
         Ok(if explain.is_some() { Action::Analyze(query) } else { Action::Query(query) })
     }
+}
+
+/// Refuses to write files where the query would read them again.
+fn check_no_loop<'a>(
+    sources: &[&NamedSource],
+    written: impl Iterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    for folder in written {
+        if let Some(source) =
+            sources.iter().find(|source| !source.factory.ends() && source.factory.covers(folder))
+        {
+            let (folder, name) = (folder.display(), &source.name);
+            return Err(Error::query(format!(
+                "`{name}` would read what this query writes to {folder}"
+            ))
+            .with_help("write somewhere else, or to a folder whose name begins with _"));
+        }
+    }
+    Ok(())
 }
 
 /// Refuses a statement that cannot run beside the `earlier` ones of its script.

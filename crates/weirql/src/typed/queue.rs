@@ -23,7 +23,7 @@ use crate::{RunOptions, Until};
 pub struct QueueWriter<T>(Sender<Vec<T>>);
 
 impl<T> QueueWriter<T> {
-    /// Queues the elements of one batch. It never waits, and the queue has no limit.
+    /// Queues the elements of one batch. The query takes one batch per interval.
     ///
     /// It fails if nothing will read them, as when the query has stopped.
     pub fn push(&self, batch: Vec<T>) -> Result<(), crate::Error> {
@@ -58,7 +58,8 @@ impl<T: Send + 'static> Queue<T> {
     pub(super) fn open(mut self, tap: Tap<T>, options: &RunOptions) -> Inlet {
         let takes_more = options.until == Until::Stopped;
         if !takes_more {
-            self.ready.extend(self.receiver.try_iter());
+            // Dropping the receiver makes later pushes fail, rather than go unread.
+            self.ready.extend(std::mem::replace(&mut self.receiver, channel().1).try_iter());
         }
         let counter = Counter::default();
         let source = Box::new(QueueSource {
