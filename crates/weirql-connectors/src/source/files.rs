@@ -175,6 +175,14 @@ impl FileSource {
             let cause = if self.set.follows { "truncated" } else { "overwritten" };
             self.warnings.push(format!("{} was {cause}, and is read as a new file", file.name));
         }
+        if let Some(twin) = self.ledger.twin_of(&job.path).filter(|_| job.is_new) {
+            self.warnings.push(format!(
+                "{} is read as a new file, so if it holds the rows of {}, they count twice; \
+                 a glob as the path can leave one of them out",
+                file.name,
+                listing::display_name(&twin, &self.set.base_dir)
+            ));
+        }
         let fingerprint = Fingerprint::of(&file, file.len)?;
         let decoder = self.decoder.within(&self.set.folders(&job.path));
         let decoder = decoder.map_err(|error| error.context(&file.name))?;

@@ -1,10 +1,11 @@
 //! Which files have been read, how far, and which are due to be read on.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use weirql_formats::read::{FileReader, OpenFile, Position};
+use weirql_formats::read::{COMPRESSIONS, FileReader, OpenFile, Position};
 use weirql_types::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -174,6 +175,19 @@ impl Ledger {
         if wait != Wait::Change {
             self.waiting.insert(path.to_owned());
         }
+    }
+
+    /// A file that has been read, and whose path differs from this one by a compression's suffix.
+    pub(super) fn twin_of(&self, path: &Path) -> Option<PathBuf> {
+        let is_packed =
+            path.extension().is_some_and(|it| COMPRESSIONS.iter().any(|end| it == *end));
+        let packed = COMPRESSIONS.into_iter().map(|end| {
+            let mut name = path.as_os_str().to_owned();
+            name.extend([".", end].map(OsStr::new));
+            PathBuf::from(name)
+        });
+        let mut twins = is_packed.then(|| path.with_extension("")).into_iter().chain(packed);
+        twins.find(|twin| self.entries.get(twin).is_some_and(|entry| entry.read.is_some()))
     }
 
     pub(super) fn knows(&self, path: &Path) -> bool {

@@ -73,9 +73,14 @@ pub(super) fn define(spec: &SourceSpec, format: Option<Format>) -> Result<Arc<dy
         }
         set.reads_folders = read.format() != Format::Text;
     }
-    let layout = match &spec.columns {
-        Some(columns) => Layout::declared(read, columns.clone())?,
-        None => input.infer(spec, read, path).map_err(at_path)?,
+    let layout = match (&spec.columns, options.flag("inferSchema")?) {
+        (Some(columns), _) => Layout::declared(read, columns.clone())?,
+        (None, Some(false)) => {
+            return Err(Error::query("`inferSchema` is 'false', but no columns are declared")
+                .with_help("declare the columns, as STRING to keep their text, or leave it out")
+                .at(options.span("inferSchema")));
+        }
+        (None, _) => input.infer(spec, read, path).map_err(at_path)?,
     };
     input.check(&layout).map_err(at_path)?;
     let keys = [&OPTIONS[..], &ReadOptions::keys(layout.format(), options)].concat();

@@ -69,6 +69,9 @@ impl Decoder {
     /// A decoder of the columns in `scan`, in that order.
     pub fn new(layout: Layout, scan: Vec<ScanColumn>, usage: Usage) -> Result<Arc<Self>> {
         let decoder = Self::of(layout, scan, usage)?;
+        if let Some(guess) = &decoder.layout.header_guess {
+            decoder.warn("header", || guess.clone());
+        }
         for (name, warning) in &decoder.layout.doubts {
             if decoder.output.column_with_name(name).is_some() {
                 decoder.warn(&format!("doubt {name}"), || warning.clone());

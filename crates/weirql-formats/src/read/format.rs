@@ -5,6 +5,9 @@ use std::path::Path;
 
 use super::{csv, json, unpack};
 
+/// The extensions of compressed files.
+pub const COMPRESSIONS: [&str; 4] = ["gz", "gzip", "zst", "zstd"];
+
 /// A format of input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -53,7 +56,7 @@ impl Format {
 
 fn extension(path: &Path) -> Option<String> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
-    let is_compression = |part: &&str| matches!(*part, "gz" | "gzip" | "zst" | "zstd");
+    let is_compression = |part: &&str| COMPRESSIONS.contains(part);
     name.split_once('.')?.1.rsplit('.').find(|part| !is_compression(part)).map(str::to_owned)
 }
 

@@ -27,7 +27,7 @@ impl Framing {
         is_all: bool,
     ) -> Result<Option<(Self, usize)>> {
         Ok(match decoder.options().format {
-            Format::Json => json::framing(text, is_all).map(|framing| {
+            Format::Json => json::framing(text, is_all, decoder.options()).map(|framing| {
                 decoder.check_keys_once(|| json::look_for_keys(decoder, input, text));
                 (framing, 0)
             }),

@@ -28,6 +28,8 @@ pub(super) struct Findings {
     members: Members,
     habits: Habits,
     pub(super) has_header: bool,
+    /// The names that each CSV input gives, and a warning if its first row is in doubt.
+    pub(super) first_rows: Vec<(Vec<String>, Option<String>)>,
     /// Options with the value that fits all the input, or `None` where it differs.
     detected: Vec<(&'static str, Option<String>)>,
 }
@@ -81,7 +83,7 @@ impl Inference {
         }
         let whole = if is_all { text } else { &text[..lines::whole_lines(text)] };
         match (options.format, &options.pattern) {
-            (Format::Json, _) => json::observe(text, &options.rules, &mut findings.members),
+            (Format::Json, _) => json::observe(text, options, &mut findings.members),
             (Format::Csv, _) => csv::observe(input, whole, options, findings)?,
             (_, Some(pattern)) => pattern.observe(whole, &options.rules, findings),
             (_, None) => {}
@@ -117,7 +119,13 @@ impl Inference {
     /// The columns, or `None` if the input has shown none.
     pub fn finish(self) -> Option<Layout> {
         let Self { mut options, findings, stored, folders } = self;
-        let Findings { members, habits, has_header, detected } = findings;
+        let Findings { members, habits, has_header, first_rows, detected } = findings;
+        // One input that clearly has a header vouches for the others that start alike.
+        let is_settled = |names: &[String]| {
+            has_header && first_rows.iter().any(|(other, doubt)| doubt.is_none() && other == names)
+        };
+        let mut in_doubt = first_rows.iter().filter(|(names, _)| !is_settled(names));
+        let header_guess = in_doubt.find_map(|(_, doubt)| doubt.clone());
         let doubts = members.doubts();
         let mut fields = match options.format {
             _ if options.is_whole_lines() => vec![Field::new("value", DataType::Utf8, true)],
@@ -140,6 +148,6 @@ impl Inference {
             detected.push(("decimal", ",".to_owned()));
         }
         let schema = Arc::new(Schema::new(fields));
-        Some(Layout { options, schema, is_inferred: true, detected, doubts })
+        Some(Layout { options, schema, is_inferred: true, detected, doubts, header_guess })
     }
 }

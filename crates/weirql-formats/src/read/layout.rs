@@ -15,6 +15,8 @@ pub struct Layout {
     pub(super) detected: Vec<(&'static str, String)>,
     /// Inferred columns that stay text for want of an option, each with a warning.
     pub(super) doubts: Vec<(String, String)>,
+    /// A warning, if inference had to guess whether there is a header.
+    pub(super) header_guess: Option<String>,
 }
 
 impl Layout {
@@ -38,7 +40,14 @@ impl Layout {
                     .with_help("declare the column as STRING, and take it apart in the query"));
             }
         }
-        Ok(Self { options, schema, is_inferred: false, detected: Vec::new(), doubts: Vec::new() })
+        Ok(Self {
+            options,
+            schema,
+            is_inferred: false,
+            detected: Vec::new(),
+            doubts: Vec::new(),
+            header_guess: None,
+        })
     }
 
     /// The columns.

@@ -42,7 +42,7 @@ pub use self::cutter::{Cutter, Position};
 pub use self::decoder::{Decoder, ScanColumn, Usage};
 pub use self::file::{FileRange, FileReader, OpenFile, Step, read_error};
 pub use self::folders::Folder;
-pub use self::format::Format;
+pub use self::format::{COMPRESSIONS, Format};
 pub use self::infer::Inference;
 pub use self::layout::Layout;
 pub use self::options::ReadOptions;

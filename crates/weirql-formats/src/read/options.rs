@@ -26,6 +26,7 @@ pub struct ReadOptions {
     pub(super) encoding: Option<&'static Encoding>,
     pub(super) skip_rows: u64,
     pub(super) header: Option<bool>,
+    pub(super) is_multi_line: bool,
     pub(super) separator: Option<Vec<u8>>,
     pub(super) quote: Option<u8>,
     pub(super) escape: Option<u8>,
@@ -66,6 +67,7 @@ impl ReadOptions {
             encoding: Self::encoding(options)?,
             skip_rows: options.parse("skipRows", "a number of lines", count)?.unwrap_or(0),
             header: options.flag("header")?,
+            is_multi_line: is_multi_line(options)?,
             separator: separator(options, quote)?,
             quote,
             escape: character(options, "escape")?.flatten().filter(|byte| Some(*byte) != quote),
@@ -109,14 +111,23 @@ impl ReadOptions {
     /// The names of the options that a format takes beside the given `options`.
     pub fn keys(format: Format, options: &Options) -> Vec<&'static str> {
         let lines = ["mode", "encoding", "skipRows"].as_slice();
-        let csv = ["header", "sep", "delimiter", "quote", "escape"].as_slice();
+        let csv = ["header", "sep", "delimiter", "quote", "escape", "inferSchema"].as_slice();
         match format {
-            Format::Json => [lines, &VALUES, &TIMES].concat(),
-            Format::Csv => [csv, lines, &VALUES, &TIMES].concat(),
+            Format::Json => [lines, &["multiLine"], &VALUES, &TIMES].concat(),
+            Format::Csv => [csv, lines, &["multiLine"], &VALUES, &TIMES].concat(),
             Format::Text if options.get("pattern").is_none() => [&["pattern"], lines].concat(),
             Format::Text => [&["pattern"], lines, &VALUES, &TIMES].concat(),
             Format::Parquet => [&["mode"][..], &TIMES].concat(),
         }
+    }
+}
+
+fn is_multi_line(options: &Options) -> Result<bool> {
+    match options.flag("multiLine")? {
+        Some(false) => Err(Error::query("`multiLine` cannot be turned off")
+            .with_help("leave the option out; records of one line are read without it")
+            .at(options.span("multiLine"))),
+        given => Ok(given.is_some()),
     }
 }
 

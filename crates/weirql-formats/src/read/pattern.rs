@@ -9,7 +9,7 @@ use weirql_types::{Error, Options, Result, nearest};
 use super::decoder::list;
 use super::infer::Findings;
 use super::names::Names;
-use super::report::Fault;
+use super::report::{Fault, shorten};
 use super::rows::Rows;
 use super::rules::Rules;
 use super::{field, lines};
@@ -27,7 +27,8 @@ impl Pattern {
         let Some(source) = options.get("pattern") else { return Ok(None) };
         let refuse = |cause: &str| {
             Error::query(format!("the option `pattern` {cause}"))
-                .with_help(r"name each column's group, and double each backslash, as in '(?<k>\\w+) (?<n>\\d+)'")
+                .with_help(format!(
+r"it was read as '{}'; name each column's group, and write r'...' to keep backslashes, as in r'(?<k>\w+) (?<n>\d+)'", shorten(source.as_bytes())))
                 .at(options.span("pattern"))
         };
         let regex = Regex::new(source).map_err(|error| {
@@ -62,6 +63,19 @@ impl Pattern {
         columns.iter().map(|column| group(column.name())).collect()
     }
 
+    /// The cause and the help for a line that does not match.
+    fn mismatch(&self) -> (String, &'static str) {
+        let source = self.regex.as_str();
+        let cause = format!("does not match the pattern '{}'", shorten(source.as_bytes()));
+        let help = if source.contains('\\') {
+            "widen the pattern; mode 'permissive' keeps such lines as nulls"
+        } else {
+            "a SQL string drops its backslashes unless it is written r'...'; otherwise widen the \
+             pattern, or keep such lines as nulls with mode 'permissive'"
+        };
+        (cause, help)
+    }
+
     pub(super) fn decode(&self, text: &[u8], rows: &mut Rows) -> Result<()> {
         let decoder = rows.decoder;
         let rules = &decoder.options().rules;
@@ -69,13 +83,13 @@ impl Pattern {
         // A copy has a cache of its own, which threads would otherwise queue for.
         let regex = self.regex.clone();
         let mut places = regex.capture_locations();
+        let (cause, help) = self.mismatch();
         lines::each_valid(text, true, rows, |line, at, rows| {
             if line.trim_ascii().is_empty() {
                 return Ok(());
             }
             if regex.captures_read(&mut places, line).is_none() {
-                let help = "widen the pattern; mode 'permissive' keeps such lines as nulls";
-                return rows.broken(at, line, Fault::new(line, "does not match the pattern", help));
+                return rows.broken(at, line, Fault::new(line, &cause, help));
             }
             let mut fault = None;
             for (index, (column, group)) in rows.columns.iter_mut().zip(&groups).enumerate() {

@@ -51,7 +51,7 @@ impl FileFormat {
             }
             "csv" => {
                 allow(&["header", "sep", "nullValue", "escapeFormulas"])?;
-                let header = options.flag("header")?.unwrap_or(false);
+                let header = options.flag("header")?.unwrap_or(true);
                 let csv = Csv::from_options(options, zone)?;
                 Kind::Text(TextFile::new(Lines::Csv { csv, header }, options)?)
             }

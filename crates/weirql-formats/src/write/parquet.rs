@@ -44,7 +44,7 @@ impl Parquet {
         };
         let (name, t) = (field.name(), type_name(field.data_type()));
         Err(Error::query(format!("Parquet cannot hold the column `{name}` of type {t}"))
-            .with_help("cast intervals and bare NULLs to another type, such as STRING"))
+            .with_help("cast intervals to another type, such as STRING"))
     }
 
     pub(super) fn writer(
@@ -66,10 +66,10 @@ impl Parquet {
     }
 }
 
-/// Parquet has no type for `VOID` or for intervals on which its readers agree.
+/// Parquet has no type for intervals on which its readers agree.
 fn can_hold(t: &DataType) -> bool {
     match t {
-        DataType::Null | DataType::Duration(_) | DataType::Interval(_) => false,
+        DataType::Duration(_) | DataType::Interval(_) => false,
         DataType::List(inner) | DataType::Map(inner, _) => can_hold(inner.data_type()),
         DataType::Struct(fields) => {
             !fields.is_empty() && fields.iter().all(|f| can_hold(f.data_type()))
@@ -99,8 +99,10 @@ fn failed(error: ParquetError) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{ArrayRef, Decimal128Array, StringArray, TimestampMicrosecondArray};
-    use arrow::datatypes::Field;
+    use arrow::array::{
+        ArrayRef, Decimal128Array, StringArray, TimestampMicrosecondArray, new_null_array,
+    };
+    use arrow::datatypes::{Field, TimeUnit};
     use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
     use weirql_types::array_type;
 
@@ -110,13 +112,17 @@ mod tests {
     fn types_come_back_from_the_parquet_schema_alone() {
         let times = TimestampMicrosecondArray::from(vec![Some(-1), None]);
         let amounts = Decimal128Array::from(vec![Some(5), None]).with_precision_and_scale(9, 2);
-        let columns: [(_, ArrayRef); 4] = [
+        let columns: [(_, ArrayRef); 5] = [
+            ("void", new_null_array(&DataType::Null, 2)),
             ("instant", Arc::new(times.clone().with_timezone("UTC"))),
             ("wall_clock", Arc::new(times)),
             ("amount", Arc::new(amounts.unwrap())),
             ("text", Arc::new(StringArray::from(vec![Some(""), None]))),
         ];
-        let rows = RecordBatch::try_from_iter(columns).unwrap();
+        let rows =
+            RecordBatch::try_from_iter_with_nullable(columns.map(|(name, it)| (name, it, true)))
+                .unwrap();
+        Parquet::check(&rows.schema()).unwrap();
         let file = tempfile::tempfile().unwrap();
         let format = Parquet::new(&Options::default()).unwrap();
         let mut writer =
@@ -130,9 +136,13 @@ mod tests {
     }
 
     #[test]
-    fn refuses_void_at_any_depth() {
-        let schema = Schema::new(vec![Field::new("a", array_type(DataType::Null), true)]);
+    fn refuses_intervals_at_any_depth() {
+        let schema = Schema::new(vec![Field::new(
+            "a",
+            array_type(DataType::Duration(TimeUnit::Microsecond)),
+            true,
+        )]);
         let error = Parquet::check(&schema).unwrap_err();
-        assert_eq!(error.message(), "Parquet cannot hold the column `a` of type array<void>");
+        assert!(error.message().starts_with("Parquet cannot hold the column `a` of type array<"));
     }
 }

@@ -22,7 +22,7 @@ fn spec(
 }
 
 fn open(base_dir: &Path, partitioned_by: &[&str], replace: bool) -> Box<dyn Sink> {
-    let spec = spec("csv", base_dir, &[("path", "out")], partitioned_by);
+    let spec = spec("csv", base_dir, &[("path", "out"), ("header", "false")], partitioned_by);
     define(spec).unwrap().open(schema(), replace).unwrap()
 }
 
@@ -92,9 +92,10 @@ fn a_name_too_long_fails_the_whole_batch() {
 #[test]
 fn rows_that_cannot_all_wait_go_to_further_files() {
     let base = tempfile::tempdir().unwrap();
-    let spec = spec("csv", base.path(), &[("path", "out"), ("header", "true")], &["k"]);
+    let spec = spec("csv", base.path(), &[("path", "out")], &["k"]);
     let format = FileFormat::new("csv", &spec.options, &["path"], Zone::UTC).unwrap().unwrap();
     let mut folder = Folder::new(spec, format).unwrap();
+    assert_eq!(folder.folder(), Some(base.path().join("out")));
     folder.max_waiting = 0;
     let mut sink = folder.open(schema(), false).unwrap();
     commit(&mut *sink, 0, &[(Some("a"), 1), (Some("b"), 2), (Some("a"), 3)]);

@@ -301,6 +301,8 @@ fn refusals_name_the_cause() {
         (&[("path", "s3://bucket/x")], "s3:// is not supported yet"),
         (&[("path", "{a,b/c}")], "braces have to close within one name"),
         (&[("path", "."), ("decimal", ","), ("thousands", ",")], "are the same mark"),
+        (&[("path", "."), ("multiLine", "false")], "cannot be turned off"),
+        (&[("path", "."), ("inferSchema", "yes")], "'true' or 'false'"),
         (&[("path", "."), ("maxFilesPerTrigger", "0")], "a number above 0"),
         (&[("path", "."), ("timestampFormat", "epoch_ms")], "'epoch_millis'"),
     ] {
@@ -442,4 +444,46 @@ fn a_pipe_is_read_no_faster_than_it_is_taken() {
     let pipe = Pipe::new("stdin", None, true, || Ok(io::repeat(b'\n').take(64 << 20)));
     let (text, is_all) = pipe.peek(usize::MAX, 1).unwrap();
     assert_eq!((text.len() >> 20, is_all), (16, false));
+}
+
+#[test]
+fn a_file_that_is_packed_or_unpacked_after_it_was_read_is_named() {
+    let mut bench = Bench::watching();
+    bench.append("a.csv", "a,1\n");
+    bench.append("b.csv.gz", gzip("b,2\n"));
+    assert_eq!((&*bench.after(100), bench.warnings().len()), ("a,1 b,2", 0));
+    bench.append("a.csv.gz", gzip("a,1\n"));
+    bench.append("b.csv", "b,2\n");
+    fs::remove_file(bench.path("a.csv")).unwrap();
+    assert_eq!(bench.after(100), "a,1 b,2");
+    let warnings = bench.warnings();
+    assert!(warnings[0].contains("holds the rows of a.csv,"), "{warnings:?}");
+    assert!(warnings[1].contains("holds the rows of b.csv.gz,"), "{warnings:?}");
+}
+
+#[test]
+fn a_source_covers_what_it_would_list() {
+    let bench = Bench::new();
+    bench.append("in/a.csv", "a,1\n");
+    bench.append("in/b.txt", "b,2\n");
+    std::os::unix::fs::symlink("in", bench.path("link")).unwrap();
+    for (path, covered, spared) in [
+        ("in", ["in", "./x/../in/out/new", "link/out"], ["in2", "in/_out", "in/../out"]),
+        ("in/*.csv", ["in", "in/a.csv", "in/new.csv"], ["in/out", "in/b.txt", "."]),
+        ("link/**/*.csv", ["in/out", "in/x/y", "in/a.csv"], ["in/x/.y", "in/b.txt", "out"]),
+        ("in/a.csv", ["in/a.csv", "link/a.csv", "in/./a.csv"], ["in", "in/out", "in/b.txt"]),
+    ] {
+        let source = define(bench.spec(&[("path", path)])).unwrap();
+        let covers = |name| source.covers(&bench.path(name));
+        assert_eq!((covered.map(covers), spared.map(covers)), ([true; 3], [false; 3]), "{path}");
+    }
+}
+
+#[test]
+fn a_clear_header_vouches_for_a_file_without_rows() {
+    let mut bench = Bench::new();
+    bench.append("a.csv", "k,v\n");
+    bench.append("b.csv", "k,v\na,1\n");
+    bench.open(SourceSpec { columns: None, ..bench.spec(&[("path", ".")]) }, true);
+    assert_eq!((&*bench.after(0), bench.warnings().len()), ("a,1", 0));
 }

@@ -25,6 +25,8 @@ pub(super) const MAX_TITLE_ROWS: usize = 20;
 pub(super) struct Head<'a> {
     pub(super) dialect: Dialect,
     pub(super) header: Option<Vec<Cow<'a, [u8]>>>,
+    /// Without known columns, whether the first row has a word above numbers or times.
+    pub(super) has_contrast: bool,
     /// Where the header lies in the text, or else the first row.
     pub(super) first: Range<usize>,
     /// The usual number of fields in a row.
@@ -105,6 +107,7 @@ impl<'a> Head<'a> {
         let has_header = options.header.unwrap_or_else(|| is_header(title_rows));
         Some(Self {
             header: has_header.then(|| first.values.clone()),
+            has_contrast: columns.is_none() && sample.has_word_above_values(first, &options.rules),
             first: first.range.clone(),
             width: sample.width,
             title_rows,
@@ -117,15 +120,38 @@ impl<'a> Head<'a> {
         })
     }
 
-    /// A name for each column, no two alike. Without a header they are `_c0` and on, as in Spark.
-    pub(super) fn names(&self, input: &str) -> Result<Vec<String>> {
+    /// The number of fields that a row needs: those up to the header's last name.
+    pub(super) fn named_width(&self) -> usize {
+        self.header.as_ref().map_or(self.width, |header| filled_width(header).max(1))
+    }
+
+    /// The number of columns. Empty names at the header's end count as far as a row of `text`
+    /// fills them, or as they are `known`.
+    fn column_count(&self, header_width: usize, text: &[u8], known: &Names) -> usize {
+        let named = self.named_width();
+        let is_known = |index: &usize| known.find(&format!("_c{index}")).is_some();
+        let mut count = (named..header_width).rfind(is_known).map_or(named, |last| last + 1);
+        let mut records = Records::new(&text[self.len..], &self.dialect);
+        while count < header_width
+            && let Some(ending) = records.advance()
+        {
+            if ending == Ending::Whole && records.fields.len() <= header_width {
+                count = count.max(filled_width(&records.values()));
+            }
+        }
+        count
+    }
+
+    /// A name for each column of `text`, no two alike. Those that the input does not name are `_c0`
+    /// and on, as in Spark. The source is `known` to have some columns.
+    pub(super) fn names(&self, input: &str, text: &[u8], known: &Names) -> Result<Vec<String>> {
         let Some(header) = &self.header else {
             return Ok((0..self.width).map(|index| format!("_c{index}")).collect());
         };
-        let named = header.iter().rposition(|name| !name.trim_ascii().is_empty());
+        let count = self.column_count(header.len(), text, known);
         let mut taken = Names::default();
         let mut names = Vec::new();
-        for (index, name) in header[..=named.unwrap_or(0)].iter().enumerate() {
+        for (index, name) in header[..count].iter().enumerate() {
             let name = str::from_utf8(name).map_err(|_| {
                 Error::data(format!("the header of {input} is not UTF-8: '{}'", shorten(name)))
                     .with_help("name its encoding, as in OPTIONS (encoding 'windows-1252')")
@@ -285,6 +311,10 @@ fn position_of(name: &[u8], names: &Names) -> Option<usize> {
     names.find(String::from_utf8_lossy(name).trim())
 }
 
-fn is_typed(shape: &Shape) -> bool {
+fn filled_width(values: &[Cow<[u8]>]) -> usize {
+    values.iter().rposition(|value| !value.trim_ascii().is_empty()).map_or(0, |last| last + 1)
+}
+
+pub(super) fn is_typed(shape: &Shape) -> bool {
     !matches!(shape, Shape::Unknown | Shape::Text)
 }

@@ -1,8 +1,11 @@
 //! CSV and its relatives.
 
+mod guess;
 mod head;
 mod split;
 mod table;
+
+use std::borrow::Cow;
 
 use weirql_types::Result;
 
@@ -12,6 +15,7 @@ use self::split::{Ending, Quoting, Records};
 pub(super) use self::table::Table;
 use super::column::Column;
 use super::infer::Findings;
+use super::names::Names;
 use super::report::Fault;
 use super::rows::Rows;
 use super::{ReadOptions, field, lines};
@@ -100,17 +104,20 @@ pub(super) fn observe(
     findings: &mut Findings,
 ) -> Result<()> {
     let Some(head) = Head::detect(text, options, None) else { return Ok(()) };
-    let names = head.names(input)?;
+    let names = head.names(input, text, &Names::default())?;
+    let least = head.named_width();
     let mut values = Vec::new();
     let mut records = Records::new(&text[head.len..], &head.dialect);
     while let Some(ending) = records.advance() {
         let mut row = records.values();
-        let fits = row.len() >= names.len() && row[names.len()..].iter().all(|it| it.is_empty());
+        let fits = row.len() >= least && row.iter().skip(names.len()).all(|it| it.is_empty());
         if ending == Ending::Whole && fits && head.header.as_ref() != Some(&row) {
-            values.extend(row.drain(..names.len()));
+            row.resize(names.len(), Cow::default());
+            values.append(&mut row);
         }
     }
     findings.add_fields(&names, &values, &options.rules);
+    findings.first_rows.push((names, guess::warning(input, text, &head, options, None)));
     findings.has_header |= head.header.is_some();
     let separator = String::from_utf8_lossy(&head.dialect.separator).into_owned();
     let above = lines::count_breaks(&text[..head.first.start]);

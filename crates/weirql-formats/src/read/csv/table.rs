@@ -2,6 +2,7 @@
 
 use weirql_types::Result;
 
+use super::guess;
 use super::head::{Head, MAX_TITLE_ROWS};
 use super::split::{Dialect, Ending, Field};
 use crate::read::decoder::list;
@@ -16,6 +17,8 @@ pub(in crate::read) struct Table {
     pub(in crate::read) dialect: Dialect,
     /// The number of fields in a row.
     pub(super) width: usize,
+    /// How many of them a row cannot lack. The rest have no name in the header.
+    least_width: usize,
     /// For each output column, the field that holds it.
     pub(super) sources: Vec<Option<usize>>,
     /// The header's line, with its line break. It is empty if there is no header.
@@ -59,10 +62,13 @@ impl Table {
                 )
             });
         }
+        if let Some(guess) = guess::warning(input, text, &head, decoder.options(), Some(columns)) {
+            decoder.warn("header", || guess);
+        }
 
         let by_position: Vec<_> = (0..columns.len()).map(Some).collect();
         let (width, places, header) = if head.header.is_some() {
-            let names = head.names(input)?;
+            let names = head.names(input, text, &decoder.names)?;
             let names: Vec<_> = names.iter().map(String::as_str).collect();
             let shares_none = names.iter().all(|name| decoder.names.find(name).is_none());
             let places = if shares_none && names.len() == columns.len() {
@@ -83,8 +89,9 @@ impl Table {
         };
         let rules = settle_rules(decoder, input, &head, &places);
         let sources = decoder.scan.iter().map(|column| places[column.index]).collect();
+        let least_width = if header.is_empty() { width } else { head.named_width() };
         let Head { dialect, quotes_all, len, .. } = head;
-        Ok(Some((Self { dialect, width, sources, header, quotes_all, rules }, len)))
+        Ok(Some((Self { dialect, width, least_width, sources, header, quotes_all, rules }, len)))
     }
 
     /// What keeps `record` from being a row at all.
@@ -107,8 +114,8 @@ impl Table {
 
     /// The fault of a record with too few or too many fields. Empty ones at the end do not count.
     pub(super) fn check_width(&self, record: &[u8], fields: &[Field]) -> Option<Fault> {
-        let extra = fields.get(self.width..);
-        if extra.is_some_and(|extra| extra.iter().all(|field| field.range.is_empty())) {
+        let mut extra = fields.iter().skip(self.width);
+        if fields.len() >= self.least_width && extra.all(|field| field.range.is_empty()) {
             return None;
         }
         let expected = if self.header.is_empty() { "the source" } else { "the header" };

@@ -11,21 +11,24 @@ use crate::read::framing::Framing;
 use crate::read::report::shorten;
 use crate::read::rules::Rules;
 use crate::read::shape::{Members, Shape};
-use crate::read::{Decoder, lines};
+use crate::read::{Decoder, ReadOptions, lines};
 
 /// A key that so many rows lack draws a warning.
 const ROWS_TO_SHOW_A_KEY: usize = 1000;
 
 /// Widens `columns` to hold the rows of `text`. Malformed rows have no say.
-pub(in crate::read) fn observe(text: &[u8], rules: &Rules, columns: &mut Members) {
-    for record in good_records(text) {
+pub(in crate::read) fn observe(text: &[u8], options: &ReadOptions, columns: &mut Members) {
+    for record in good_records(text, options) {
         // The record has been checked, and a failure would only end its part in the sample.
-        let _ = members(&mut plain::parser(record), columns, rules);
+        let _ = members(&mut plain::parser(record), columns, &options.rules);
     }
 }
 
-fn good_records(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let records: Box<dyn Iterator<Item = &[u8]>> = match super::framing(text, true) {
+fn good_records<'a>(
+    text: &'a [u8],
+    options: &ReadOptions,
+) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    let records: Box<dyn Iterator<Item = &[u8]>> = match super::framing(text, true, options) {
         Some(Framing::JsonDocuments) => {
             Box::new(documents::split(text).map(|(range, _)| &text[range]))
         }
@@ -108,7 +111,7 @@ pub(in crate::read) fn look_for_keys(decoder: &Decoder, input: &str, text: &[u8]
     let mut unseen: Vec<_> = decoder.scan.iter().map(|column| column.index).collect();
     let mut spare = BTreeSet::new();
     let mut rows = 0;
-    for record in good_records(text).take(ROWS_TO_SHOW_A_KEY) {
+    for record in good_records(text, decoder.options()).take(ROWS_TO_SHOW_A_KEY) {
         rows += 1;
         let mut jiter = plain::parser(record);
         let mut key = jiter.next_object();

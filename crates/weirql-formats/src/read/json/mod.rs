@@ -14,8 +14,8 @@ pub(super) use self::documents::whole_documents;
 pub(super) use self::infer::{look_for_keys, observe};
 pub(super) use self::scanner::Scanner;
 use super::framing::Framing;
-use super::lines;
 use super::rows::Rows;
+use super::{ReadOptions, lines};
 
 /// Objects and arrays nest no deeper than this, the row itself included.
 const MAX_DEPTH: usize = 128;
@@ -63,9 +63,14 @@ pub(super) fn looks_like_json(text: &[u8]) -> bool {
 }
 
 /// Tells lines from documents, or gives `None` if that takes more text than this.
-///
+pub(super) fn framing(text: &[u8], is_all: bool, options: &ReadOptions) -> Option<Framing> {
+    // Whole lines are waited for all the same, since declared keys are looked for in them.
+    let found = detect_framing(text, is_all)?;
+    Some(if options.is_multi_line { Framing::JsonDocuments } else { found })
+}
+
 /// Lines are the safer guess, since a broken line spoils no other.
-pub(super) fn framing(text: &[u8], is_all: bool) -> Option<Framing> {
+fn detect_framing(text: &[u8], is_all: bool) -> Option<Framing> {
     let text = text.trim_ascii_start();
     let undecided = is_all.then_some(Framing::JsonLines);
     if let Some(items) = text.strip_prefix(b"[") {

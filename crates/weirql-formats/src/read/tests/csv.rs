@@ -205,3 +205,40 @@ fn noise_gives_the_same_rows_however_it_is_cut() {
             .every_way(text);
     }
 }
+
+#[test]
+fn a_guess_about_the_header_is_named() {
+    let words = || csv(&[("who", Utf8), ("place", Utf8)]);
+    let years = "region,2023,2024\nx,1,2\n";
+    for (reading, text, guess) in [
+        (csv(&[]), "ann,rome\nbo,oslo\n", "in: 'ann,rome' is guessed to be the header"),
+        (csv(&[]), years, "in: 'region,2023,2024' is guessed to be a row"),
+        (csv(&[]), ",2025-03-03\nx,1\n", "guessed to be a row; set header 'true'"),
+        (csv(&[("r", Utf8), ("a", Int64), ("b", Int64)]), years, "guessed to be a row"),
+        (words(), "code,name\nAA,American\n", "in: 'code,name' is guessed to be a row"),
+    ] {
+        let warnings = reading.file(text).warnings;
+        assert!(warnings.len() == 1 && warnings[0].contains(guess), "{warnings:?}");
+        let settled = reading.option("header", "false").file(text);
+        assert_eq!(settled.warnings, [""; 0]);
+    }
+    for (reading, text) in [
+        (csv(&[]), "k,v\na,1\n"),
+        (csv(&[]), "2023,2024\n1,2\n"),
+        (csv(&[]), "a,1\nb,2\n"),
+        (csv(&[]), "a,2023,2025-03-03\nb,2024,2025-03-04\n"),
+        (words(), "who,place\nann,rome\n"),
+        (keys_and_values(), "a,\nb,2\n"),
+    ] {
+        assert_eq!(reading.file(text).warnings, [""; 0], "{text}");
+    }
+}
+
+#[test]
+fn an_unnamed_last_field_is_a_column_if_a_row_fills_it() {
+    let text = "a,b,,\n4,5,,\n1,2,3,\n6,7\n";
+    let read = csv(&[]).every_way(text);
+    assert_eq!((&*read.schema, read.malformed), ("a bigint, b bigint, _c2 bigint", 0));
+    assert_eq!(read.rows[1..], [r#"{"a":1,"b":2,"_c2":3}"#, r#"{"a":6,"b":7,"_c2":null}"#]);
+    assert_eq!(csv(&[("a", Int64), ("b", Int64)]).file(text).rows.len(), 3);
+}

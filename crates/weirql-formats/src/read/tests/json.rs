@@ -286,3 +286,10 @@ fn rows_agree_with_serde_json() {
         }
     }
 }
+
+#[test]
+fn multi_line_lets_any_object_span_lines() {
+    let text = "{\"k\":\"a\"}\n{\"k\":\"b\",\n\"v\":2}\n";
+    let read = json(&[]).option("multiLine", "true").every_way(text);
+    assert_eq!(read.rows, [r#"{"k":"a","v":null}"#, r#"{"k":"b","v":2}"#]);
+}

@@ -50,8 +50,8 @@ fn each_format_reads_back_as_written() {
     let cases: [(Format, &[(&str, &str)]); 7] = [
         (Format::Json, &[]),
         (Format::Json, &[("compression", "zstd")]),
-        (Format::Csv, &[]),
-        (Format::Csv, &[("header", "true"), ("sep", ";"), ("compression", "gzip")]),
+        (Format::Csv, &[("header", "false")]),
+        (Format::Csv, &[("sep", ";"), ("compression", "gzip")]),
         (Format::Csv, &[("sep", "\t"), ("nullValue", "NA")]),
         (Format::Parquet, &[]),
         (Format::Parquet, &[("compression", "zstd")]),

@@ -75,7 +75,13 @@ fn a_pattern_gives_typed_columns() {
     let inferred = text().option("pattern", pattern).every_way(log);
     assert_eq!(inferred.schema, "at timestamp, level string, ms bigint");
     assert_eq!(inferred.rows[0], r#"{"at":"2025-03-03T12:01:00.250Z","level":"INFO","ms":12}"#);
-    assert_eq!(inferred.examples, ["in, line 3: '  at Main.java' does not match the pattern"]);
+    assert_eq!(
+        inferred.examples,
+        [format!("in, line 3: '  at Main.java' does not match the pattern '{pattern}'")]
+    );
+    let error = |pattern| text().option("pattern", pattern).option("mode", "failfast").error("a b");
+    assert!(error("^(?<ip>S+) ").contains("r'...'"));
+    assert!(!error(r"^(?<ip>\d+) ").contains("r'...'"));
 
     let declared = |name| Reading::new(Format::Text, &[(name, Int8)]).option("pattern", pattern);
     let read = declared("MS").file("a b X took 1\na b X took -\na b X took 300\na b X");

@@ -1,0 +1,67 @@
+//! Saying so when it is only a guess whether the first row is a header.
+
+use arrow::datatypes::{DataType, Field, Fields};
+
+use super::head::{Head, is_typed};
+use crate::read::field::shape_of;
+use crate::read::report::shorten;
+use crate::read::rules::Rules;
+use crate::read::shape::Shape;
+use crate::read::{ReadOptions, lines};
+
+/// A warning, unless an option, the `columns` or the types settle what the first row of `text` is.
+pub(super) fn warning(
+    input: &str,
+    text: &[u8],
+    head: &Head,
+    options: &ReadOptions,
+    columns: Option<&Fields>,
+) -> Option<String> {
+    let is_open = match (&head.header, columns) {
+        _ if options.header.is_some() => false,
+        (Some(_), Some(_)) => false,
+        (Some(_), None) => !head.has_contrast,
+        (None, _) => {
+            let is_all_text = columns.is_some_and(|all| all.iter().all(|it| is_text(it)));
+            may_be_header(head, is_all_text, &options.rules)
+        }
+    };
+    is_open.then(|| {
+        let line = shorten(lines::line_from(&text[head.first.clone()], 0).0);
+        let (guess, other, value) = match head.header {
+            Some(_) => ("the header", "a row", false),
+            None => ("a row", "the header", true),
+        };
+        format!(
+            "{input}: '{line}' is guessed to be {guess}; set header '{value}' if it is {other}, \
+             or header '{}' to confirm",
+            !value
+        )
+    })
+}
+
+fn is_text(column: &Field) -> bool {
+    *column.data_type() == DataType::Utf8
+}
+
+/// Whether the first row has only words for columns of text, or else beside them only years and
+/// dates that stand above other values.
+fn may_be_header(head: &Head, is_all_text: bool, rules: &Rules) -> bool {
+    let Some((first, below)) = head.rows.split_first() else { return false };
+    let is_period = |value: &[u8]| {
+        matches!(value.trim_ascii(), [b'1', b'9', _, _] | [b'2', b'0', _, _])
+            || matches!(shape_of(value, rules), Shape::Date | Shape::Timestamp)
+    };
+    let typed: Vec<_> =
+        (0..first.len()).filter(|index| is_typed(&shape_of(&first[*index], rules))).collect();
+    if typed.is_empty() {
+        return is_all_text;
+    }
+    let is_label = |index: &usize| {
+        let is_other = |value: &[u8]| is_typed(&shape_of(value, rules)) && !is_period(value);
+        let alike = below.iter().filter(|row| is_period(&row[*index])).count();
+        is_period(&first[*index])
+            && below.iter().filter(|row| is_other(&row[*index])).count() > alike
+    };
+    typed.len() < first.len() && typed.iter().all(is_label)
+}
