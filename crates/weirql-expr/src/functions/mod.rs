@@ -71,7 +71,7 @@ const UNSUPPORTED: &[(&str, &str)] = &[
     ("number patterns", "to_char to_number to_varchar try_to_number"),
     ("encryption", "aes_decrypt aes_encrypt try_aes_decrypt"),
     ("intervals that mix months with days", "make_interval try_make_interval"),
-    ("text aggregates; write array_join(collect_list(x), ', ')", "listagg string_agg"),
+    ("aggregates that join text, other than array_join over collect_list", "listagg string_agg"),
     ("partitions", "monotonically_increasing_id spark_partition_id"),
 ];
 
