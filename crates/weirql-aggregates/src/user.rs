@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{Array, ArrayRef, AsArray, StructArray, UInt32Array, new_empty_array};
-use arrow::compute::{CastOptions, cast_with_options, concat, take_arrays};
+use arrow::compute::{concat, take_arrays};
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema};
 use datafusion_common::{DataFusionError, ScalarValue};
 use datafusion_expr::AggregateUDF;
@@ -11,7 +11,7 @@ use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion_expr::type_coercion::functions::fields_with_udf;
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::expressions::{Column, Literal};
-use weirql_types::{Error, Result, blame_panic, ddl_type, sql_type};
+use weirql_types::{Error, Result, blame_panic, convert_strictly, ddl_type, sql_type};
 
 use crate::function::Kernel;
 use crate::selection::{grow, select};
@@ -176,7 +176,8 @@ impl Accumulator for Delegating {
         let rules = Arc::clone(&self.rules);
         rules.blame(|| {
             let columns = rows.arguments.iter().zip(rules.inputs.fields());
-            let columns = columns.map(|(column, input)| convert(column, input.data_type()));
+            let columns =
+                columns.map(|(column, input)| Ok(convert_strictly(column, input.data_type())?));
             let columns = columns.collect::<Outcome<Vec<_>>>()?;
             self.feed(&columns, members, |accumulator, own| accumulator.update_batch(own))
         })
@@ -217,13 +218,8 @@ impl Accumulator for Delegating {
     }
 }
 
-/// Arrow's cast, failing where it would otherwise give null.
-fn convert(values: &ArrayRef, to: &DataType) -> Outcome<ArrayRef> {
-    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
-
 fn row(value: &ScalarValue, t: &DataType) -> Outcome<ArrayRef> {
-    convert(&value.to_array()?, t)
+    Ok(convert_strictly(&value.to_array()?, t)?)
 }
 
 fn column<'a>(rows: impl Iterator<Item = &'a ArrayRef>, t: &DataType) -> Outcome<ArrayRef> {

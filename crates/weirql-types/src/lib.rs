@@ -1,6 +1,7 @@
 //! Spark's types, times and text forms on Arrow, and weirql's error.
 
 mod calendar;
+mod convert;
 pub mod display;
 mod error;
 mod floats;
@@ -16,6 +17,7 @@ mod types;
 mod zone;
 
 pub use calendar::{MAX_TIMESTAMP, MIN_TIMESTAMP};
+pub use convert::convert_strictly;
 pub use error::{Error, ErrorKind, Position, Result, Span};
 pub use floats::normalize_floats;
 pub use interval::Interval;

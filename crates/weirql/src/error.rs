@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use weirql_types::display::upsets_terminal;
 use weirql_types::{ErrorKind, Span};
 
 /// A longer line of SQL is shown only around the fault.
@@ -71,9 +72,7 @@ impl std::error::Error for Error {
 pub(crate) fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for character in text.chars() {
-        match character.is_control()
-            || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-        {
+        match upsets_terminal(character) {
             true => safe.extend(character.escape_default()),
             false => safe.push(character),
         }

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion_common::ScalarValue;
 use datafusion_common::config::ConfigOptions;
 use datafusion_expr::type_coercion::functions::fields_with_udf;
 use datafusion_expr::{ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, Volatility};
-use weirql_types::{Error, Result, Zone, blame_panic, sql_type};
+use weirql_types::{Error, Result, Zone, blame_panic, convert_strictly, sql_type};
 
 use crate::analyze::Term;
 use crate::coerce::sql_name;
@@ -68,10 +67,8 @@ pub(crate) fn call_user(
     Ok(Term::new(expr, format!("{name}({})", shown.join(", "))))
 }
 
-/// Arrow's cast, failing where it would otherwise give null.
 fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })
-        .map_err(|cause| Error::data(cause.to_string()))
+    convert_strictly(values, to).map_err(|cause| Error::data(cause.to_string()))
 }
 
 fn field(data_type: &DataType) -> FieldRef {

@@ -8,7 +8,6 @@ use weirql_types::display::json_string;
 use weirql_types::{Error, Result};
 
 use super::Decoder;
-use crate::upsets_terminal;
 
 const EXAMPLES: usize = 5;
 const SHOWN_CHARACTERS: usize = 80;
@@ -141,7 +140,9 @@ pub(super) fn shorten(value: &[u8]) -> String {
     let mut shown = String::new();
     for part in parts.by_ref().take(SHOWN_CHARACTERS) {
         match part {
-            Ok(character) if upsets_terminal(character) => shown.extend(character.escape_default()),
+            Ok(character) if weirql_types::display::upsets_terminal(character) => {
+                shown.extend(character.escape_default())
+            }
             Ok(character) => shown.push(character),
             Err(byte) => shown.extend(byte.escape_ascii().map(char::from)),
         }

@@ -93,7 +93,7 @@ impl Table {
 impl Column {
     fn push(&mut self, cell: &str) {
         for c in cell.chars() {
-            if crate::upsets_terminal(c) {
+            if weirql_types::display::upsets_terminal(c) {
                 self.text.extend(c.escape_default());
             } else {
                 self.text.push(c);

@@ -13,6 +13,12 @@ pub use time::timestamp_iso;
 /// Appends the given row of an array to a buffer.
 pub type Cells<'a> = Box<dyn Fn(usize, &mut Vec<u8>) + 'a>;
 
+/// Whether a character is a control, or one of the marks that break a line or reverse it.
+#[inline]
+pub fn upsets_terminal(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Appends each of `items` with `write`, and `separator` between them.
 fn separated<T>(
     items: impl IntoIterator<Item = T>,

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use weirql_types::{Error, Result, ddl_type, sql_type};
+use weirql_types::{Error, Result, convert_strictly, ddl_type, sql_type};
 
 /// The columns that a program declared, as SQL sees them.
 #[derive(Clone, Debug)]
@@ -52,9 +51,8 @@ impl Conformer {
             ))
             .with_help(format!("give them the declared ones: ({})", list(&self.schema))));
         }
-        let strictly = CastOptions { safe: false, ..CastOptions::default() };
         let columns = rows.columns().iter().zip(declared).map(|(column, to)| {
-            cast_with_options(column, to.data_type(), &strictly).map_err(|cause| {
+            convert_strictly(column, to.data_type()).map_err(|cause| {
                 let (name, to) = (to.name(), ddl_type(to.data_type()));
                 Error::data(format!("the column `{name}` does not fit {to}: {cause}"))
                     .with_help("cast it to a wider type, such as a decimal")
