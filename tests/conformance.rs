@@ -26,7 +26,9 @@ folders!(
     chained,
     expressions,
     generators,
+    joins,
     refused,
+    sessions,
     watermarks,
     windows
 );

@@ -51,6 +51,14 @@ pub(crate) struct Arguments {
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 
+    /// Spill state to disk to stay within this, such as 512MB [default: half of the memory]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = crate::size::parse)]
+    memory_limit: Option<u64>,
+
+    /// Resume from this directory, and commit every micro-batch to it
+    #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    checkpoint: Option<PathBuf>,
+
     #[command(flatten)]
     assignments: Assignments,
 
@@ -156,6 +164,8 @@ impl Arguments {
         options.trigger = self.trigger;
         options.threads = self.threads.and_then(|threads| NonZeroUsize::new(threads.into()));
         options.rejects.clone_from(&self.rejects);
+        options.checkpoint.clone_from(&self.checkpoint);
+        options.memory_limit = self.memory_limit;
         options
     }
 }

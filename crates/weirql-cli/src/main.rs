@@ -7,6 +7,7 @@ mod report;
 mod run;
 mod schedule;
 mod signals;
+mod size;
 mod terminal;
 
 use std::io::{self, IsTerminal, Write};

@@ -8,6 +8,8 @@ use arrow::compute::{FilterBuilder, concat, take, take_arrays};
 use arrow::datatypes::{Field, Schema};
 use weirql_types::Result;
 
+use crate::PIECE_ROWS;
+
 /// Rows, each inserted into the result or retracted from it.
 ///
 /// Operators know columns by position, so the batch's field names mean nothing.
@@ -50,7 +52,7 @@ impl Changes {
     }
 
     /// The same rows and weights with other columns.
-    pub(crate) fn with_columns(&self, columns: Vec<ArrayRef>) -> Result<Self> {
+    pub fn with_columns(&self, columns: Vec<ArrayRef>) -> Result<Self> {
         Ok(Self { weights: self.weights.clone(), ..Self::from_columns(columns, self.len())? })
     }
 
@@ -67,7 +69,8 @@ impl Changes {
         })
     }
 
-    pub(crate) fn take(&self, rows: &UInt32Array) -> Result<Self> {
+    /// The rows at these places.
+    pub fn take(&self, rows: &UInt32Array) -> Result<Self> {
         let weights = self.weights.as_ref().map(|weights| take(weights, rows, None)).transpose()?;
         Ok(Self {
             weights: weights.map(|weights| weights.as_primitive().clone()),
@@ -75,15 +78,35 @@ impl Changes {
         })
     }
 
-    pub(crate) fn slice(&self, offset: usize, length: usize) -> Self {
+    /// A run of the rows.
+    pub fn slice(&self, offset: usize, length: usize) -> Self {
         Self {
             rows: self.rows.slice(offset, length),
             weights: self.weights.as_ref().map(|weights| weights.slice(offset, length)),
         }
     }
 
+    /// The rows in order, some thousand at a time.
+    pub fn pieces(&self) -> impl Iterator<Item = Self> {
+        let piece = |start: usize| self.slice(start, PIECE_ROWS.min(self.len() - start));
+        (0..self.len()).step_by(PIECE_ROWS).map(piece)
+    }
+
+    /// The same rows in order, with small parts joined.
+    pub fn coalesce(parts: Vec<Self>) -> Result<Vec<Self>> {
+        let (mut pieces, mut start, mut rows) = (Vec::new(), 0, 0);
+        for (index, part) in parts.iter().enumerate() {
+            rows += part.len();
+            if parts.get(index + 1).is_none_or(|next| rows + next.len() > PIECE_ROWS) {
+                pieces.extend(Self::concat(&parts[start..=index])?);
+                (start, rows) = (index + 1, 0);
+            }
+        }
+        Ok(pieces)
+    }
+
     /// All of `parts` in order, or none if there are no parts.
-    pub(crate) fn concat(parts: &[Self]) -> Result<Option<Self>> {
+    pub fn concat(parts: &[Self]) -> Result<Option<Self>> {
         let [first, rest @ ..] = parts else { return Ok(None) };
         if rest.is_empty() {
             return Ok(Some(first.clone()));

@@ -15,6 +15,8 @@ pub struct Lateness {
     pub windows: Option<Windows>,
     /// Whether the watermark closes the groups. If not, no row is late.
     pub watermarked: bool,
+    /// Whether a row with no time is left out. It is in no window, but it is a key like any other.
+    pub needs_time: bool,
 }
 
 /// The rows of one input that missed their groups.
@@ -37,9 +39,7 @@ impl Lateness {
         let (times, watermark) = (times_of(column), late.instant().filter(|_| self.watermarked));
         let partly = watermark.map_or(i64::MIN..i64::MIN, |watermark| self.partly_late(watermark));
         let earliest = arrow::compute::min(&times).filter(|time| *time < partly.end);
-        // A null time is in no window, though it is a key like any other.
-        let drops_nulls = self.windows.is_some();
-        if earliest.is_none() && !(drops_nulls && times.null_count() > 0) {
+        if earliest.is_none() && !(self.needs_time && times.null_count() > 0) {
             return None;
         }
         let mask = |test: &dyn Fn(Option<i64>) -> bool| -> BooleanArray {
@@ -49,7 +49,7 @@ impl Lateness {
             |(time, watermark): (_, i64)| watermark.saturating_sub(self.first_close(time));
         Some(LeftOut {
             late: mask(&|time| time.is_some_and(|time| time < partly.start)),
-            timeless: mask(&|time| drops_nulls && time.is_none()),
+            timeless: mask(&|time| self.needs_time && time.is_none()),
             partly_late: times.iter().flatten().filter(|time| partly.contains(time)).count() as u64,
             overdue: earliest.zip(watermark).map(overdue),
         })

@@ -5,24 +5,31 @@
 mod aggregate;
 mod changes;
 mod generate;
+pub mod join;
 mod keys;
 mod lateness;
 mod limit;
+pub mod lookup;
 mod operator;
+pub mod over;
+pub mod rank;
+pub mod retract;
+mod row_store;
+pub mod session;
 mod sort;
 mod step;
 mod time;
 mod window;
 
 pub use aggregate::{
-    Aggregate, AggregateCall, AggregateSpec, Closing, Emission, PreAggregate, Timing, arrange,
+    Aggregate, AggregateCall, AggregateSpec, Closing, Emission, PreAggregate, Timing,
 };
 pub use changes::Changes;
 pub use generate::Generator;
-pub use keys::{KEY_GROUPS, can_be_key};
+pub use keys::{KEY_GROUPS, can_be_key, split_by_key};
 pub use lateness::{Lateness, LeftOut};
 pub use limit::Limit;
-pub use operator::{Flow, Held, Measure, Operator, Saved};
+pub use operator::{Flow, Held, Measure, Operator, OperatorSpec, Saved};
 pub use sort::{Sort, SortKey};
 pub use step::{Projection, Step};
 pub use time::{BatchTime, Watermark, latest_until};

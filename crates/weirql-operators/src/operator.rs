@@ -1,25 +1,65 @@
 //! What every stateful operator does.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use weirql_types::Result;
 
 use crate::{BatchTime, Changes};
 
+/// What an operator computes, shared by all the instances that hold parts of its state.
+pub trait OperatorSpec: Send + Sync {
+    /// How many of the first columns are the key, in every input and every table of saved state.
+    /// The keys have the same types in all of those. With no key there is one instance.
+    fn keys(&self) -> usize;
+
+    /// An instance with no state.
+    fn start(self: Arc<Self>) -> Box<dyn Operator>;
+
+    /// Whether a key gives rows, or loses state, even in a batch in which it has no input and
+    /// nothing of it is due.
+    fn works_every_batch(&self) -> bool {
+        false
+    }
+
+    /// Puts one instalment of all the instances' output in a good size and order.
+    fn arrange(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
+        Changes::coalesce(parts)
+    }
+}
+
 /// A state machine that takes the pieces of a micro-batch, and then its end.
+///
+/// Threads, checkpoints and spilling are built on three rules, and need nothing else of it:
+///
+/// 1. Keys are independent. Any set of keys can be saved and loaded into another instance, which
+///    then gives for those keys what the first would have given.
+/// 2. The same calls lead to the same state, since a checkpoint recovers by repeating them.
+/// 3. A batch may be skipped if it has no input and [`Self::measure`] shows nothing to be due,
+///    unless [`OperatorSpec::works_every_batch`].
 pub trait Operator: Send {
-    /// Takes a piece of input.
-    fn push(&mut self, input: Changes, out: &mut Vec<Changes>) -> Result<()>;
+    /// Starts a micro-batch.
+    fn begin_batch(&mut self, _time: BatchTime) {}
+
+    /// Takes a piece of the input numbered `port`. After [`Flow::More`] the caller passes `out`
+    /// on, and calls [`Self::resume`].
+    fn push(&mut self, port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow>;
+
+    /// Gives the next instalment of what the last piece led to.
+    fn resume(&mut self, _out: &mut Vec<Changes>) -> Result<Flow> {
+        Ok(Flow::Done)
+    }
 
     /// Ends the micro-batch. To bound memory it may give its output in instalments: the caller
     /// passes `out` on and calls again with the same time until the answer is [`Flow::Done`].
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow>;
 
-    /// The state between two micro-batches.
-    fn save(&self) -> Result<Vec<Saved>>;
+    /// Gives all the state, some thousand rows at a time. It may be asked between two micro-batches,
+    /// or between two pieces of one; the instance that loads it then begins the same batch.
+    fn save(&self, to: &mut dyn FnMut(Saved) -> Result<()>) -> Result<()>;
 
-    /// Adds saved state, which may come from an operator that owned other key groups too.
+    /// Adds saved state. It may be cut anywhere and mixed with that of other keys, but the rows of
+    /// one key and table keep their order.
     fn load(&mut self, saved: Saved) -> Result<()>;
 
     /// Whether it has given all the rows that it ever will.
@@ -48,13 +88,13 @@ pub enum Flow {
     Done,
 }
 
-/// The state of one key group.
+/// Some rows of an operator's state. Checkpoints store them, so their layout never changes.
 #[derive(Clone, Debug)]
 pub struct Saved {
-    /// Below [`crate::KEY_GROUPS`]. State without a key is in group 0.
-    pub key_group: usize,
-    /// The state, in the operator's own layout.
-    pub state: RecordBatch,
+    /// Which of the operator's tables they belong to. Each has its own columns.
+    pub table: usize,
+    /// The rows, with the key first.
+    pub rows: Changes,
 }
 
 /// An operator's state in figures.
@@ -62,9 +102,9 @@ pub struct Saved {
 pub struct Measure {
     /// The rows of state.
     pub rows: u64,
-    /// Roughly the memory that they take.
+    /// The memory that they take, which the memory limit goes by.
     pub bytes: u64,
-    /// The event time at which the watermark next closes something.
+    /// The least watermark that may close or free something. Too early does no harm.
     pub next_by_watermark: Option<i64>,
     /// The instant at which the clock next closes something.
     pub next_by_clock: Option<i64>,

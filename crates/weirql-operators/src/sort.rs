@@ -1,11 +1,15 @@
 //! `ORDER BY`, over the result of one micro-batch or over all input.
 
+use std::sync::Arc;
+
 use arrow::array::UInt32Array;
 use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, SortField};
 use weirql_types::{Result, normalize_floats};
 
-use crate::{BatchTime, Changes, Flow, Measure, Operator, PIECE_ROWS, Saved, Watermark};
+use crate::{
+    BatchTime, Changes, Flow, Measure, Operator, OperatorSpec, PIECE_ROWS, Saved, Watermark,
+};
 
 /// A column to sort by.
 #[derive(Clone, Copy, Debug)]
@@ -17,6 +21,7 @@ pub struct SortKey {
 }
 
 /// Holds rows and gives them in order. Rows that tie keep their order of arrival.
+#[derive(Clone)]
 pub struct Sort {
     keys: Vec<SortKey>,
     /// Only this many of the first rows are wanted, so no more are kept for long.
@@ -53,23 +58,32 @@ impl Sort {
     }
 }
 
+impl OperatorSpec for Sort {
+    fn keys(&self) -> usize {
+        0
+    }
+
+    fn start(self: Arc<Self>) -> Box<dyn Operator> {
+        Box::new(Arc::unwrap_or_clone(self))
+    }
+}
+
 impl Operator for Sort {
-    fn push(&mut self, input: Changes, _out: &mut Vec<Changes>) -> Result<()> {
+    fn push(&mut self, _port: usize, input: Changes, _out: &mut Vec<Changes>) -> Result<Flow> {
         self.hold(input);
         if self.held_rows / 2 > self.keep.max(PIECE_ROWS)
             && let Some(first) = self.take_sorted()?
         {
             self.hold(first);
         }
-        Ok(())
+        Ok(Flow::Done)
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
         if (self.every_batch || time.evict == Watermark::End)
             && let Some(all) = self.take_sorted()?
         {
-            let piece = |start: usize| all.slice(start, PIECE_ROWS.min(all.len() - start));
-            out.extend((0..all.len()).step_by(PIECE_ROWS).map(piece));
+            out.extend(all.pieces());
         }
         Ok(Flow::Done)
     }
@@ -78,12 +92,12 @@ impl Operator for Sort {
         Measure { rows: self.held_rows as u64, bytes: self.held_bytes as u64, ..Measure::default() }
     }
 
-    fn save(&self) -> Result<Vec<Saved>> {
-        Ok(self.held.iter().map(|held| Saved { key_group: 0, state: held.rows.clone() }).collect())
+    fn save(&self, to: &mut dyn FnMut(Saved) -> Result<()>) -> Result<()> {
+        self.held.iter().try_for_each(|held| to(Saved { table: 0, rows: held.clone() }))
     }
 
     fn load(&mut self, saved: Saved) -> Result<()> {
-        self.hold(saved.state.into());
+        self.hold(saved.rows);
         Ok(())
     }
 }

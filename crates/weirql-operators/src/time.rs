@@ -2,6 +2,7 @@
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::TimestampMicrosecondType;
+use weirql_expr::Moment;
 
 /// The event time, in microseconds, up to which the input counts as complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +24,11 @@ impl Watermark {
             Self::Unset | Self::End => None,
         }
     }
+
+    /// The watermark after operators that hold rows back by `lag` microseconds.
+    pub fn behind(self, lag: i64) -> Self {
+        self.instant().map_or(self, |instant| Self::At(instant.saturating_sub(lag)))
+    }
 }
 
 /// The watermarks and clock readings of one micro-batch.
@@ -31,6 +37,8 @@ impl Watermark {
 /// batch that closes it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BatchTime {
+    /// The batch's number.
+    pub batch_id: u64,
     /// The previous batch's watermark: what it closed takes no more rows.
     pub late: Watermark,
     /// This batch's watermark: what it closes is emitted and freed when the batch ends.
@@ -39,6 +47,20 @@ pub struct BatchTime {
     pub previous_now: Option<i64>,
     /// This batch's clock reading. Readings never go back.
     pub now: i64,
+    /// Whether the output is thrown away, as in recovery, so that only the state need be right.
+    pub is_muted: bool,
+}
+
+impl BatchTime {
+    /// What expressions know of the batch.
+    pub fn moment(self) -> Moment {
+        Moment { now_micros: self.now, batch_id: self.batch_id }
+    }
+
+    /// The same batch, after operators that hold rows back by `lag` microseconds.
+    pub fn behind(self, lag: i64) -> Self {
+        Self { late: self.late.behind(lag), evict: self.evict.behind(lag), ..self }
+    }
 }
 
 /// The latest of `times` that is not after `limit`, and the number that are after it.

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use weirql_syntax::OutputMode;
 
-use crate::{Aggregate, Column, Node, Plan, StreamingPlan};
+use crate::{Aggregate, Column, Node, Plan, State, StreamingPlan};
 
 impl StreamingPlan {
     /// The text of `EXPLAIN`, for a query that writes to `sink`. `measured` has a line for each
@@ -46,6 +46,11 @@ impl StreamingPlan {
     fn state(&self, plan: &Plan, limit: Option<u64>) -> Option<(String, String)> {
         let (state, freed) = match &plan.node {
             Node::Aggregate(aggregate) => return Some(self.aggregate_state(aggregate, plan)),
+            Node::Stateful(operation) => {
+                let State { kept, freed, is_bounded } = operation.state(plan, self);
+                let bound = if is_bounded { "" } else { "; the state has no bound" };
+                return Some((kept, format!("{freed}{bound}")));
+            }
             Node::Sort { .. } => {
                 let rows = limit.map_or("every row".to_owned(), |n| format!("the first {n} rows"));
                 let when = if self.is_snapshot(plan) { "each micro-batch" } else { "the input" };
@@ -88,11 +93,11 @@ impl StreamingPlan {
     }
 }
 
-fn names(columns: &[Column]) -> String {
+pub(crate) fn names(columns: &[Column]) -> String {
     join(columns.iter().map(|column| column.name.clone()), ", ")
 }
 
-fn join(parts: impl Iterator<Item = String>, separator: &str) -> String {
+pub(crate) fn join(parts: impl Iterator<Item = String>, separator: &str) -> String {
     parts.collect::<Vec<_>>().join(separator)
 }
 
@@ -125,6 +130,7 @@ fn title(plan: &Plan) -> String {
             format!("Generate {columns} from {}{outer}({})", call.function, call.collection.name)
         }
         Node::Union => "Union".to_owned(),
+        Node::Stateful(operation) => operation.title(plan),
         Node::Aggregate(aggregate) => {
             let (keys, calls) = plan.columns.split_at(aggregate.key_columns());
             let window =

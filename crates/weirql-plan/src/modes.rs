@@ -35,14 +35,13 @@ pub struct StreamingPlan {
 impl StreamingPlan {
     /// Optimises `plan`, and checks the mode asked for or picks one by the plan's shape.
     pub fn new(plan: Plan, request: Request) -> Result<Self> {
-        let is_endless = |node: &Node| matches!(node, Node::Scan { source, .. } if !source.ends);
-        let ends = request.drain || !plan.any(&is_endless);
+        let ends = request.drain || !plan.is_endless();
+        let plan = crate::rank::rewrite(plan)?;
         let mut this = Self { plan, mode: OutputMode::Append, ends };
         let is_default = request.emit.is_none();
         if let Some(emit) = request.emit {
             this.mode = emit.mode;
-        } else if !request.is_insert && this.plan.has_aggregate() && this.check(&this.plan).is_err()
-        {
+        } else if !request.is_insert && this.plan.can_retract() && this.check(&this.plan).is_err() {
             let is_sorted = this.plan.any(&|node| matches!(node, Node::Sort { .. }));
             this.mode = if is_sorted { OutputMode::Complete } else { OutputMode::Update };
         }
@@ -81,6 +80,16 @@ impl StreamingPlan {
         }
     }
 
+    /// Whether the watermark makes rows late and frees state. In complete mode it does neither.
+    pub fn evicts(&self) -> bool {
+        self.mode != OutputMode::Complete
+    }
+
+    /// Whether this part of the plan gives retractions.
+    pub fn retracts(&self, part: &Plan) -> bool {
+        self.emission() == Emission::Changes { retractions: true } && part.can_retract()
+    }
+
     /// Whether this part of the plan gives its whole result afresh in every micro-batch.
     pub fn is_snapshot(&self, part: &Plan) -> bool {
         self.mode == OutputMode::Complete && is_all_aggregated(part)
@@ -92,6 +101,7 @@ impl StreamingPlan {
         let is_append = mode == OutputMode::Append;
         let input_changes = !is_append && plan.inputs.iter().any(Plan::has_aggregate);
         match &plan.node {
+            Node::Stateful(operation) => operation.check(plan, self),
             Node::Aggregate(aggregate) if is_append && !aggregate.closes() && !self.ends => {
                 Err(never_finished(aggregate, &plan.inputs[0]))
             }

@@ -1,5 +1,6 @@
 //! The logical plan.
 
+use std::any::Any;
 use std::ops::Range;
 
 use arrow::datatypes::{DataType, Schema};
@@ -8,12 +9,14 @@ use weirql_expr::{Expr, Named};
 use weirql_operators::{Generator, SortKey, Step, Windows};
 use weirql_types::{Interval, Result, Span};
 
+use crate::Operation;
+
 /// An operation, its inputs, and the columns that it gives.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The operation.
     pub node: Node,
-    /// None for a leaf, several for a union, and otherwise one.
+    /// None for a leaf, two for a join, several for a union, and otherwise one.
     pub inputs: Vec<Plan>,
     /// The output.
     pub columns: Vec<Column>,
@@ -65,6 +68,8 @@ pub enum Node {
     Union,
     /// Groups rows.
     Aggregate(Box<Aggregate>),
+    /// Any other node with state, such as a join.
+    Stateful(Box<dyn Operation>),
     /// Orders rows.
     Sort {
         /// The order.
@@ -92,6 +97,8 @@ pub struct SourceRef {
     pub description: String,
     /// Whether its input comes to an end.
     pub ends: bool,
+    /// Whether it is a static table.
+    pub is_table: bool,
 }
 
 /// A call of `window()`.
@@ -228,6 +235,7 @@ impl Plan {
                 aggregate.span = place;
                 aggregate.window.iter_mut().for_each(|window| window.span = place);
             }
+            Node::Stateful(operation) => operation.relocate(place),
             _ => {}
         }
         self.inputs.iter_mut().for_each(|input| input.relocate(place));
@@ -236,6 +244,33 @@ impl Plan {
     /// Whether this node or one below it passes `test`.
     pub fn any(&self, test: &impl Fn(&Node) -> bool) -> bool {
         test(&self.node) || self.inputs.iter().any(|input| input.any(test))
+    }
+
+    /// Whether this plan or a part of it passes `test`.
+    pub fn any_part(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        test(self) || self.inputs.iter().any(|input| input.any_part(test))
+    }
+
+    /// By how many microseconds the watermark of this node's input trails the query's.
+    pub fn input_lag(&self) -> i64 {
+        let output_lag = |input: &Self| match &input.node {
+            Node::Stateful(operation) => input.input_lag().saturating_add(operation.lag()),
+            _ => input.input_lag(),
+        };
+        self.inputs.iter().map(output_lag).max().unwrap_or(0)
+    }
+
+    /// Whether its rows may be taken back, in changes mode.
+    pub(crate) fn can_retract(&self) -> bool {
+        self.any_part(&|part| match &part.node {
+            Node::Stateful(operation) => operation.retracts(part),
+            other => matches!(other, Node::Aggregate(_)),
+        })
+    }
+
+    /// Whether some of its input never ends.
+    pub(crate) fn is_endless(&self) -> bool {
+        self.any(&|node| matches!(node, Node::Scan { source, .. } if !source.ends))
     }
 
     pub(crate) fn has_watermark(&self) -> bool {
@@ -249,6 +284,18 @@ impl Plan {
 }
 
 impl Node {
+    /// The node as this kind of operation, if it is one.
+    pub(crate) fn operation<T: Operation>(&self) -> Option<&T> {
+        let Self::Stateful(operation) = self else { return None };
+        (&**operation as &dyn Any).downcast_ref()
+    }
+
+    /// The same, to change.
+    pub(crate) fn operation_mut<T: Operation>(&mut self) -> Option<&mut T> {
+        let Self::Stateful(operation) = self else { return None };
+        (&mut **operation as &mut dyn Any).downcast_mut()
+    }
+
     /// How many of its input's first rows the node needs, to give its own first `rows`.
     pub fn rows_needed(&self, rows: Option<u64>) -> Option<u64> {
         match self {
@@ -284,10 +331,13 @@ impl Node {
     }
 
     pub(crate) fn exprs(&self) -> Vec<Expr> {
+        if let Self::Stateful(operation) = self {
+            return operation.exprs();
+        }
         self.clone().exprs_mut().into_iter().map(|expr| expr.clone()).collect()
     }
 
-    /// Every expression of the node.
+    /// Every expression of a node that is not an [`Operation`].
     pub(crate) fn exprs_mut(&mut self) -> Vec<&mut Expr> {
         match self {
             Self::Filter(conditions) => conditions.iter_mut().map(|c| &mut c.expr).collect(),

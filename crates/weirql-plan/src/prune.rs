@@ -13,7 +13,7 @@ pub(crate) fn prune(plan: Plan) -> Plan {
 }
 
 /// The plan with just the `wanted` columns, which are in ascending order.
-fn exactly(plan: Plan, wanted: &[usize]) -> Plan {
+pub(crate) fn exactly(plan: Plan, wanted: &[usize]) -> Plan {
     let (plan, kept) = at_least(plan, wanted);
     plan.select(&wanted.iter().map(|column| place(&kept, *column)).collect::<Vec<_>>())
 }
@@ -26,6 +26,7 @@ fn at_least(plan: Plan, wanted: &[usize]) -> (Plan, Vec<usize>) {
     let mut needed = BTreeSet::new();
     match &mut node {
         Node::OneRow => {}
+        Node::Stateful(operation) => kept = operation.prune(&mut inputs, wanted),
         Node::Scan { columns, .. } => *columns = pick(columns, wanted),
         Node::Union => inputs = inputs.into_iter().map(|input| exactly(input, wanted)).collect(),
         Node::Project(lists) => lists.iter_mut().for_each(|list| *list = pick(list, wanted)),
@@ -49,7 +50,7 @@ fn at_least(plan: Plan, wanted: &[usize]) -> (Plan, Vec<usize>) {
             needed.extend(wanted.iter().chain(keys.iter().map(|k| &k.column)))
         }
     }
-    if !matches!(node, Node::OneRow | Node::Scan { .. } | Node::Union) {
+    if !matches!(node, Node::OneRow | Node::Scan { .. } | Node::Union | Node::Stateful(_)) {
         for expr in node.exprs_mut() {
             expr.visit_columns(&mut |column| _ = needed.insert(column));
         }
@@ -65,12 +66,24 @@ fn at_least(plan: Plan, wanted: &[usize]) -> (Plan, Vec<usize>) {
     (Plan { node, inputs, columns: pick(&columns, &kept) }, kept)
 }
 
+/// Prunes `input` to what `exprs` read and the columns in `passed`, and renumbers both.
+pub(crate) fn narrow(input: &mut Plan, exprs: Vec<&mut Expr>, passed: &mut [usize]) {
+    let mut needed: BTreeSet<_> = passed.iter().copied().collect();
+    exprs.iter().for_each(|expr| expr.visit_columns(&mut |column| _ = needed.insert(column)));
+    let kept: Vec<_> = needed.into_iter().collect();
+    *input = exactly(std::mem::replace(input, Plan::one_row()), &kept);
+    exprs.into_iter().for_each(|expr| *expr = renumbered(expr, &kept));
+    passed.iter_mut().for_each(|column| *column = place(&kept, *column));
+}
+
+/// `expr` over an input that has only the columns `kept`.
+pub(crate) fn renumbered(expr: &Expr, kept: &[usize]) -> Expr {
+    substitute(expr, |old, data_type| Expr::column(place(kept, old), data_type.clone()))
+}
+
 /// Makes the node read an input that has only the columns `kept`.
 fn renumber(node: &mut Node, kept: &[usize]) {
-    for expr in node.exprs_mut() {
-        *expr =
-            substitute(expr, |old, data_type| Expr::column(place(kept, old), data_type.clone()));
-    }
+    node.exprs_mut().into_iter().for_each(|expr| *expr = renumbered(expr, kept));
     match node {
         Node::Watermark { column, .. } => *column = place(kept, *column),
         Node::Generate(generate) => generate.kept.iter_mut().for_each(|c| *c = place(kept, *c)),
@@ -79,10 +92,10 @@ fn renumber(node: &mut Node, kept: &[usize]) {
     }
 }
 
-fn pick<T: Clone>(items: &[T], positions: &[usize]) -> Vec<T> {
+pub(crate) fn pick<T: Clone>(items: &[T], positions: &[usize]) -> Vec<T> {
     positions.iter().map(|position| items[*position].clone()).collect()
 }
 
-fn place(kept: &[usize], column: usize) -> usize {
+pub(crate) fn place(kept: &[usize], column: usize) -> usize {
     kept.binary_search(&column).expect("a column that was asked for is kept")
 }

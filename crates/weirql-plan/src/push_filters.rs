@@ -23,6 +23,23 @@ fn push(mut plan: Plan, conditions: Vec<Named>, budget: &mut Budget) -> Result<P
         let pushed = push(plan.inputs.remove(0), [own, conditions].concat(), budget)?;
         return Ok(Plan { columns: plan.columns, ..pushed });
     }
+    if let Node::Stateful(operation) = &plan.node {
+        let (mut below, mut above) = (vec![Vec::new(); plan.inputs.len()], Vec::new());
+        for condition in conditions {
+            let moved = |input| Some((input, operation.over_input(&plan, input, &condition.expr)?));
+            match (0..below.len()).find_map(moved).filter(|_| condition.expr.is_deterministic()) {
+                Some((input, expr)) => {
+                    budget.spend_on_expr(&expr)?;
+                    below[input].push(Named { expr, ..condition });
+                }
+                None => above.push(condition),
+            }
+        }
+        let inputs = plan.inputs.into_iter().zip(below);
+        let inputs = inputs.map(|(input, conditions)| push(input, conditions, budget));
+        plan.inputs = inputs.collect::<Result<_>>()?;
+        return Ok(plan.filter(above));
+    }
     let (mut below, mut above) = (Vec::new(), Vec::new());
     for condition in conditions {
         match over_input(&plan, &condition.expr) {

@@ -28,6 +28,11 @@ pub struct RunOptions {
     pub output_mode: Option<OutputMode>,
     /// A directory in which to keep malformed, late and timeless rows, as `*.jsonl`.
     pub rejects: Option<PathBuf>,
+    /// A directory to resume from and commit to. Each query has a folder in it, by its name.
+    pub checkpoint: Option<PathBuf>,
+    /// The most bytes of memory that the process's queries take; state beyond it spills to disk.
+    /// The default is half of the machine's or container's memory.
+    pub memory_limit: Option<u64>,
 }
 
 /// What each micro-batch of a query gives.

@@ -15,6 +15,8 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 pub use console::{ConsoleFormat, console};
 pub use rejects::{Rejects, rejects};
+use serde_json::Value;
+use weirql_checkpoint::Storage;
 use weirql_formats::write::FileFormat;
 use weirql_types::{Error, Options, Result, Zone, nearest};
 
@@ -59,6 +61,17 @@ pub struct BatchInfo {
     pub watermark: Option<i64>,
 }
 
+/// The checkpoint that a sink commits with.
+#[derive(Clone, Debug)]
+pub struct Resumption {
+    /// What the sink's files are written through.
+    pub storage: Arc<dyn Storage>,
+    /// Letters and digits that tell this checkpoint from any other, and never change.
+    pub owner: String,
+    /// The [`Sink::receipt`] of the last batch that the checkpoint committed, if there is one.
+    pub receipt: Option<Value>,
+}
+
 /// Takes each micro-batch as a `begin`, any number of `write`s, and a `commit`.
 ///
 /// No file shows a row of a micro-batch that is not committed.
@@ -69,8 +82,25 @@ pub trait Sink: Send {
     /// Adds rows to the micro-batch.
     fn write(&mut self, rows: &RecordBatch) -> Result<()>;
 
-    /// Makes the micro-batch visible.
+    /// Makes the micro-batch visible. A resumed sink that can hold it back makes it durable
+    /// instead, and shows it at [`Self::publish`].
     fn commit(&mut self) -> Result<()>;
+
+    /// Is told, before the first batch, that its query has a checkpoint. It publishes what the
+    /// receipt names if that is still hidden, and deletes what an unfinished batch left.
+    fn resume(&mut self, _from: &Resumption) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the checkpoint must keep of the batch just committed, for [`Self::resume`].
+    fn receipt(&self) -> Value {
+        Value::Null
+    }
+
+    /// Is told that the checkpoint has committed the batch.
+    fn publish(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Ends a run that has not failed.
     fn finish(&mut self) -> Result<()> {

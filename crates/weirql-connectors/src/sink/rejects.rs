@@ -37,6 +37,21 @@ impl Rejects {
         })
     }
 
+    /// As [`super::Sink::resume`].
+    pub fn resume(&mut self, _from: &super::Resumption) -> Result<()> {
+        Ok(())
+    }
+
+    /// As [`super::Sink::receipt`].
+    pub fn receipt(&self) -> serde_json::Value {
+        serde_json::Value::Null
+    }
+
+    /// As [`super::Sink::publish`].
+    pub fn publish(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes the micro-batch's rejects visible as one file, if it has any.
     pub fn commit(&mut self) -> Result<()> {
         self.open = None;

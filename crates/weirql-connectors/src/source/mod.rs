@@ -5,6 +5,7 @@ mod follow;
 mod ledger;
 mod listing;
 mod location;
+mod nexmark;
 mod pipe;
 mod piped;
 mod rate;
@@ -12,11 +13,13 @@ mod stored;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use serde_json::Value;
 use weirql_formats::read::Format;
 pub use weirql_formats::read::{Malformed, Piece, PieceReport, ScanColumn};
 use weirql_types::{Error, Options, Result, Zone, nearest};
@@ -53,20 +56,21 @@ pub struct SourceSpec {
 ///
 /// Inference from stdin waits for a first line, and keeps what it saw for the queries.
 pub fn define(spec: SourceSpec) -> Result<Arc<dyn SourceFactory>> {
-    const KNOWN: [&str; 5] = ["json", "csv", "parquet", "text", "rate"];
+    const KNOWN: [&str; 6] = ["json", "csv", "parquet", "text", "rate", "nexmark"];
     let Some(name) = spec.format.as_deref() else { return stored::define(&spec, None) };
     if name == "rate" {
         return rate::define(&spec);
+    }
+    if name == "nexmark" {
+        return nexmark::define(&spec);
     }
     if let Some(format) = Format::named(name) {
         return stored::define(&spec, Some(format));
     }
     let known = format!("the sources are {}", KNOWN.join(", "));
     Err(match name {
-        "kafka" | "socket" | "nexmark" => {
-            Error::query(format!("the {name} source is not supported yet"))
-                .with_help(format!("{known}; the path '-' reads what another program pipes in"))
-        }
+        "kafka" | "socket" => Error::query(format!("the {name} source is not supported yet"))
+            .with_help(format!("{known}; the path '-' reads what another program pipes in")),
         _ => Error::query(format!("there is no source `{name}`")).with_help(
             nearest(name, KNOWN).map_or(known, |near| format!("did you mean `{near}`?")),
         ),
@@ -124,8 +128,37 @@ pub struct Scan {
     pub keep_rejects: bool,
 }
 
+/// How far a source has been read, in entries of its own choosing, such as one per file.
+pub type Position = BTreeMap<String, Value>;
+
+/// Changes to a [`Position`], in order: a new value for an entry, or its removal.
+pub type Moves = Vec<(String, Option<Value>)>;
+
 /// One query's reading of a source.
 pub trait Source: Send {
+    /// Whether it can give the same input again after a restart.
+    fn is_replayable(&self) -> bool {
+        false
+    }
+
+    /// Is told, before [`Self::start`], that its query has a checkpoint, and goes on from
+    /// `position`, which is empty at first. If a batch is `unfinished`, these are its
+    /// [`Self::ranges`], and the next batch to begin has exactly its input.
+    fn resume(&mut self, _position: &Position, _unfinished: Option<&Value>) -> Result<()> {
+        Ok(())
+    }
+
+    /// What the batch that has just begun will read. Only a source that was resumed is asked.
+    fn ranges(&mut self) -> Result<Value> {
+        Ok(Value::Null)
+    }
+
+    /// How the position has moved since the last call. Only a source that was resumed is asked,
+    /// once per batch of its query: when its pieces, if it has any, are all handed out.
+    fn take_moves(&mut self) -> Moves {
+        Moves::new()
+    }
+
     /// Is told that its query is starting. It was opened earlier, when the query was planned.
     fn start(&mut self) -> Result<()> {
         Ok(())

@@ -28,7 +28,7 @@ const SAMPLE_FILES: usize = 64;
 const HEAD_BYTES: usize = 64 << 10;
 
 /// The options that do not depend on the format.
-const OPTIONS: [&str; 4] = ["path", "maxFilesPerTrigger", "follow", super::IDLE_TIMEOUT];
+const OPTIONS: [&str; 5] = ["path", "maxFilesPerTrigger", "follow", "refresh", super::IDLE_TIMEOUT];
 
 #[derive(Debug)]
 struct Stored {

@@ -16,7 +16,6 @@ mod table;
 mod tests;
 mod touched;
 
-pub use arrange::arrange;
 pub use pre_aggregate::PreAggregate;
 pub use shard::Aggregate;
 pub use spec::{AggregateCall, AggregateSpec, Closing, Emission, Timing};

@@ -1,10 +1,10 @@
-//! Partial aggregates as rows: a pane number, the keys, and the state columns of each call.
+//! Partial aggregates as rows: the keys, a pane number, and the state columns of each call.
 //!
 //! Pre-aggregation gives these rows and saved state is made of them, so loading is merging.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::array::{AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::Int64Type;
 use weirql_types::Result;
 
@@ -13,8 +13,8 @@ use super::table::Groups;
 use crate::Changes;
 
 pub(super) fn encode(panes: Vec<i64>, groups: Groups) -> Result<Changes> {
-    let mut columns: Vec<ArrayRef> = vec![Arc::new(Int64Array::from(panes))];
-    columns.extend(groups.keys);
+    let mut columns = groups.keys;
+    columns.push(Arc::new(Int64Array::from(panes)));
     columns.extend(groups.state.into_iter().flatten());
     Changes::from_columns(columns, groups.len)
 }
@@ -24,11 +24,12 @@ pub(super) fn decode<'a>(
     rows: &'a RecordBatch,
     spec: &'a AggregateSpec,
 ) -> impl Iterator<Item = (i64, Groups)> + 'a {
-    let panes = rows.column(0).as_primitive::<Int64Type>().values();
+    let panes = rows.column(spec.keys).as_primitive::<Int64Type>().values();
     let mut offset = 0;
     panes.chunk_by(|a, b| a == b).map(move |run| {
-        let mut columns = rows.columns()[1..].iter().map(|column| column.slice(offset, run.len()));
+        let mut columns = rows.columns().iter().map(|column| column.slice(offset, run.len()));
         let keys = columns.by_ref().take(spec.keys).collect();
+        let mut columns = columns.skip(1);
         let state = spec.state_widths.iter().map(|n| columns.by_ref().take(*n).collect()).collect();
         offset += run.len();
         (run[0], Groups { keys, state, len: run.len() })

@@ -73,9 +73,9 @@ impl PreAggregate {
         Ok(left_out)
     }
 
-    /// The input for each shard.
-    pub fn finish(self) -> Result<Vec<Changes>> {
-        let (owners, shards) = (&self.slots.owners, self.spec.shards);
+    /// The input for each of `shards` shards.
+    pub fn finish(self, shards: usize) -> Result<Vec<Changes>> {
+        let owners = &self.slots.owners;
         let key_groups = match shards {
             1 => vec![0; self.keys.len()],
             _ => key_groups(&self.keys.columns(&self.keys.ids())?, self.keys.len())?,

@@ -1,6 +1,5 @@
 //! The aggregate's state for one set of key groups.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -12,10 +11,9 @@ use super::sweep::{Sweep, common_keys};
 use super::table::{Results, Table};
 use super::touched::Touched;
 use super::{AggregateSpec, Closing, Emission, Timing, partial};
-use crate::keys::key_groups;
 use crate::lateness::times_of;
 use crate::window::window_column;
-use crate::{BatchTime, Changes, Flow, Held, Measure, Operator, Saved, Watermark};
+use crate::{BatchTime, Changes, Flow, Held, Measure, Operator, PIECE_ROWS, Saved, Watermark};
 
 /// An instalment of output ends with the first window that takes it past this size.
 const INSTALMENT_BYTES: usize = 4 << 20;
@@ -150,7 +148,7 @@ impl Aggregate {
 }
 
 impl Operator for Aggregate {
-    fn push(&mut self, input: Changes, _out: &mut Vec<Changes>) -> Result<()> {
+    fn push(&mut self, _port: usize, input: Changes, _out: &mut Vec<Changes>) -> Result<Flow> {
         let panes = match self.spec.emission {
             Emission::Changes { .. } => &mut self.fresh,
             Emission::Closed | Emission::Snapshot => &mut self.panes,
@@ -163,7 +161,7 @@ impl Operator for Aggregate {
             }
             panes.edit(&self.spec, number, |table| table.merge(&groups))?;
         }
-        Ok(())
+        Ok(Flow::Done)
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
@@ -191,28 +189,19 @@ impl Operator for Aggregate {
         Ok(Flow::Done)
     }
 
-    fn save(&self) -> Result<Vec<Saved>> {
-        let mut parts = BTreeMap::<usize, Vec<Changes>>::new();
+    fn save(&self, to: &mut dyn FnMut(Saved) -> Result<()>) -> Result<()> {
         for (pane, table) in self.panes.iter() {
-            let mut ids = table.keys.ids();
-            let groups = key_groups(&table.keys.columns(&ids)?, ids.len())?;
-            let group = |id: &u32| groups[*id as usize];
-            ids.sort_by_key(group);
-            for ids in ids.chunk_by(|a, b| group(a) == group(b)) {
+            for ids in table.keys.ids().chunks(PIECE_ROWS) {
                 let rows = partial::encode(vec![*pane; ids.len()], table.groups(ids)?)?;
-                parts.entry(group(&ids[0])).or_default().push(rows);
+                to(Saved { table: 0, rows })?;
             }
         }
-        let mut saved = Vec::new();
-        for (key_group, parts) in parts {
-            saved.extend(Changes::concat(&parts)?.map(|all| Saved { key_group, state: all.rows }));
-        }
-        Ok(saved)
+        Ok(())
     }
 
     fn load(&mut self, saved: Saved) -> Result<()> {
         self.sweep = None;
-        partial::decode(&saved.state, &self.spec).try_for_each(|(number, groups)| {
+        partial::decode(&saved.rows.rows, &self.spec).try_for_each(|(number, groups)| {
             self.panes.edit(&self.spec, number, |table| table.merge(&groups))
         })
     }

@@ -1,6 +1,7 @@
 //! What an aggregate computes, shared by all its threads.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
@@ -9,7 +10,7 @@ use weirql_types::Result;
 
 use crate::keys::KeyLayout;
 use crate::window::Grid;
-use crate::{BatchTime, KEY_GROUPS, Lateness, Watermark, Windows};
+use crate::{BatchTime, Changes, Lateness, Operator, OperatorSpec, Watermark, Windows};
 
 /// Groups that are keyed by their time share a pane per second, to keep panes few.
 const KEYED_PANE: i64 = 1_000_000;
@@ -87,17 +88,33 @@ pub struct AggregateSpec {
     pub(super) timing: Timing,
     pub(super) closing: Closing,
     pub(super) emission: Emission,
-    pub(super) shards: usize,
+}
+
+impl OperatorSpec for AggregateSpec {
+    fn keys(&self) -> usize {
+        self.keys
+    }
+
+    fn start(self: Arc<Self>) -> Box<dyn Operator> {
+        Box::new(super::Aggregate::new(self))
+    }
+
+    fn works_every_batch(&self) -> bool {
+        self.emission == Emission::Snapshot || self.is_global()
+    }
+
+    fn arrange(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
+        super::arrange::arrange(self, parts)
+    }
 }
 
 impl AggregateSpec {
-    /// An aggregate whose state is spread over at most `threads` shards.
+    /// An aggregate by keys of these types.
     pub fn new(
         key_types: &[DataType],
         calls: Vec<AggregateCall>,
         (timing, closing): (Timing, Closing),
         emission: Emission,
-        threads: usize,
     ) -> Result<Self> {
         Ok(Self {
             keys: key_types.len(),
@@ -110,13 +127,7 @@ impl AggregateSpec {
             timing,
             closing,
             emission,
-            shards: if key_types.is_empty() { 1 } else { threads.clamp(1, KEY_GROUPS) },
         })
-    }
-
-    /// The number of [`crate::Aggregate`]s that share the key groups.
-    pub fn shards(&self) -> usize {
-        self.shards
     }
 
     /// A global aggregate has its one row even before any input.
@@ -145,7 +156,8 @@ impl AggregateSpec {
             Timing::Windows { windows, .. } => Some(*windows),
             Timing::None | Timing::Key(_) => None,
         };
-        Lateness { windows, watermarked: self.closing == Closing::Watermark }
+        let watermarked = self.closing == Closing::Watermark;
+        Lateness { windows, watermarked, needs_time: windows.is_some() }
     }
 
     /// The pane that holds `time`, and the instants that it spans.

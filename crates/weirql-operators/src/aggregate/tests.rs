@@ -6,8 +6,7 @@ use weirql_aggregates::AggregateFunction;
 use weirql_types::{Interval, timestamp_ntz_type};
 
 use super::*;
-use crate::keys::owner;
-use crate::{BatchTime, Changes, Flow, Operator, Watermark, Windows};
+use crate::{BatchTime, Changes, Flow, Operator, Watermark, Windows, split_by_key};
 
 /// Counts by key in windows of 10 microseconds, every 4.
 struct Counter {
@@ -22,13 +21,8 @@ impl Counter {
         let timing = Timing::Windows { windows, column: 1, time_type: timestamp_ntz_type() };
         let function = AggregateFunction::new("count", &[]).unwrap();
         let calls = vec![AggregateCall { function, arguments: vec![], filter: None }];
-        let spec = AggregateSpec::new(
-            &[DataType::Int64],
-            calls,
-            (timing, Closing::Watermark),
-            emission,
-            threads,
-        );
+        let spec =
+            AggregateSpec::new(&[DataType::Int64], calls, (timing, Closing::Watermark), emission);
         let spec = Arc::new(spec.unwrap());
         Self { shards: (0..threads).map(|_| Aggregate::new(spec.clone())).collect(), spec }
     }
@@ -42,9 +36,10 @@ impl Counter {
         ];
         let mut pre = PreAggregate::new(self.spec.clone(), time.late, 0);
         pre.push(Changes::from_columns(columns, rows.len()).unwrap()).unwrap();
+        let partials = pre.finish(self.shards.len()).unwrap();
         let (mut out, mut most) = (Vec::new(), 1);
-        for (shard, input) in self.shards.iter_mut().zip(pre.finish().unwrap()) {
-            shard.push(input, &mut out).unwrap();
+        for (shard, input) in self.shards.iter_mut().zip(partials) {
+            shard.push(0, input, &mut out).unwrap();
             let more = (0..).take_while(|_| shard.end_batch(time, &mut out).unwrap() == Flow::More);
             most = most.max(1 + more.count());
         }
@@ -71,9 +66,13 @@ fn saved_state_loads_into_another_number_of_shards() {
     for emission in [Emission::Closed, Emission::Changes { retractions: true }] {
         let (mut calm, mut restarted) = (Counter::new(emission, 3), Counter::new(emission, 5));
         calm.batch(&rows, at(0, 13));
-        for saved in calm.shards.iter().flat_map(|shard| shard.save().unwrap()) {
-            restarted.shards[owner(saved.key_group, 5)].load(saved).unwrap();
-        }
+        let mut load = |saved: crate::Saved| {
+            let parts = restarted.shards.iter_mut().zip(split_by_key(&saved.rows, 1, 5)?);
+            parts
+                .into_iter()
+                .try_for_each(|(shard, rows)| shard.load(crate::Saved { rows, ..saved }))
+        };
+        calm.shards.iter().for_each(|shard| shard.save(&mut load).unwrap());
         let (want, _) = calm.batch(&rows[..200], at(13, 60));
         assert!(!want.is_empty());
         assert_eq!(restarted.batch(&rows[..200], at(13, 60)).0, want);
@@ -85,8 +84,12 @@ fn the_watermark_frees_state() {
     for emission in [Emission::Closed, Emission::Changes { retractions: false }] {
         let mut counter = Counter::new(emission, 1);
         let held = |counter: &Counter| -> usize {
-            let saved = counter.shards[0].save().unwrap();
-            let rows = saved.iter().map(|saved| saved.state.num_rows()).sum();
+            let mut rows = 0;
+            let mut count = |saved: crate::Saved| {
+                rows += saved.rows.len();
+                Ok(())
+            };
+            counter.shards[0].save(&mut count).unwrap();
             assert_eq!(counter.shards[0].measure(BatchTime::default()).rows, rows as u64);
             rows
         };

@@ -4,8 +4,10 @@
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::DataType;
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, normalize_floats};
 use xxhash_rust::xxh3::xxh3_64_with_seed as xxh3;
+
+use crate::Changes;
 
 /// The fixed number of parts into which all keyed state is split.
 pub const KEY_GROUPS: usize = 128;
@@ -26,6 +28,19 @@ pub(crate) fn key_groups(columns: &[ArrayRef], rows: usize) -> Result<Vec<usize>
 /// Which of `owners` threads or workers owns a key group.
 pub(crate) fn owner(key_group: usize, owners: usize) -> usize {
     key_group * owners / KEY_GROUPS
+}
+
+/// The rows for each of `owners` owners, by the key in the first `keys` columns.
+pub fn split_by_key(input: &Changes, keys: usize, owners: usize) -> Result<Vec<Changes>> {
+    if owners == 1 {
+        return Ok(vec![input.clone()]);
+    }
+    let keys: Vec<_> = input.rows.columns()[..keys].iter().map(normalize_floats).collect();
+    let mut places = vec![Vec::with_capacity(input.len() / owners); owners];
+    for (row, group) in key_groups(&keys, input.len())?.into_iter().enumerate() {
+        places[owner(group, owners)].push(row as u32);
+    }
+    places.into_iter().map(|rows| input.take(&rows.into())).collect()
 }
 
 fn hasher(array: &dyn Array) -> Result<Hasher<'_>> {
@@ -51,6 +66,13 @@ fn hasher(array: &dyn Array) -> Result<Hasher<'_>> {
         DataType::List(_) => {
             let (list, offsets) = (array.as_list::<i32>(), array.as_list::<i32>().offsets());
             let hash = hasher(list.values())?;
+            Box::new(move |row, seed| {
+                (offsets[row]..offsets[row + 1]).fold(seed, |seed, item| hash(item as usize, seed))
+            })
+        }
+        DataType::Map(..) => {
+            let (map, offsets) = (array.as_map(), array.as_map().offsets());
+            let hash = hasher(map.entries())?;
             Box::new(move |row, seed| {
                 (offsets[row]..offsets[row + 1]).fold(seed, |seed, item| hash(item as usize, seed))
             })

@@ -2,11 +2,13 @@
 
 mod bytes;
 mod key_group;
+mod map;
 mod table;
 mod words;
 
-pub use key_group::KEY_GROUPS;
+pub use key_group::{KEY_GROUPS, split_by_key};
 pub(crate) use key_group::{key_groups, owner};
+pub(crate) use map::KeyMap;
 pub use table::can_be_key;
 pub(crate) use table::{KeyLayout, KeyTable};
 

@@ -15,7 +15,8 @@ use super::{GENERATOR_FUNCTIONS, MAX_LIST, check_length, refuse_any, unsupported
 use crate::Call;
 
 /// The functions that belong to `GROUP BY`, and are neither scalar functions nor aggregates.
-pub const GROUPING_FUNCTIONS: &[&str] = &["grouping", "grouping_id", "window", "window_time"];
+pub const GROUPING_FUNCTIONS: &[&str] =
+    &["grouping", "grouping_id", "session_window", "window", "window_time"];
 
 /// A value that exists once per group.
 pub(super) struct GroupValue {
@@ -39,10 +40,10 @@ pub(super) struct Arguments<'a> {
     pub(super) positional: Vec<&'a ast::Expr>,
     pub(super) named: Vec<(&'a Ident, &'a ast::Expr)>,
     pub(super) is_star: bool,
-    is_distinct: bool,
-    ignores_nulls: bool,
+    pub(super) is_distinct: bool,
+    pub(super) ignores_nulls: bool,
     /// The key of `WITHIN GROUP (ORDER BY ...)`, and whether it is descending.
-    order: Option<(&'a ast::Expr, bool)>,
+    pub(super) order: Option<(&'a ast::Expr, bool)>,
 }
 
 pub(super) fn function_name(call: &ast::Function) -> String {
@@ -55,15 +56,17 @@ pub(super) fn function_name(call: &ast::Function) -> String {
 impl Binder<'_> {
     /// Binds a call that is the planner's business, and leaves any other to the analyzer.
     pub(super) fn planner_call(&mut self, call: &ast::Function) -> Result<Option<Named>> {
-        refuse_any(&[(call.over.is_some(), "OVER")], &call.name)?;
+        if call.over.is_some() {
+            return self.over_call(call).map(Some);
+        }
         let (name, registry) = (function_name(call), self.settings.registry);
         let is_aggregate =
             registry.aggregates.contains_key(&name) || AggregateFunction::exists(&name);
         match name.as_str() {
             name if registry.scalars.contains_key(name) => return Ok(None),
+            "session_window" => return self.session_call(call).map(Some),
             name if is_aggregate || GROUPING_FUNCTIONS.contains(&name) => {}
             "struct" => return self.struct_of_all(call).map(Some),
-            "session_window" => return Err(unsupported("session_window()", &call.name)),
             name if GENERATOR_FUNCTIONS.contains(&name) => {
                 return Err(Error::query(format!("{name}() gives rows, so it cannot stand here"))
                     .with_help("select it by itself in a subquery, or put it in a LATERAL VIEW"));
@@ -139,7 +142,7 @@ impl Binder<'_> {
         Ok(Named { expr, name })
     }
 
-    fn aggregate_call(
+    pub(super) fn aggregate_call(
         &self,
         name: &str,
         written: &Arguments,
@@ -174,7 +177,7 @@ impl Binder<'_> {
 }
 
 /// Spark's name for the call, which spells out some default arguments and hides others.
-fn default_name(
+pub(super) fn default_name(
     function: &str,
     arguments: &[Named],
     is_descending: Option<bool>,

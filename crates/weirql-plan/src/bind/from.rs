@@ -64,8 +64,9 @@ impl Planner<'_> {
         Ok(call)
     }
 
-    fn relation(&mut self, factor: &TableFactor) -> Result<Plan> {
+    pub(super) fn relation(&mut self, factor: &TableFactor) -> Result<Plan> {
         let (mut plan, name, mut alias) = match factor {
+            _ if let Some((plan, alias)) = self.window_table(factor)? => (plan, None, alias),
             TableFactor::Table {
                 name, alias, args, with_hints, with_ordinality, sample, ..
             } => {
@@ -110,7 +111,7 @@ impl Planner<'_> {
         Ok(plan)
     }
 
-    fn named(&mut self, name: &Ident) -> Result<Plan> {
+    pub(super) fn named(&mut self, name: &Ident) -> Result<Plan> {
         let (is_path, span) = (name.quote_style == Some('\''), name_span(name));
         let cte = self.ctes.iter().rev().find(|(cte, _)| !is_path && same_name(cte, &name.value));
         let plan = match cte {

@@ -1,16 +1,21 @@
 //! Resolves a query's names and types, giving a [`Plan`].
 
 mod calls;
+mod filter;
 mod from;
 mod generator;
 mod grouping;
 mod grouping_sets;
+mod join;
 mod moment;
 mod order;
+mod over;
 mod query;
 mod scope;
 mod select;
+mod session;
 mod source;
+mod table_function;
 mod window;
 
 use std::collections::BTreeMap;

@@ -10,12 +10,13 @@ use arrow::datatypes::DataType;
 use datafusion_expr::ScalarUDF;
 use sqlparser::ast::{self, BinaryOperator, Ident, UnaryOperator};
 use weirql_expr::{Expr, Named, Scope, analyze, analyze_argument};
-use weirql_operators::window_type;
 use weirql_syntax::{name_span, parse_expr, span_of};
 use weirql_types::{Error, Result, Span, Zone, nearest, type_name};
 
 use super::calls::GroupValue;
 use super::generator::GeneratorCall;
+use super::over::OverCalls;
+use super::session::SessionCall;
 use super::{Registry, Settings};
 use crate::plan::{same_name, substitute};
 use crate::{Column, WindowKey};
@@ -43,6 +44,8 @@ pub(super) struct Binder<'a> {
     pub(super) settings: Settings<'a>,
     pub(super) clause: Clause,
     pub(super) window: Option<WindowKey>,
+    pub(super) session: Option<SessionCall>,
+    pub(super) over: OverCalls,
     pub(super) group_values: Vec<GroupValue>,
     pub(super) generators: Vec<GeneratorCall>,
     /// The input columns that are grouping keys as they stand.
@@ -62,6 +65,8 @@ impl<'a> Binder<'a> {
             settings,
             clause: Clause::Select,
             window: None,
+            session: None,
+            over: OverCalls::default(),
             group_values: Vec::new(),
             generators: Vec::new(),
             key_columns: Vec::new(),
@@ -125,21 +130,6 @@ impl<'a> Binder<'a> {
         Expr::column(index, self.columns[index].data_type.clone())
     }
 
-    pub(super) fn window_column(&self) -> Option<Expr> {
-        let time_type = self.window.as_ref()?.time.expr.data_type();
-        Some(Expr::column(self.columns.len(), window_type(time_type)))
-    }
-
-    pub(super) fn is_event_time(&self, expr: &Expr) -> bool {
-        match expr.as_column() {
-            Some(index) if index < self.columns.len() => self.columns[index].is_event_time,
-            Some(index) if index == self.columns.len() => {
-                self.window.as_ref().is_some_and(|window| window.watermarked)
-            }
-            _ => self.event_times.contains(expr),
-        }
-    }
-
     /// What the first one or two parts of a dotted name stand for, and how many that is.
     fn resolve(&mut self, parts: &[Ident]) -> Result<Option<(Expr, usize)>> {
         if let [qualifier, name, ..] = parts
@@ -148,7 +138,7 @@ impl<'a> Binder<'a> {
             return Ok(Some((column, 2)));
         }
         let name = &parts[0];
-        let window = self.window_column().filter(|_| same_name(&name.value, "window"));
+        let window = self.window_column().filter(|_| same_name(&name.value, self.window_name()));
         let found = match self.clause {
             Clause::Rows(_) => self.find_column(None, name)?,
             Clause::Arguments => self.find_column(None, name)?.or(window),

@@ -14,7 +14,7 @@ use super::calls::{Arguments, function_name};
 use super::generator::{FIRST_GENERATED, generate};
 use super::grouping::{self, Grouped};
 use super::grouping_sets::{Keys, written_keys};
-use super::scope::{Binder, Clause, WHERE, is_qualified};
+use super::scope::{Binder, Clause, is_qualified};
 use super::{MAX_LIST, Planner, check_length, order, refuse_any, unsupported};
 use crate::budget::check_depth;
 use crate::plan::{reads, same_name};
@@ -108,16 +108,6 @@ impl Planner<'_> {
             )?;
         }
         Ok(order::sorted(plan, sort).select(&(0..visible).collect::<Vec<_>>()))
-    }
-
-    /// `WHERE`. As in Spark, a row that falls in several windows here is tested and kept for each.
-    fn filter(&mut self, input: Plan, condition: &ast::Expr) -> Result<Plan> {
-        let columns = input.columns.clone();
-        let mut binder = Binder::new(&columns, self.settings);
-        let conditions = binder.conjuncts(condition, WHERE)?;
-        conditions.iter().try_for_each(|condition| self.budget.spend_on_expr(&condition.expr))?;
-        let filtered = grouping::assign_windows(input, &binder).filter(conditions);
-        Ok(filtered.select(&(0..columns.len()).collect::<Vec<_>>()))
     }
 }
 

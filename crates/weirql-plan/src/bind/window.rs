@@ -168,3 +168,25 @@ fn is_cast(expr: &ast::Expr) -> bool {
 fn is_window(data_type: &DataType) -> bool {
     [timestamp_type(), timestamp_ntz_type()].iter().any(|time| *data_type == window_type(time))
 }
+
+impl Binder<'_> {
+    /// What the block's window is called.
+    pub(super) fn window_name(&self) -> &'static str {
+        "window"
+    }
+
+    pub(super) fn window_column(&self) -> Option<Expr> {
+        let time_type = self.window.as_ref()?.time.expr.data_type();
+        Some(Expr::column(self.columns.len(), window_type(time_type)))
+    }
+
+    pub(super) fn is_event_time(&self, expr: &Expr) -> bool {
+        match expr.as_column() {
+            Some(index) if index < self.columns.len() => self.columns[index].is_event_time,
+            Some(index) if index == self.columns.len() => {
+                self.window.as_ref().is_some_and(|window| window.watermarked)
+            }
+            _ => self.event_times.contains(expr),
+        }
+    }
+}

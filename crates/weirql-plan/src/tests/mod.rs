@@ -54,7 +54,13 @@ fn scan(name: &str, columns: &[ColumnDefinition]) -> Plan {
         ColumnDefinition::Stored(name, data_type) => Some(field(name, data_type)),
         ColumnDefinition::Computed(..) => None,
     });
-    let source = SourceRef { id: 0, name: name.into(), description: "test".into(), ends: false };
+    let source = SourceRef {
+        id: 0,
+        name: name.into(),
+        description: "test".into(),
+        ends: false,
+        is_table: false,
+    };
     Plan::scan(source, &Schema::new(fields.collect::<Vec<_>>()))
 }
 

@@ -8,17 +8,18 @@ use arrow::datatypes::{DataType, Field, Schema};
 use weirql_connectors::source::ScanColumn;
 use weirql_expr::Expr;
 use weirql_operators::{
-    AggregateCall, AggregateSpec, Closing, Limit, Operator, Projection, Sort, Step, Timing,
+    AggregateCall, AggregateSpec, Closing, Limit, OperatorSpec, Projection, Sort, Step, Timing,
 };
-use weirql_plan::{Aggregate, Node, Plan, StreamingPlan, reads};
+use weirql_plan::{Aggregate, Compiled, Node, Plan, Port, StreamingPlan, reads};
 use weirql_syntax::OutputMode;
 use weirql_types::{Interval, Result};
 
 use super::dropped::Witness;
 use super::gate::{self, Gate};
 use super::meters::{Meter, Meters};
-use super::route::{Intake, Leg};
-use super::{Dataflow, Environment, Inlet, Output, Route, Stage, Target};
+use super::route::{Entrance, Intake, Leg, Target};
+use super::shards::Shards;
+use super::{Dataflow, Environment, Inlet, Output, Route, Stage};
 use crate::run::WatermarkClause;
 use crate::{RunOptions, Until};
 
@@ -76,9 +77,15 @@ impl Dataflow {
             delay_micros,
             feeds: Vec::from(&feeds[scans]),
         };
-        let holds_rows = |node: &Node| match node {
+        let holds_rows = |part: &Plan| match &part.node {
+            Node::Stateful(operation) => operation.holds_rows(part, query),
+            _ if query.mode != OutputMode::Append => false,
             Node::Aggregate(aggregate) => !aggregate.per_batch,
             other => matches!(other, Node::Sort { .. }),
+        };
+        let follows_watermark = |part: &Plan| match &part.node {
+            Node::Stateful(operation) => operation.follows_watermark(part, query),
+            other => query.evicts() && matches!(other, Node::Aggregate(_)),
         };
         Ok(Self {
             clauses: clauses.into_iter().map(clause).collect(),
@@ -88,8 +95,8 @@ impl Dataflow {
             stages,
             output: output(query),
             meters: Arc::new(meters),
-            follows_watermark: query.mode != OutputMode::Complete && query.plan.has_aggregate(),
-            flushes_at_end: query.mode == OutputMode::Append && query.plan.any(&holds_rows),
+            follows_watermark: query.plan.any_part(&follows_watermark),
+            flushes_at_end: query.plan.any_part(&holds_rows),
         })
     }
 }
@@ -122,11 +129,27 @@ impl Compiler<'_> {
             Node::Sort { keys, .. } => {
                 let keep = consumer.rows.and_then(|rows| rows.try_into().ok());
                 let sort = Sort::new(keys.clone(), keep, self.query.is_snapshot(plan));
-                consumer = self.single_stage("sort", sort, consumer.route_from(meter));
+                let entrance = self.stage(plan, "sort", Arc::new(sort), consumer.route_from(meter));
+                consumer = Consumer::entering(entrance);
             }
             Node::Limit { places, .. } => {
                 let limit = Limit::new(places.clone(), self.query.is_snapshot(plan));
-                consumer = self.single_stage("globalLimit", limit, consumer.route_from(meter));
+                let route = consumer.route_from(meter);
+                consumer =
+                    Consumer::entering(self.stage(plan, "globalLimit", Arc::new(limit), route));
+            }
+            Node::Stateful(operation) => {
+                let Compiled { name, spec, ports } = operation.compile(plan, self.query)?;
+                let Entrance { stage, split, .. } =
+                    self.stage(plan, name, spec, consumer.route_from(meter));
+                return ports.into_iter().enumerate().try_for_each(|(number, port)| {
+                    let entrance = Entrance { stage, port: number, split, intake: None };
+                    let legs = self.port(plan, &plan.inputs[number], port)?;
+                    self.node(
+                        &plan.inputs[number],
+                        Consumer { legs, ..Consumer::entering(entrance) },
+                    )
+                });
             }
             stateless => {
                 consumer.dictionary = consumer.dictionary.and_then(|key| match stateless {
@@ -136,16 +159,16 @@ impl Compiler<'_> {
                 });
                 let step = stateless.step()?.expect("the other nodes are steps");
                 let fans_out = matches!(step, Step::AssignWindows { .. } | Step::Generate { .. });
-                consumer.legs.insert(0, (Leg::Step(step, self.witness(plan)), meter));
-                if fans_out && !matches!(consumer.target, Target::Aggregate(..)) {
+                consumer.legs.insert(0, (Leg::Step(step, self.witness(&plan.inputs[0])), meter));
+                if fans_out && consumer.target.intake().is_none() {
                     consumer =
                         Consumer::at(Target::Relay(Arc::new(consumer.route_from(Arc::default()))));
                 }
                 if let Some(Gate { time, lateness, .. }) =
                     consumer.gate.take_if(|gate| gate.depth == 0)
                 {
-                    let leg =
-                        Leg::Gate { time: time.compile()?, lateness, witness: self.witness(plan) };
+                    let (lag, witness) = (plan.input_lag(), self.witness(&plan.inputs[0]));
+                    let leg = Leg::Gate { time: time.compile()?, lateness, lag, witness };
                     consumer.legs.insert(0, (leg, Arc::default()));
                 }
                 consumer.gate.iter_mut().for_each(|gate| gate.depth -= 1);
@@ -159,26 +182,36 @@ impl Compiler<'_> {
         Ok(())
     }
 
-    /// Describes the rows that go into `plan`.
+    /// Describes the rows of `plan`.
     fn witness(&self, plan: &Plan) -> Witness {
-        let names = plan.inputs[0].columns.iter().map(|column| column.name.clone()).collect();
+        let names = plan.columns.iter().map(|column| column.name.clone()).collect();
         Witness { names, zone: self.environment.zone, keeps_all: self.options.rejects.is_some() }
     }
 
-    fn single_stage(
+    /// Adds the stage of `plan`, and gives its first input.
+    fn stage(
         &mut self,
+        plan: &Plan,
         name: &'static str,
-        operator: impl Operator + 'static,
+        spec: Arc<dyn OperatorSpec>,
         route: Route,
-    ) -> Consumer {
-        let (shards, entrance) = (vec![Box::new(operator) as _], Target::Stage(self.stages.len()));
-        self.stages.push(Stage {
-            name,
-            shards,
-            entrance: entrance.clone(),
-            route: Arc::new(route),
-        });
-        Consumer::at(entrance)
+    ) -> Entrance {
+        let shards = Shards::new(name, spec, self.options.thread_count(), route.origin.clone());
+        let (stage, split) = (self.stages.len(), shards.split());
+        self.stages.push(Stage { shards, lag: plan.input_lag(), route: Arc::new(route) });
+        Entrance { stage, port: 0, split, intake: None }
+    }
+
+    /// What is done to the rows of `input` on their way into the stage of `plan`.
+    fn port(&self, plan: &Plan, input: &Plan, port: Port) -> Result<Vec<(Leg, Arc<Meter>)>> {
+        let mut legs = Vec::new();
+        if let Some((time, lateness)) = port.gate {
+            let (lag, witness) = (plan.input_lag(), self.witness(input));
+            legs.push(Leg::Gate { time: time.compile()?, lateness, lag, witness });
+        }
+        legs.push(Leg::Step(Step::project(&[port.columns])?, self.witness(input)));
+        legs.extend(port.is_numbered.then_some(Leg::Number));
+        Ok(legs.into_iter().map(|leg| (leg, Arc::default())).collect())
     }
 
     fn aggregate(
@@ -212,33 +245,28 @@ impl Compiler<'_> {
             filter: call.filter.as_ref().map(&mut column),
         });
         let key_types: Vec<_> = aggregate.keys.iter().map(|key| key.data_type().clone()).collect();
-        let (emission, threads) = (self.query.emission(), self.options.thread_count());
-        let spec =
-            AggregateSpec::new(&key_types, calls.collect(), (timing, closing), emission, threads)?;
+        let emission = self.query.emission();
+        let spec = AggregateSpec::new(&key_types, calls.collect(), (timing, closing), emission)?;
         let spec = Arc::new(spec);
-        let shard =
-            |_| Box::new(weirql_operators::Aggregate::new(spec.clone())) as Box<dyn Operator>;
-        let shards = (0..spec.shards()).map(shard).collect();
 
         let dictionary = (key_types == [DataType::Utf8]).then(|| only_copied(&inputs, 0)).flatten();
-        let route = Arc::new(consumer.route_from(meter.clone()));
+        let route = consumer.route_from(meter.clone());
+        let entrance = self.stage(plan, "stateStoreSave", spec.clone(), route);
         let gate = gate::find(aggregate, &plan.inputs[0], spec.lateness());
-        let witness = gate.is_none().then(|| self.witness(plan));
-        let intake = Intake { spec, inputs: Step::project(&[inputs])?, witness, meter };
-        let entrance = Target::Aggregate(self.stages.len(), Arc::new(intake));
-        self.stages.push(Stage {
-            name: "stateStoreSave",
-            shards,
-            entrance: entrance.clone(),
-            route,
-        });
-        Ok(Consumer { dictionary, gate, ..Consumer::at(entrance) })
+        let witness = gate.is_none().then(|| self.witness(&plan.inputs[0]));
+        let (inputs, lag) = (Step::project(&[inputs])?, plan.input_lag());
+        let intake = Some(Intake { spec, inputs, witness, meter, lag });
+        Ok(Consumer { dictionary, gate, ..Consumer::entering(Entrance { intake, ..entrance }) })
     }
 }
 
 impl Consumer {
     fn at(target: Target) -> Self {
         Self { legs: Vec::new(), target, rows: None, dictionary: None, gate: None }
+    }
+
+    fn entering(entrance: Entrance) -> Self {
+        Self::at(Target::Stage(Arc::new(entrance)))
     }
 
     fn route_from(self, origin: Arc<Meter>) -> Route {

@@ -39,7 +39,8 @@ pub(super) fn find(
                 if lateness.windows.is_none()
                     && time.as_column() == Some(input.columns.len() - 1) =>
             {
-                (time, lateness.windows) = (key.time.expr.clone(), Some(key.windows));
+                time = key.time.expr.clone();
+                (lateness.windows, lateness.needs_time) = (Some(key.windows), true);
                 true
             }
             Node::Filter(_) => false,

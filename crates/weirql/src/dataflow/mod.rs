@@ -5,6 +5,7 @@ mod dropped;
 mod gate;
 mod meters;
 mod route;
+mod shards;
 mod stages;
 
 use std::collections::BTreeMap;
@@ -15,11 +16,12 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use weirql_connectors::sink::Sink;
 use weirql_connectors::source::{Scan, ScanColumn, SourceFactory};
-use weirql_operators::{Changes, Operator};
+use weirql_operators::Changes;
 use weirql_types::{Result, Zone};
 
 use self::meters::Meters;
-use self::route::{Route, Target};
+use self::route::Route;
+use self::shards::Shards;
 use self::stages::Stages;
 use crate::connect::one_row;
 use crate::run::{Feed, WatermarkClause};
@@ -40,6 +42,14 @@ pub(crate) struct NamedSource {
     pub(crate) name: String,
     pub(crate) factory: Arc<dyn SourceFactory>,
     pub(crate) idle_timeout: Option<Duration>,
+    /// How often a table is read again.
+    pub(crate) refresh: Option<Duration>,
+}
+
+impl NamedSource {
+    pub(crate) fn new(name: &str, factory: Arc<dyn SourceFactory>) -> Self {
+        Self { name: name.to_owned(), factory, idle_timeout: None, refresh: None }
+    }
 }
 
 pub(crate) struct Dataflow {
@@ -67,11 +77,9 @@ struct Inlet {
 
 /// A stateful operator, in one or more shards.
 struct Stage {
-    /// Spark's name for it.
-    name: &'static str,
-    shards: Vec<Box<dyn Operator>>,
-    /// Where rows go to reach this stage.
-    entrance: Target,
+    shards: Shards,
+    /// By how many microseconds its watermark trails the query's.
+    lag: i64,
     /// Where its output goes.
     route: Arc<Route>,
 }
@@ -113,9 +121,22 @@ impl Dataflow {
         self.inlets.iter().map(open).collect()
     }
 
-    pub(crate) fn into_pipeline(mut self, sink: Box<dyn Sink>) -> (Stages, Vec<WatermarkClause>) {
+    /// Reads the static tables that are due to be read, and gives warnings.
+    fn load_tables(
+        &mut self,
+        _moment: weirql_expr::Moment,
+        _pool: &crate::run::Pool,
+    ) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    pub(crate) fn into_pipeline(
+        mut self,
+        sink: Box<dyn Sink>,
+        options: &RunOptions,
+    ) -> (Stages, Vec<WatermarkClause>) {
         let clauses = std::mem::take(&mut self.clauses);
-        (Stages::new(self, sink), clauses)
+        (Stages::new(self, sink, options), clauses)
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use arrow::array::UInt64Array;
 use weirql_expr::Program;
 use weirql_operators::{AggregateSpec, Changes, Lateness, PreAggregate, Step, latest_until};
 use weirql_types::Result;
 
 use super::dropped::{Reason, Witness};
 use super::meters::Meter;
+use super::shards::Split;
 use crate::run::{Tally, Trip};
 
 /// Each carrier has this many ordinals for its rows, so that carriers can number rows on their own.
@@ -32,12 +34,16 @@ pub(super) enum Leg {
         clause: usize,
         max_lead: Option<i64>,
     },
-    /// Drops and counts the rows that the aggregate ahead would leave out, before they are copied.
+    /// Drops and counts the rows that the stage ahead would leave out, before they are copied.
     Gate {
         time: Program,
         lateness: Lateness,
+        /// By how many microseconds the watermark here trails the query's.
+        lag: i64,
         witness: Witness,
     },
+    /// Adds a last column that grows with each row's place in the input.
+    Number,
     /// Only counts, as for a union.
     Pass,
 }
@@ -45,13 +51,19 @@ pub(super) enum Leg {
 #[derive(Clone)]
 pub(super) enum Target {
     Output,
-    /// A stage with one shard, which takes rows as they are.
-    Stage(usize),
+    Stage(Arc<Entrance>),
     /// The rest of a route that may make many rows of one. The driver takes rows along it and hands
     /// each result on at once, where a parcel would hold them all.
     Relay(Arc<Route>),
-    /// A stage that takes partial aggregates, split by shard.
-    Aggregate(usize, Arc<Intake>),
+}
+
+/// One input of a stage.
+pub(super) struct Entrance {
+    pub(super) stage: usize,
+    pub(super) port: usize,
+    pub(super) split: Split,
+    /// For an aggregate, which takes partial aggregates and not rows.
+    pub(super) intake: Option<Intake>,
 }
 
 /// The half of an aggregate that runs on each piece.
@@ -62,6 +74,8 @@ pub(super) struct Intake {
     /// None if a gate has accounted for the rows that are left out.
     pub(super) witness: Option<Witness>,
     pub(super) meter: Arc<Meter>,
+    /// By how many microseconds the watermark here trails the query's.
+    pub(super) lag: i64,
 }
 
 /// Takes one piece of input along a route. It touches no shared state.
@@ -69,34 +83,43 @@ pub(super) struct Carrier<'a> {
     route: &'a Route,
     trip: Trip,
     pre_aggregate: Option<(PreAggregate, &'a Intake)>,
-    parcel: Parcel,
+    next_ordinal: u64,
+    tally: Tally,
 }
 
 /// What arrives at the end of a route.
 pub(crate) struct Parcel {
     pub(super) target: Target,
-    /// For an aggregate, one per shard; otherwise the rows in order.
-    pub(super) contents: Vec<Changes>,
+    /// Per shard, its rows in order. What is not a stage has one shard.
+    pub(super) contents: Vec<Vec<Changes>>,
     pub(super) tally: Tally,
+}
+
+impl Target {
+    pub(super) fn intake(&self) -> Option<&Intake> {
+        let Self::Stage(entrance) = self else { return None };
+        entrance.intake.as_ref()
+    }
+
+    /// Packs rows for this target.
+    pub(super) fn parcel(&self, rows: Vec<Changes>) -> Result<Parcel> {
+        let contents = match self {
+            Self::Stage(entrance) => entrance.split.apply(rows)?,
+            Self::Output | Self::Relay(_) => vec![rows],
+        };
+        Ok(Parcel { target: self.clone(), contents, tally: Tally::default() })
+    }
 }
 
 impl<'a> Carrier<'a> {
     /// Rows of a carrier with a greater `number` count as arriving later.
     pub(super) fn new(route: &'a Route, trip: Trip, number: u64) -> Self {
-        let pre_aggregate = match &route.target {
-            Target::Aggregate(_, intake) => {
-                let first_ordinal = number.wrapping_mul(ROWS_PER_CARRIER);
-                Some((PreAggregate::new(intake.spec.clone(), trip.late, first_ordinal), &**intake))
-            }
-            Target::Output | Target::Stage(_) | Target::Relay(_) => None,
-        };
-        let (contents, tally) = Default::default();
-        Self {
-            route,
-            trip,
-            pre_aggregate,
-            parcel: Parcel { target: route.target.clone(), contents, tally },
-        }
+        let next_ordinal = number.wrapping_mul(ROWS_PER_CARRIER);
+        let pre_aggregate = route.target.intake().map(|intake| {
+            let late = trip.late.behind(intake.lag);
+            (PreAggregate::new(intake.spec.clone(), late, next_ordinal), intake)
+        });
+        Self { route, trip, pre_aggregate, next_ordinal, tally: Tally::default() }
     }
 
     /// Rows that reach an aggregate stay until [`Self::finish`]; any others go to `out`.
@@ -115,9 +138,16 @@ impl<'a> Carrier<'a> {
             return Ok(());
         }
         let Some(((leg, meter), rest)) = legs.split_first() else { return self.arrive(input, out) };
-        let (Trip { moment, late, .. }, tally) = (self.trip, &mut self.parcel.tally);
+        let (Trip { moment, late, .. }, tally) = (self.trip, &mut self.tally);
         match leg {
             Leg::Pass => {}
+            Leg::Number => {
+                let first = self.next_ordinal;
+                self.next_ordinal += input.len() as u64;
+                let mut columns = input.rows.columns().to_vec();
+                columns.push(Arc::new(UInt64Array::from_iter_values(first..self.next_ordinal)));
+                input = input.with_columns(columns)?;
+            }
             Leg::Watermark { column, clause, max_lead } => meter.timed(|| {
                 let limit =
                     max_lead.map_or(i64::MAX, |lead| moment.now_micros.saturating_add(lead));
@@ -125,8 +155,9 @@ impl<'a> Carrier<'a> {
                 tally.event_times.extend(latest.map(|latest| (*clause, latest)));
                 tally.too_early += too_early;
             }),
-            Leg::Gate { time, lateness, witness } => {
-                if let Some(left_out) = lateness.check(&time.evaluate(&input.rows, moment)?, late) {
+            Leg::Gate { time, lateness, lag, witness } => {
+                let times = time.evaluate(&input.rows, moment)?;
+                if let Some(left_out) = lateness.check(&times, late.behind(*lag)) {
                     witness.record_left_out(&input, &left_out, tally)?;
                     input = input.filter(&left_out.kept())?;
                 }
@@ -138,7 +169,7 @@ impl<'a> Carrier<'a> {
                         elsewhere.run(|| self.travel(rest, rows, out))
                     })
                 })?;
-                let tally = &mut self.parcel.tally;
+                let tally = &mut self.tally;
                 return timeless.map_or(Ok(()), |rows| {
                     witness.record(Reason::NoEventTime, &input, &rows, tally)
                 });
@@ -152,7 +183,7 @@ impl<'a> Carrier<'a> {
         let Some((pre_aggregate, intake)) = &mut self.pre_aggregate else { return out(input) };
         let mut aggregate = |rows| match (pre_aggregate.push(rows)?, &intake.witness) {
             (Some(left_out), Some(witness)) => {
-                witness.record_left_out(&input, &left_out, &mut self.parcel.tally)
+                witness.record_left_out(&input, &left_out, &mut self.tally)
             }
             _ => Ok(()),
         };
@@ -160,11 +191,14 @@ impl<'a> Carrier<'a> {
     }
 
     /// The parcel, given the rows that went to `out` and are still to be delivered.
-    pub(super) fn finish(mut self, rows: Vec<Changes>) -> Result<Parcel> {
-        self.parcel.contents = rows;
+    pub(super) fn finish(self, rows: Vec<Changes>) -> Result<Parcel> {
+        let mut parcel = Parcel { tally: self.tally, ..self.route.target.parcel(rows)? };
         if let Some((pre_aggregate, intake)) = self.pre_aggregate {
-            self.parcel.contents = intake.meter.timed(|| pre_aggregate.finish())?;
+            let partials = intake.meter.timed(|| pre_aggregate.finish(parcel.contents.len()))?;
+            for (shard, rows) in parcel.contents.iter_mut().zip(partials) {
+                shard.extend((!rows.is_empty()).then_some(rows));
+            }
         }
-        Ok(self.parcel)
+        Ok(parcel)
     }
 }

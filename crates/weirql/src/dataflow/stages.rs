@@ -1,135 +1,124 @@
 //! Delivers parcels, in input order, to the stateful operators and the sink.
 
-use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use weirql_connectors::sink::{BatchInfo, Sink};
 use weirql_expr::Moment;
-use weirql_operators::{BatchTime, Changes, Flow, Held, Measure, arrange};
-use weirql_types::Result;
+use weirql_operators::{BatchTime, Changes, Held, Measure, Saved};
+use weirql_types::{Error, Result};
 
 use super::meters::Elsewhere;
 use super::route::{Carrier, Parcel, Route, Target};
-use super::{Dataflow, Stage};
+use super::{Dataflow, Output, Stage};
+use crate::RunOptions;
 use crate::query::StateProgress;
-use crate::run::{Carry, Pipeline, Pool, Tally, Trip};
-
-/// Fewer rows than this are merged on the spot: waking another thread would take longer.
-const PARALLEL_ROWS: usize = 1024;
+use crate::run::{Carry, Journal, Pipeline, Pool, Record, Records, Tally, Trip};
 
 pub(crate) struct Stages {
     flow: Dataflow,
+    shared: Shared,
+}
+
+/// What every delivery needs, whichever stage it comes from.
+struct Shared {
     sink: Box<dyn Sink>,
-    time: BatchTime,
+    /// Takes what each stage is given, so that a restart can give it again.
+    journal: Option<Journal>,
     /// For the next rows that a stage gives.
     trip: Trip,
     /// Per stage, the rows that were late for it in this batch.
     late: Vec<u64>,
-    /// The instant at which the clock next closes something.
-    next_by_clock: Option<i64>,
+}
+
+/// The stages that come after some point of the dataflow, and the sink.
+struct Downstream<'a> {
+    stages: &'a mut [Stage],
+    shared: &'a mut Shared,
+    output: &'a Output,
+    pool: &'a Pool,
+    tally: &'a mut Tally,
 }
 
 impl Stages {
-    pub(super) fn new(flow: Dataflow, sink: Box<dyn Sink>) -> Self {
-        let (time, trip, late) = Default::default();
-        Self { flow, sink, time, trip, late, next_by_clock: None }
+    pub(super) fn new(flow: Dataflow, sink: Box<dyn Sink>, _options: &RunOptions) -> Self {
+        let (journal, trip, late) = Default::default();
+        Self { flow, shared: Shared { sink, journal, trip, late } }
     }
 
-    fn receive(&mut self, parcel: Parcel, pool: &Pool, tally: &mut Tally) -> Result<()> {
-        let Parcel { target, contents, tally: own } = parcel;
-        let late = own.late;
-        tally.add(own);
+    fn downstream<'a>(&'a mut self, pool: &'a Pool, tally: &'a mut Tally) -> Downstream<'a> {
+        let Dataflow { stages, output, .. } = &mut self.flow;
+        Downstream { stages, shared: &mut self.shared, output, pool, tally }
+    }
+
+    fn set_time(&mut self, time: BatchTime) {
+        let begin = |stage: &mut Stage| stage.shards.begin_batch(time.behind(stage.lag));
+        self.flow.stages.iter_mut().for_each(begin);
+    }
+
+    fn stage_of(&mut self, record: &Record) -> Result<&mut Stage> {
+        let stage = self.flow.stages.get_mut(record.stage);
+        stage.ok_or_else(|| Error::internal("a checkpoint has state for no operator"))
+    }
+}
+
+impl Downstream<'_> {
+    /// A stage, and what comes after it.
+    fn split_at(&mut self, index: usize) -> (&mut Stage, Downstream<'_>) {
+        let (stages, rest) = self.stages.split_at_mut(index);
+        let (output, pool) = (self.output, self.pool);
+        (&mut rest[0], Downstream { stages, shared: self.shared, output, pool, tally: self.tally })
+    }
+
+    fn receive(&mut self, parcel: Parcel) -> Result<()> {
+        let Parcel { target, contents, tally } = parcel;
+        let (late, pool) = (tally.late, self.pool);
+        self.tally.add(tally);
         match target {
-            Target::Output => contents.iter().try_for_each(|changes| {
-                tally.written += changes.len() as u64;
-                self.sink.write(&self.flow.output.rows(changes)?)
+            Target::Output => contents.iter().flatten().try_for_each(|changes| {
+                self.tally.written += changes.len() as u64;
+                self.shared.sink.write(&self.output.rows(changes)?)
             }),
-            Target::Stage(index) => {
-                let (Stage { shards, route, .. }, mut out) =
-                    (&mut self.flow.stages[index], Vec::new());
-                let push =
-                    || contents.into_iter().try_for_each(|rows| shards[0].push(rows, &mut out));
-                route.origin.timed(push)?;
-                let route = route.clone();
-                self.forward(&route, out, pool, tally)
-            }
-            Target::Relay(route) => self.forward(&route, contents, pool, tally),
-            Target::Aggregate(index, intake) => {
-                self.late[index] += late;
-                let is_small = contents.iter().map(Changes::len).sum::<usize>() < PARALLEL_ROWS;
-                let shards = &mut self.flow.stages[index].shards;
-                let jobs = take(shards).into_iter().zip(contents).map(|(mut shard, partials)| {
-                    let meter = intake.meter.clone();
-                    move || meter.timed(|| shard.push(partials, &mut Vec::new())).map(|()| shard)
-                });
-                *shards =
-                    if is_small { jobs.map(|job| job()).collect() } else { pool.run_all(jobs) }?;
-                Ok(())
+            Target::Relay(route) => self.forward(&route, contents.concat()),
+            Target::Stage(entrance) => {
+                let (index, part) = (entrance.stage, entrance.port);
+                self.shared.late[index] += late;
+                if let Some(journal) = &self.shared.journal {
+                    let record = |rows: &Changes| Record { stage: index, part, rows: rows.clone() };
+                    contents.iter().flatten().map(record).try_for_each(&**journal)?;
+                }
+                let (Stage { shards, route, .. }, mut after) = self.split_at(index);
+                shards.push(part, contents, pool, &mut |rows| after.forward(route, rows))
             }
         }
     }
 
-    fn end_stage(&mut self, index: usize, pool: &Pool, tally: &mut Tally) -> Result<()> {
-        let (time, meter) = (self.time, self.flow.stages[index].route.origin.clone());
-        meter.note_state(self.flow.stages[index].measure(time));
-        let mut flows = vec![Flow::More; self.flow.stages[index].shards.len()];
-        while flows.contains(&Flow::More) {
-            let (stage, mut parts) = (&mut self.flow.stages[index], Vec::new());
-            let jobs = take(&mut stage.shards).into_iter().zip(take(&mut flows)).map(
-                |(mut shard, flow)| {
-                    let (meter, mut out) = (meter.clone(), Vec::new());
-                    move || match flow {
-                        Flow::More => {
-                            Ok((meter.timed(|| shard.end_batch(time, &mut out))?, shard, out))
-                        }
-                        Flow::Done => Ok((flow, shard, out)),
-                    }
-                },
-            );
-            for (flow, shard, out) in pool.run_all(jobs)? {
-                stage.shards.push(shard);
-                flows.push(flow);
-                parts.extend(out);
-            }
-            if let Target::Aggregate(_, intake) = &stage.entrance {
-                parts = meter.timed(|| arrange(&intake.spec, parts))?;
-            }
-            let route = stage.route.clone();
-            self.forward(&route, parts, pool, tally)?;
-        }
-        let state = self.flow.stages[index].measure(time);
-        meter.note_state(state);
-        self.next_by_clock = self.next_by_clock.into_iter().chain(state.next_by_clock).min();
-        Ok(())
+    fn end_stage(&mut self, index: usize) -> Result<()> {
+        let (Stage { shards, route, .. }, mut after) = self.split_at(index);
+        shards.end_batch(after.pool, &mut |rows| after.forward(route, rows))
     }
 
     /// Takes rows along a route on this thread, and delivers what comes of them as it comes.
-    fn forward(
-        &mut self,
-        route: &Route,
-        parts: Vec<Changes>,
-        pool: &Pool,
-        tally: &mut Tally,
-    ) -> Result<()> {
+    fn forward(&mut self, route: &Route, parts: Vec<Changes>) -> Result<()> {
         if parts.is_empty() {
             return Ok(());
         }
-        let mut carrier = Carrier::new(route, self.trip, self.trip.number);
-        self.trip.number += 1;
+        let trip = &mut self.shared.trip;
+        let mut carrier = Carrier::new(route, *trip, trip.number);
+        trip.number += 1;
         for part in parts {
-            carrier.push(part, &mut |rows| {
-                let (target, contents) = (route.target.clone(), vec![rows]);
-                self.receive(Parcel { target, contents, tally: Tally::default() }, pool, tally)
-            })?;
+            carrier.push(part, &mut |rows| self.receive(route.target.parcel(vec![rows])?))?;
         }
-        self.receive(carrier.finish(Vec::new())?, pool, tally)
+        self.receive(carrier.finish(Vec::new())?)
     }
 }
 
 impl Stage {
-    fn measure(&self, time: BatchTime) -> Measure {
-        self.shards.iter().map(|shard| shard.measure(time)).sum()
+    /// Its measure, by the query's watermark.
+    fn measure(&self) -> Measure {
+        let own = self.shards.measure();
+        let next_by_watermark = own.next_by_watermark.map(|due| due.saturating_add(self.lag));
+        Measure { next_by_watermark, ..own }
     }
 }
 
@@ -162,30 +151,73 @@ impl Pipeline for Stages {
     }
 
     fn begin_batch(&mut self, batch: &BatchInfo, time: BatchTime) -> Result<()> {
-        let moment = Moment { now_micros: time.now, batch_id: batch.id };
-        (self.time, self.trip) = (time, Trip { moment, late: time.late, ..self.trip });
-        (self.late, self.next_by_clock) = (vec![0; self.flow.stages.len()], None);
-        self.sink.begin(batch)
+        self.set_time(time);
+        let shared = &mut self.shared;
+        shared.trip = Trip { moment: time.moment(), late: time.late, ..shared.trip };
+        shared.late = vec![0; self.flow.stages.len()];
+        shared.sink.begin(batch)
     }
 
     fn deliver(&mut self, parcels: Vec<Parcel>, pool: &Pool, tally: &mut Tally) -> Result<()> {
-        parcels.into_iter().try_for_each(|parcel| self.receive(parcel, pool, tally))
+        let mut all = self.downstream(pool, tally);
+        parcels.into_iter().try_for_each(|parcel| all.receive(parcel))
     }
 
     fn end_batch(&mut self, pool: &Pool, tally: &mut Tally) -> Result<()> {
-        (0..self.flow.stages.len())
-            .rev()
-            .try_for_each(|index| self.end_stage(index, pool, tally))?;
-        self.sink.commit()
+        let mut all = self.downstream(pool, tally);
+        (0..all.stages.len()).rev().try_for_each(|index| all.end_stage(index))?;
+        self.shared.sink.commit()
+    }
+
+    fn sink(&mut self) -> Option<&mut dyn Sink> {
+        Some(&mut *self.shared.sink)
+    }
+
+    fn keep_journal(&mut self, journal: Journal) {
+        self.shared.journal = Some(journal);
+    }
+
+    fn save(&mut self, to: &mut dyn FnMut(Record) -> Result<()>) -> Result<()> {
+        self.flow.stages.iter_mut().enumerate().try_for_each(|(stage, Stage { shards, .. })| {
+            shards.save(&mut |Saved { table, rows }| to(Record { stage, part: table, rows }))
+        })
+    }
+
+    fn load(&mut self, record: Record, pool: &Pool) -> Result<()> {
+        self.stage_of(&record)?.shards.load(Saved { table: record.part, rows: record.rows }, pool)
+    }
+
+    fn replay(&mut self, time: BatchTime, records: Records<'_>, pool: &Pool) -> Result<()> {
+        self.set_time(time);
+        for record in records {
+            let record = record?;
+            let shards = &mut self.stage_of(&record)?.shards;
+            let input = shards.split().apply(vec![record.rows])?;
+            shards.push(record.part, input, pool, &mut |_| Ok(()))?;
+        }
+        let end = |stage: &mut Stage| stage.shards.end_batch(pool, &mut |_| Ok(()));
+        self.flow.stages.iter_mut().try_for_each(end)
+    }
+
+    fn restored(&mut self, time: BatchTime) {
+        self.set_time(time);
+    }
+
+    fn counter(&mut self) -> Option<&mut u64> {
+        Some(&mut self.shared.trip.number)
+    }
+
+    fn prepare(&mut self, moment: Moment, pool: &Pool) -> Result<Vec<String>> {
+        self.flow.load_tables(moment, pool)
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.sink.finish()
+        self.shared.sink.finish()
     }
 
     fn is_due(&self, now: i64, watermark_moved: bool) -> bool {
-        self.flow.follows_watermark && watermark_moved
-            || self.next_by_clock.is_some_and(|due| due <= now)
+        let is_due = |stage: &Stage| stage.measure().next_by_clock.is_some_and(|due| due <= now);
+        self.flow.follows_watermark && watermark_moved || self.flow.stages.iter().any(is_due)
     }
 
     fn flushes_at_end(&self) -> bool {
@@ -193,16 +225,15 @@ impl Pipeline for Stages {
     }
 
     fn is_closed(&self) -> bool {
-        self.sink.is_closed()
-            || self.flow.ends_when_spent && self.flow.stages[0].shards[0].is_spent()
+        self.shared.sink.is_closed()
+            || self.flow.ends_when_spent && self.flow.stages[0].shards.is_spent()
     }
 
     fn measure(&self) -> (Measure, Vec<StateProgress>) {
-        let measures: Vec<_> =
-            self.flow.stages.iter().map(|stage| stage.measure(self.time)).collect();
-        let stages = self.flow.stages.iter().zip(&measures).zip(&self.late);
+        let measures: Vec<_> = self.flow.stages.iter().map(Stage::measure).collect();
+        let stages = self.flow.stages.iter().zip(&measures).zip(&self.shared.late);
         let progress = stages.map(|((stage, state), late)| StateProgress {
-            name: stage.name,
+            name: stage.shards.name,
             rows: state.rows,
             bytes: state.bytes,
             late: *late,
@@ -211,11 +242,6 @@ impl Pipeline for Stages {
     }
 
     fn held(&self) -> Vec<Held> {
-        let held = |stage: &Stage| {
-            let mut held = Held::default();
-            stage.shards.iter().for_each(|shard| held.extend(shard.held(self.time)));
-            held
-        };
-        self.flow.stages.iter().map(held).collect()
+        self.flow.stages.iter().map(|stage| stage.shards.held()).collect()
     }
 }

@@ -248,7 +248,7 @@ impl PlannedQuery {
         let meters = dataflow.meters.clone();
         let explain = move || plan.explain(&name, &meters.lines());
         Query::spawn(link, explain, move |link| {
-            let (pipeline, clauses) = dataflow.into_pipeline(sink);
+            let (pipeline, clauses) = dataflow.into_pipeline(sink, &options);
             Driver::new(pipeline, feeds, clauses, &options, listeners, link, &SystemClock::new())?
                 .run()
         })
@@ -267,7 +267,7 @@ impl PlannedQuery {
         let Blueprint { dataflow, zone, options, .. } = *self.blueprint;
         self.feeds.iter_mut().try_for_each(|feed| feed.source.start())?;
         let sink = Collector::boxed(dataflow.output.schema.clone(), zone, sink);
-        let (pipeline, clauses) = dataflow.into_pipeline(sink);
+        let (pipeline, clauses) = dataflow.into_pipeline(sink, &options);
         Driver::new(pipeline, self.feeds, clauses, &options, self.listeners, link, clock)?.run()
     }
 }

@@ -166,6 +166,8 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         // Were the reading to go back, rows would fall in windows that the clock has closed.
         self.now = self.now.max(self.clock.now());
         let moment = Moment { now_micros: self.now, batch_id };
+        let warnings = self.pipeline.prepare(moment, &self.pool)?;
+        warnings.iter().try_for_each(|warning| self.books.warn(warning))?;
         let trip = Trip { number: 0, moment, late: self.watermarks.current };
         let poll = self.reader.poll(trip, self.clock.elapsed());
         self.pass_on_warnings()?;
@@ -176,8 +178,9 @@ impl<'a, P: Pipeline> Driver<'a, P> {
     fn run_batch(&mut self, poll: &Poll, watermark: Watermark, evict: Watermark) -> Result<()> {
         let (started, now) = (self.clock.elapsed(), poll.now);
         let late = std::mem::replace(&mut self.watermarks.current, watermark);
-        let time = BatchTime { late, evict, previous_now: self.batch_now.replace(now), now };
-        let info = BatchInfo { id: self.books.status.batches, watermark: watermark.instant() };
+        let (batch_id, previous_now) = (self.books.status.batches, self.batch_now.replace(now));
+        let time = BatchTime { batch_id, late, evict, previous_now, now, is_muted: false };
+        let info = BatchInfo { id: batch_id, watermark: watermark.instant() };
         self.pipeline.begin_batch(&info, time)?;
         if poll.has_input {
             self.take_input()?;

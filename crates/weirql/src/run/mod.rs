@@ -18,7 +18,7 @@ mod watermarks;
 pub(crate) use books::Listeners;
 pub(crate) use clock::{Clock, SystemClock};
 pub(crate) use driver::Driver;
-pub(crate) use pipeline::{Carry, Pipeline, Tally, Trip};
+pub(crate) use pipeline::{Carry, Journal, Pipeline, Record, Records, Tally, Trip};
 pub(crate) use pool::Pool;
 pub(crate) use reader::Feed;
 pub(crate) use threads::{call_user, current_query, on_own_thread, spawn_driver};

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use weirql_connectors::sink::BatchInfo;
+use weirql_connectors::sink::{BatchInfo, Sink};
 use weirql_connectors::source::{Piece, PieceReport};
 use weirql_expr::Moment;
-use weirql_operators::{BatchTime, Held, Measure, Watermark};
+use weirql_operators::{BatchTime, Changes, Held, Measure, Watermark};
 use weirql_types::Result;
 
 use super::Pool;
@@ -21,12 +21,50 @@ pub(crate) trait Pipeline {
     /// The first half, for the pieces of this feed.
     fn carry(&self, feed: usize) -> Carry<Self::Parcel>;
 
+    /// Is called before the sources are asked for a batch at this moment, so before any of its
+    /// pieces set out, and perhaps while the batch before it runs. Gives warnings.
+    fn prepare(&mut self, _moment: Moment, _pool: &Pool) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     fn begin_batch(&mut self, batch: &BatchInfo, time: BatchTime) -> Result<()>;
 
     fn deliver(&mut self, parcel: Self::Parcel, pool: &Pool, tally: &mut Tally) -> Result<()>;
 
     /// Ends the batch, and commits its output.
     fn end_batch(&mut self, pool: &Pool, tally: &mut Tally) -> Result<()>;
+
+    /// Where its output goes, for a checkpoint to commit with.
+    fn sink(&mut self) -> Option<&mut dyn Sink> {
+        None
+    }
+
+    /// From now on, writes to `journal` how each batch changes the state, by the batch's end.
+    fn keep_journal(&mut self, _journal: Journal) {}
+
+    /// Gives all the state, between two batches.
+    fn save(&mut self, _to: &mut dyn FnMut(Record) -> Result<()>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes the next of the records that [`Self::save`] gave in an earlier run.
+    fn load(&mut self, _record: Record, _pool: &Pool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Changes the state as a batch of an earlier run did, given what that wrote to the journal,
+    /// and gives no output. The batches after a save are all replayed, in order.
+    fn replay(&mut self, _time: BatchTime, _records: Records<'_>, _pool: &Pool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Is told that it now has the state after the batch at `time`, all loaded and replayed.
+    fn restored(&mut self, _time: BatchTime) {}
+
+    /// A count that must go on from where it was after a restart.
+    fn counter(&mut self) -> Option<&mut u64> {
+        None
+    }
 
     /// Ends a run that has not failed.
     fn finish(&mut self) -> Result<()> {
@@ -65,6 +103,20 @@ pub(crate) trait Pipeline {
         Vec::new()
     }
 }
+
+/// Rows that a checkpoint keeps for a pipeline.
+pub(crate) struct Record {
+    /// Whose they are.
+    pub(crate) stage: usize,
+    /// Which of that stage's inputs or tables.
+    pub(crate) part: usize,
+    pub(crate) rows: Changes,
+}
+
+pub(crate) type Records<'a> = &'a mut dyn Iterator<Item = Result<Record>>;
+
+/// Adds a record to the batch that is running.
+pub(crate) type Journal = Arc<dyn Fn(Record) -> Result<()> + Send + Sync>;
 
 /// Decodes a piece, and does all that can be done to it without shared state.
 pub(crate) type Carry<P> =

@@ -1,7 +1,6 @@
 //! The `CREATE` statements, and the streams that a quoted path declares in passing.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use sqlparser::ast::Ident;
@@ -31,9 +30,18 @@ impl Session {
         };
         let idle_timeout =
             spec.options.parse("idleTimeout", "a duration such as '30 seconds'", duration)?;
-        let source = source::define(spec).map_err(|error| error.at(name_span(format)))?;
-        let description = source.describe();
-        let scan = self.scan(&name.value, source, idle_timeout);
+        let refresh = spec.options.parse("refresh", "a duration such as '5 minutes'", duration)?;
+        if refresh.is_some() && !spec.is_table {
+            return Err(Error::query("`refresh` reloads a table, and this is a stream")
+                .with_help("remove the option, or use CREATE TABLE")
+                .at(name_span(name)));
+        }
+        let is_table = spec.is_table;
+        let factory = source::define(spec).map_err(|error| error.at(name_span(format)))?;
+        let description = factory.describe();
+        let source =
+            NamedSource { idle_timeout, refresh, ..NamedSource::new(&name.value, factory) };
+        let scan = self.scan(source, is_table);
         let plan = self.with_settings(|_, settings| bind_source(scan, definition, settings))?;
         self.names.add(name, *kind, *replace, description, Object::Relation(plan))
     }
@@ -86,7 +94,8 @@ impl Session {
         kind: ObjectKind,
         source: Arc<dyn SourceFactory>,
     ) -> Result<()> {
-        let (description, scan) = (source.describe(), self.scan(name, source, None));
+        let (description, scan) =
+            (source.describe(), self.scan(NamedSource::new(name, source), false));
         self.names.add(&Ident::new(name), kind, false, description, Object::Relation(scan))
     }
 
@@ -119,27 +128,19 @@ impl Session {
         options.map_values(|value| placeholders::fill(value, &self.registry.parameters))
     }
 
-    pub(super) fn scan(
-        &mut self,
-        name: &str,
-        factory: Arc<dyn SourceFactory>,
-        idle_timeout: Option<Duration>,
-    ) -> Plan {
+    pub(super) fn scan(&mut self, source: NamedSource, is_table: bool) -> Plan {
         self.sources_ever += 1;
-        let (id, description, ends) = (self.sources_ever, factory.describe(), factory.ends());
-        let scan = Plan::scan(
-            SourceRef { id, name: name.to_owned(), description, ends },
-            &factory.schema(),
-        );
-        self.sources.insert(id, NamedSource { name: name.to_owned(), factory, idle_timeout });
-        scan
+        let (id, name, factory) = (self.sources_ever, source.name.clone(), source.factory.clone());
+        self.sources.insert(id, source);
+        let (description, ends) = (factory.describe(), factory.ends());
+        Plan::scan(SourceRef { id, name, description, ends, is_table }, &factory.schema())
     }
 }
 
 impl Catalog for Session {
     fn relation(&mut self, name: &Ident) -> Result<Plan> {
         match is_path(name) {
-            true => Ok(self.scan(&name.value, self.source_at(name)?, None)),
+            true => Ok(self.scan(NamedSource::new(&name.value, self.source_at(name)?), false)),
             false => self.names.relation(name),
         }
     }

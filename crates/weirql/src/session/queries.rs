@@ -64,7 +64,8 @@ impl Session {
         });
         let sinks_read = sinks.map(|entry| entry.name.clone()).collect();
         if let Destination::Memory(table) = &destination {
-            let scan = self.scan(&name, table.source(dataflow.output.schema.clone()), None);
+            let scan = self
+                .scan(NamedSource::new(&name, table.source(dataflow.output.schema.clone())), true);
             self.names.fill_memory_sink(&name, scan);
         }
         let (options, roster) = (options.clone(), self.roster.clone());

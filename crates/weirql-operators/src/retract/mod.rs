@@ -1,0 +1,1 @@
+//! Aggregates over rows that may be retracted, distinct rows, and whole results.

@@ -1,0 +1,1 @@
+//! Streamed results against batch DataFusion.

@@ -1,0 +1,1 @@
+//! Nodes that take retractions: aggregates, distinct rows and whole results.

@@ -1,0 +1,170 @@
+//! One operator's state, split by key group among instances that run side by side.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use weirql_operators::{
+    BatchTime, Changes, Flow, Held, KEY_GROUPS, Measure, Operator, OperatorSpec, Saved,
+    split_by_key,
+};
+use weirql_types::Result;
+
+use super::meters::Meter;
+use crate::run::Pool;
+
+/// Fewer rows than this are pushed on the spot: waking another thread would take longer.
+const PARALLEL_ROWS: usize = 1024;
+
+/// Takes an instalment of output.
+pub(super) type Onward<'a> = &'a mut dyn FnMut(Vec<Changes>) -> Result<()>;
+
+pub(super) struct Shards {
+    /// The operator's name in reports and errors.
+    pub(super) name: &'static str,
+    spec: Arc<dyn OperatorSpec>,
+    operators: Vec<Box<dyn Operator>>,
+    meter: Arc<Meter>,
+    time: BatchTime,
+}
+
+/// How rows are divided among the shards.
+#[derive(Clone, Copy)]
+pub(super) struct Split {
+    keys: usize,
+    pub(super) shards: usize,
+}
+
+/// What one shard does until it has an instalment to pass on.
+type Task = Box<dyn FnMut(&mut dyn Operator, &mut Vec<Changes>) -> Result<Flow> + Send>;
+
+impl Split {
+    /// Per shard, its rows in order.
+    pub(super) fn apply(self, pieces: Vec<Changes>) -> Result<Vec<Vec<Changes>>> {
+        let mut shards = vec![Vec::new(); self.shards];
+        for piece in pieces {
+            let parts = shards.iter_mut().zip(split_by_key(&piece, self.keys, self.shards)?);
+            parts.filter(|(_, part)| !part.is_empty()).for_each(|(shard, part)| shard.push(part));
+        }
+        Ok(shards)
+    }
+}
+
+impl Shards {
+    pub(super) fn new(
+        name: &'static str,
+        spec: Arc<dyn OperatorSpec>,
+        threads: usize,
+        meter: Arc<Meter>,
+    ) -> Self {
+        let count = if spec.keys() == 0 { 1 } else { threads.clamp(1, KEY_GROUPS) };
+        let operators = (0..count).map(|_| spec.clone().start()).collect();
+        Self { name, spec, operators, meter, time: BatchTime::default() }
+    }
+
+    pub(super) fn split(&self) -> Split {
+        Split { keys: self.spec.keys(), shards: self.operators.len() }
+    }
+
+    pub(super) fn begin_batch(&mut self, time: BatchTime) {
+        self.time = time;
+        self.operators.iter_mut().for_each(|operator| operator.begin_batch(time));
+    }
+
+    /// Takes each shard's rows for one port.
+    pub(super) fn push(
+        &mut self,
+        port: usize,
+        input: Vec<Vec<Changes>>,
+        pool: &Pool,
+        onward: Onward<'_>,
+    ) -> Result<()> {
+        let is_small = input.iter().flatten().map(Changes::len).sum::<usize>() < PARALLEL_ROWS;
+        let task = |pieces: Vec<Changes>| -> Task {
+            let (mut pieces, mut flow) = (pieces.into_iter(), Flow::Done);
+            Box::new(move |operator, out| {
+                if flow == Flow::More {
+                    flow = operator.resume(out)?;
+                }
+                while flow == Flow::Done
+                    && let Some(piece) = pieces.next()
+                {
+                    flow = operator.push(port, piece, out)?;
+                }
+                Ok(flow)
+            })
+        };
+        self.run(input.into_iter().map(task).collect(), Some(pool).filter(|_| !is_small), onward)
+    }
+
+    pub(super) fn end_batch(&mut self, pool: &Pool, onward: Onward<'_>) -> Result<()> {
+        let time = self.time;
+        let task = |_| -> Task { Box::new(move |operator, out| operator.end_batch(time, out)) };
+        self.meter.note_state(self.measure());
+        self.run(self.operators.iter().map(task).collect(), Some(pool), onward)?;
+        self.meter.note_state(self.measure());
+        Ok(())
+    }
+
+    /// Runs each shard's task until it is done, and passes on each round's output.
+    fn run(&mut self, tasks: Vec<Task>, pool: Option<&Pool>, onward: Onward<'_>) -> Result<()> {
+        let mut tasks: Vec<_> = tasks.into_iter().map(Some).collect();
+        while tasks.iter().any(Option::is_some) {
+            let shards = take(&mut self.operators).into_iter().zip(take(&mut tasks));
+            let jobs = shards.map(|(mut operator, mut task)| {
+                let (meter, mut out) = (self.meter.clone(), Vec::new());
+                move || {
+                    if let Some(step) = &mut task
+                        && meter.timed(|| step(&mut *operator, &mut out))? == Flow::Done
+                    {
+                        task = None;
+                    }
+                    Ok((operator, task, out))
+                }
+            });
+            let results = match pool {
+                Some(pool) => pool.run_all(jobs),
+                None => jobs.map(|job| job()).collect(),
+            };
+            let mut parts = Vec::new();
+            for (operator, task, out) in results? {
+                self.operators.push(operator);
+                tasks.push(task);
+                parts.extend(out);
+            }
+            if !parts.is_empty() {
+                onward(self.meter.timed(|| self.spec.arrange(parts))?)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn save(&mut self, to: &mut dyn FnMut(Saved) -> Result<()>) -> Result<()> {
+        self.operators.iter().try_for_each(|operator| operator.save(to))
+    }
+
+    pub(super) fn load(&mut self, saved: Saved, pool: &Pool) -> Result<()> {
+        let table = saved.table;
+        let task = |mut pieces: Vec<Changes>| -> Task {
+            Box::new(move |operator, _| {
+                pieces.drain(..).try_for_each(|rows| operator.load(Saved { table, rows }))?;
+                Ok(Flow::Done)
+            })
+        };
+        let tasks = self.split().apply(vec![saved.rows])?.into_iter().map(task).collect();
+        self.run(tasks, Some(pool), &mut |_| Ok(()))
+    }
+
+    pub(super) fn is_spent(&self) -> bool {
+        self.operators.iter().all(|operator| operator.is_spent())
+    }
+
+    pub(super) fn measure(&self) -> Measure {
+        self.operators.iter().map(|operator| operator.measure(self.time)).sum()
+    }
+
+    pub(super) fn held(&self) -> Held {
+        let mut held = Held::default();
+        self.operators.iter().for_each(|operator| held.extend(operator.held(self.time)));
+        held
+    }
+}

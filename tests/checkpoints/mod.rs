@@ -1,0 +1,1 @@
+//! Restarts, kills and stored checkpoints.

@@ -1,0 +1,1 @@
+//! Static tables that are read again.
