@@ -88,6 +88,8 @@ pub struct AggregateSpec {
     pub(super) timing: Timing,
     pub(super) closing: Closing,
     pub(super) emission: Emission,
+    /// Whether the input retracts rows, which the last call counts.
+    pub(super) is_retracted: bool,
 }
 
 impl OperatorSpec for AggregateSpec {
@@ -127,7 +129,14 @@ impl AggregateSpec {
             timing,
             closing,
             emission,
+            is_retracted: false,
         })
+    }
+
+    /// The same aggregate over input that retracts rows. Its last call must be a `count(*)`, which
+    /// is not in the output: a group is gone once that is 0.
+    pub fn with_retracting_input(self) -> Self {
+        Self { is_retracted: true, emission: Emission::Changes { retractions: true }, ..self }
     }
 
     /// A global aggregate has its one row even before any input.
