@@ -1,7 +1,15 @@
-//! The commit protocol and the stored format.
+//! The commit protocol and the stored format, which `docs/checkpoint-format.md` describes.
 
+mod frames;
+mod log;
+mod names;
+mod reader;
 mod rows;
 mod storage;
+mod writer;
 
+pub use log::{Log, manifests};
+pub use reader::{LabelledRows, Reader};
 pub use rows::{decode_rows, encode_rows};
 pub use storage::{Disk, Storage, StoredFile, create_folders};
+pub use writer::Writer;

@@ -14,7 +14,7 @@ use super::results::post;
 use super::{Link, Roster};
 use crate::connect::{Collector, MemoryTable, OpenSink};
 use crate::dataflow::{Dataflow, Environment};
-use crate::run::{Driver, Feed, Listeners, SystemClock};
+use crate::run::{Checkpoint, Driver, Feed, Inferred, Listeners, SystemClock};
 use crate::{
     Batch, BoxError, Error, Format, OutputMode, Progress, Query, Results, RunOptions, Sink, Until,
 };
@@ -38,7 +38,9 @@ pub(crate) struct Blueprint {
     pub(crate) plan: StreamingPlan,
     pub(crate) dataflow: Dataflow,
     pub(crate) environment: Environment,
+    /// They name a checkpoint only if this query has one.
     pub(crate) options: RunOptions,
+    pub(crate) inferred: Inferred,
     pub(crate) roster: Roster,
 }
 
@@ -104,6 +106,10 @@ impl PlannedQuery {
         !plan.ends && options.until == Until::Stopped || self.stdin_sources().next().is_some()
     }
 
+    pub(crate) fn has_checkpoint(&self) -> bool {
+        self.blueprint.options.checkpoint.is_some()
+    }
+
     pub(crate) fn stdin_sources(&self) -> impl Iterator<Item = usize> {
         let Blueprint { dataflow, environment, .. } = &*self.blueprint;
         dataflow.source_ids().filter(|id| environment.sources[id].factory.reads_stdin())
@@ -114,12 +120,14 @@ impl PlannedQuery {
         &self.inputs
     }
 
-    /// Turns update mode into changes mode, where the query allows that and has no sink.
+    /// Turns update mode into changes mode, where the query allows that and has neither a sink
+    /// nor a checkpoint.
     ///
     /// Each new row then comes with the row that it replaces, as a live view needs.
     /// [`Self::output_mode`] tells whether it did.
     pub fn with_retractions(mut self) -> Self {
-        let plan = self.blueprint.plan.as_changes().filter(|_| !self.has_sink());
+        let plan =
+            self.blueprint.plan.as_changes().filter(|_| !self.has_sink() && !self.has_checkpoint());
         let Blueprint { environment, options, .. } = &*self.blueprint;
         if let Some(plan) = plan
             && let Ok(dataflow) = Dataflow::compile(&plan, environment, options)
@@ -240,8 +248,12 @@ impl PlannedQuery {
             self.blueprint.roster.check_sink_is_free(self.name()).map_err(Error::new)?;
         }
         let Self { blueprint, mut feeds, listeners, .. } = self;
-        feeds.iter_mut().try_for_each(|feed| feed.source.start()).map_err(Error::new)?;
-        let Blueprint { name, zone, plan, dataflow, options, roster, .. } = *blueprint;
+        let Blueprint { name, zone, plan, dataflow, options, inferred, roster, .. } = *blueprint;
+        let checkpoint =
+            Checkpoint::open(&options, &name, plan.meaning(), inferred).map_err(Error::new)?;
+        if checkpoint.is_none() {
+            feeds.iter_mut().try_for_each(|feed| feed.source.start()).map_err(Error::new)?;
+        }
         let link = roster.enrol(&name);
         let sink = open(dataflow.output.schema.clone(), zone, link.clone());
         let sink = sink.map_err(Error::new).inspect_err(|error| link.finish(Err(error.clone())))?;
@@ -250,6 +262,7 @@ impl PlannedQuery {
         Query::spawn(link, explain, move |link| {
             let (pipeline, clauses) = dataflow.into_pipeline(sink, &options);
             Driver::new(pipeline, feeds, clauses, &options, listeners, link, &SystemClock::new())?
+                .with_checkpoint(checkpoint)
                 .run()
         })
     }
@@ -264,11 +277,16 @@ impl PlannedQuery {
         clock: &dyn crate::run::Clock,
         sink: impl Sink,
     ) -> weirql_types::Result<()> {
-        let Blueprint { dataflow, zone, options, .. } = *self.blueprint;
-        self.feeds.iter_mut().try_for_each(|feed| feed.source.start())?;
+        let Blueprint { name, plan, dataflow, zone, options, inferred, .. } = *self.blueprint;
+        let checkpoint = Checkpoint::open(&options, &name, plan.meaning(), inferred)?;
+        if checkpoint.is_none() {
+            self.feeds.iter_mut().try_for_each(|feed| feed.source.start())?;
+        }
         let sink = Collector::boxed(dataflow.output.schema.clone(), zone, sink);
         let (pipeline, clauses) = dataflow.into_pipeline(sink, &options);
-        Driver::new(pipeline, self.feeds, clauses, &options, self.listeners, link, clock)?.run()
+        Driver::new(pipeline, self.feeds, clauses, &options, self.listeners, link, clock)?
+            .with_checkpoint(checkpoint)
+            .run()
     }
 }
 

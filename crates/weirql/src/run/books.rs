@@ -4,11 +4,12 @@ use std::mem::take;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
-use weirql_connectors::sink::{self, BatchInfo, Rejects};
+use weirql_connectors::sink::{self, BatchInfo, Rejects, Resumption};
 use weirql_connectors::source::PieceReport;
 use weirql_operators::{Held, Measure};
 use weirql_types::Result;
 
+use super::checkpoint::Place;
 use super::health::Health;
 use super::{Feed, Tally, call_user};
 use crate::query::{Link, StateProgress};
@@ -31,7 +32,7 @@ pub(crate) struct Listeners {
 pub(super) struct Books<'a> {
     link: &'a Link,
     listeners: Listeners,
-    rejects: Option<Rejects>,
+    pub(super) rejects: Option<Rejects>,
     pub(super) status: Status,
     /// What has become of the current batch's rows.
     pub(super) tally: Tally,
@@ -87,6 +88,19 @@ impl<'a> Books<'a> {
             rate_marks: Default::default(),
             previous_start: None,
         })
+    }
+
+    /// Goes on from a checkpoint.
+    pub(super) fn resume(&mut self, rejects: &Resumption, places: &[Place]) -> Result<()> {
+        for (feed, place) in self.feeds.iter_mut().zip(places) {
+            feed.health.has_good_row = place.has_good_row;
+        }
+        self.rejects.as_mut().map_or(Ok(()), |kept| kept.resume(rejects))
+    }
+
+    /// Per feed, whether it has ever given a row that was not malformed.
+    pub(super) fn have_good_rows(&self) -> impl Iterator<Item = bool> {
+        self.feeds.iter().map(|feed| feed.health.has_good_row)
     }
 
     pub(super) fn warn(&mut self, warning: &str) -> Result<()> {
@@ -149,12 +163,21 @@ impl<'a> Books<'a> {
         self.feeds[feed].health.finish()
     }
 
-    /// Closes the accounts of a batch, and gives the event times that its clauses saw.
-    pub(super) fn record_batch(&mut self, batch: Committed) -> Result<Vec<(usize, i64)>> {
+    pub(super) fn commit_rejects(&mut self) -> Result<()> {
         self.record_dropped()?;
-        self.rejects.as_mut().map_or(Ok(()), Rejects::commit)?;
-        let (tally, status, (measure, state)) =
-            (take(&mut self.tally), &mut self.status, batch.state);
+        self.rejects.as_mut().map_or(Ok(()), Rejects::commit)
+    }
+
+    pub(super) fn record_state(&mut self, watermark: Option<i64>, measure: Measure) {
+        self.status.watermark = instant(watermark);
+        self.status.next_close = instant(measure.next_by_watermark.or(measure.next_by_clock));
+        (self.status.state_rows, self.status.state_bytes) = (measure.rows, measure.bytes);
+    }
+
+    /// Closes the accounts of a batch.
+    pub(super) fn record_batch(&mut self, batch: Committed) -> Result<()> {
+        self.record_state(batch.info.watermark, batch.state.0);
+        let (tally, status, state) = (take(&mut self.tally), &mut self.status, batch.state.1);
         status.batches += 1;
         status.rows_written += tally.written;
         status.late += tally.late;
@@ -165,9 +188,6 @@ impl<'a> Books<'a> {
         let sufficient =
             tally.overdue.map(|overdue| Duration::from_secs(sufficient(overdue) as u64));
         status.sufficient_delay = status.sufficient_delay.max(sufficient);
-        status.watermark = instant(batch.info.watermark);
-        status.next_close = instant(measure.next_by_watermark.or(measure.next_by_clock));
-        (status.state_rows, status.state_bytes) = (measure.rows, measure.bytes);
 
         let sources = self.feeds.iter_mut();
         let sources: Vec<_> = sources
@@ -196,8 +216,7 @@ impl<'a> Books<'a> {
         );
         self.link.state.update(|shared| shared.progress = Some(progress.clone()));
         self.publish(batch.span.end);
-        notify(&mut self.listeners.progress, "the progress listener", &progress)?;
-        Ok(tally.event_times)
+        notify(&mut self.listeners.progress, "the progress listener", &progress)
     }
 
     /// Counts the results that were never released.

@@ -8,7 +8,7 @@ const MAX_LEADING_MALFORMED: u64 = 100;
 
 #[derive(Default)]
 pub(super) struct Health {
-    has_good_row: bool,
+    pub(super) has_good_row: bool,
     leading_malformed: u64,
     first_fault: Option<Error>,
 }

@@ -4,6 +4,7 @@
 //! accounts for every row. What is done with the rows is up to a [`Pipeline`].
 
 mod books;
+mod checkpoint;
 mod clock;
 mod driver;
 mod health;
@@ -16,6 +17,7 @@ mod threads;
 mod watermarks;
 
 pub(crate) use books::Listeners;
+pub(crate) use checkpoint::{Checkpoint, Inferred};
 pub(crate) use clock::{Clock, SystemClock};
 pub(crate) use driver::Driver;
 pub(crate) use pipeline::{Carry, Journal, Pipeline, Record, Records, Tally, Trip};

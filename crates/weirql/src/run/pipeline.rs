@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde_json::Value;
 use weirql_connectors::sink::{BatchInfo, Sink};
 use weirql_connectors::source::{Piece, PieceReport};
 use weirql_expr::Moment;
@@ -60,6 +61,16 @@ pub(crate) trait Pipeline {
 
     /// Is told that it now has the state after the batch at `time`, all loaded and replayed.
     fn restored(&mut self, _time: BatchTime) {}
+
+    /// What it chooses by itself for the batch that is about to begin, such as a time of its own.
+    fn mark(&self) -> Value {
+        Value::Null
+    }
+
+    /// Is told that the next batch is one that an earlier run began under this [`Self::mark`].
+    fn redo(&mut self, _mark: &Value) -> Result<()> {
+        Ok(())
+    }
 
     /// A count that must go on from where it was after a restart.
     fn counter(&mut self) -> Option<&mut u64> {

@@ -1,11 +1,13 @@
 //! Opens micro-batches, and keeps the pool decoding their pieces ahead of the driver.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use weirql_connectors::source::{Availability, PieceReport, Source};
+use serde_json::Value;
+use weirql_connectors::source::{Availability, Moves, PieceReport, Source};
 use weirql_types::Result;
 
+use super::checkpoint::{Intent, Standing};
 use super::pool::{Pending, Pool};
 use super::watermarks::Activity;
 use super::{Carry, Trip};
@@ -31,7 +33,12 @@ pub(super) struct Reader<P> {
     queue: VecDeque<Result<Option<Pending<Decoded<P>>>>>,
     capacity: usize,
     pieces: u64,
+    /// With a checkpoint, the advance of each batch that is all handed out and not yet committed.
+    advances: Option<VecDeque<Advance>>,
 }
+
+/// How a batch moved each feed, and the number of pieces that there have been by its end.
+type Advance = (Vec<Moves>, u64);
 
 struct Reading<P> {
     feed: Feed,
@@ -48,6 +55,8 @@ pub(super) struct Poll {
     pub(super) activity: Vec<Activity>,
     /// The feeds that will give no more rows in this run.
     pub(super) done: Vec<usize>,
+    /// With a checkpoint, what each feed that has input and can give it again will read.
+    pub(super) ranges: BTreeMap<usize, Value>,
 }
 
 /// A piece of input, decoded and carried as far as it can go without shared state.
@@ -72,6 +81,40 @@ impl<P: Send + 'static> Reader<P> {
             queue: VecDeque::new(),
             capacity: PIECES_PER_THREAD * threads,
             pieces: 0,
+            advances: None,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.feeds.len()
+    }
+
+    /// Starts the sources from a checkpoint, and names those that cannot be replayed.
+    pub(super) fn resume(
+        &mut self,
+        from: &Standing,
+        redone: Option<&Intent>,
+    ) -> Result<Vec<String>> {
+        (self.pieces, self.advances) = (from.pieces, Some(VecDeque::new()));
+        let mut lossy = Vec::new();
+        for (index, (Reading { feed, .. }, place)) in
+            self.feeds.iter_mut().zip(&from.feeds).enumerate()
+        {
+            let ranges = redone.and_then(|intent| intent.ranges.get(&index));
+            feed.source.resume(&place.position(), ranges)?;
+            feed.source.start()?;
+            lossy.extend(feed.name.clone().filter(|_| !feed.source.is_replayable()));
+        }
+        Ok(lossy)
+    }
+
+    /// The advance of the batch that has just run.
+    pub(super) fn take_advance(&mut self, had_input: bool) -> Advance {
+        match self.advances.as_mut().and_then(VecDeque::pop_front) {
+            Some(advance) => advance,
+            // A `LIMIT` cut it short, so nothing that is read from here on counts.
+            None if had_input => (vec![Moves::new(); self.len()], self.pieces),
+            None => advance(&mut self.feeds, self.pieces),
         }
     }
 
@@ -80,12 +123,22 @@ impl<P: Send + 'static> Reader<P> {
         self.opened.is_none() && self.queue.back().is_none_or(Result::is_ok)
     }
 
-    /// Opens a micro-batch, whose pieces go on `trip`, if any source has input.
-    pub(super) fn poll(&mut self, trip: Trip, elapsed: Duration) -> Result<Poll> {
-        let now = trip.moment.now_micros;
-        for reading in self.feeds.iter_mut().filter(|reading| !reading.is_done()) {
+    /// Opens a micro-batch, whose pieces go on `trip`, if any source that is asked has input.
+    pub(super) fn poll(
+        &mut self,
+        trip: Trip,
+        elapsed: Duration,
+        is_asked: impl Fn(usize) -> bool,
+    ) -> Result<Poll> {
+        let (now, mut ranges) = (trip.moment.now_micros, BTreeMap::new());
+        let feeds = self.feeds.iter_mut().enumerate();
+        for (index, reading) in feeds.filter(|(i, reading)| is_asked(*i) && !reading.is_done()) {
             let source = &mut reading.feed.source;
             reading.last_poll = source.begin_batch(now)?;
+            let is_logged = self.advances.is_some() && source.is_replayable();
+            if is_logged && reading.last_poll == Availability::Batch {
+                ranges.insert(index, source.ranges()?);
+            }
             let is_quiet = reading.last_poll == Availability::Idle && !source.has_unread();
             reading.quiet_since = reading.quiet_since.or(Some(elapsed)).filter(|_| is_quiet);
         }
@@ -97,6 +150,7 @@ impl<P: Send + 'static> Reader<P> {
             has_input: !ready.is_empty(),
             activity: self.feeds.iter().map(|feed| feed.activity(self.drains, elapsed)).collect(),
             done: feeds.filter(|feed| self.feeds[*feed].is_done()).collect(),
+            ranges,
         };
         self.opened = poll.has_input.then_some((trip, ready));
         Ok(poll)
@@ -109,6 +163,10 @@ impl<P: Send + 'static> Reader<P> {
         {
             let Some(&feed) = feeds.front() else {
                 self.queue.push_back(Ok(None));
+                // The next batch may begin before this one is committed.
+                if let Some(advances) = &mut self.advances {
+                    advances.push_back(advance(&mut self.feeds, self.pieces));
+                }
                 self.opened = None;
                 return;
             };
@@ -163,6 +221,10 @@ impl<P: Send + 'static> Reader<P> {
         })?;
         (total > 0).then(|| (done as f64 / total as f64).min(1.0))
     }
+}
+
+fn advance<P>(feeds: &mut [Reading<P>], pieces: u64) -> Advance {
+    (feeds.iter_mut().map(|reading| reading.feed.source.take_moves()).collect(), pieces)
 }
 
 impl<P> Reading<P> {

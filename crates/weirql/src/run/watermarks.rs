@@ -32,6 +32,20 @@ impl Watermarks {
         Self { clauses, current: Watermark::Unset }
     }
 
+    /// Each clause's own watermark.
+    pub(super) fn of_clauses(&self) -> impl Iterator<Item = Watermark> {
+        self.clauses.iter().map(|(_, own)| *own)
+    }
+
+    pub(super) fn restore(
+        &mut self,
+        current: Watermark,
+        of_clauses: impl Iterator<Item = Watermark>,
+    ) {
+        self.clauses.iter_mut().zip(of_clauses).for_each(|((_, own), stored)| *own = stored);
+        self.current = current;
+    }
+
     pub(super) fn observe(&mut self, clause: usize, event_time: i64) {
         let (clause, own) = &mut self.clauses[clause];
         // Spark keeps watermarks, and so delays, in whole milliseconds.
@@ -44,7 +58,7 @@ impl Watermarks {
 
     /// The watermark for the next micro-batch. `next_close` is when some state next closes.
     pub(super) fn next(&self, feeds: &[Activity], next_close: Option<i64>) -> Watermark {
-        let all = || self.clauses.iter().map(|(_, own)| *own);
+        let all = || self.of_clauses();
         let quiet = self.clauses.iter().flat_map(|(clause, _)| &clause.feeds);
         let idle_for = quiet.filter_map(|feed| match feeds[*feed] {
             Activity::Idle(duration) => Some(duration),

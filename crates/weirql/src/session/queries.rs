@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use sqlparser::ast::Ident;
-use weirql_plan::{Request, StreamingPlan, bind_query};
+use weirql_plan::{Node, Plan, Request, StreamingPlan, bind_query};
 use weirql_syntax::{Emit, Explain, ObjectKind, name_span};
 use weirql_types::{Error, Result};
 
@@ -55,8 +55,14 @@ impl Session {
             (None, _) => self.roster.check_sink_is_free(&name).map_err(at_sink)?,
         }
         let sources: Vec<_> = dataflow.source_ids().map(|id| &environment.sources[&id]).collect();
-        check_no_loop(&sources, destination.folder().iter().chain(&options.rejects))
-            .map_err(at_sink)?;
+        let is_stream =
+            |part: &Plan| matches!(&part.node, Node::Scan { source, .. } if !source.is_table);
+        let mut options = options.clone();
+        options
+            .checkpoint
+            .take_if(|_| explain.is_some() || sink.is_none() && !plan.plan.any_part(&is_stream));
+        let written = [&destination.folder(), &options.rejects, &options.checkpoint];
+        check_no_loop(&sources, written.into_iter().flatten()).map_err(at_sink)?;
         let is_read = |folder: PathBuf| sources.iter().any(|source| source.factory.covers(&folder));
         let sinks = self.names.of_kind(ObjectKind::Sink).filter(|entry| match &entry.object {
             Object::Sink(destination) => destination.folder().is_some_and(is_read),
@@ -68,9 +74,18 @@ impl Session {
                 .scan(NamedSource::new(&name, table.source(dataflow.output.schema.clone())), true);
             self.names.fill_memory_sink(&name, scan);
         }
-        let (options, roster) = (options.clone(), self.roster.clone());
-        let blueprint =
-            Blueprint { name, destination, zone, plan, dataflow, environment, options, roster };
+        let (inferred, roster) = (Default::default(), self.roster.clone());
+        let blueprint = Blueprint {
+            name,
+            destination,
+            zone,
+            plan,
+            dataflow,
+            environment,
+            options,
+            inferred,
+            roster,
+        };
         let query = PlannedQuery::new(blueprint, sinks_read)?;
         Ok(if explain.is_some() { Action::Analyze(query) } else { Action::Query(query) })
     }
@@ -107,6 +122,13 @@ pub(super) fn check_beside(action: &Action, earlier: &[Action]) -> Result<()> {
     if query.has_sink() && others().any(|other| other.has_sink() && other.name() == query.name()) {
         return Err(Error::query(format!("another query already writes to `{}`", query.name()))
             .with_help("give each query its own sink, or combine them with UNION ALL"));
+    }
+    let name = query.name().to_lowercase();
+    let shares =
+        |other: &PlannedQuery| other.has_checkpoint() && other.name().to_lowercase() == name;
+    if query.has_checkpoint() && others().any(shares) {
+        return Err(Error::query(format!("two queries would share the checkpoint of `{name}`"))
+            .with_help("a checkpoint knows a query by its sink, so INSERT this one INTO its own"));
     }
     let mut over_stdin = others().chain([query]).flat_map(PlannedQuery::stdin_sources);
     if over_stdin.next().is_some_and(|first| over_stdin.any(|other| other != first)) {

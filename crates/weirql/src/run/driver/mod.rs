@@ -1,17 +1,20 @@
 //! Decides when micro-batches run, and at what watermark.
 
+mod resume;
+
 use std::time::Duration;
 
 use weirql_connectors::sink::BatchInfo;
 use weirql_expr::Moment;
-use weirql_operators::{BatchTime, Watermark};
+use weirql_operators::Watermark;
 use weirql_types::Result;
 
 use super::books::{Books, Committed};
+use super::checkpoint::Time;
 use super::clock::Clock;
 use super::reader::{Poll, Reader};
 use super::watermarks::{Activity, Watermarks};
-use super::{Feed, Listeners, Pipeline, Pool, Trip, WatermarkClause};
+use super::{Checkpoint, Feed, Listeners, Pipeline, Pool, Trip, WatermarkClause};
 use crate::query::Link;
 use crate::{RunOptions, Until};
 
@@ -28,14 +31,18 @@ pub(crate) struct Driver<'a, P: Pipeline> {
     ahead: Option<Result<Poll>>,
     /// When the trigger next lets a batch start.
     due: Duration,
-    /// The latest clock reading, and that of the latest batch.
+    /// The latest clock reading.
     now: i64,
-    batch_now: Option<i64>,
+    /// The latest batch, of this run or an earlier one, and the number of the next.
+    last: Option<Time>,
+    next_batch: u64,
     /// The event time at which some state next closes.
     next_close: Option<i64>,
     options: &'a RunOptions,
     link: &'a Link,
     clock: &'a dyn Clock,
+    /// It is dropped last, so the next run finds the sink and the rejects let go of.
+    checkpoint: Option<Checkpoint>,
 }
 
 impl<'a, P: Pipeline> Driver<'a, P> {
@@ -61,18 +68,20 @@ impl<'a, P: Pipeline> Driver<'a, P> {
             ahead: None,
             due: Duration::ZERO,
             now: i64::MIN,
-            batch_now: None,
+            last: None,
+            next_batch: 0,
             next_close: None,
             options,
             link,
             clock,
+            checkpoint: None,
         })
     }
 
     /// Runs the query until it ends, is stopped or fails.
     pub(crate) fn run(mut self) -> Result<()> {
-        let outcome = self.run_batches().and_then(|()| self.finish());
-        if outcome.is_ok() {
+        let outcome = self.resume().and_then(|()| self.run_batches()).and_then(|()| self.finish());
+        if outcome.is_ok() && !self.is_final() {
             self.books.record_open(&self.pipeline.held());
         }
         self.books.publish(self.clock.elapsed());
@@ -88,14 +97,19 @@ impl<'a, P: Pipeline> Driver<'a, P> {
     }
 
     fn run_batches(&mut self) -> Result<()> {
+        if self.is_final() {
+            return self.refuse_input();
+        }
         while let Some((poll, asked)) = self.next_poll()? {
             poll.done.iter().try_for_each(|feed| self.books.finish_feed(*feed))?;
             let watermark = self.watermarks.next(&poll.activity, self.next_close);
             let has_ended = poll.activity.iter().all(|activity| *activity == Activity::Ended);
             if has_ended && !self.pipeline.lingers() {
+                let is_flushed = self.last.is_some_and(|time| time.is_end);
+                let is_end = self.pipeline.flushes_at_end() && !is_flushed;
                 // Input with no rows at all still has an answer, such as a count of 0.
-                if self.pipeline.flushes_at_end() || self.books.status.batches == 0 {
-                    self.run_batch(&poll, watermark, Watermark::End)?;
+                if is_end || self.next_batch == 0 {
+                    self.run_batch(&poll, watermark, is_end)?;
                 }
                 break;
             }
@@ -105,7 +119,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
                 || has_timetable && !is_caught_up
                 || self.pipeline.is_due(poll.now, watermark > self.watermarks.current);
             if is_due {
-                self.run_batch(&poll, watermark, watermark)?;
+                self.run_batch(&poll, watermark, false)?;
             }
             let slowest = self.watermarks.slowest(&poll.activity);
             self.books.status.watermark_held_by =
@@ -131,7 +145,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         if let Some(poll) = self.ahead.take().filter(|_| !self.pipeline.is_closed()) {
             return Ok(Some((poll?, 0)));
         }
-        while self.may_start(self.books.status.batches) {
+        while self.may_start(0) {
             let elapsed = self.clock.elapsed();
             // Once all the input has been read, there is nothing for the trigger to gather.
             let triggered =
@@ -151,13 +165,14 @@ impl<'a, P: Pipeline> Driver<'a, P> {
                 self.due = (elapsed - overshoot).saturating_add(interval);
             }
             let asked = self.link.state.read(|state| state.asked);
-            return Ok(Some((self.poll(self.books.status.batches)?, asked)));
+            return Ok(Some((self.poll(self.next_batch)?, asked)));
         }
         Ok(None)
     }
 
-    fn may_start(&self, batch: u64) -> bool {
-        self.options.max_batches.is_none_or(|max| batch < max)
+    /// Whether a batch may start after the `running` ones.
+    fn may_start(&self, running: u64) -> bool {
+        self.options.max_batches.is_none_or(|max| self.books.status.batches + running < max)
             && !self.link.state.read(|state| state.is_stopping)
             && !self.pipeline.is_closed()
     }
@@ -165,45 +180,66 @@ impl<'a, P: Pipeline> Driver<'a, P> {
     fn poll(&mut self, batch_id: u64) -> Result<Poll> {
         // Were the reading to go back, rows would fall in windows that the clock has closed.
         self.now = self.now.max(self.clock.now());
+        self.poll_some(batch_id, |_| true)
+    }
+
+    /// Asks some of the feeds for a batch, at the latest clock reading.
+    fn poll_some(&mut self, batch_id: u64, is_asked: impl Fn(usize) -> bool) -> Result<Poll> {
         let moment = Moment { now_micros: self.now, batch_id };
         let warnings = self.pipeline.prepare(moment, &self.pool)?;
         warnings.iter().try_for_each(|warning| self.books.warn(warning))?;
         let trip = Trip { number: 0, moment, late: self.watermarks.current };
-        let poll = self.reader.poll(trip, self.clock.elapsed());
+        let poll = self.reader.poll(trip, self.clock.elapsed(), is_asked);
         self.pass_on_warnings()?;
         poll
     }
 
-    /// Runs a micro-batch under `watermark` that closes everything up to `evict`.
-    fn run_batch(&mut self, poll: &Poll, watermark: Watermark, evict: Watermark) -> Result<()> {
+    /// Runs a micro-batch under `watermark`. At the end of input it closes everything.
+    fn run_batch(&mut self, poll: &Poll, watermark: Watermark, is_end: bool) -> Result<()> {
         let (started, now) = (self.clock.elapsed(), poll.now);
-        let late = std::mem::replace(&mut self.watermarks.current, watermark);
-        let (batch_id, previous_now) = (self.books.status.batches, self.batch_now.replace(now));
-        let time = BatchTime { batch_id, late, evict, previous_now, now, is_muted: false };
-        let info = BatchInfo { id: batch_id, watermark: watermark.instant() };
-        self.pipeline.begin_batch(&info, time)?;
+        let previous = std::mem::replace(&mut self.watermarks.current, watermark);
+        let time = Time {
+            batch: self.next_batch,
+            now,
+            previous_now: self.last.map(|last| last.now),
+            watermark: watermark.instant(),
+            previous_watermark: previous.instant(),
+            is_end,
+        };
+        (self.last, self.next_batch) = (Some(time), time.batch + 1);
+        let closes_results = is_end && self.has_open_results();
+        self.log_intent(poll, time)?;
+
+        let info = BatchInfo { id: time.batch, watermark: time.watermark };
+        self.pipeline.begin_batch(&info, time.into())?;
         if poll.has_input {
             self.take_input()?;
         }
         self.pipeline.end_batch(&self.pool, &mut self.books.tally)?;
-        let (state, delay_micros) = (self.pipeline.measure(), self.watermarks.longest_delay());
-        self.next_close = state.0.next_by_watermark;
-        let committed =
-            Committed { info, now, span: started..self.clock.elapsed(), state, delay_micros };
-        for (clause, event_time) in self.books.record_batch(committed)? {
-            self.watermarks.observe(clause, event_time);
+        self.books.commit_rejects()?;
+        for (clause, event_time) in &self.books.tally.event_times {
+            self.watermarks.observe(*clause, *event_time);
         }
-        Ok(())
+        let is_final = closes_results || is_end && self.books.tally.written > 0;
+        let is_logged = self.commit(poll, is_final)?;
+
+        let (state, delay_micros) = (self.pipeline.measure(), self.watermarks.longest_delay());
+        let (state_bytes, span) = (state.0.bytes, started..self.clock.elapsed());
+        self.next_close = state.0.next_by_watermark;
+        self.books.record_batch(Committed { info, now, span, state, delay_micros })?;
+        match &mut self.checkpoint {
+            Some(checkpoint) if is_logged => checkpoint.compact(&mut self.pipeline, state_bytes),
+            _ => Ok(()),
+        }
     }
 
     fn take_input(&mut self) -> Result<()> {
-        let (next_batch, mut may_look_ahead) =
-            (self.books.status.batches + 1, self.options.trigger.is_none());
+        let (next_batch, mut may_look_ahead) = (self.next_batch, self.options.trigger.is_none());
         while !self.pipeline.is_closed() {
             self.reader.fill(&self.pool);
             // Rows of the next batch are late by this batch's watermark, which is already known,
             // so they can be decoded and aggregated while this batch finishes.
-            if may_look_ahead && self.reader.can_poll() && self.may_start(next_batch) {
+            if may_look_ahead && self.reader.can_poll() && self.may_start(1) {
                 may_look_ahead = false;
                 self.ahead =
                     Some(self.poll(next_batch)).filter(|p| !p.as_ref().is_ok_and(|p| !p.has_input));

@@ -1,0 +1,168 @@
+//! The layout that all of a checkpoint's files share: a header, and frames up to an end frame.
+
+use std::io::{self, Read, Write};
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+/// The version of the format that this build writes, and the newest that it reads.
+pub(crate) const VERSION: u32 = 1;
+const MAGIC: [u8; 8] = *b"weirql\r\n";
+
+/// What a frame holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    /// JSON.
+    Note,
+    /// Rows, and the two numbers that say whose they are.
+    Rows([u32; 2]),
+    End,
+}
+
+/// Why a file cannot be read.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Cut,
+    Damaged,
+    Newer(u32),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::UnexpectedEof { Self::Cut } else { Self::Io(error) }
+    }
+}
+
+/// A file's frames so far. Each checksum is seeded with the one before it, and the first with the
+/// file's name, so a frame or a file in the wrong place counts as damaged.
+pub(crate) struct Frames<T> {
+    file: T,
+    seed: u64,
+    bytes: u64,
+}
+
+impl<T> Frames<T> {
+    fn after_header(file: T, name: &str) -> Self {
+        Self { file, seed: xxh3_64(name.as_bytes()), bytes: 20 }
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(crate) fn file(&mut self) -> &mut T {
+        &mut self.file
+    }
+
+    /// The checksum of a frame's head, which the chain goes on from.
+    fn seal(&mut self, head: &[u8], length: u64) -> u64 {
+        self.seed = xxh3_64_with_seed(head, self.seed);
+        self.bytes = self.bytes.saturating_add(36).saturating_add(length);
+        self.seed
+    }
+}
+
+impl<W: Write> Frames<W> {
+    pub(crate) fn create(mut file: W, name: &str) -> io::Result<Self> {
+        file.write_all(&header(VERSION))?;
+        Ok(Self::after_header(file, name))
+    }
+
+    pub(crate) fn write(&mut self, kind: Kind, body: &[u8]) -> io::Result<()> {
+        let words = match kind {
+            Kind::End => [0; 3],
+            Kind::Note => [1, 0, 0],
+            Kind::Rows([stage, part]) => [2, stage, part],
+        };
+        let length = body.len() as u64;
+        let mut head = words.map(u32::to_le_bytes).concat();
+        head.extend([length, xxh3_64(body)].map(u64::to_le_bytes).as_flattened());
+        head.extend(self.seal(&head, length).to_le_bytes());
+        self.file.write_all(&head)?;
+        self.file.write_all(body)
+    }
+}
+
+impl<R: Read> Frames<R> {
+    pub(crate) fn open(mut file: R, name: &str) -> Result<Self, Fault> {
+        let mut found = [0; 20];
+        file.read_exact(&mut found)?;
+        match word(&found, 8) {
+            version if found[..] != header(version) => Err(Fault::Damaged),
+            version if version > VERSION => Err(Fault::Newer(version)),
+            _ => Ok(Self::after_header(file, name)),
+        }
+    }
+
+    pub(crate) fn read(&mut self) -> Result<(Kind, Vec<u8>), Fault> {
+        let mut head = [0; 36];
+        self.file.read_exact(&mut head)?;
+        let length = long(&head, 12);
+        // The head has a checksum of its own, so that a damaged length allocates nothing.
+        if self.seal(&head[..28], length) != long(&head, 28) {
+            return Err(Fault::Damaged);
+        }
+        let mut body = vec![0; length as usize];
+        self.file.read_exact(&mut body)?;
+        let kind = match word(&head, 0) {
+            _ if xxh3_64(&body) != long(&head, 20) => return Err(Fault::Damaged),
+            0 => Kind::End,
+            1 => Kind::Note,
+            2 => Kind::Rows([word(&head, 4), word(&head, 8)]),
+            _ => return Err(Fault::Damaged),
+        };
+        Ok((kind, body))
+    }
+}
+
+fn header(version: u32) -> Vec<u8> {
+    let mut header = [&MAGIC[..], &version.to_le_bytes()].concat();
+    header.extend(xxh3_64(&header).to_le_bytes());
+    header
+}
+
+fn word(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes(std::array::from_fn(|index| bytes[at + index]))
+}
+
+fn long(bytes: &[u8], at: usize) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(|index| bytes[at + index]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FRAMES: [(Kind, &[u8]); 3] =
+        [(Kind::Note, b"{}"), (Kind::Rows([3, 1]), b"rows"), (Kind::End, b"")];
+
+    fn written() -> Vec<u8> {
+        let mut frames = Frames::create(Vec::new(), "7.commit").unwrap();
+        FRAMES.iter().for_each(|(kind, body)| frames.write(*kind, body).unwrap());
+        assert_eq!(frames.bytes(), frames.file.len() as u64);
+        frames.file
+    }
+
+    fn read(bytes: &[u8], name: &str) -> Result<Vec<(Kind, Vec<u8>)>, Fault> {
+        let mut frames = Frames::open(bytes, name)?;
+        FRAMES.iter().map(|_| frames.read()).collect()
+    }
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_noticed() {
+        let whole = written();
+        assert_eq!(read(&whole, "7.commit").unwrap(), FRAMES.map(|(kind, b)| (kind, b.to_vec())));
+        assert!(matches!(read(&whole, "8.commit"), Err(Fault::Damaged)));
+        for bit in 0..whole.len() * 8 {
+            let mut flipped = whole.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            assert!(matches!(read(&flipped, "7.commit"), Err(Fault::Damaged)), "bit {bit}");
+            assert!(matches!(read(&whole[..bit / 8], "7.commit"), Err(Fault::Cut)), "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn a_newer_version_is_not_taken_for_damage() {
+        assert!(matches!(read(&header(VERSION + 1), "manifest"), Err(Fault::Newer(2))));
+    }
+}

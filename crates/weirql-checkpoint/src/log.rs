@@ -1,0 +1,248 @@
+//! One query's folder: which files it has, and the order in which they come and go.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use weirql_types::{Error, Result};
+
+use crate::names::{Name, folder_name};
+use crate::reader::missing;
+use crate::writer::cannot_write;
+use crate::{Reader, Storage, Writer, create_folders};
+
+/// What a commit counts for beside its bytes, since each takes a block and time to replay.
+const COMMIT_WEIGHT: u64 = 16 << 10;
+
+/// A snapshot, and the commits of the batches after it. Only one process has it open.
+///
+/// The first snapshot is written before the manifest, and the latest intent always stays, so the
+/// loss of no one file makes a folder that has been used look new.
+pub struct Log {
+    storage: Arc<dyn Storage>,
+    folder: PathBuf,
+    _lock: Box<dyn Send + Sync>,
+    /// The files that were there at the start, and whether each is an unfinished draft.
+    found: Vec<(Name, bool)>,
+    /// The batch before which the snapshot was taken, and the first that is not committed.
+    snapshot: u64,
+    next: u64,
+    intent: Option<u64>,
+    snapshot_bytes: u64,
+    journal_weight: u64,
+}
+
+impl Log {
+    /// Locks the folder of `query` in `directory`, and makes it if it is missing.
+    pub fn open(storage: Arc<dyn Storage>, directory: &Path, query: &str) -> Result<Self> {
+        let folder = directory.join(folder_name(query));
+        let fail = |cause| {
+            Error::io(format_args!("cannot open the checkpoint at {}", folder.display()), cause)
+                .with_help("a checkpoint needs a directory that can be written in")
+        };
+        create_folders(&*storage, directory).map_err(fail)?;
+        create_folders(&*storage, &folder).map_err(fail)?;
+        let lock = storage.lock(&folder.join("lock")).map_err(|cause| match cause.kind() {
+            ErrorKind::WouldBlock => Error::io(
+                format_args!("cannot open the checkpoint at {}", folder.display()),
+                "a query that is still running has it",
+            )
+            .with_help("stop that one first, or give this one another checkpoint directory"),
+            _ => fail(cause),
+        })?;
+        // A run that was killed may have renamed a file and not synced that. Once this run has
+        // acted on the file, it must not vanish.
+        storage.sync_folder(&folder).map_err(fail)?;
+        let names = storage.list(&folder).map_err(fail)?;
+        let found = names.iter().filter_map(|name| {
+            let (name, draft) = (name.to_str()?, name.to_str()?.strip_suffix(".tmp"));
+            Some((Name::parse(draft.unwrap_or(name))?, draft.is_some()))
+        });
+        let (mut snapshot, mut next, mut intent) = (0, 0, None);
+        let found: Vec<_> = found.collect();
+        for (name, _) in found.iter().filter(|(_, is_draft)| !is_draft) {
+            match *name {
+                Name::Manifest => {}
+                Name::Snapshot(batch) => snapshot = snapshot.max(batch),
+                Name::Commit(batch) => next = next.max(batch.saturating_add(1)),
+                Name::Intent(batch) => intent = intent.max(Some(batch)),
+            }
+        }
+        let next = next.max(snapshot).max(intent.unwrap_or(0));
+        let (snapshot_bytes, journal_weight) = (0, 0);
+        Ok(Self {
+            storage,
+            folder,
+            _lock: lock,
+            found,
+            snapshot,
+            next,
+            intent,
+            snapshot_bytes,
+            journal_weight,
+        })
+    }
+
+    /// The query's folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// The number of the first batch that is not committed.
+    pub fn next_batch(&self) -> u64 {
+        self.next
+    }
+
+    /// The manifest, or none if the folder is new.
+    pub fn manifest<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let is_new = self.next == 0 && self.intent.is_none() && !self.has(Name::Manifest);
+        (!is_new).then(|| self.read_note(Name::Manifest)).transpose()
+    }
+
+    /// Gives a new folder the snapshot of no state, and a manifest.
+    pub fn create(&mut self, start: &impl Serialize, manifest: &impl Serialize) -> Result<()> {
+        self.write_note(Name::Snapshot(0), start)?;
+        self.found.push((Name::Snapshot(0), false));
+        self.replace_manifest(manifest)
+    }
+
+    /// Puts a manifest in place of the old one.
+    pub fn replace_manifest(&self, manifest: &impl Serialize) -> Result<()> {
+        self.write_note(Name::Manifest, manifest)
+    }
+
+    /// Lets `load` read the snapshot to its end.
+    pub fn read_snapshot<T>(&mut self, load: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
+        if !self.has(Name::Snapshot(self.snapshot)) {
+            return Err(missing(&self.folder.join("*.snapshot"), &restore_help(&self.folder)));
+        }
+        let mut file = self.reader(Name::Snapshot(self.snapshot))?;
+        let loaded = load(&mut file)?;
+        self.snapshot_bytes = file.finish()?;
+        Ok(loaded)
+    }
+
+    /// Lets `replay` read each commit after the snapshot to its end, in order.
+    pub fn read_commits(
+        &mut self,
+        mut replay: impl FnMut(&mut Reader) -> Result<()>,
+    ) -> Result<()> {
+        for batch in self.snapshot..self.next {
+            let mut file = self.reader(Name::Commit(batch))?;
+            replay(&mut file)?;
+            self.journal_weight += file.finish()? + COMMIT_WEIGHT;
+        }
+        Ok(())
+    }
+
+    /// The intent of a batch that began and was not committed.
+    pub fn unfinished<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        let batch = self.intent.filter(|batch| *batch == self.next);
+        batch.map(|batch| self.read_note(Name::Intent(batch))).transpose()
+    }
+
+    /// Deletes what an earlier run did not get to delete. Call it once all has been read.
+    pub fn tidy(&mut self) -> Result<()> {
+        for (name, is_draft) in std::mem::take(&mut self.found) {
+            match name {
+                _ if is_draft => self.remove(format_args!("{name}.tmp"))?,
+                Name::Commit(batch) | Name::Snapshot(batch) if batch < self.snapshot => {
+                    self.remove(name)?;
+                }
+                Name::Intent(batch) if Some(batch) < self.intent => self.remove(name)?,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Logs the intent of the next batch, and starts its commit.
+    pub fn begin(&mut self, intent: &impl Serialize) -> Result<Writer> {
+        self.write_note(Name::Intent(self.next), intent)?;
+        let outdated = self.intent.replace(self.next).filter(|batch| *batch < self.next);
+        outdated.map_or(Ok(()), |batch| self.remove(Name::Intent(batch)))?;
+        self.writer(Name::Commit(self.next))
+    }
+
+    /// Commits the batch that has begun.
+    pub fn commit(&mut self, commit: Writer) -> Result<()> {
+        self.journal_weight += commit.finish()? + COMMIT_WEIGHT;
+        self.next += 1;
+        Ok(())
+    }
+
+    /// Whether the commits outweigh both `bytes` and the snapshot, so that a new snapshot costs no
+    /// more than they did.
+    pub fn outweighs(&self, bytes: u64) -> bool {
+        self.journal_weight > bytes.max(self.snapshot_bytes)
+    }
+
+    /// Lets `save` write a snapshot of the committed state, and deletes the files that it replaces.
+    pub fn compact(&mut self, save: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
+        let mut file = self.writer(Name::Snapshot(self.next))?;
+        save(&mut file)?;
+        (self.snapshot_bytes, self.journal_weight) = (file.finish()?, 0);
+        let old = std::mem::replace(&mut self.snapshot, self.next);
+        assert!(old < self.next, "a snapshot follows a commit");
+        self.remove(Name::Snapshot(old))?;
+        (old..self.next).try_for_each(|batch| self.remove(Name::Commit(batch)))
+    }
+
+    fn has(&self, name: Name) -> bool {
+        self.found.contains(&(name, false))
+    }
+
+    fn reader(&self, name: Name) -> Result<Reader> {
+        let help = match name {
+            Name::Intent(_) => "its batch was never committed, so delete the file".to_owned(),
+            Name::Commit(batch) if self.intent == Some(batch) && batch + 1 == self.next => {
+                "restore it from a backup, or delete it, and its batch runs again".to_owned()
+            }
+            _ => restore_help(&self.folder),
+        };
+        Reader::open(&*self.storage, &self.folder, &name.to_string(), help)
+    }
+
+    fn read_note<T: DeserializeOwned>(&self, name: Name) -> Result<T> {
+        let mut file = self.reader(name)?;
+        let note = file.note()?;
+        file.finish().map(|_| note)
+    }
+
+    fn writer(&self, name: Name) -> Result<Writer> {
+        Writer::create(&self.storage, &self.folder, &name.to_string())
+    }
+
+    fn write_note(&self, name: Name, note: &impl Serialize) -> Result<()> {
+        let mut file = self.writer(name)?;
+        file.note(note)?;
+        file.finish().map(drop)
+    }
+
+    fn remove(&self, name: impl std::fmt::Display) -> Result<()> {
+        let path = self.folder.join(name.to_string());
+        match self.storage.remove(&path) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => Err(cannot_write(&path, &cause)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn restore_help(folder: &Path) -> String {
+    format!(
+        "restore {} from a backup; or delete that folder and the query's output, to start again",
+        folder.display()
+    )
+}
+
+/// The manifests of all the queries in `directory`, in the order of their names. It takes no lock,
+/// and passes over what it cannot read, which [`Log`] reports to the query that needs it.
+pub fn manifests<T: DeserializeOwned>(storage: &dyn Storage, directory: &Path) -> Vec<T> {
+    let mut queries = storage.list(directory).unwrap_or_default();
+    queries.sort();
+    let name = Name::Manifest.to_string();
+    let read = |query| Reader::open(storage, &directory.join(query), &name, String::new())?.note();
+    queries.into_iter().filter_map(|query| read(query).ok()).collect()
+}

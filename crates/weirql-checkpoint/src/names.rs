@@ -1,0 +1,65 @@
+//! The names of a checkpoint's folders and files.
+
+use std::fmt;
+
+/// A file that weirql keeps in a query's folder, other than the lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Name {
+    Manifest,
+    /// What a batch is to read, and when.
+    Intent(u64),
+    /// How a batch changed the state.
+    Commit(u64),
+    /// The state before a batch.
+    Snapshot(u64),
+}
+
+impl Name {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let batch = text.split('.').next()?.parse().unwrap_or(0);
+        let all = [Self::Manifest, Self::Intent(batch), Self::Commit(batch), Self::Snapshot(batch)];
+        all.into_iter().find(|name| name.to_string() == text)
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Manifest => f.write_str("manifest"),
+            Self::Intent(batch) => write!(f, "{batch}.intent"),
+            Self::Commit(batch) => write!(f, "{batch}.commit"),
+            Self::Snapshot(batch) => write!(f, "{batch}.snapshot"),
+        }
+    }
+}
+
+/// A query's name as that of a folder, which only names that differ in case share.
+pub(crate) fn folder_name(query: &str) -> String {
+    let spell = |byte: u8| match byte {
+        b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' => char::from(byte).to_string(),
+        _ => format!("%{byte:02x}"),
+    };
+    if query.is_empty() {
+        "%".to_owned()
+    } else {
+        query.to_lowercase().bytes().map(spell).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_query_name_stays_one_folder() {
+        let names = ["Out_1", "../a b", "É", ""].map(folder_name);
+        assert_eq!(names, ["out_1", "%2e%2e%2fa%20b", "%c3%a9", "%"]);
+    }
+
+    #[test]
+    fn only_exact_names_are_ours() {
+        assert_eq!(Name::parse("12.commit"), Some(Name::Commit(12)));
+        let others = ["012.commit", "12.commit.bak", "x.commit", "lock"].map(Name::parse);
+        assert_eq!(others, [None; 4]);
+    }
+}

@@ -1,0 +1,88 @@
+//! Writes a file that appears whole or not at all.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{Int32Array, RecordBatch};
+use serde::Serialize;
+use weirql_types::{Error, Result};
+
+use crate::frames::{Frames, Kind};
+use crate::{Storage, StoredFile, encode_rows};
+
+/// Small records are gathered into writes of this size.
+const BUFFER_BYTES: usize = 256 << 10;
+
+/// A checkpoint's file in the making. Dropping it leaves no trace.
+pub struct Writer {
+    storage: Arc<dyn Storage>,
+    path: PathBuf,
+    /// Where it lies until it is whole.
+    draft: Option<PathBuf>,
+    frames: Frames<BufWriter<Box<dyn StoredFile>>>,
+    body: Vec<u8>,
+}
+
+impl Writer {
+    pub(crate) fn create(storage: &Arc<dyn Storage>, folder: &Path, name: &str) -> Result<Self> {
+        let (path, draft) = (folder.join(name), folder.join(format!("{name}.tmp")));
+        let frames = storage
+            .create(&draft)
+            .and_then(|file| Frames::create(BufWriter::with_capacity(BUFFER_BYTES, file), name))
+            .map_err(|cause| cannot_write(&path, &cause))?;
+        Ok(Self { storage: storage.clone(), path, draft: Some(draft), frames, body: Vec::new() })
+    }
+
+    /// Adds a value, as JSON.
+    pub fn note(&mut self, note: &impl Serialize) -> Result<()> {
+        self.body.clear();
+        serde_json::to_writer(&mut self.body, note)
+            .map_err(|cause| Error::internal(format!("a checkpoint cannot store this: {cause}")))?;
+        self.write(Kind::Note)
+    }
+
+    /// Adds rows, under two numbers that say whose they are.
+    pub fn rows(
+        &mut self,
+        label: [usize; 2],
+        rows: &RecordBatch,
+        weights: Option<&Int32Array>,
+    ) -> Result<()> {
+        self.body.clear();
+        encode_rows(rows, weights, &mut self.body)?;
+        self.write(Kind::Rows(label.map(|number| number as u32)))
+    }
+
+    fn write(&mut self, kind: Kind) -> Result<()> {
+        self.frames.write(kind, &self.body).map_err(|cause| cannot_write(&self.path, &cause))
+    }
+
+    /// Puts the file in place so that it survives, and gives its size.
+    pub(crate) fn finish(mut self) -> Result<u64> {
+        self.put_in_place().map_err(|cause| cannot_write(&self.path, &cause))?;
+        Ok(self.frames.bytes())
+    }
+
+    fn put_in_place(&mut self) -> io::Result<()> {
+        self.frames.write(Kind::End, &[])?;
+        let file = self.frames.file();
+        file.flush()?;
+        file.get_mut().sync()?;
+        self.draft.iter().try_for_each(|draft| self.storage.rename(draft, &self.path))?;
+        self.draft = None;
+        self.storage.sync_folder(self.path.parent().expect("it lies in a folder"))
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        // On a full disk this gives the space back. What it misses, the next run deletes.
+        self.draft.iter().for_each(|draft| _ = self.storage.remove(draft));
+    }
+}
+
+pub(crate) fn cannot_write(path: &Path, cause: &io::Error) -> Error {
+    Error::io(format_args!("cannot write the checkpoint at {}", path.display()), cause)
+        .with_help("mend that and run the query again; it resumes from its last commit")
+}

@@ -1,0 +1,235 @@
+//! Keeps what a query needs in order to go on after a crash.
+//!
+//! State is logged as the input that changed it, and recovered by giving the operators that input
+//! again, so an operator needs no code of its own to be checkpointed incrementally.
+
+mod difference;
+mod notes;
+#[cfg(test)]
+mod simulation;
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+use weirql_checkpoint::{Disk, Log, Reader, Storage, Writer};
+use weirql_connectors::sink::Resumption;
+use weirql_operators::{BatchTime, Changes};
+use weirql_plan::Meaning;
+use weirql_types::{Error, Result};
+
+pub(crate) use self::notes::Inferred;
+use self::notes::Manifest;
+pub(super) use self::notes::{Intent, Place, Standing, Time, watermark};
+use super::{Pipeline, Pool, Record};
+use crate::RunOptions;
+use crate::monitor::Monitor;
+
+/// Commits that weigh less than this in all are not worth a snapshot.
+const LEAST_COMPACTED: u64 = 1 << 20;
+
+/// One query's checkpoint, locked for as long as this lives.
+pub(crate) struct Checkpoint {
+    /// The commit of the batch that is running.
+    open: Arc<Monitor<Option<Writer>>>,
+    log: Log,
+    storage: Arc<dyn Storage>,
+    least_compacted: u64,
+    owner: String,
+    /// After the last commit.
+    pub(super) standing: Standing,
+}
+
+impl Checkpoint {
+    /// Opens the checkpoint of the query with this name, if the options ask for one, and refuses
+    /// it if it was written with another meaning. [`super::Driver::with_checkpoint`] takes it.
+    pub(crate) fn open(
+        options: &RunOptions,
+        name: &str,
+        meaning: Vec<Meaning>,
+        inferred: Inferred,
+    ) -> Result<Option<Self>> {
+        let Some(directory) = &options.checkpoint else { return Ok(None) };
+        check_is_local(directory)?;
+        let (storage, least_compacted) = surroundings(options);
+        let mut log = Log::open(storage.clone(), directory, name)?;
+        let meaning = meaning.into_iter().map(|Meaning { part, facts }| (part, facts)).collect();
+        let mut manifest = Manifest { owner: random_owner(), meaning, inferred };
+        match log.manifest()? {
+            Some(stored) => manifest = reconcile(&log, stored, manifest)?,
+            None => log.create(&Standing::default(), &manifest)?,
+        }
+        let (open, standing, owner) = (Arc::default(), Standing::default(), manifest.owner);
+        Ok(Some(Self { open, log, storage, least_compacted, owner, standing }))
+    }
+
+    /// What the queries in the options' checkpoint directory inferred of their sources.
+    pub(crate) fn inferred(options: &RunOptions) -> Inferred {
+        let storage = surroundings(options).0;
+        let all = options.checkpoint.iter();
+        let all = all.flat_map(|directory| weirql_checkpoint::manifests(&*storage, directory));
+        all.flat_map(|manifest: Manifest| manifest.inferred).collect()
+    }
+
+    /// Gives the pipeline the state after the last commit, and has it keep a journal from now on.
+    /// Gives the intent of the batch that must be redone, if there is one.
+    pub(super) fn recover(
+        &mut self,
+        pipeline: &mut impl Pipeline,
+        feeds: usize,
+        pool: &Pool,
+    ) -> Result<Option<Intent>> {
+        self.standing = self.log.read_snapshot(|file| {
+            records(file).try_for_each(|record| pipeline.load(record?, pool))?;
+            file.note()
+        })?;
+        self.log.read_commits(|file| {
+            let time: Time = file.note()?;
+            let mut records = records(file);
+            // The end of input either changed nothing, or left state that is of no more use.
+            if !time.is_end {
+                pipeline.replay(BatchTime { is_muted: true, ..time.into() }, &mut records, pool)?;
+            }
+            records.try_for_each(|record| record.map(drop))?;
+            drop(records);
+            self.standing.advance(file.note()?);
+            Ok(())
+        })?;
+        if let Some(time) = self.standing.time {
+            if self.standing.feeds.len() != feeds {
+                return Err(changed(&self.log, "it reads another number of streams"));
+            }
+            pipeline.restored(Time { is_end: false, ..time }.into());
+        }
+        self.standing.feeds.resize_with(feeds, Place::default);
+        let unfinished = self.log.unfinished()?;
+        self.log.tidy()?;
+        let open = self.open.clone();
+        pipeline.keep_journal(Arc::new(move |record| {
+            open.update(|file| write(file.as_mut().expect("a batch is running"), &record))
+        }));
+        Ok(unfinished)
+    }
+
+    /// What a sink resumes from, given its last receipt.
+    pub(super) fn resumption(&self, receipt: &Option<Value>) -> Resumption {
+        let (storage, owner) = (self.storage.clone(), self.owner.clone());
+        Resumption { storage, owner, receipt: receipt.clone() }
+    }
+
+    pub(super) fn next_batch(&self) -> u64 {
+        self.log.next_batch()
+    }
+
+    /// Logs a batch before it runs.
+    pub(super) fn begin(&mut self, intent: &Intent) -> Result<()> {
+        let mut file = self.log.begin(intent)?;
+        file.note(&intent.time)?;
+        self.open.update(|open| *open = Some(file));
+        Ok(())
+    }
+
+    /// Commits the batch, which leaves the query at `standing`.
+    pub(super) fn commit(&mut self, standing: Standing) -> Result<()> {
+        let mut file = self.open.update(Option::take).expect("a batch is running");
+        file.note(&standing)?;
+        self.log.commit(file)?;
+        self.standing.advance(standing);
+        Ok(())
+    }
+
+    /// Replaces the commits with a snapshot, if that is due.
+    pub(super) fn compact(&mut self, pipeline: &mut impl Pipeline, state_bytes: u64) -> Result<()> {
+        let Self { log, standing, .. } = self;
+        let is_end = standing.time.is_some_and(|time| time.is_end);
+        if !standing.is_final && (is_end || !log.outweighs(state_bytes.max(self.least_compacted))) {
+            return Ok(());
+        }
+        log.compact(|file| {
+            if !standing.is_final {
+                pipeline.save(&mut |record| write(file, &record))?;
+            }
+            file.note(standing)
+        })
+    }
+
+    /// The refusal of input that comes once the checkpoint is final.
+    pub(super) fn too_late(&self, stream: &str) -> Error {
+        let folder = self.log.folder().display();
+        Error::data(format!(
+            "`{stream}` has new rows, but the checkpoint at {folder} is final: an earlier run came \
+             to the end of its input and gave out all the results"
+        ))
+        .with_help(format!(
+            "delete {folder} and the query's output to compute it all again; to add input run by \
+             run, read a directory with --once, which closes no window"
+        ))
+    }
+}
+
+/// The storage, and the least weight of commits that is compacted.
+fn surroundings(_options: &RunOptions) -> (Arc<dyn Storage>, u64) {
+    #[cfg(test)]
+    if let Some(simulated) = &_options.simulated {
+        return simulated.clone();
+    }
+    (Arc::new(Disk), LEAST_COMPACTED)
+}
+
+fn check_is_local(directory: &Path) -> Result<()> {
+    match directory.to_str() {
+        Some("") => Err(Error::query("the checkpoint directory has no name")),
+        Some(path) if path.contains("://") => {
+            Err(Error::query(format!("a checkpoint at {path} is not supported yet")))
+        }
+        _ => Ok(()),
+    }
+    .map_err(|error| error.with_help("give the path of a local directory"))
+}
+
+fn random_owner() -> String {
+    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+}
+
+/// Refuses a query that the stored state does not fit, and stores what is newly inferred.
+fn reconcile(log: &Log, mut stored: Manifest, now: Manifest) -> Result<Manifest> {
+    if let Some(difference) = difference::describe(&stored.meaning, &now.meaning) {
+        return Err(changed(log, &difference));
+    }
+    let known = stored.inferred.len();
+    for (declaration, inferred) in now.inferred {
+        if *stored.inferred.entry(declaration).or_insert_with(|| inferred.clone()) != inferred {
+            return Err(changed(log, "the columns or dialect inferred for a source differ")
+                .with_help(
+                    "plan its CREATE in the same call as the query, with the same options",
+                ));
+        }
+    }
+    if stored.inferred.len() > known {
+        log.replace_manifest(&stored)?;
+    }
+    Ok(stored)
+}
+
+fn changed(log: &Log, difference: &str) -> Error {
+    let folder = log.folder().display();
+    Error::query(format!("the query does not fit its checkpoint at {folder}: {difference}"))
+        .with_help(format!(
+            "undo the change to resume; or start again from the first row, with another checkpoint \
+             directory or after deleting {folder}"
+        ))
+}
+
+fn write(file: &mut Writer, Record { stage, part, rows }: &Record) -> Result<()> {
+    file.rows([*stage, *part], &rows.rows, rows.weights.as_ref())
+}
+
+fn records(file: &mut Reader) -> impl Iterator<Item = Result<Record>> {
+    let record = |([stage, part], rows, weights): weirql_checkpoint::LabelledRows| Record {
+        stage,
+        part,
+        rows: Changes { rows, weights },
+    };
+    std::iter::from_fn(|| file.rows().transpose()).map(move |rows| rows.map(record))
+}

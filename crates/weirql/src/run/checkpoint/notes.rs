@@ -1,0 +1,121 @@
+//! The JSON in a checkpoint's files. Stored checkpoints must open for ever, so no name changes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+use weirql_connectors::source::{Moves, Position};
+use weirql_operators::{BatchTime, Watermark};
+
+/// What was inferred of sources, by their declarations.
+pub(crate) type Inferred = BTreeMap<String, Value>;
+
+/// What a checkpoint is of.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Manifest {
+    pub(super) owner: String,
+    pub(super) meaning: Vec<Part>,
+    pub(super) inferred: Inferred,
+}
+
+/// A kind of part of a query, and the facts that give its state its meaning.
+pub(super) type Part = (String, Vec<(String, String)>);
+
+/// All that fixes a batch's output, beside the state before it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Intent {
+    pub(crate) time: Time,
+    /// By feed, for those that have input and can give it again.
+    pub(crate) ranges: BTreeMap<usize, Value>,
+    /// The pipeline's own.
+    pub(crate) mark: Value,
+}
+
+/// The clock readings and watermarks of a batch, in microseconds.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Time {
+    pub(crate) batch: u64,
+    pub(crate) now: i64,
+    pub(crate) previous_now: Option<i64>,
+    pub(crate) watermark: Option<i64>,
+    pub(crate) previous_watermark: Option<i64>,
+    /// Whether it closes everything, because the input has ended.
+    pub(crate) is_end: bool,
+}
+
+impl From<Time> for BatchTime {
+    fn from(time: Time) -> Self {
+        Self {
+            batch_id: time.batch,
+            late: watermark(time.previous_watermark),
+            evict: if time.is_end { Watermark::End } else { watermark(time.watermark) },
+            previous_now: time.previous_now,
+            now: time.now,
+            is_muted: false,
+        }
+    }
+}
+
+pub(crate) fn watermark(instant: Option<i64>) -> Watermark {
+    instant.map_or(Watermark::Unset, Watermark::At)
+}
+
+/// Where a query stands after a batch, but for its operators' state.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub(crate) time: Option<Time>,
+    /// Whether the end of input has released results, which more input would contradict.
+    pub(crate) is_final: bool,
+    /// Each `WATERMARK` clause's own watermark.
+    pub(crate) clauses: Vec<Option<i64>>,
+    pub(crate) feeds: Vec<Place>,
+    /// The pieces read so far, and the pipeline's counter.
+    pub(crate) pieces: u64,
+    pub(crate) counter: u64,
+    /// The receipts.
+    pub(crate) sink: Option<Value>,
+    pub(crate) rejects: Option<Value>,
+}
+
+/// Where a feed stands. In a commit, it has only the entries of the position that changed.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub(crate) has_good_row: bool,
+    /// The values stay text, which for a directory of many files is several times smaller.
+    position: BTreeMap<Box<str>, Box<RawValue>>,
+    removed: Vec<String>,
+}
+
+impl Standing {
+    /// Takes in a commit's.
+    pub(super) fn advance(&mut self, later: Self) {
+        let earlier = std::mem::replace(self, later);
+        // A run that keeps no rejects leaves it to a later one to publish them.
+        self.rejects = self.rejects.take().or(earlier.rejects);
+        for (place, Place { mut position, .. }) in self.feeds.iter_mut().zip(earlier.feeds) {
+            place.removed.drain(..).for_each(|key| _ = position.remove(&*key));
+            position.extend(std::mem::take(&mut place.position));
+            place.position = position;
+        }
+    }
+}
+
+impl Place {
+    pub(crate) fn new(has_good_row: bool, moves: Moves) -> Self {
+        let mut place = Self { has_good_row, ..Self::default() };
+        let last_moves: BTreeMap<_, _> = BTreeMap::from_iter(moves);
+        for (key, value) in last_moves {
+            match value.map(|value| to_raw_value(&value).expect("a value is JSON")) {
+                Some(text) => _ = place.position.insert(key.into(), text),
+                None => place.removed.push(key),
+            }
+        }
+        place
+    }
+
+    pub(crate) fn position(&self) -> Position {
+        let parse = |text: &RawValue| serde_json::from_str(text.get()).expect("it is JSON");
+        self.position.iter().map(|(key, text)| (key.to_string(), parse(text))).collect()
+    }
+}
