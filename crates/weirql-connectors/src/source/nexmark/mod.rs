@@ -1,0 +1,189 @@
+//! The `nexmark` source: the people, auctions and bids of the Nexmark benchmark.
+//!
+//! The three tables are parts of one numbered sequence of events. Batches are cut by event number,
+//! so a query's tables keep step with each other in event time.
+
+mod events;
+#[cfg(test)]
+mod tests;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use serde_json::{Value, json};
+use weirql_types::{Error, Result};
+
+use self::events::{Column, Events, MAX_EVENTS, Table};
+use super::{Availability, Moves, Piece, Position, Scan, Source, SourceFactory, SourceSpec};
+
+const OPTIONS: [&str; 4] = ["table", "events", "rowsPerSecond", super::IDLE_TIMEOUT];
+const EVENTS_PER_PIECE: u64 = 25_000;
+const EVENTS_PER_BATCH: u64 = 100_000;
+
+/// The one entry of a position: the number of the first event that has not been read.
+const NEXT: &str = "next";
+
+#[derive(Clone, Debug)]
+struct Nexmark {
+    table: Table,
+    events: Option<u64>,
+    events_per_second: Option<u64>,
+    schema: SchemaRef,
+    /// What fills each field of the schema.
+    columns: Vec<&'static Column>,
+}
+
+pub(super) fn define(spec: &SourceSpec) -> Result<Arc<dyn SourceFactory>> {
+    const TABLES: &str = "'person', 'auction' or 'bid'";
+    let options = &spec.options;
+    options.allow_only(&OPTIONS, "the nexmark source")?;
+    let table = options.parse("table", TABLES, Table::named)?.ok_or_else(|| {
+        Error::query("the nexmark source needs the option `table`")
+            .with_help(format!("it is {TABLES}, as in OPTIONS (table 'bid')"))
+    })?;
+    let events =
+        options.parse("events", &format!("a whole number up to {MAX_EVENTS}"), |text| {
+            text.parse().ok().filter(|events| *events <= MAX_EVENTS)
+        })?;
+    let events_per_second = options.parse("rowsPerSecond", "a whole number above 0", |text| {
+        text.parse().ok().filter(|rate| *rate > 0)
+    })?;
+    if spec.is_table && (events.is_none() || events_per_second.is_some()) {
+        return Err(Error::query("a nexmark table needs `events`, and takes no `rowsPerSecond`")
+            .with_help("a table is read at once; for events that keep coming, use CREATE STREAM"));
+    }
+    let all = || Schema::new(table.columns().iter().map(Column::field).collect::<Vec<_>>());
+    let schema = spec.columns.clone().unwrap_or_else(|| Arc::new(all()));
+    let columns = schema.fields().iter().map(|field| table.column(field)).collect::<Result<_>>()?;
+    Ok(Arc::new(Nexmark { table, events, events_per_second, schema, columns }))
+}
+
+impl SourceFactory for Nexmark {
+    fn schema(&self) -> SchemaRef {
+        self.schema.clone()
+    }
+
+    fn ends(&self) -> bool {
+        self.events.is_some()
+    }
+
+    fn reads_stdin(&self) -> bool {
+        false
+    }
+
+    fn describe(&self) -> String {
+        format!("nexmark ({})", self.table.name())
+    }
+
+    fn declaration(&self) -> (String, Vec<(String, String)>) {
+        let numbers = [("events", self.events), ("rowsPerSecond", self.events_per_second)];
+        let numbers = numbers.into_iter().filter_map(|(key, n)| Some((key, n?.to_string())));
+        let options = [("table", self.table.name().to_owned())].into_iter().chain(numbers);
+        ("nexmark".to_owned(), options.map(|(key, value)| (key.to_owned(), value)).collect())
+    }
+
+    fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
+        let indices: Vec<_> = scan.columns.iter().map(|column| column.index).collect();
+        let schema = Arc::new(self.schema.project(&indices)?);
+        let columns = indices.iter().map(|index| self.columns[*index]).collect();
+        Ok(Box::new(Reading {
+            nexmark: Self { schema, columns, ..*self },
+            available_now: scan.available_now,
+            origin: None,
+            batch: 0..0,
+            unfinished: None,
+            reported: 0,
+        }))
+    }
+}
+
+struct Reading {
+    nexmark: Nexmark,
+    available_now: bool,
+    /// The clock reading and the event from which the pace is kept.
+    origin: Option<(i64, u64)>,
+    /// The events that the batch has yet to hand out.
+    batch: Range<u64>,
+    /// The events of a batch that an earlier run began.
+    unfinished: Option<Range<u64>>,
+    /// The position that the checkpoint was last told.
+    reported: u64,
+}
+
+impl Reading {
+    /// The number of the first event that is not yet due.
+    fn due(&mut self, now_micros: i64) -> u64 {
+        let Some(rate) = self.nexmark.events_per_second else { return u64::MAX };
+        let (since, first) = *self.origin.get_or_insert((now_micros, self.batch.end));
+        let micros = u64::try_from(now_micros - since).unwrap_or(0);
+        let events = u128::from(micros) * u128::from(rate) / 1_000_000;
+        first.saturating_add(u64::try_from(events).unwrap_or(u64::MAX))
+    }
+}
+
+impl Source for Reading {
+    fn is_replayable(&self) -> bool {
+        true
+    }
+
+    fn resume(&mut self, position: &Position, unfinished: Option<&Value>) -> Result<()> {
+        let event = |value: &Value| {
+            value.as_u64().filter(|event| *event <= MAX_EVENTS).ok_or_else(|| {
+                Error::data("the checkpoint holds no position of a nexmark source")
+                    .with_help("declare the stream as before, or use a new checkpoint directory")
+            })
+        };
+        self.reported = position.get(NEXT).map_or(Ok(0), event)?;
+        self.batch = self.reported..self.reported;
+        if let Some(ranges) = unfinished.filter(|ranges| !ranges.is_null()) {
+            self.unfinished = Some(event(&ranges["from"])?..event(&ranges["to"])?);
+        }
+        Ok(())
+    }
+
+    fn ranges(&mut self) -> Result<Value> {
+        Ok(json!({ "from": self.batch.start, "to": self.batch.end }))
+    }
+
+    fn take_moves(&mut self) -> Moves {
+        let next = self.batch.start;
+        let has_moved = std::mem::replace(&mut self.reported, next) != next;
+        has_moved.then(|| (NEXT.to_owned(), Some(json!(next)))).into_iter().collect()
+    }
+
+    fn begin_batch(&mut self, now_micros: i64) -> Result<Availability> {
+        if let Some(events) = self.unfinished.take() {
+            self.batch = events;
+            return Ok(Availability::Batch);
+        }
+        let (next, end) = (self.batch.start, self.nexmark.events.unwrap_or(MAX_EVENTS));
+        if next >= end {
+            return Ok(Availability::Ended);
+        }
+        // Like stdin, a stream that ends is read to its end. An endless one has no backlog.
+        if self.available_now && self.nexmark.events.is_none() {
+            return Ok(Availability::CaughtUp);
+        }
+        self.batch.end = self.due(now_micros).clamp(next, end.min(next + EVENTS_PER_BATCH));
+        Ok(if self.batch.is_empty() { Availability::Idle } else { Availability::Batch })
+    }
+
+    fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>> {
+        if self.batch.is_empty() {
+            return Ok(None);
+        }
+        let numbers = self.batch.start..self.batch.end.min(self.batch.start + EVENTS_PER_PIECE);
+        self.batch.start = numbers.end;
+        let Nexmark { table, schema, columns, .. } = self.nexmark.clone();
+        Ok(Some(Box::new(Events { table, schema, columns, numbers })))
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn extent(&self) -> Option<(u64, u64)> {
+        Some((self.batch.start, self.nexmark.events?))
+    }
+}
