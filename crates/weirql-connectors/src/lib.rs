@@ -1,4 +1,5 @@
 //! Sources and sinks.
 
+mod path_text;
 pub mod sink;
 pub mod source;

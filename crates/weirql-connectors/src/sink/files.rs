@@ -5,12 +5,13 @@ use std::path::PathBuf;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use serde_json::Value;
 use weirql_formats::write::{FileFormat, FileWriter};
 use weirql_types::{Error, Result, Zone};
 
 use super::partition::Partitions;
 use super::staging::Staging;
-use super::{BatchInfo, Sink, SinkFactory, SinkSpec};
+use super::{BatchInfo, Resumption, Sink, SinkFactory, SinkSpec};
 
 /// Partitioned rows are written out once this many bytes of them wait.
 const MAX_WAITING: usize = 64 << 20;
@@ -85,7 +86,7 @@ impl SinkFactory for Folder {
             folder: self.clone(),
             schema: partitions.file_schema().clone(),
         };
-        Ok(Box::new(FileSink { schema, partitions, output }))
+        Ok(Box::new(FileSink { schema, partitions, output, warnings: Vec::new() }))
     }
 }
 
@@ -123,6 +124,7 @@ struct FileSink {
     schema: SchemaRef,
     partitions: Partitions,
     output: Output,
+    warnings: Vec<String>,
 }
 
 impl FileSink {
@@ -163,6 +165,30 @@ impl Sink for FileSink {
         self.write_waiting()?;
         self.output.close()?;
         self.output.staging.commit()
+    }
+
+    fn resume(&mut self, from: &Resumption) -> Result<()> {
+        let has_others = self.output.staging.resume(from)?;
+        if has_others && from.next_batch == 0 {
+            self.warnings.push(format!(
+                "{} holds files of another run or checkpoint; they are kept, so rows that this \
+                 query writes again are there twice",
+                self.output.folder.path.display()
+            ));
+        }
+        Ok(())
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.warnings)
+    }
+
+    fn receipt(&self) -> Value {
+        self.output.staging.receipt()
+    }
+
+    fn publish(&mut self) -> Result<()> {
+        self.output.staging.publish()
     }
 
     fn is_closed(&self) -> bool {

@@ -2,8 +2,10 @@
 
 mod console;
 mod files;
+mod names;
 mod noop;
 mod partition;
+mod receipt;
 mod rejects;
 mod staging;
 
@@ -14,6 +16,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 pub use console::{ConsoleFormat, console};
+pub use receipt::publish_receipt;
 pub use rejects::{Rejects, rejects};
 use serde_json::Value;
 use weirql_checkpoint::Storage;
@@ -70,6 +73,8 @@ pub struct Resumption {
     pub owner: String,
     /// The [`Sink::receipt`] of the last batch that the checkpoint committed, if there is one.
     pub receipt: Option<Value>,
+    /// The number of the first batch that the checkpoint has not committed.
+    pub next_batch: u64,
 }
 
 /// Takes each micro-batch as a `begin`, any number of `write`s, and a `commit`.
@@ -88,8 +93,14 @@ pub trait Sink: Send {
 
     /// Is told, before the first batch, that its query has a checkpoint. It publishes what the
     /// receipt names if that is still hidden, and deletes what an unfinished batch left.
-    fn resume(&mut self, _from: &Resumption) -> Result<()> {
-        Ok(())
+    fn resume(&mut self, from: &Resumption) -> Result<()> {
+        // The sink may have been one of files in the run before.
+        from.receipt.iter().try_for_each(|receipt| publish_receipt(&*from.storage, receipt))
+    }
+
+    /// The warnings that [`Self::resume`] has raised.
+    fn take_warnings(&mut self) -> Vec<String> {
+        Vec::new()
     }
 
     /// What the checkpoint must keep of the batch just committed, for [`Self::resume`].

@@ -1,25 +1,25 @@
 //! The folder in which rows that were set aside are kept.
 
-use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use weirql_types::{Error, Result};
 
-use super::staging::Staging;
+use super::names::REJECTS;
+use super::staging::{StagedFile, Staging};
 
 /// One query's `*.jsonl` files of rejects. Dropping it forgets what is not committed.
 pub struct Rejects {
     dir: PathBuf,
-    open: Option<File>,
+    open: Option<StagedFile>,
     staging: Staging,
-    commits: u64,
+    batch: u64,
 }
 
 /// Starts to keep rejects in `dir`, which is created if it is missing, and may be shared.
 pub fn rejects(dir: &Path) -> Result<Rejects> {
-    let staging = Staging::new(dir, "jsonl".to_owned(), false)?;
-    Ok(Rejects { dir: dir.to_owned(), open: None, staging, commits: 0 })
+    let staging = Staging::new(dir, REJECTS.to_owned(), false)?;
+    Ok(Rejects { dir: dir.to_owned(), open: None, staging, batch: 0 })
 }
 
 impl Rejects {
@@ -38,26 +38,30 @@ impl Rejects {
     }
 
     /// As [`super::Sink::resume`].
-    pub fn resume(&mut self, _from: &super::Resumption) -> Result<()> {
+    pub fn resume(&mut self, from: &super::Resumption) -> Result<()> {
+        // The folder may be shared, so the files of others are nothing to warn of.
+        self.staging.resume(from)?;
+        self.batch = from.next_batch;
+        self.staging.begin(self.batch);
         Ok(())
     }
 
     /// As [`super::Sink::receipt`].
     pub fn receipt(&self) -> serde_json::Value {
-        serde_json::Value::Null
+        self.staging.receipt()
     }
 
     /// As [`super::Sink::publish`].
     pub fn publish(&mut self) -> Result<()> {
-        Ok(())
+        self.staging.publish()
     }
 
-    /// Makes the micro-batch's rejects visible as one file, if it has any.
+    /// As [`super::Sink::commit`], once for every micro-batch. Its rejects, if any, are one file.
     pub fn commit(&mut self) -> Result<()> {
         self.open = None;
         self.staging.commit()?;
-        self.commits += 1;
-        self.staging.begin(self.commits);
+        self.batch += 1;
+        self.staging.begin(self.batch);
         Ok(())
     }
 }

@@ -1,18 +1,22 @@
 //! A query's reading of a file, a directory or a glob.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use weirql_formats::read::{Cut, Decoder, FileReader, Folder, Step};
+use serde_json::{Value, json};
+use weirql_formats::read::{Cut, Decoder, FileReader, Folder, OpenFile, Step};
 use weirql_types::{Error, Result};
 
+use super::entry::{Entry, Fingerprint, Progress, Wait};
 use super::follow::Follower;
-use super::ledger::{Fingerprint, Job, Ledger, Wait};
-use super::listing::{self, Listing};
+use super::ledger::{Job, Ledger};
+use super::listing::{self, Listing, Stamp};
 use super::location::Files;
-use super::{Availability, BATCH_BYTES, Piece, Source};
+use super::ranges::{Range, Redo};
+use super::{Availability, Moves, Piece, Position, Source};
+use crate::path_text;
 
 /// Which files to read, and in what batches.
 #[derive(Clone, Debug)]
@@ -20,6 +24,8 @@ pub(super) struct FileSet {
     pub(super) files: Files,
     pub(super) base_dir: PathBuf,
     pub(super) files_per_batch: Option<usize>,
+    /// Without a number of files, a batch ends after about this much input.
+    pub(super) batch_bytes: u64,
     pub(super) ends: bool,
     pub(super) follows: bool,
     /// Whether folders named `key=value` give columns.
@@ -36,6 +42,22 @@ impl FileSet {
             _ => Vec::new(),
         }
     }
+
+    /// What a checkpoint calls the file at `path`, which holds wherever the source is moved.
+    pub(super) fn key(&self, path: &Path) -> String {
+        path_text::encode(path.strip_prefix(self.root()).unwrap_or(path))
+    }
+
+    pub(super) fn path(&self, key: &str) -> PathBuf {
+        self.root().join(path_text::decode(key))
+    }
+
+    fn root(&self) -> &Path {
+        match &self.files {
+            Files::One(path) => path.parent().unwrap_or(path),
+            Files::Under { root, .. } => root,
+        }
+    }
 }
 
 pub(super) struct FileSource {
@@ -47,6 +69,8 @@ pub(super) struct FileSource {
     listed: Option<(Listing, i64)>,
     ledger: Ledger,
     follower: Option<Follower>,
+    /// The files of a batch that an earlier run began, until it begins again.
+    unfinished: Option<Vec<Range>>,
     queue: VecDeque<Job>,
     current: Option<Reading>,
     /// A piece that was cut to learn whether there is one.
@@ -64,6 +88,19 @@ struct Reading {
     job: Job,
     fingerprint: Fingerprint,
     reader: FileReader,
+    /// The place before the reader's last step, and so before a piece that is cut ahead.
+    before: weirql_formats::read::Position,
+}
+
+impl Reading {
+    fn progress(&self, wait: Wait) -> Progress {
+        Progress {
+            fingerprint: self.fingerprint,
+            position: if wait == Wait::Turn { self.before.clone() } else { self.reader.position() },
+            is_packed: self.reader.is_packed(),
+            is_whole: wait == Wait::Change,
+        }
+    }
 }
 
 impl FileSource {
@@ -75,6 +112,7 @@ impl FileSource {
             decoder,
             listed: None,
             ledger: Ledger::default(),
+            unfinished: None,
             queue: VecDeque::new(),
             current: None,
             ahead: None,
@@ -86,29 +124,83 @@ impl FileSource {
         }
     }
 
+    /// Fills the queue if a listing is due. The files of an unfinished batch come first, and are
+    /// those that the batch may take.
     fn look_for_files(&mut self, now: i64) -> Result<()> {
         let is_due =
             |(listing, at): &(Listing, i64)| !self.is_final && listing.is_stale(now.abs_diff(*at));
-        if self.listed.as_ref().is_none_or(is_due) {
-            let mut listing = Listing::of(&self.set.files)?;
-            let mut files = mem::take(&mut listing.files);
-            if let (Files::One(path), [], None) = (&self.set.files, &files[..], &self.follower) {
-                return Err(self.deleted(path));
-            }
-            let Self { ledger, follower, set, .. } = self;
-            let finished =
-                follower.as_mut().map(|it| it.adjust(&mut files, ledger, &set.base_dir, now));
-            let finished = finished.transpose()?;
-            let may_end = |path: &Path| finished.as_ref().is_none_or(|all| all.contains(path));
-            self.queue = ledger.due(files, now, self.is_final, may_end).into();
-            for path in mem::take(&mut self.ledger.lost) {
-                self.warn_of_loss(&path);
-            }
-            self.bytes_due = self.queue.iter().map(|job| job.stamp.len).sum();
-            self.bytes_queued = self.bytes_due;
-            self.listed = Some((listing, now));
+        if !self.listed.as_ref().is_none_or(is_due) {
+            return Ok(());
         }
+        let mut listing = Listing::of(&self.set.files)?;
+        let mut files = mem::take(&mut listing.files);
+        if let (Files::One(path), [], None) = (&self.set.files, &files[..], &self.follower) {
+            return Err(self.deleted(path));
+        }
+        let Self { ledger, follower, set, .. } = self;
+        if let Some(follower) = follower.as_mut().filter(|_| self.listed.is_none()) {
+            self.warnings.extend(follower.recover(&files, ledger, &set.base_dir, now)?);
+        }
+        let finished =
+            follower.as_mut().map(|it| it.adjust(&mut files, ledger, &set.base_dir, now));
+        let finished = finished.transpose()?;
+        let may_end = |path: &Path| finished.as_ref().is_none_or(|all| all.contains(path));
+        let due = ledger.due(&files, now, self.is_final, may_end);
+        let redo = self.unfinished.take().map(|ranges| Redo::find(&ranges, &files, set, ledger));
+        let Redo { jobs, covered, missing } = redo.unwrap_or_default();
+        let mut warned = HashSet::new();
+        for path in mem::take(&mut ledger.lost).iter().chain(&missing) {
+            if warned.insert(path) {
+                self.warn_of_loss(path);
+            }
+        }
+        let redone: HashSet<_> = jobs.iter().map(|job| job.path.clone()).collect();
+        self.files_left = jobs.len();
+        self.queue = jobs.into();
+        for job in due.into_iter().filter(|job| !covered.contains(&job.path)) {
+            if redone.contains(&job.path) {
+                self.queue.push_back(Job { is_new: false, ..job });
+            } else if !self.settle_if_same(&job)? {
+                self.queue.push_back(job);
+            }
+        }
+        self.bytes_due = self.queue.iter().map(|job| job.stamp.len).sum();
+        self.bytes_queued = self.bytes_due;
+        self.listed = Some((listing, now));
         Ok(())
+    }
+
+    /// Whether the file has only been touched or copied since all of it was read. It then takes no
+    /// place in a batch, and is not unpacked again.
+    fn settle_if_same(&mut self, job: &Job) -> Result<bool> {
+        let is_all = |read: &&Progress| read.is_whole && read.fingerprint.len == job.stamp.len;
+        let Some(read) = self.ledger.progress(&job.path).filter(is_all).cloned() else {
+            return Ok(false);
+        };
+        let Some((file, _)) = self.open_file(&job.path)? else { return Ok(false) };
+        let is_same = read.fingerprint.fits(&file)?;
+        if is_same {
+            self.ledger.record(job, read, Wait::Change);
+        }
+        Ok(is_same)
+    }
+
+    /// How many of the queued files a batch may take. A checkpoint logs them all, hence the bound.
+    ///
+    /// Only new files count towards it, so that it is the same whether a file that is half read is
+    /// open or, after a restart, queued.
+    fn files_for_batch(&self) -> usize {
+        let mut bytes = 0;
+        let has_room = |job: &&Job| {
+            let has_room = bytes < self.set.batch_bytes;
+            bytes += if job.is_new { job.stamp.len } else { 0 };
+            has_room
+        };
+        self.set.files_per_batch.unwrap_or_else(|| self.queue.iter().take_while(has_room).count())
+    }
+
+    fn bytes_for_batch(&self) -> u64 {
+        if self.set.files_per_batch.is_some() { u64::MAX } else { self.set.batch_bytes }
     }
 
     fn deleted(&self, path: &Path) -> Error {
@@ -124,7 +216,7 @@ impl FileSource {
     /// The next piece of the files that the batch may take.
     fn cut(&mut self) -> Result<Option<Cut>> {
         loop {
-            let Some(Reading { job, fingerprint, reader }) = &mut self.current else {
+            let Some(reading) = &mut self.current else {
                 let Some(job) = self.queue.pop_front_if(|_| self.files_left > 0) else {
                     return Ok(None);
                 };
@@ -133,11 +225,13 @@ impl FileSource {
                 self.current = self.open(job)?;
                 continue;
             };
-            let wait = match reader.step()? {
+            reading.before = reading.reader.position();
+            let job = &reading.job;
+            let wait = match reading.reader.step()? {
                 Step::Cut(cut) => return Ok(Some(cut)),
                 Step::CutShort(error) if job.is_abandoned => return Err(error),
                 Step::CutShort(_) => Wait::Completion,
-                Step::LineWaits if self.is_final => {
+                Step::LineWaits if self.is_final && self.set.follows => {
                     let name = listing::display_name(&job.path, &self.set.base_dir);
                     self.warnings.push(format!(
                         "the last line of {name} is not read, since `follow` waits for its line break"
@@ -147,17 +241,20 @@ impl FileSource {
                 Step::LineWaits => Wait::Stillness,
                 Step::Done => Wait::Change,
             };
-            self.ledger.record(&job.path, *fingerprint, reader, wait);
+            self.ledger.record(job, reading.progress(wait), wait);
             self.current = None;
         }
     }
 
+    fn open_file(&mut self, path: &Path) -> Result<Option<(OpenFile, Stamp)>> {
+        match &mut self.follower {
+            Some(follower) => follower.open(path, &self.set.base_dir),
+            None => listing::open(path, &self.set.base_dir),
+        }
+    }
+
     fn open(&mut self, job: Job) -> Result<Option<Reading>> {
-        let opened = match &mut self.follower {
-            Some(follower) => follower.open(&job.path, &self.set.base_dir)?,
-            None => listing::open(&job.path, &self.set.base_dir)?,
-        };
-        let Some((mut file, stamp)) = opened else {
+        let Some((mut file, stamp)) = self.open_file(&job.path)? else {
             if matches!(self.set.files, Files::One(_)) && !self.set.follows {
                 return Err(self.deleted(&job.path));
             }
@@ -187,19 +284,48 @@ impl FileSource {
         let decoder = self.decoder.within(&self.set.folders(&job.path));
         let decoder = decoder.map_err(|error| error.context(&file.name))?;
         let reader = FileReader::new(decoder, file, resumption.position, job.ends_line);
-        Ok(Some(Reading { job, fingerprint, reader }))
+        Ok(Some(Reading { job, fingerprint, before: reader.position(), reader }))
     }
 }
 
 impl Source for FileSource {
+    fn is_replayable(&self) -> bool {
+        true
+    }
+
+    fn resume(&mut self, position: &Position, unfinished: Option<&Value>) -> Result<()> {
+        let entry =
+            |(key, value): (&String, _)| Ok((self.set.path(key), Entry::from_value(value)?));
+        self.ledger = Ledger::restored(position.iter().map(entry).collect::<Result<_>>()?);
+        self.unfinished = unfinished.map(super::recall).transpose()?;
+        Ok(())
+    }
+
+    fn ranges(&mut self) -> Result<Value> {
+        let current = self.current.iter().map(|reading| &reading.job);
+        let jobs = current.chain(self.queue.iter().take(self.files_left));
+        Ok(jobs.map(|job| json!(Range::of(job, &self.set))).collect())
+    }
+
+    fn take_moves(&mut self) -> Moves {
+        // A file stays open between batches only with a piece cut ahead, which belongs to the next.
+        if let Some(reading) = &self.current {
+            self.ledger.record(&reading.job, reading.progress(Wait::Turn), Wait::Turn);
+        }
+        self.ledger.take_changes().map(|(path, value)| (self.set.key(&path), value)).collect()
+    }
+
     fn begin_batch(&mut self, now_micros: i64) -> Result<Availability> {
+        let is_redo = self.unfinished.is_some();
         if self.ahead.is_none() && self.queue.is_empty() {
             self.look_for_files(now_micros)?;
         }
+        self.bytes_left = self.bytes_for_batch();
+        if is_redo {
+            return Ok(Availability::Batch);
+        }
         while self.ahead.is_some() || !self.queue.is_empty() {
-            self.files_left = self.set.files_per_batch.unwrap_or(usize::MAX);
-            self.bytes_left =
-                if self.set.files_per_batch.is_some() { u64::MAX } else { BATCH_BYTES };
+            self.files_left = self.files_for_batch();
             if self.ahead.is_some() || self.queue.iter().take(self.files_left).any(|job| job.is_new)
             {
                 return Ok(Availability::Batch);

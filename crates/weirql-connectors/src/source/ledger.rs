@@ -1,14 +1,15 @@
 //! Which files have been read, how far, and which are due to be read on.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ffi::OsStr;
-use std::io::Read;
+use std::mem;
 use std::path::{Path, PathBuf};
 
-use weirql_formats::read::{COMPRESSIONS, FileReader, OpenFile, Position};
+use serde_json::Value;
+use weirql_formats::read::{COMPRESSIONS, OpenFile, Position};
 use weirql_types::Result;
-use xxhash_rust::xxh3::xxh3_64;
 
+use super::entry::{Entry, Progress, Wait};
 use super::listing::Stamp;
 
 /// A last line without a line break is taken once its file has been still for this long.
@@ -17,8 +18,8 @@ const STILL_MICROS: i64 = 1_000_000;
 /// A file that is cut short is given up on once it has been still for this long.
 pub(super) const ABANDONED_MICROS: i64 = 10_000_000;
 
-/// How much of each end of a file tells whether it has been overwritten.
-const FINGERPRINT_BYTES: u64 = 4096;
+/// A file is forgotten once it has been gone for this long.
+const FORGOTTEN_MICROS: i64 = 7 * 24 * 3600 * 1_000_000;
 
 /// A file that is due to be read.
 #[derive(Debug)]
@@ -30,19 +31,6 @@ pub(super) struct Job {
     /// Whether its last line needs no line break.
     pub(super) ends_line: bool,
     pub(super) is_abandoned: bool,
-}
-
-/// What a file is waiting for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Wait {
-    /// Nothing: it has bytes that have not been looked at.
-    Turn,
-    /// To change: all of it is read.
-    Change,
-    /// To be still, so that its last line can be taken.
-    Stillness,
-    /// To be completed.
-    Completion,
 }
 
 /// Where to go on reading a file.
@@ -59,61 +47,56 @@ pub(super) struct Ledger {
     waiting: HashSet<PathBuf>,
     /// Those that were gone before they could be.
     pub(super) lost: Vec<PathBuf>,
-}
-
-#[derive(Debug)]
-struct Entry {
-    stamp: Stamp,
-    /// When the file was first seen with that stamp.
-    seen_micros: i64,
-    wait: Wait,
-    read: Option<Progress>,
-}
-
-#[derive(Debug)]
-struct Progress {
-    fingerprint: Fingerprint,
-    position: Position,
-    is_packed: bool,
-}
-
-/// The length of a file when it was read, and a hash of its first and last bytes then.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Fingerprint {
-    len: u64,
-    hash: u64,
-}
-
-impl Fingerprint {
-    pub(super) fn of(file: &OpenFile, len: u64) -> Result<Self> {
-        let part = len.min(FINGERPRINT_BYTES);
-        let mut ends = file.reader(0).take(part).chain(file.reader(len - part).take(part));
-        let mut bytes = Vec::with_capacity(2 * part as usize);
-        ends.read_to_end(&mut bytes).map_err(|cause| file.error(cause))?;
-        Ok(Self { len, hash: xxh3_64(&bytes) })
-    }
+    /// The entries that differ from those in the checkpoint, if there is one.
+    changed: Option<BTreeSet<PathBuf>>,
 }
 
 impl Ledger {
+    /// A ledger that goes on from what a checkpoint holds, and keeps track of its changes.
+    pub(super) fn restored(entries: HashMap<PathBuf, Entry>) -> Self {
+        let is_waiting = |entry: &Entry| entry.wait != Wait::Change && entry.gone_micros.is_none();
+        let waiting = entries.iter().filter(|(_, entry)| is_waiting(entry));
+        let waiting = waiting.map(|(path, _)| path.clone()).collect();
+        Self { entries, waiting, lost: Vec::new(), changed: Some(BTreeSet::new()) }
+    }
+
+    /// The stored form of each entry that has changed since the last call, if it still has one.
+    pub(super) fn take_changes(&mut self) -> impl Iterator<Item = (PathBuf, Option<Value>)> {
+        let paths = self.changed.as_mut().map(mem::take).unwrap_or_default();
+        paths.into_iter().map(|path| {
+            let value = self.entries.get(&path).and_then(Entry::to_value);
+            (path, value)
+        })
+    }
+
+    fn note_change(&mut self, path: &Path) {
+        if let Some(changed) = &mut self.changed {
+            changed.insert(path.to_owned());
+        }
+    }
+
     /// Takes in a listing and gives the files to read, in its order.
     ///
     /// If it `is_final`, no file is waited for. A last line needs its line break all the same,
     /// unless its file `may_end` without one.
     pub(super) fn due(
         &mut self,
-        files: Vec<(PathBuf, Stamp)>,
+        files: &[(PathBuf, Stamp)],
         now: i64,
         is_final: bool,
         may_end: impl Fn(&Path) -> bool,
     ) -> Vec<Job> {
-        self.follow_renames(&files);
+        self.follow_renames(files);
         if !self.waiting.is_empty() {
             files.iter().for_each(|(path, _)| _ = self.waiting.remove(path));
             self.lost.extend(self.waiting.drain().filter(|path| self.entries.contains_key(path)));
         }
         let job = |(path, stamp): (PathBuf, Stamp)| {
-            let unread = Entry { stamp, seen_micros: now, wait: Wait::Turn, read: None };
-            let entry = self.entries.entry(path.clone()).or_insert(unread);
+            let entry = self.entries.entry(path.clone()).or_insert(Entry::unread(stamp, now));
+            entry.seen_micros = entry.seen_micros.min(now);
+            if let (Some(_), Some(changed)) = (entry.gone_micros.take(), &mut self.changed) {
+                changed.insert(path.clone());
+            }
             if entry.stamp != stamp {
                 (entry.stamp, entry.seen_micros, entry.wait) = (stamp, now, Wait::Turn);
             }
@@ -142,15 +125,40 @@ impl Ledger {
                 is_abandoned,
             })
         };
-        files.into_iter().filter_map(job).collect()
+        let jobs = files.iter().cloned().filter_map(job).collect();
+        self.forget_gone(files, now);
+        jobs
+    }
+
+    /// Notes which files are not among `files`, and forgets those that have long been so.
+    fn forget_gone(&mut self, files: &[(PathBuf, Stamp)], now: i64) {
+        if self.entries.len() == files.len() {
+            return;
+        }
+        let listed: HashSet<_> = files.iter().map(|(path, _)| path).collect();
+        self.entries.retain(|path, entry| {
+            if listed.contains(path) {
+                return true;
+            }
+            let is_news = entry.gone_micros.is_none();
+            let gone_for = now.saturating_sub(*entry.gone_micros.get_or_insert(now));
+            let is_half_read = entry.read.is_some() && entry.wait != Wait::Change;
+            let is_kept = gone_for < FORGOTTEN_MICROS || is_half_read;
+            if let Some(changed) = self.changed.as_mut().filter(|_| is_news || !is_kept) {
+                changed.insert(path.clone());
+            }
+            is_kept
+        });
+    }
+
+    pub(super) fn progress(&self, path: &Path) -> Option<&Progress> {
+        self.entries.get(path)?.read.as_ref()
     }
 
     pub(super) fn resume(&self, path: &Path, file: &OpenFile) -> Result<Resumption> {
-        let read = self.entries.get(path).and_then(|entry| entry.read.as_ref());
+        let read = self.progress(path);
         let kept = match read {
-            Some(read) if Fingerprint::of(file, read.fingerprint.len)? == read.fingerprint => {
-                Some(read)
-            }
+            Some(read) if read.fingerprint.fits(file)? => Some(read),
             _ => None,
         };
         Ok(Resumption {
@@ -159,22 +167,30 @@ impl Ledger {
         })
     }
 
-    /// Notes that `reader` has gone as far as it can in the file that had this `fingerprint`.
-    pub(super) fn record(
-        &mut self,
-        path: &Path,
-        fingerprint: Fingerprint,
-        reader: &FileReader,
-        wait: Wait,
-    ) {
-        if let Some(entry) = self.entries.get_mut(path) {
-            let (position, is_packed) = (reader.position(), reader.is_packed());
-            entry.read = Some(Progress { fingerprint, position, is_packed });
-            entry.wait = wait;
+    /// Notes how far the file of `job` has been read, and what the rest of it waits for.
+    pub(super) fn record(&mut self, job: &Job, progress: Progress, wait: Wait) {
+        if let Some(entry) = self.entries.get_mut(&job.path) {
+            (entry.stamp, entry.read, entry.wait) = (job.stamp, Some(progress), wait);
         }
-        if wait != Wait::Change {
-            self.waiting.insert(path.to_owned());
+        if matches!(wait, Wait::Turn | Wait::Change) {
+            self.waiting.remove(&job.path);
+        } else {
+            self.waiting.insert(job.path.clone());
         }
+        self.note_change(&job.path);
+    }
+
+    /// Takes on a file that no listing will show, so that a restart looks for it too.
+    pub(super) fn adopt(&mut self, path: &Path, stamp: Stamp, now: i64) {
+        let entry = Entry { read: Some(Progress::default()), ..Entry::unread(stamp, now) };
+        self.entries.insert(path.to_owned(), entry);
+        self.note_change(path);
+    }
+
+    /// The files that the last listing had, as they were then.
+    pub(super) fn present(&self) -> impl Iterator<Item = (&PathBuf, Stamp)> {
+        let present = self.entries.iter().filter(|(_, entry)| entry.gone_micros.is_none());
+        present.map(|(path, entry)| (path, entry.stamp))
     }
 
     /// A file that has been read, and whose path differs from this one by a compression's suffix.
@@ -203,6 +219,7 @@ impl Ledger {
         if let Some(entry) = self.entries.get_mut(path) {
             (entry.stamp, entry.wait) = (copy, Wait::Turn);
         }
+        self.note_change(path);
     }
 
     /// Forgets a file if all of it is read, and says whether it is.
@@ -210,6 +227,7 @@ impl Ledger {
         let is_read = self.entries.get(path).is_none_or(|entry| entry.wait == Wait::Change);
         if is_read {
             self.entries.remove(path);
+            self.note_change(path);
         }
         is_read
     }
@@ -242,6 +260,7 @@ impl Ledger {
         });
         let (sources, moved): (Vec<_>, Vec<_>) = moved.unzip();
         sources.iter().for_each(|path| _ = self.waiting.remove(path));
+        sources.iter().chain(&targets).for_each(|path| self.note_change(path));
         self.entries.extend(targets.into_iter().zip(moved));
     }
 }

@@ -7,8 +7,9 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{self, Component, Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::UNIX_EPOCH;
 
+use serde::{Deserialize, Serialize};
 use weirql_formats::read::OpenFile;
 use weirql_types::{Error, Result};
 
@@ -22,13 +23,10 @@ const MAX_PAUSE_MICROS: u64 = 10_000_000;
 /// How many of the most recently changed directories are checked for new files on every poll.
 const WATCHED_DIRECTORIES: usize = 8;
 
-/// What stays the same when a file is renamed. Inode numbers are reused, hence the time of birth.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct FileId {
-    device: u64,
-    inode: u64,
-    born: Option<SystemTime>,
-}
+/// What stays the same when a file is renamed: its device, its inode and, since inode numbers are
+/// reused, its time of birth in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct FileId(u64, u64, Option<u64>);
 
 /// A file as it was at one moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,12 +39,9 @@ pub(super) struct Stamp {
 impl Stamp {
     pub(super) fn of(metadata: &Metadata) -> Self {
         let micros = metadata.mtime().saturating_mul(1_000_000);
+        let born = metadata.created().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
         Self {
-            id: FileId {
-                device: metadata.dev(),
-                inode: metadata.ino(),
-                born: metadata.created().ok(),
-            },
+            id: FileId(metadata.dev(), metadata.ino(), born.map(|it| it.as_nanos() as u64)),
             len: metadata.len(),
             modified_micros: micros.saturating_add(metadata.mtime_nsec() / 1000),
         }

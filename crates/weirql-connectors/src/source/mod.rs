@@ -1,5 +1,6 @@
 //! Sources: where input comes from, and how it is divided into micro-batches.
 
+mod entry;
 mod files;
 mod follow;
 mod ledger;
@@ -8,17 +9,19 @@ mod location;
 mod nexmark;
 mod pipe;
 mod piped;
+mod ranges;
 mod rate;
 mod stored;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
-use std::fmt::Debug;
+use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use serde::Deserialize;
 use serde_json::Value;
 use weirql_formats::read::Format;
 pub use weirql_formats::read::{Malformed, Piece, PieceReport, ScanColumn};
@@ -50,6 +53,9 @@ pub struct SourceSpec {
     pub is_table: bool,
     /// The most bytes in a record.
     pub record_size: usize,
+    /// An earlier [`SourceFactory::inferred`], which takes the place of a look at the input. Columns,
+    /// a format and options that are stated overrule it.
+    pub inferred: Option<Value>,
 }
 
 /// Checks a source's options and path, and infers its columns if none are declared.
@@ -82,6 +88,16 @@ fn given(options: &Options, keys: &[&str]) -> Vec<(String, String)> {
     keys.iter().filter_map(|key| Some(((*key).to_owned(), options.get(key)?.to_owned()))).collect()
 }
 
+/// Reads what a source gave a checkpoint to keep.
+fn recall<'a, T: Deserialize<'a>>(stored: &'a Value) -> Result<T> {
+    T::deserialize(stored).map_err(unreadable)
+}
+
+fn unreadable(cause: impl Display) -> Error {
+    Error::data(format!("the checkpoint's record of a source does not fit that source: {cause}"))
+        .with_help("declare the source as it was, or start anew with another checkpoint")
+}
+
 /// A defined source, which each query that reads it opens.
 pub trait SourceFactory: Send + Sync + Debug {
     /// Its columns.
@@ -107,6 +123,11 @@ pub trait SourceFactory: Send + Sync + Debug {
     /// of its columns reads the same.
     fn declaration(&self) -> (String, Vec<(String, String)>) {
         (self.describe(), Vec::new())
+    }
+
+    /// What it owes to a look at its input, if anything, for [`SourceSpec::inferred`].
+    fn inferred(&self) -> Option<Value> {
+        None
     }
 
     /// Starts a reading, without waiting for input.

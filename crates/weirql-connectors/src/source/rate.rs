@@ -7,13 +7,20 @@ use arrow::array::{
     ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, TimestampMicrosecondArray,
 };
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use weirql_formats::read::{BATCH_ROWS, Output};
 use weirql_types::{Error, Result, timestamp_type};
 
-use super::{Availability, Piece, PieceReport, Scan, Source, SourceFactory, SourceSpec};
+use super::{
+    Availability, Moves, Piece, PieceReport, Position, Scan, Source, SourceFactory, SourceSpec,
+};
 
 const ROWS_PER_PIECE: i64 = 1 << 17;
 const MAX_ROWS_PER_BATCH: i64 = 1 << 22;
+
+/// The key of the position's one entry.
+const ENTRY: &str = "rate";
 
 #[derive(Clone, Debug)]
 struct Rate {
@@ -73,41 +80,113 @@ impl SourceFactory for Rate {
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
         let indices: Vec<_> = scan.columns.iter().map(|column| column.index).collect();
         let rate = Self { schema: Arc::new(self.schema.project(&indices)?), ..*self };
-        let available_now = scan.available_now;
-        Ok(Box::new(RateSource { rate, available_now, start_millis: None, values: 0..0 }))
+        Ok(Box::new(RateSource {
+            rate,
+            available_now: scan.available_now,
+            first_millis: None,
+            pace: None,
+            values: 0..0,
+            has_moved: false,
+        }))
     }
+}
+
+/// When each value is due: the first at the start, and the others evenly after it.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Pace {
+    start_millis: i64,
+    first_value: i64,
+    rows_per_second: i64,
+}
+
+impl Pace {
+    fn millis_of(self, value: i64) -> i64 {
+        let scaled = (value - self.first_value).saturating_mul(1000);
+        self.start_millis + scaled.saturating_add(self.rows_per_second / 2) / self.rows_per_second
+    }
+}
+
+/// A position, or the end of a batch.
+#[derive(Serialize, Deserialize)]
+struct Mark {
+    #[serde(flatten)]
+    pace: Pace,
+    next_value: i64,
 }
 
 struct RateSource {
     rate: Rate,
     available_now: bool,
-    start_millis: Option<i64>,
+    /// When it was first asked for a batch.
+    first_millis: Option<i64>,
+    pace: Option<Pace>,
     /// The values that the batch has yet to hand out.
     values: Range<i64>,
+    has_moved: bool,
+}
+
+impl RateSource {
+    fn mark(&self) -> Value {
+        json!(self.pace.map(|pace| Mark { pace, next_value: self.values.end }))
+    }
 }
 
 impl Source for RateSource {
-    fn begin_batch(&mut self, now_micros: i64) -> Result<Availability> {
-        // The clock starts at the first batch, so nothing is available then.
-        if self.available_now {
-            return Ok(Availability::CaughtUp);
+    fn is_replayable(&self) -> bool {
+        true
+    }
+
+    fn resume(&mut self, position: &Position, unfinished: Option<&Value>) -> Result<()> {
+        if let Some(stored) = position.values().next() {
+            let Mark { pace, next_value } = super::recall(stored)?;
+            (self.pace, self.values) = (Some(pace), next_value..next_value);
         }
+        if let Some(stored) = unfinished {
+            let Mark { pace, next_value } = super::recall(stored)?;
+            (self.pace, self.values.end) = (Some(pace), next_value);
+        }
+        Ok(())
+    }
+
+    fn ranges(&mut self) -> Result<Value> {
+        Ok(self.mark())
+    }
+
+    fn take_moves(&mut self) -> Moves {
+        let has_moved = std::mem::take(&mut self.has_moved);
+        has_moved.then(|| (ENTRY.to_owned(), Some(self.mark()))).into_iter().collect()
+    }
+
+    fn begin_batch(&mut self, now_micros: i64) -> Result<Availability> {
         let now_millis = now_micros.div_euclid(1000);
-        // As in Spark, a second's rows come when it is over.
-        let seconds = (now_millis - *self.start_millis.get_or_insert(now_millis)) / 1000;
-        let due = seconds.saturating_mul(self.rate.rows_per_second);
-        let next = self.values.start;
-        self.values.end = due.clamp(next, next.saturating_add(MAX_ROWS_PER_BATCH));
-        Ok(if self.values.is_empty() { Availability::Idle } else { Availability::Batch })
+        let first_millis = *self.first_millis.get_or_insert(now_millis);
+        // Values are left only of a batch that is to be redone.
+        if self.values.is_empty() {
+            let (next, rows_per_second) = (self.values.start, self.rate.rows_per_second);
+            // The clock starts at the first batch. A new rate counts from the next value on.
+            let start_millis = self.pace.map_or(now_millis, |old| old.millis_of(next));
+            self.pace.take_if(|old| old.rows_per_second != rows_per_second);
+            let pace =
+                self.pace.get_or_insert(Pace { start_millis, first_value: next, rows_per_second });
+            // As in Spark, a second's rows come when it is over.
+            let until = if self.available_now { first_millis } else { now_millis };
+            let seconds = (until - pace.start_millis) / 1000;
+            let due = pace.first_value.saturating_add(seconds.saturating_mul(rows_per_second));
+            self.values.end = due.clamp(next, next.saturating_add(MAX_ROWS_PER_BATCH));
+        }
+        self.has_moved |= !self.values.is_empty();
+        Ok(match (self.values.is_empty(), self.available_now) {
+            (false, _) => Availability::Batch,
+            (true, true) => Availability::CaughtUp,
+            (true, false) => Availability::Idle,
+        })
     }
 
     fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>> {
-        let Some(start_millis) = self.start_millis.filter(|_| !self.values.is_empty()) else {
-            return Ok(None);
-        };
+        let Some(pace) = self.pace.filter(|_| !self.values.is_empty()) else { return Ok(None) };
         let values = self.values.start..self.values.end.min(self.values.start + ROWS_PER_PIECE);
         self.values.start = values.end;
-        Ok(Some(Box::new(RatePiece { rate: self.rate.clone(), start_millis, values })))
+        Ok(Some(Box::new(RatePiece { schema: self.rate.schema.clone(), pace, values })))
     }
 
     fn take_warnings(&mut self) -> Vec<String> {
@@ -116,19 +195,15 @@ impl Source for RateSource {
 }
 
 struct RatePiece {
-    rate: Rate,
-    start_millis: i64,
+    schema: SchemaRef,
+    pace: Pace,
     values: Range<i64>,
 }
 
 impl Piece for RatePiece {
     fn decode(self: Box<Self>, out: Output) -> Result<PieceReport> {
-        let Rate { rows_per_second, schema } = &self.rate;
-        let time = |value: i64| {
-            let millis =
-                value.saturating_mul(1000).saturating_add(rows_per_second / 2) / rows_per_second;
-            (self.start_millis + millis) * 1000
-        };
+        let schema = &self.schema;
+        let time = |value: i64| self.pace.millis_of(value) * 1000;
         let mut report = PieceReport::default();
         for start in self.values.clone().step_by(BATCH_ROWS) {
             let values = start..self.values.end.min(start + BATCH_ROWS as i64);

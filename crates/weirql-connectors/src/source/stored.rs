@@ -7,9 +7,11 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 use weirql_formats::read::{
-    Decoder, Encoding, FileReader, Format, Inference, Layout, OpenFile, Position, ReadOptions,
-    ScanColumn, Unpacked, Usage, is_parquet,
+    Decoder, Encoding, FileReader, Format, Inference, Inferred, Layout, OpenFile, Position,
+    ReadOptions, ScanColumn, Unpacked, Usage, is_parquet,
 };
 use weirql_types::{Error, Result};
 
@@ -18,7 +20,7 @@ use super::listing::{self, Listing};
 use super::location::{Files, Location};
 use super::pipe::Pipe;
 use super::piped::PipeSource;
-use super::{Scan, Source, SourceFactory, SourceSpec};
+use super::{BATCH_BYTES, Scan, Source, SourceFactory, SourceSpec};
 
 /// Columns are inferred from this much text, taken from at most this many files.
 const SAMPLE_BYTES: usize = 4 << 20;
@@ -37,6 +39,14 @@ struct Stored {
     options: Vec<(String, String)>,
     input: Input,
     layout: Layout,
+    inferred: Option<Value>,
+}
+
+/// What a look at the input has settled.
+#[derive(Serialize, Deserialize)]
+struct Findings {
+    format: String,
+    columns: Option<Inferred>,
 }
 
 #[derive(Debug)]
@@ -57,10 +67,15 @@ pub(super) fn define(spec: &SourceSpec, format: Option<Format>) -> Result<Arc<dy
     let given = format.map(|format| read_options(spec, format)).transpose()?;
     let at_path = |error: Error| error.at(options.span("path"));
     let mut input = Input::new(spec, Location::find(path, &spec.base_dir).map_err(at_path)?)?;
-    let read = match given {
-        Some(read) => read,
-        None => read_options(spec, input.detect_format(spec, path).map_err(at_path)?)?,
+    let earlier: Option<Findings> = spec.inferred.as_ref().map(super::recall).transpose()?;
+    let earlier = earlier.filter(|it| format.is_none_or(|given| given.to_string() == it.format));
+    let is_recalled = earlier.is_some();
+    let read = match (given, earlier.as_ref().and_then(|it| Format::named(&it.format))) {
+        (Some(read), _) => read,
+        (None, Some(format)) => read_options(spec, format)?,
+        (None, None) => read_options(spec, input.detect_format(spec, path).map_err(at_path)?)?,
     };
+    let has_fixed_columns = read.is_whole_lines();
     if read.format() == Format::Parquet && matches!(input, Input::Pipe { .. }) {
         return Err(at_path(Error::query(
             "Parquet cannot be read from a pipe, since its index is at its end",
@@ -80,15 +95,24 @@ pub(super) fn define(spec: &SourceSpec, format: Option<Format>) -> Result<Arc<dy
                 .with_help("declare the columns, as STRING to keep their text, or leave it out")
                 .at(options.span("inferSchema")));
         }
-        (None, _) => input.infer(spec, read, path).map_err(at_path)?,
+        (None, _) => match earlier.and_then(|it| it.columns) {
+            Some(columns) => columns.into_layout(read)?,
+            None => input.infer(spec, read, path).map_err(at_path)?,
+        },
     };
-    input.check(&layout).map_err(at_path)?;
+    if !is_recalled {
+        input.check(&layout).map_err(at_path)?;
+    }
+    let columns = Inferred::of(&layout)?.filter(|_| !has_fixed_columns);
+    let inferred = (format.is_none() || columns.is_some())
+        .then(|| json!(Findings { format: layout.format().to_string(), columns }));
     let keys = [&OPTIONS[..], &ReadOptions::keys(layout.format(), options)].concat();
-    let is_given = |key| options.get(key).or(options.get("delimiter").filter(|_| key == "sep"));
-    let detected = layout.detected().iter().filter(|(key, _)| is_given(*key).is_none());
+    let is_given =
+        |key: &str| options.get(key).or(options.get("delimiter").filter(|_| key == "sep"));
+    let detected = layout.detected().iter().filter(|(key, _)| is_given(key).is_none());
     let mut all = super::given(options, &keys);
-    all.extend(detected.map(|(key, value)| ((*key).to_owned(), value.clone())));
-    Ok(Arc::new(Stored { path: path.to_owned(), options: all, input, layout }))
+    all.extend(detected.cloned());
+    Ok(Arc::new(Stored { path: path.to_owned(), options: all, input, layout, inferred }))
 }
 
 fn read_options(spec: &SourceSpec, format: Format) -> Result<ReadOptions> {
@@ -120,6 +144,7 @@ impl Input {
                     files,
                     base_dir,
                     files_per_batch,
+                    batch_bytes: BATCH_BYTES,
                     ends,
                     follows,
                     reads_folders: false,
@@ -282,6 +307,10 @@ impl SourceFactory for Stored {
 
     fn declaration(&self) -> (String, Vec<(String, String)>) {
         (self.layout.format().to_string(), self.options.clone())
+    }
+
+    fn inferred(&self) -> Option<Value> {
+        self.inferred.clone()
     }
 
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {

@@ -4,44 +4,16 @@ use std::fs::File;
 use std::mem;
 use std::sync::Arc;
 
-use encoding_rs::Encoding;
 use weirql_types::{Error, Result};
 
 use super::chunk::{Chunk, Content, Start};
 use super::framing::Framing;
-use super::lines::{self, LineCounter};
+use super::position::{Head, Line, Position};
 use super::report::Fault;
-use super::{Cut, Decoder, unpack};
+use super::{Cut, Decoder, lines, unpack};
 
 /// A file's framing is judged by this much of it.
 const HEAD: usize = 64 << 10;
-
-/// How far an input has been read. The default is its start.
-#[derive(Clone, Debug, Default)]
-pub struct Position {
-    /// Bytes of text, or rows of Parquet.
-    pub(super) offset: u64,
-    /// The line breaks before `offset`. In a plain file, `counter` finds them instead.
-    breaks: u64,
-    counter: LineCounter,
-    skipped_lines: u64,
-    framing: Option<Framing>,
-    line: Line,
-    /// The encoding that `offset` was counted in.
-    pub(super) encoding: Option<&'static Encoding>,
-}
-
-/// What became of the part of the current line that lies before the position.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-enum Line {
-    /// There is no such part.
-    #[default]
-    Fresh,
-    /// It was taken for the input's last line.
-    Taken,
-    /// It was reported as malformed, so the rest is dropped.
-    Reported,
-}
 
 /// Takes an input's text as it comes, and gives pieces.
 pub struct Cutter {
@@ -149,6 +121,8 @@ impl Cutter {
             let is_all = at_end || (is_overdue && has_line);
             let detected = Framing::detect(&self.decoder, &self.input, &self.buffer, is_all)?;
             if let Some((framing, header_len)) = detected {
+                let (start, len) = (self.position.offset, self.buffer.len() as u64);
+                self.position.head = Some(Head { start, len, is_all });
                 self.position.framing = Some(framing);
                 if header_len > 0 {
                     self.take_records(header_len);

@@ -135,6 +135,7 @@ impl FileReader {
                 self.step()
             }
             State::Unopened(position) => {
+                position.recall_framing(&self.decoder, &self.file)?;
                 match TextReader::open(&self.decoder, &self.file, position.clone()) {
                     Ok(reader) => self.state = State::Text(reader),
                     Err(cause) => return stop(&self.file, cause),
@@ -149,11 +150,7 @@ impl FileReader {
         match &self.state {
             State::Unopened(position) => position.clone(),
             State::Text(reader) => reader.cutter.position().clone(),
-            State::Parquet(reader) => {
-                let mut position = Position::default();
-                position.offset = reader.rows_cut();
-                position
-            }
+            State::Parquet(reader) => Position { offset: reader.rows_cut(), ..Position::default() },
         }
     }
 

@@ -140,12 +140,14 @@ impl Inference {
         fields.retain(|field| in_folders.find(field.name()).is_none());
         fields.extend(folders.iter().map(|field| Field::clone(field)));
 
-        let mut detected: Vec<_> =
-            detected.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
+        let mut detected: Vec<_> = detected
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+            .collect();
         options.header = options.header.or((!has_header).then_some(false));
         options.rules = habits.settle(&options.rules);
         if options.rules.notation.as_ref().is_some_and(|it| it.changes_points() && !it.is_given) {
-            detected.push(("decimal", ",".to_owned()));
+            detected.push(("decimal".to_owned(), ",".to_owned()));
         }
         let schema = Arc::new(Schema::new(fields));
         Some(Layout { options, schema, is_inferred: true, detected, doubts, header_guess })

@@ -12,7 +12,7 @@ pub struct Layout {
     pub(super) options: ReadOptions,
     pub(super) schema: SchemaRef,
     pub(super) is_inferred: bool,
-    pub(super) detected: Vec<(&'static str, String)>,
+    pub(super) detected: Vec<(String, String)>,
     /// Inferred columns that stay text for want of an option, each with a warning.
     pub(super) doubts: Vec<(String, String)>,
     /// A warning, if inference had to guess whether there is a header.
@@ -56,7 +56,7 @@ impl Layout {
     }
 
     /// The options that were not given, and that all the input seen by inference agrees on.
-    pub fn detected(&self) -> &[(&'static str, String)] {
+    pub fn detected(&self) -> &[(String, String)] {
         &self.detected
     }
 

@@ -28,6 +28,11 @@ impl Notation {
     const POINT: Self = Self { decimal: b'.', thousands: None, is_given: false };
     const COMMA: Self = Self { decimal: b',', thousands: None, is_given: false };
 
+    /// The one that values with this decimal mark show.
+    pub(super) fn detected(decimal: char) -> Self {
+        if decimal == ',' { Self::COMMA } else { Self::POINT }
+    }
+
     /// What the options `decimal` and `thousands` state. Either one settles the other.
     pub(super) fn given(options: &Options) -> Result<Option<Self>> {
         let decimal = options.parse("decimal", "'.' or ','", |value| match value.as_bytes() {

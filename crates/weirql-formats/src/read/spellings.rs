@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use serde::{Deserialize, Serialize};
 use weirql_types::{DatePattern, Zone, parse};
 
 /// Those that can mean only one thing, unlike `03/04/2026`.
@@ -27,7 +28,8 @@ fn with_clocks(days: &[&str]) -> Vec<DatePattern> {
 }
 
 /// How to read `03/04/2026`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(super) enum DayOrder {
     DayFirst,
     MonthFirst,

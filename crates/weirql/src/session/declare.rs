@@ -121,6 +121,7 @@ impl Session {
             zone: self.settings.zone,
             is_table: false,
             record_size: self.settings.record_size,
+            inferred: None,
         })
     }
 

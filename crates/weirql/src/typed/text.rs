@@ -27,6 +27,7 @@ pub(super) fn open(path: &Path, tap: Tap<String>, run: &RunOptions) -> Result<In
         zone: Zone::UTC,
         is_table: false,
         record_size: source::DEFAULT_RECORD_SIZE,
+        inferred: None,
     };
     // A batch takes all the new files, or a long interval would cap the rate of reading. A pipe
     // refuses the option.

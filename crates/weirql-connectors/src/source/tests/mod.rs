@@ -65,6 +65,7 @@ impl Bench {
             zone: Zone::UTC,
             is_table: false,
             record_size: 1 << 20,
+            inferred: None,
         }
     }
 

@@ -130,10 +130,12 @@ impl ParquetReader {
             let count = len.div_ceil(max_rows).clamp(1, 1024);
             let bytes = metadata.total_byte_size().unsigned_abs() / count as u64;
             for start in (0..len).step_by(len.div_ceil(count).max(1)) {
-                let rows = start..len.min(start + len.div_ceil(count));
-                let before = reader.rows;
+                let mut rows = start..len.min(start + len.div_ceil(count));
+                let before = reader.rows.max(rows_cut);
                 reader.rows += rows.len() as u64;
-                if before >= rows_cut {
+                if before < reader.rows {
+                    // A stored position need not lie between two of these parts.
+                    rows.start = rows.end - (reader.rows - before) as usize;
                     // Rows that compress to nothing still take memory once decoded.
                     let bytes = bytes.max((rows.len() * BYTES_PER_ROW) as u64);
                     reader.parts.push_back(Part { plan: plan.clone(), group, rows, before, bytes });

@@ -1,0 +1,132 @@
+//! A micro-batch's hidden files, and the steps that show them.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::path::{self, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use weirql_checkpoint::Storage;
+use weirql_types::{Error, Result};
+
+use super::names::within;
+use crate::path_text;
+
+/// The files of one micro-batch.
+#[derive(Clone, Debug)]
+pub(super) struct Receipt {
+    pub(super) root: PathBuf,
+    /// Each file's hidden name and its target, as paths from the root.
+    pub(super) files: Vec<(String, String)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    root: String,
+    files: Vec<(String, String)>,
+}
+
+/// Shows the files of a committed batch whose sink, or folder of rejects, is no longer in use.
+pub fn publish_receipt(storage: &dyn Storage, receipt: &Value) -> Result<()> {
+    Receipt::read(receipt)?.map_or(Ok(()), |receipt| receipt.publish_rest(storage))
+}
+
+impl Receipt {
+    /// A sink without files has a null for its receipt.
+    pub(super) fn read(stored: &Value) -> Result<Option<Self>> {
+        let stored = Option::<Stored>::deserialize(stored).map_err(|cause| {
+            Error::data(format!("the checkpoint's list of a sink's files cannot be read: {cause}"))
+        })?;
+        Ok(stored.map(|Stored { root, files }| Self { root: path_text::decode(&root), files }))
+    }
+
+    pub(super) fn to_value(&self) -> Value {
+        // The next run may start in another directory.
+        let root = path::absolute(&self.root).unwrap_or_else(|_| self.root.clone());
+        json!(Stored { root: path_text::encode(&root), files: self.files.clone() })
+    }
+
+    pub(super) fn targets(&self) -> impl Iterator<Item = &String> {
+        self.files.iter().map(|(_, target)| target)
+    }
+
+    /// Makes the targets' folders.
+    pub(super) fn create_folders(&self, storage: &dyn Storage) -> Result<()> {
+        for folder in self.folders(1).iter().filter(|folder| **folder != self.root) {
+            match storage.create_folder(folder) {
+                Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+                made => made.map_err(failure("create the folder", folder))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the hidden names and the targets' folders survive.
+    pub(super) fn sync_hidden(&self, storage: &dyn Storage) -> Result<()> {
+        let mut folders = self.folders(2);
+        folders.extend(self.files.first().map(|_| self.root.clone()));
+        folders.iter().try_for_each(|folder| sync(storage, folder))
+    }
+
+    pub(super) fn rename(&self, storage: &dyn Storage, file: &(String, String)) -> Result<()> {
+        let target = self.root.join(&file.1);
+        storage.rename(&self.root.join(&file.0), &target).map_err(failure("create", &target))
+    }
+
+    /// Shows the files for good.
+    pub(super) fn publish(&self, storage: &dyn Storage) -> Result<()> {
+        self.files.iter().try_for_each(|file| self.rename(storage, file))?;
+        // The root comes last, so that no file loses its hidden name before it has its new one.
+        self.folders(1).iter().rev().try_for_each(|folder| sync(storage, folder))
+    }
+
+    /// Finishes a publication that may have stopped anywhere. A file with neither of its names was
+    /// shown, and has been taken away by its reader.
+    pub(super) fn publish_rest(&self, storage: &dyn Storage) -> Result<()> {
+        for folder in self.folders(1).iter().rev() {
+            if exists(storage, folder)? {
+                sync(storage, folder)?;
+            }
+        }
+        let mut rest = Self { root: self.root.clone(), files: Vec::new() };
+        for file in &self.files {
+            if exists(storage, &self.root.join(&file.0))? {
+                rest.files.push(file.clone());
+            }
+        }
+        rest.create_folders(storage)?;
+        rest.sync_hidden(storage)?;
+        rest.publish(storage)
+    }
+
+    /// The folders from `levels` above each target up to the root, each before those in it.
+    fn folders(&self, levels: usize) -> BTreeSet<PathBuf> {
+        let folders = self.targets().flat_map(|target| Path::new(target).ancestors().skip(levels));
+        folders.map(|folder| within(&self.root, folder)).collect()
+    }
+}
+
+/// Deletes a file, and the folders below `root` that this leaves empty. Gives the folder that
+/// remains.
+pub(super) fn remove(storage: &dyn Storage, root: &Path, file: &str) -> Result<PathBuf> {
+    let path = root.join(file);
+    match storage.remove(&path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+        removed => removed.map_err(failure("delete", &path))?,
+    }
+    let mut folders = Path::new(file).ancestors().skip(1).map(|folder| within(root, folder));
+    let remains = folders.find(|folder| folder == root || storage.remove_folder(folder).is_err());
+    Ok(remains.unwrap_or_else(|| root.to_owned()))
+}
+
+pub(super) fn sync(storage: &dyn Storage, folder: &Path) -> Result<()> {
+    storage.sync_folder(folder).map_err(failure("sync the folder", folder))
+}
+
+pub(super) fn exists(storage: &dyn Storage, path: &Path) -> Result<bool> {
+    storage.exists(path).map_err(failure("look for", path))
+}
+
+pub(super) fn failure(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::io(format_args!("cannot {action} {}", path.display()), cause)
+}

@@ -1,0 +1,66 @@
+//! What inference found, in the form that a checkpoint keeps.
+
+use arrow::datatypes::{Schema, SchemaRef};
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::{Deserialize, Serialize};
+use weirql_types::{Error, Result};
+
+use super::notation::Notation;
+use super::spellings::DayOrder;
+use super::{Layout, ReadOptions};
+
+/// All that a [`Layout`] owes to the input that it was inferred from.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inferred {
+    /// An Arrow IPC stream without rows, in Base64.
+    schema: String,
+    header: Option<bool>,
+    decimal: Option<char>,
+    day_order: Option<DayOrder>,
+    detected: Vec<(String, String)>,
+    doubts: Vec<(String, String)>,
+}
+
+impl Inferred {
+    /// What was inferred of `layout`, unless its columns were declared.
+    pub fn of(layout: &Layout) -> Result<Option<Self>> {
+        let Layout { options, schema, is_inferred: true, detected, doubts, .. } = layout else {
+            return Ok(None);
+        };
+        let notation = options.rules.notation.as_ref().filter(|it| !it.is_given);
+        Ok(Some(Self {
+            schema: encode(schema)?,
+            header: options.header,
+            decimal: notation.map(|it| it.decimal.into()),
+            day_order: options.rules.order,
+            detected: detected.clone(),
+            doubts: doubts.clone(),
+        }))
+    }
+
+    /// The layout again. What `options` state overrules what was found.
+    pub fn into_layout(self, mut options: ReadOptions) -> Result<Layout> {
+        let Self { schema, header, decimal, day_order, detected, doubts } = self;
+        let schema = decode(&schema).ok_or_else(|| {
+            Error::data("the checkpoint's record of the inferred columns cannot be read")
+                .with_help("declare the columns")
+        })?;
+        options.header = options.header.or(header);
+        options.rules.notation = options.rules.notation.or(decimal.map(Notation::detected));
+        options.rules.order = day_order;
+        // The options may have changed to ones that cannot fill these columns.
+        Ok(Layout { is_inferred: true, detected, doubts, ..Layout::declared(options, schema)? })
+    }
+}
+
+fn encode(schema: &Schema) -> Result<String> {
+    Ok(BASE64_STANDARD.encode(StreamWriter::try_new(Vec::new(), schema)?.into_inner()?))
+}
+
+fn decode(text: &str) -> Option<SchemaRef> {
+    let bytes = BASE64_STANDARD.decode(text).ok()?;
+    Some(StreamReader::try_new(bytes.as_slice(), None).ok()?.schema())
+}

@@ -1,0 +1,96 @@
+//! How far an input has been read, and the form in which a checkpoint keeps that.
+
+use std::io::{self, Read};
+
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+use weirql_types::{Error, Result};
+
+use super::framing::Framing;
+use super::lines::LineCounter;
+use super::{Decoder, OpenFile, Unpacked};
+
+/// How far an input has been read. The default is its start.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(into = "Stored", try_from = "Stored")]
+pub struct Position {
+    /// Bytes of text, or rows of Parquet.
+    pub(super) offset: u64,
+    /// The line breaks before `offset`. In a plain file, `counter` finds them instead.
+    pub(super) breaks: u64,
+    pub(super) counter: LineCounter,
+    pub(super) skipped_lines: u64,
+    /// It depends on the columns that a query uses, so only its `head` is stored.
+    pub(super) framing: Option<Framing>,
+    pub(super) head: Option<Head>,
+    pub(super) line: Line,
+    /// The encoding that `offset` was counted in.
+    pub(super) encoding: Option<&'static Encoding>,
+}
+
+/// The text that the framing was judged by. More of it might have given another verdict.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Head {
+    pub(super) start: u64,
+    pub(super) len: u64,
+    pub(super) is_all: bool,
+}
+
+/// What became of the part of the current line that lies before the position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Line {
+    /// There is no such part.
+    #[default]
+    Fresh,
+    /// It was taken for the input's last line.
+    Taken,
+    /// It was reported as malformed, so the rest is dropped.
+    Reported,
+}
+
+impl Position {
+    /// Finds the framing of a position that was stored, from the same text as at first.
+    pub(super) fn recall_framing(&mut self, decoder: &Decoder, file: &OpenFile) -> Result<()> {
+        let (None, Some(head)) = (&self.framing, self.head) else { return Ok(()) };
+        let mut text = Vec::new();
+        let read = Unpacked::new(file.reader(0), self.encoding).and_then(|mut all| {
+            io::copy(&mut all.by_ref().take(head.start), &mut io::sink())?;
+            all.take(head.len).read_to_end(&mut text)
+        });
+        read.map_err(|cause| file.error(cause))?;
+        let found = Framing::detect(decoder, &file.name, &text, head.is_all)?;
+        let (framing, _) = found.ok_or_else(|| {
+            Error::data(format!("{} cannot be read on from where it was left", file.name))
+                .with_help("give the source the columns and options that it had then")
+        })?;
+        self.framing = Some(framing);
+        Ok(())
+    }
+}
+
+/// The offset, line breaks, skipped lines, line, encoding and head.
+#[derive(Serialize, Deserialize)]
+struct Stored(u64, u64, u64, Line, Option<String>, Option<(u64, u64, bool)>);
+
+impl From<Position> for Stored {
+    fn from(it: Position) -> Self {
+        let encoding = it.encoding.map(|encoding| encoding.name().to_owned());
+        let head = it.head.map(|head| (head.start, head.len, head.is_all));
+        Self(it.offset, it.breaks, it.skipped_lines, it.line, encoding, head)
+    }
+}
+
+impl TryFrom<Stored> for Position {
+    type Error = String;
+
+    fn try_from(stored: Stored) -> Result<Self, String> {
+        let Stored(offset, breaks, skipped_lines, line, encoding, head) = stored;
+        let named = |name: String| {
+            Encoding::for_label(name.as_bytes()).ok_or_else(|| format!("no encoding is {name}"))
+        };
+        let encoding = encoding.map(named).transpose()?;
+        let head = head.map(|(start, len, is_all)| Head { start, len, is_all });
+        Ok(Self { offset, breaks, skipped_lines, line, encoding, head, ..Self::default() })
+    }
+}
