@@ -115,7 +115,7 @@ impl Checkpoint {
     /// What a sink resumes from, given its last receipt.
     pub(super) fn resumption(&self, receipt: &Option<Value>) -> Resumption {
         let (storage, owner) = (self.storage.clone(), self.owner.clone());
-        Resumption { storage, owner, receipt: receipt.clone() }
+        Resumption { storage, owner, receipt: receipt.clone(), next_batch: self.next_batch() }
     }
 
     pub(super) fn next_batch(&self) -> u64 {
