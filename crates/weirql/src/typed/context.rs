@@ -6,11 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::graph::Graph;
-use super::pipeline::Timetabled;
+use super::pipeline::{self, Timetabled};
 use super::{DStream, QueueWriter, queue, text};
 use crate::query::Link;
-use crate::run::{Clock, Driver, Listeners, SystemClock};
+use crate::run::{Checkpoint, Clock, Driver, Listeners, SystemClock};
 use crate::{Error, Query, RunOptions};
+
+/// What the query is called, in checkpoints and reports.
+const NAME: &str = "typed";
 
 /// A batch interval, and the streams and outputs that are built on it.
 ///
@@ -71,6 +74,8 @@ impl StreamingContext {
     }
 
     /// As [`Self::start`]. A `trigger` and an `output_mode` are refused, as they are for SQL alone.
+    ///
+    /// With a `checkpoint`, the elements in windows must be [storable](DStream::storable).
     pub fn start_with_options(self, options: &RunOptions) -> Result<Query, Error> {
         self.start_on(options, SystemClock::new())
     }
@@ -84,10 +89,14 @@ impl StreamingContext {
         let interval = self.graph.interval;
         let options = RunOptions { trigger: Some(interval), ..options.clone() };
         let (circuit, outline) = self.graph.wire(&options).map_err(Error::new)?;
-        let link = Arc::new(Link::new(1, "typed".to_owned()));
+        let meaning = pipeline::meaning(&circuit, interval);
+        let checkpoint =
+            Checkpoint::open(&options, NAME, meaning, Default::default()).map_err(Error::new)?;
+        let link = Arc::new(Link::new(1, NAME.to_owned()));
         let run = move |link: &Link| {
             let (pipeline, feeds) = Timetabled::new(circuit, interval, &clock);
             Driver::new(pipeline, feeds, Vec::new(), &options, Listeners::default(), link, &clock)?
+                .with_checkpoint(checkpoint)
                 .run()
         };
         Query::spawn(link, move || outline.clone(), run)

@@ -66,13 +66,9 @@ impl<T, F: Fold<T>> Gather<T, F> {
         Ok(())
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.lanes.is_empty()
-    }
-
-    /// Takes the batch, merged onto what came `before` it.
-    pub(super) fn take(&mut self, before: Option<F::Partial>) -> Result<Option<F::Partial>> {
-        let all = before.into_iter().chain(std::mem::take(&mut self.lanes).into_values());
+    /// Takes the batch.
+    pub(super) fn take(&mut self) -> Result<Option<F::Partial>> {
+        let all = std::mem::take(&mut self.lanes).into_values();
         guard(self.method, || all.reduce(|earlier, later| self.fold.merge(earlier, later)))
     }
 }

@@ -3,8 +3,11 @@
 use std::mem::take;
 use std::time::Duration;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use weirql_types::{Error, Result};
 
+use super::codec::Codecs;
 use super::wiring::{Circuit, Wiring};
 use crate::RunOptions;
 use crate::monitor::Monitor;
@@ -21,6 +24,7 @@ pub(super) struct Graph {
 struct Draft {
     /// A step's position is its id, and it comes after the steps that it reads.
     steps: Vec<Step>,
+    codecs: Codecs,
     /// Why the graph cannot start, or take more steps.
     fault: Option<Error>,
 }
@@ -57,6 +61,10 @@ impl Graph {
         })
     }
 
+    pub(super) fn add_codec<T: Serialize + DeserializeOwned + 'static>(&self) {
+        self.draft.update(|draft| draft.codecs.add::<T>());
+    }
+
     /// Records a mistake. The first is kept, since later ones may follow from it.
     pub(super) fn refuse(&self, error: Error) {
         self.draft.update(|draft| _ = draft.fault.get_or_insert(error));
@@ -76,7 +84,7 @@ impl Graph {
         let lines = steps.iter().enumerate().map(|(id, step)| format!("#{id} {}\n", step.label));
         let outline = lines.collect();
         // Backwards, so that each step knows all its consumers, and drops out if it has none.
-        let mut wiring = Wiring::new(options);
+        let mut wiring = Wiring::new(options, self.draft.update(|draft| take(&mut draft.codecs)));
         for (id, step) in steps.into_iter().enumerate().rev() {
             (step.connect)(id, &mut wiring)?;
         }

@@ -32,9 +32,11 @@
 #[doc = include_str!("../../../../docs/typed-streams.md")]
 struct Manual;
 
+mod codec;
 mod context;
 mod fold;
 mod graph;
+mod history;
 mod output;
 mod pipeline;
 mod print;

@@ -38,7 +38,7 @@ impl<T: Clone + Send + 'static> Stage for Output<T> {
 
     fn end_batch(&mut self, tick: Tick, tally: &mut Tally) -> Result<Vec<Job>> {
         if tick.number.is_multiple_of(self.slide) {
-            match (self.deliver)(tick.time, self.gather.take(None)?.unwrap_or_default())? {
+            match (self.deliver)(tick.time, self.gather.take()?.unwrap_or_default())? {
                 Delivery::Written(count) => tally.written += count as u64,
                 Delivery::Closed => self.is_closed = true,
             }

@@ -8,10 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use weirql_types::{Error, Result};
 
 use super::fold::{Fold, Gather, KeepAll, Reduce, ReduceByKey};
 use super::graph::Graph;
+use super::history::Historian;
 use super::output::{Deliver, Delivery, Output};
 use super::print::{self, Printable};
 use super::window::{Shape, Window, span};
@@ -91,6 +94,29 @@ impl<T: Clone + Send + 'static> DStream<T> {
             wiring.attach(second, tap);
             Ok(())
         })
+    }
+
+    /// This stream, with leave for a [checkpoint](RunOptions::checkpoint) to store elements of its
+    /// type, in any stream of the context. A window that spans several batches needs that.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// let (folder, interval) = (tempfile::tempdir()?, Duration::from_millis(10));
+    /// let context = weirql::typed::StreamingContext::new(interval);
+    /// let (readings, _) = context.queue_stream([vec![3.5, 9.0], vec![4.0]]);
+    /// readings.storable().reduce_by_window(f64::max, 2 * interval, interval).print()?;
+    /// let mut options = weirql::RunOptions::default();
+    /// options.checkpoint = Some(folder.path().into());
+    /// context.start_with_options(&options)?.wait()?;
+    /// # Ok::<(), weirql::BoxError>(())
+    /// ```
+    pub fn storable(&self) -> Self
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        self.graph.add_codec::<T>();
+        self.clone()
     }
 
     /// The number of elements in each batch, which is 0 for an empty one.
@@ -190,7 +216,7 @@ impl<K: Clone + Eq + Hash + Send + 'static, V: Clone + Send + 'static> DStream<(
     /// As [`Self::window`] and then [`Self::reduce_by_key`], but it keeps only partial results.
     ///
     /// The work for a slide follows the number of keys in the window, and not `length`. The order
-    /// of the keys is unspecified, but the same batches of input always give the same order.
+    /// of the keys is unspecified, but a run with the same batches of input gives the same order.
     pub fn reduce_by_key_and_window(
         &self,
         function: impl Fn(V, V) -> V + Send + Sync + 'static,
@@ -251,9 +277,13 @@ impl<T: Clone + Send + 'static> DStream<T> {
         let parent = self.step;
         let reach = self.course.reach.saturating_add(shape.length - self.course.slide);
         let course = Course { slide: shape.slide, reach, lanes: 1 };
-        Self::add(&self.graph, self.label(method), course, move |consumers, wiring| {
+        let (label, spans_batches) = (self.label(method), shape.length > self.course.slide);
+        Self::add(&self.graph, label.clone(), course, move |consumers, wiring| {
+            let historian = (spans_batches && wiring.options.checkpoint.is_some())
+                .then(|| Historian::new(label, wiring.codecs.get(), shape.meaning(method)));
             let (gather, tap) = Gather::new(method, fold, wiring.circuit.stages.len());
-            wiring.circuit.stages.push(Box::new(Window::new(gather, shape, if_empty, consumers)));
+            let window = Window::new(gather, shape, if_empty, consumers, historian.transpose()?);
+            wiring.circuit.stages.push(Box::new(window));
             wiring.attach(parent, tap);
             Ok(())
         })

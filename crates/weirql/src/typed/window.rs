@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use weirql_operators::Held;
+use weirql_plan::Meaning;
 use weirql_types::{Error, Result};
 
 use super::fold::{Fold, Gather};
+use super::history::{Historian, History};
+use super::two_stacks::combine;
 use super::wiring::{Job, Part, Stage, Tap, Tick, guard, jobs};
 use crate::run::Tally;
 
@@ -47,6 +50,14 @@ impl Shape {
         Ok(Self { length: count("length", length)?, slide: count("slide", slide)? })
     }
 
+    /// What the state of a window that `method` made means. The wording is stored, so it stays.
+    pub(super) fn meaning(self, method: &str) -> Meaning {
+        let batches = |name: &str, count: u64| (format!("{name} in batches"), count.to_string());
+        let method = ("method".to_owned(), method.to_owned());
+        let facts = vec![method, batches("length", self.length), batches("slide", self.slide)];
+        Meaning { part: "window".to_owned(), facts }
+    }
+
     /// The longest run of batches that no window's edge cuts.
     fn pane(self) -> u64 {
         let (mut divisor, mut rest) = (self.length, self.slide);
@@ -74,6 +85,7 @@ pub(super) struct Window<T, F: Fold<T>> {
     /// What a window with no elements gives.
     if_empty: Option<T>,
     consumers: Tap<T>,
+    historian: Option<Historian<T>>,
 }
 
 impl<T, F: Fold<T>> Window<T, F> {
@@ -82,24 +94,51 @@ impl<T, F: Fold<T>> Window<T, F> {
         shape: Shape,
         if_empty: Option<T>,
         consumers: Tap<T>,
+        historian: Option<Historian<T>>,
     ) -> Self {
         let panes = F::Panes::default();
-        Self { gather, shape, open: None, panes, last_input: None, if_empty, consumers }
+        Self { gather, shape, open: None, panes, last_input: None, if_empty, consumers, historian }
     }
 
-    /// Closes the pane that ends with this batch, and gives the window that does, if any.
-    fn close_pane(&mut self, end: u64) -> Option<Vec<T>> {
-        let (Shape { length, slide }, fold, pane) =
-            (self.shape, &self.gather.fold, self.open.take());
-        if length == slide {
-            return Some(pane.map(|pane| fold.elements(pane)).unwrap_or_default());
+    /// Adds a batch to its pane.
+    fn add(&mut self, batch: u64, partial: Option<F::Partial>) {
+        // The batches of a history need not include the one that ended the pane before.
+        let end = self.last_input.map(|last| last.next_multiple_of(self.shape.pane()));
+        if let Some(end) = end.filter(|end| *end < batch) {
+            self.close_pane(end);
         }
+        if partial.is_some() {
+            self.last_input = Some(batch);
+        }
+        let fold = &self.gather.fold;
+        self.open = combine(self.open.take(), partial, |open, later| fold.merge(open, later));
+        if let Some(historian) = &mut self.historian {
+            historian.forget(batch.saturating_sub(self.shape.length - 1));
+        }
+    }
+
+    fn close_pane(&mut self, end: u64) {
+        let Shape { length, slide } = self.shape;
         let until_output = (slide - end % slide) % slide;
         // A slide that is longer than the window leaves panes that are in none.
-        if let Some(pane) = pane.filter(|_| until_output < length) {
-            fold.push(&mut self.panes, end, pane);
+        if let Some(pane) = self.open.take().filter(|_| length != slide && until_output < length) {
+            self.gather.fold.push(&mut self.panes, end, pane);
         }
-        (until_output == 0).then(|| fold.slide(&mut self.panes, end.saturating_sub(length)))
+    }
+
+    /// Gives the window that ends with this batch, if any.
+    fn end(&mut self, batch: u64) -> Option<Vec<T>> {
+        let Shape { length, slide } = self.shape;
+        if !batch.is_multiple_of(self.shape.pane()) {
+            return None;
+        }
+        if length == slide {
+            let pane = self.open.take();
+            return Some(pane.map(|pane| self.gather.fold.elements(pane)).unwrap_or_default());
+        }
+        self.close_pane(batch);
+        let start = batch.saturating_sub(length);
+        batch.is_multiple_of(slide).then(|| self.gather.fold.slide(&mut self.panes, start))
     }
 }
 
@@ -109,16 +148,19 @@ impl<T: Clone + Send + 'static, F: Fold<T>> Stage for Window<T, F> {
     }
 
     fn end_batch(&mut self, tick: Tick, _: &mut Tally) -> Result<Vec<Job>> {
-        if !self.gather.is_empty() {
-            self.last_input = Some(tick.number);
+        let (mut partial, Gather { method, fold, .. }) = (self.gather.take()?, &self.gather);
+        if let Some(historian) = &mut self.historian
+            && let Some(folded) = partial.take()
+        {
+            let elements = fold.elements(folded);
+            historian.record(tick.number, &elements)?;
+            partial = guard(method, || fold.fold(elements))?;
         }
-        self.open = self.gather.take(self.open.take())?;
-        if !tick.number.is_multiple_of(self.shape.pane()) {
-            return Ok(Vec::new());
-        }
-        let Some(mut elements) = guard(self.gather.method, || self.close_pane(tick.number))? else {
-            return Ok(Vec::new());
-        };
+        let window = guard(self.gather.method, || {
+            self.add(tick.number, partial);
+            self.end(tick.number)
+        });
+        let Some(mut elements) = window? else { return Ok(Vec::new()) };
         if elements.is_empty() {
             elements.extend(self.if_empty.clone());
         }
@@ -131,6 +173,16 @@ impl<T: Clone + Send + 'static, F: Fold<T>> Stage for Window<T, F> {
             |batch: u64| i64::try_from(batch / slide).unwrap_or(i64::MAX).saturating_add(1);
         let open = |input: u64| first_after(batch)..first_after(input.saturating_add(length - 1));
         Held { windows: self.last_input.map(open).into_iter().collect(), groups: 0 }
+    }
+
+    fn history(&self) -> Option<&History> {
+        self.historian.as_ref().map(|historian| &historian.history)
+    }
+
+    fn recall(&mut self, batch: u64, encoded: &[u8]) -> Result<()> {
+        let Some(historian) = &mut self.historian else { return Ok(()) };
+        let elements = historian.recall(batch, encoded)?;
+        guard(self.gather.method, || self.add(batch, self.gather.fold.fold(elements)))
     }
 
     fn held_rows(&self) -> usize {

@@ -12,6 +12,8 @@ use chrono::{DateTime, Utc};
 use weirql_operators::Held;
 use weirql_types::Result;
 
+use super::codec::Codecs;
+use super::history::History;
 use crate::RunOptions;
 use crate::run::{Carry, Feed, Tally, call_user};
 
@@ -42,7 +44,7 @@ pub(super) struct Part {
 /// A batch's place in time.
 #[derive(Clone, Copy)]
 pub(super) struct Tick {
-    /// From 1, so that it is also the number of intervals since the start.
+    /// From 1, and on across restarts.
     pub(super) number: u64,
     pub(super) time: DateTime<Utc>,
 }
@@ -64,6 +66,16 @@ pub(super) trait Stage: Send {
         Held::default()
     }
 
+    /// What a checkpoint keeps of it, if there is one and the stage holds anything across batches.
+    fn history(&self) -> Option<&History> {
+        None
+    }
+
+    /// Takes the next batch of the history that it had in an earlier run.
+    fn recall(&mut self, _batch: u64, _encoded: &[u8]) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether the reader of its output has gone.
     fn is_closed(&self) -> bool {
         false
@@ -81,14 +93,15 @@ pub(super) struct Circuit {
 
 pub(super) struct Wiring {
     pub(super) options: RunOptions,
+    pub(super) codecs: Codecs,
     pub(super) circuit: Circuit,
     /// Per step, the taps of its consumers.
     taps: HashMap<usize, Vec<Box<dyn Any>>>,
 }
 
 impl Wiring {
-    pub(super) fn new(options: &RunOptions) -> Self {
-        Self { options: options.clone(), circuit: Circuit::default(), taps: HashMap::new() }
+    pub(super) fn new(options: &RunOptions, codecs: Codecs) -> Self {
+        Self { options: options.clone(), codecs, circuit: Circuit::default(), taps: HashMap::new() }
     }
 
     pub(super) fn attach<T: 'static>(&mut self, step: usize, tap: Tap<T>) {

@@ -21,13 +21,13 @@ fn spec(
     }
 }
 
-fn open(base_dir: &Path, partitioned_by: &[&str], replace: bool) -> Box<dyn Sink> {
+pub(super) fn open(base_dir: &Path, partitioned_by: &[&str], replace: bool) -> Box<dyn Sink> {
     let spec = spec("csv", base_dir, &[("path", "out"), ("header", "false")], partitioned_by);
     define(spec).unwrap().open(schema(), replace).unwrap()
 }
 
 /// All that is below `folder`, in order of name: a part file as its text, and the rest by name.
-fn tree(folder: &Path) -> String {
+pub(super) fn tree(folder: &Path) -> String {
     let mut paths: Vec<_> =
         fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();

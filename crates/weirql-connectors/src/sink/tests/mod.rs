@@ -1,5 +1,6 @@
 mod console;
 mod files;
+mod resume;
 
 use arrow::array::{ArrayRef, Int64Array, StringArray};
 

@@ -22,6 +22,7 @@ fn spec(given: &[(&str, &str)]) -> SourceSpec {
         zone: Zone::UTC,
         is_table: false,
         record_size: 1 << 20,
+        inferred: None,
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod folders;
 mod follow;
+mod replay;
+mod resume;
 
 use std::fs::{self, File};
 use std::io::{self, Write};

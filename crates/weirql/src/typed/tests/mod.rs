@@ -1,3 +1,5 @@
+mod resume;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;

@@ -1,0 +1,109 @@
+//! File sinks that commit with a checkpoint.
+
+use std::fs;
+use std::path::Path;
+
+use weirql_checkpoint::Disk;
+
+use super::files::{open, tree};
+use super::*;
+
+fn from(owner: &str, receipt: Option<&Value>, next_batch: u64) -> Resumption {
+    let (storage, owner) = (Arc::new(Disk), owner.to_owned());
+    Resumption { storage, owner, receipt: receipt.cloned(), next_batch }
+}
+
+fn resumed(base: &Path, replace: bool, from: &Resumption) -> Box<dyn Sink> {
+    let mut sink = open(base, &["k"], replace);
+    sink.resume(from).unwrap();
+    sink
+}
+
+/// Commits a batch of two files, and is killed before it shows them. Gives the receipt.
+fn killed_before_publishing(base: &Path) -> Value {
+    let mut sink = resumed(base, false, &from("me", None, 0));
+    commit(&mut *sink, 0, &[(Some("a"), 1), (Some("b"), 2)]);
+    sink.receipt()
+}
+
+#[test]
+fn hidden_files_are_shown_if_they_were_committed_and_else_deleted() {
+    for (is_committed, expected) in [(true, "out(k=a(1) k=b(2))"), (false, "out(k=a() k=b())")] {
+        let base = tempfile::tempdir().unwrap();
+        let receipt = killed_before_publishing(base.path());
+        assert_eq!(tree(base.path()), "out(hidden hidden k=a() k=b())");
+        let from = from("me", is_committed.then_some(&receipt), is_committed.into());
+        for _ in 0..2 {
+            resumed(base.path(), false, &from);
+            assert_eq!(tree(base.path()), expected);
+        }
+    }
+}
+
+#[test]
+fn a_committed_batch_is_shown_whatever_has_become_of_the_sink() {
+    let shown = "out(k=a(1) k=b(2))";
+    let [replaced, moved, dropped, other] = [(); 4].map(|()| tempfile::tempdir().unwrap());
+    let receipt = killed_before_publishing(replaced.path());
+    resumed(other.path(), false, &from("me", Some(&receipt), 1));
+    assert_eq!([tree(replaced.path()), tree(other.path())], [shown, "out()"]);
+
+    let receipt = killed_before_publishing(&moved.path().join("old"));
+    fs::rename(moved.path().join("old/out"), moved.path().join("out")).unwrap();
+    resumed(moved.path(), false, &from("me", Some(&receipt), 1));
+    assert_eq!(tree(moved.path()), format!("old() {shown}"));
+
+    publish_receipt(&Disk, &killed_before_publishing(dropped.path())).unwrap();
+    assert_eq!(tree(dropped.path()), shown);
+}
+
+#[test]
+fn replacing_goes_on_across_runs() {
+    let base = tempfile::tempdir().unwrap();
+    let mut sink = resumed(base.path(), true, &from("me", None, 0));
+    commit(&mut *sink, 0, &[(Some("a"), 1), (Some("b"), 2)]);
+    sink.publish().unwrap();
+    commit(&mut *sink, 1, &[(Some("b"), 3), (Some("c"), 4)]);
+    sink = resumed(base.path(), true, &from("me", Some(&sink.receipt()), 2));
+    assert_eq!(tree(base.path()), "out(k=b(3) k=c(4))");
+    commit(&mut *sink, 2, &[(Some("c"), 5)]);
+    sink.publish().unwrap();
+    assert_eq!(tree(base.path()), "out(k=c(5))");
+}
+
+#[test]
+fn files_of_others_are_spared_and_own_ones_show_a_lost_commit() {
+    let base = tempfile::tempdir().unwrap();
+    let mut first = resumed(base.path(), false, &from("me", None, 0));
+    commit(&mut *first, 0, &[(Some("a"), 1)]);
+    first.publish().unwrap();
+    commit(&mut *first, 1, &[(Some("a"), 2)]);
+    assert!(first.take_warnings().is_empty());
+
+    let mut second = resumed(base.path(), true, &from("other", None, 0));
+    assert!(second.take_warnings()[0].contains("holds files of another run or checkpoint"));
+    commit(&mut *second, 0, &[(Some("a"), 3)]);
+    second.publish().unwrap();
+    assert_eq!(tree(base.path()), "out(hidden k=a(1 3))");
+
+    let error = open(base.path(), &["k"], false).resume(&from("me", None, 0)).unwrap_err();
+    assert!(error.message().contains("lacks the commit of batch 0"), "{error}");
+    assert_eq!(tree(base.path()), "out(hidden k=a(1 3))");
+}
+
+#[test]
+fn rejects_may_share_the_folder_of_the_sink() {
+    let base = tempfile::tempdir().unwrap();
+    let start = |receipt| {
+        let mut kept = rejects(&base.path().join("out")).unwrap();
+        kept.resume(&from("me", receipt, receipt.is_some().into())).unwrap();
+        kept
+    };
+    let mut kept = start(None);
+    kept.write(b"{}\n").unwrap();
+    kept.commit().unwrap();
+    let (receipt, rows) = (kept.receipt(), killed_before_publishing(base.path()));
+    start(Some(&receipt));
+    resumed(base.path(), true, &from("me", Some(&rows), 1));
+    assert_eq!(tree(base.path()), "out(k=a(1) k=b(2) part-me-0000000000-00000.jsonl)");
+}

@@ -1,0 +1,108 @@
+//! Readings that are killed at every batch, in every format, against a calm one.
+
+use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+use weirql_formats::write::FileFormat;
+
+use super::super::files::{FileSet, FileSource};
+use super::super::location::Files;
+use super::resume::Kept;
+use super::*;
+
+/// A file of the rows with these values, in one of the ways to write and pack the format.
+fn content(format: Format, values: std::ops::Range<i64>, random: &mut StdRng) -> Vec<u8> {
+    let lines = |line: &dyn Fn(i64) -> String| values.clone().map(line).collect::<String>();
+    let text = match (format, random.random_range(0..3)) {
+        (Format::Parquet, _) => return parquet(values),
+        (Format::Json, 0) => lines(&|v| format!("{{\n  \"k\": \"é\",\n  \"v\": {v}\n}}\n")),
+        (Format::Json, _) => lines(&|v| format!("{{\"k\":\"é\",\"v\":{v}}}\n")),
+        (Format::Csv, 0) => format!("v;k\r\n{}", lines(&|v| format!("{v};\"é\n;\"\r\n"))),
+        (Format::Csv, 1) => format!("A title\nk,v,w\n{}", lines(&|v| format!("é,{v},0\n"))),
+        _ => lines(&|v| format!("é,{v}\n")),
+    };
+    match random.random_range(0..4) {
+        0 => gzip(&text),
+        1 => zstd::encode_all(text.as_bytes(), 1).unwrap(),
+        2 => format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        _ => text.into_bytes(),
+    }
+}
+
+fn parquet(values: std::ops::Range<i64>) -> Vec<u8> {
+    let keys: ArrayRef = Arc::new(StringArray::from_iter_values(values.clone().map(|_| "é")));
+    let columns = vec![keys, Arc::new(Int64Array::from_iter_values(values))];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let format = FileFormat::new("parquet", &Options::default(), &[], Zone::UTC).unwrap().unwrap();
+    let mut writer = format.writer(Box::new(file.reopen().unwrap()), &keys_and_values()).unwrap();
+    writer.write(&RecordBatch::try_new(keys_and_values(), columns).unwrap()).unwrap();
+    writer.finish().unwrap();
+    fs::read(file.path()).unwrap()
+}
+
+/// A reading of the bench's folder in tiny pieces and batches.
+fn source(bench: &Bench, format: Format, piece_size: usize) -> Box<dyn Source> {
+    let mut options = Options::default();
+    if format == Format::Text {
+        options.insert("pattern", r"(?<k>\w+),(?<v>\d+)", None).unwrap();
+    }
+    let read = ReadOptions::new(format, &options, &[], Zone::UTC, 1 << 20).unwrap();
+    let layout = Layout::declared(read.with_piece_size(piece_size), keys_and_values()).unwrap();
+    let set = FileSet {
+        files: Files::Under { root: bench.dir.path().to_owned(), steps: Vec::new() },
+        base_dir: bench.dir.path().to_owned(),
+        files_per_batch: None,
+        batch_bytes: 3 * piece_size as u64,
+        ends: false,
+        follows: false,
+        reads_folders: false,
+    };
+    let decoder = Decoder::new(layout, both_columns(), Usage::default()).unwrap();
+    Box::new(FileSource::new(set, decoder, true))
+}
+
+#[test]
+fn batches_are_the_same_after_any_restart_or_redo() {
+    for seed in 0..32 {
+        let mut random = StdRng::seed_from_u64(seed);
+        let format = [Format::Csv, Format::Json, Format::Text, Format::Parquet][seed as usize % 4];
+        let (mut bench, mut count) = (Bench::new(), 0);
+        for file in 0..7 {
+            let rows = [3, 4, 25, 90][random.random_range(0..4)];
+            bench.append(&file.to_string(), content(format, count..count + rows, &mut random));
+            count += rows;
+        }
+        bench.append("3-empty", "");
+        let piece_size = random.random_range(40..200);
+        bench.source = Some(source(&bench, format, piece_size));
+        let batches = std::iter::repeat_with(|| bench.after(0));
+        let calm: Vec<_> = batches.take_while(|rows| rows != "CaughtUp").collect();
+        let values = calm.iter().flat_map(|rows| rows.split_terminator(' '));
+        let values = values.map(|row| row.rsplit(',').next().unwrap().parse::<i64>().unwrap());
+        assert_eq!(Vec::from_iter(values), Vec::from_iter(0..count), "seed {seed}");
+
+        let mut kept = Kept::default();
+        let restart = |bench: &mut Bench, kept: &Kept| {
+            let mut source = source(bench, format, piece_size);
+            source.resume(&kept.position, kept.unfinished.as_ref()).unwrap();
+            bench.source = Some(source);
+        };
+        restart(&mut bench, &kept);
+        for (index, expected) in calm.iter().enumerate() {
+            if random.random() {
+                restart(&mut bench, &kept);
+            }
+            while random.random() {
+                let source = bench.source.as_mut().unwrap();
+                assert_eq!(source.begin_batch(0).unwrap(), Availability::Batch);
+                kept.unfinished = Some(source.ranges().unwrap());
+                restart(&mut bench, &kept);
+            }
+            assert_eq!(&bench.after(0), expected, "seed {seed}, batch {index}");
+            kept.commit(bench.source.as_deref_mut().unwrap());
+        }
+        restart(&mut bench, &kept);
+        assert_eq!(bench.after(0), "CaughtUp", "seed {seed}");
+        assert_eq!(bench.malformed, [""; 0], "seed {seed}");
+    }
+}
