@@ -95,7 +95,11 @@ impl<'a> Books<'a> {
         for (feed, place) in self.feeds.iter_mut().zip(places) {
             feed.health.has_good_row = place.has_good_row;
         }
-        self.rejects.as_mut().map_or(Ok(()), |kept| kept.resume(rejects))
+        match (&mut self.rejects, &rejects.receipt) {
+            (Some(kept), _) => kept.resume(rejects),
+            (None, Some(receipt)) => sink::publish_receipt(&*rejects.storage, receipt),
+            (None, None) => Ok(()),
+        }
     }
 
     /// Per feed, whether it has ever given a row that was not malformed.

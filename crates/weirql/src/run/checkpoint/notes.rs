@@ -91,8 +91,6 @@ impl Standing {
     /// Takes in a commit's.
     pub(super) fn advance(&mut self, later: Self) {
         let earlier = std::mem::replace(self, later);
-        // A run that keeps no rejects leaves it to a later one to publish them.
-        self.rejects = self.rejects.take().or(earlier.rejects);
         for (place, Place { mut position, .. }) in self.feeds.iter_mut().zip(earlier.feeds) {
             place.removed.drain(..).for_each(|key| _ = position.remove(&*key));
             position.extend(std::mem::take(&mut place.position));

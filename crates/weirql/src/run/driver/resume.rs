@@ -33,6 +33,7 @@ impl<P: Pipeline> Driver<'_, P> {
 
         if let Some(sink) = self.pipeline.sink() {
             sink.resume(&checkpoint.resumption(&standing.sink))?;
+            sink.take_warnings().iter().try_for_each(|warning| self.books.warn(warning))?;
         }
         self.books.resume(&checkpoint.resumption(&standing.rejects), &standing.feeds)?;
         for name in self.reader.resume(standing, unfinished.as_ref())? {
