@@ -26,7 +26,7 @@ pub use aggregate::{
 };
 pub use changes::Changes;
 pub use generate::Generator;
-pub use keys::{KEY_GROUPS, can_be_key, split_by_key};
+pub use keys::{KEY_GROUPS, can_be_key, key_hashes, split_by_key};
 pub use lateness::{Lateness, LeftOut};
 pub use limit::Limit;
 pub use operator::{Flow, Held, Measure, Operator, OperatorSpec, Saved};

@@ -22,6 +22,17 @@ pub trait OperatorSpec: Send + Sync {
         false
     }
 
+    /// Whether that is so even if the batch's output is thrown away.
+    fn works_when_muted(&self) -> bool {
+        self.works_every_batch()
+    }
+
+    /// Fewer rows that lead to the same state as these, the first pieces of a batch on the only
+    /// port. An operator that has no such form answers none, even to no pieces.
+    fn digest(&self, _pieces: &[Changes]) -> Option<Result<Vec<Changes>>> {
+        None
+    }
+
     /// Puts one instalment of all the instances' output in a good size and order.
     fn arrange(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
         Changes::coalesce(parts)

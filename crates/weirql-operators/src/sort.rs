@@ -53,7 +53,8 @@ impl Sort {
 
     fn hold(&mut self, rows: Changes) {
         self.held_rows += rows.len();
-        self.held_bytes += rows.rows.get_array_memory_size();
+        // Sorting needs room for a copy of the rows, and for their order.
+        self.held_bytes += 2 * rows.bytes() + rows.len() * size_of::<(&[u8], u32)>();
         self.held.push(rows);
     }
 }

@@ -5,6 +5,8 @@
 //! the panes when a micro-batch ends.
 
 mod arrange;
+mod digest;
+mod instalment;
 mod panes;
 mod partial;
 mod pre_aggregate;

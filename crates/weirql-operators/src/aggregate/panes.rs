@@ -1,12 +1,14 @@
 //! Tables by pane number, with their total size kept up to date.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Deref;
 
 use weirql_types::Result;
 
-use super::AggregateSpec;
 use super::table::Table;
+use super::{AggregateSpec, partial};
+use crate::Changes;
 
 #[derive(Default)]
 pub(super) struct Panes {
@@ -23,8 +25,10 @@ impl Panes {
         number: i64,
         change: impl FnOnce(&mut Table) -> Result<T>,
     ) -> Result<T> {
-        let (rows, bytes) = self.tables.get(&number).map_or((0, 0), size);
-        let table = self.tables.entry(number).or_insert_with(|| Table::new(spec));
+        let ((rows, bytes), table) = match self.tables.entry(number) {
+            Entry::Occupied(entry) => (size(entry.get()), entry.into_mut()),
+            Entry::Vacant(entry) => ((0, 0), entry.insert(Table::new(spec))),
+        };
         let result = change(table);
         let (new_rows, new_bytes) = if table.keys.len() == 0 { (0, 0) } else { size(table) };
         (self.rows, self.bytes) = (self.rows + new_rows - rows, self.bytes + new_bytes - bytes);
@@ -34,10 +38,48 @@ impl Panes {
         result
     }
 
+    /// Merges in partial aggregates.
+    pub(super) fn merge(&mut self, spec: &AggregateSpec, partials: &Changes) -> Result<()> {
+        partial::decode(&partials.rows, spec).try_for_each(|(number, groups)| {
+            self.edit(spec, number, |table| table.merge(&groups).map(drop))
+        })
+    }
+
+    /// Gives the groups as partial aggregates, some thousand at a time.
+    pub(super) fn partials(
+        &self,
+        only_alive: bool,
+        to: &mut dyn FnMut(Changes) -> Result<()>,
+    ) -> Result<()> {
+        for (pane, table) in &self.tables {
+            for ids in table.keys.id_pieces() {
+                let ids = if only_alive { table.alive(ids)? } else { ids };
+                if !ids.is_empty() {
+                    to(partial::encode(vec![*pane; ids.len()], table.groups(&ids)?)?)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Drops a pane's groups that have no rows, once they may be half of it.
+    pub(super) fn purge(&mut self, spec: &AggregateSpec, number: i64) -> Result<()> {
+        if self.tables.get(&number).is_some_and(|table| table.emptied * 2 >= table.keys.len()) {
+            self.edit(spec, number, |table| table.retain(spec, Table::alive))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn pop_first(&mut self) -> Option<Table> {
+        let (_, table) = self.tables.pop_first()?;
+        let (rows, bytes) = size(&table);
+        (self.rows, self.bytes) = (self.rows - rows, self.bytes - bytes);
+        Some(table)
+    }
+
     pub(super) fn drop_before(&mut self, number: i64) {
-        while let Some(first) = self.tables.first_entry().filter(|first| *first.key() < number) {
-            let (rows, bytes) = size(&first.remove());
-            (self.rows, self.bytes) = (self.rows - rows, self.bytes - bytes);
+        while self.tables.first_key_value().is_some_and(|(first, _)| *first < number) {
+            self.pop_first();
         }
     }
 }

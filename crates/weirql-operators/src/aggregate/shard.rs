@@ -3,20 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::Int32Array;
 use weirql_types::Result;
 
+use super::instalment::{Age, Instalment};
 use super::panes::Panes;
-use super::sweep::{Sweep, common_keys};
+use super::sweep::Sweep;
 use super::table::{Results, Table};
 use super::touched::Touched;
 use super::{AggregateSpec, Closing, Emission, Timing, partial};
-use crate::lateness::times_of;
-use crate::window::window_column;
 use crate::{BatchTime, Changes, Flow, Held, Measure, Operator, PIECE_ROWS, Saved, Watermark};
 
-/// An instalment of output ends with the first window that takes it past this size.
-const INSTALMENT_BYTES: usize = 4 << 20;
+/// The saved table of the groups.
+const PANES: usize = 0;
+/// The saved table of a batch's input so far, which is empty between batches.
+const FRESH: usize = 1;
 
 /// Takes what [`crate::PreAggregate`] gives for one shard, and gives the aggregate's results.
 pub struct Aggregate {
@@ -29,8 +29,8 @@ pub struct Aggregate {
     touched: Option<Touched>,
     /// Whether this batch's input has been merged from `fresh` into `panes`.
     is_merged: bool,
-    /// Where the next instalment of this batch's output starts.
-    resume_at: Option<i64>,
+    /// The window and key id at which the next instalment of this batch's output starts.
+    resume_at: Option<(i64, u32)>,
 }
 
 impl Aggregate {
@@ -40,109 +40,189 @@ impl Aggregate {
         Self { spec, panes, fresh, sweep, touched, is_merged, resume_at }
     }
 
-    /// Emits an instalment of `windows`: all their groups or, for changes, the touched ones.
-    fn emit_windows(&mut self, windows: Range<i64>, out: &mut Vec<Changes>) -> Result<Flow> {
+    /// Emits an instalment of `windows`, or of those that have input if changes are emitted.
+    ///
+    /// `read` gives a window's results for a piece of key ids, and how many ids there are.
+    fn emit_windows(
+        &mut self,
+        windows: Range<i64>,
+        age: Age,
+        out: &mut Instalment<'_>,
+        read: impl Fn(&mut Self, i64, u32) -> Result<(Results, usize)>,
+    ) -> Result<Flow> {
         let only_touched = matches!(self.spec.emission, Emission::Changes { .. });
-        let (mut from, mut bytes) = (self.resume_at.take().unwrap_or(windows.start), 0);
+        let (mut from, mut first_id) = self.resume_at.take().unwrap_or((windows.start, 0));
         while let Some(window) =
             next_window(&self.spec, if only_touched { &self.fresh } else { &self.panes }, from)
             && window < windows.end
         {
-            if bytes >= INSTALMENT_BYTES {
-                self.resume_at = Some(window);
+            if out.is_full() {
+                self.resume_at = Some((window, first_id));
                 return Ok(Flow::More);
             }
-            let results = if only_touched { self.read_touched(window) } else { self.read(window) }?;
-            bytes += emit(&self.spec, window, results, out)?;
-            from = window + 1;
+            let (results, ids) = read(self, window, first_id)?;
+            out.add(&self.spec, window, results, age)?;
+            first_id += PIECE_ROWS as u32;
+            (from, first_id) = if first_id < ids as u32 { (window, first_id) } else { (window + 1, 0) };
         }
         self.touched = None;
         Ok(Flow::Done)
     }
 
-    fn read(&mut self, window: i64) -> Result<Results> {
+    fn read(&mut self, window: i64, first_id: u32) -> Result<(Results, usize)> {
         let (spec, span) = (&*self.spec, self.spec.grid().panes(window));
         if spec.grid().size == 1 {
             let table = &self.panes[&span.start];
-            return table.results(&table.keys.ids());
+            return Ok((table.results(&piece(table, first_id))?, table.keys.len()));
         }
         let sweep = match self.sweep.take().filter(|sweep| sweep.reaches(span.start)) {
             Some(sweep) => sweep,
             None => Sweep::new(spec, &self.panes, span.start, None)?,
         };
-        self.sweep.insert(sweep).read(spec, &self.panes, span, |_| true)
+        let sweep = self.sweep.insert(sweep);
+        Ok((sweep.read(spec, &self.panes, span, first_id, |_| true)?, sweep.len()))
     }
 
-    fn read_touched(&mut self, window: i64) -> Result<Results> {
+    fn read_touched(&mut self, window: i64, first_id: u32) -> Result<(Results, usize)> {
         let (spec, start) = (&*self.spec, self.spec.grid().first_pane(window));
-        if spec.grid().size == 1 {
-            let Some(table) = self.panes.get(&start) else { return Ok(Results::default()) };
-            return table.results(&common_keys(&self.fresh[&start].keys, &table.keys)?.0);
-        }
         let touched = match self.touched.take().filter(|touched| touched.sweep.reaches(start)) {
             Some(touched) => touched,
             None => Touched::new(spec, &self.panes, &self.fresh, start)?,
         };
-        self.touched.insert(touched).read(spec, &self.panes, window)
+        let touched = self.touched.insert(touched);
+        Ok((touched.read(spec, &self.panes, window, first_id)?, touched.sweep.len()))
     }
 
-    /// Emits an instalment of the touched groups' old rows if they are wanted, and then their new.
-    fn emit_changes(
+    /// Emits an instalment of the groups that close as time makes this progress.
+    fn emit_closed(&mut self, progress: &Range<Watermark>, out: &mut Instalment<'_>) -> Result<Flow> {
+        let (from, to) = (self.spec.first_open(progress.start), self.spec.first_open(progress.end));
+        let Some(time) = self.closes_part_of_a_pane(progress.end) else {
+            return self.emit_windows(from..to, Age::New, out, Self::read);
+        };
+        self.emit_windows(from..to + 1, Age::New, out, |shard, pane, first_id| {
+            if pane < to {
+                return shard.read(pane, first_id);
+            }
+            let table = &shard.panes[&pane];
+            let closed = table.timed(piece(table, first_id), |own| own <= time)?;
+            Ok((table.results(&closed)?, table.keys.len()))
+        })
+    }
+
+    /// Where time is a key: the time so far, if it closes some groups of the first open pane.
+    fn closes_part_of_a_pane(&self, progress: Watermark) -> Option<i64> {
+        let earliest = self.panes.get(&self.spec.first_open(progress))?.earliest?;
+        progress.instant().filter(|time| earliest <= *time)
+    }
+
+    /// Emits an instalment of the touched groups of overlapping windows, from window `from` on:
+    /// their old rows if those are wanted, and then their new.
+    fn emit_overlapping(
         &mut self,
         from: i64,
         retractions: bool,
-        out: &mut Vec<Changes>,
+        out: &mut Instalment<'_>,
     ) -> Result<Flow> {
         if !self.is_merged {
-            // Spark repeats a global aggregate's row in every batch; as a change that says nothing.
-            if self.spec.is_global() && (!retractions || self.panes.is_empty()) {
-                self.fresh.edit(&self.spec, 0, |table| table.open(&[], 1))?;
+            if retractions
+                && self.emit_windows(from..i64::MAX, Age::Old, out, Self::read_touched)? == Flow::More
+            {
+                return Ok(Flow::More);
             }
-            if retractions {
-                let first = out.len();
-                let flow = self.emit_windows(from..i64::MAX, out)?;
-                for old in &mut out[first..] {
-                    old.weights = Some(Int32Array::from_value(-1, old.len()));
-                }
-                if flow == Flow::More {
-                    return Ok(flow);
-                }
-            }
-            for (number, fresh) in self.fresh.iter() {
-                let groups = fresh.groups(&fresh.keys.ids())?;
-                self.panes.edit(&self.spec, *number, |table| table.merge(&groups))?;
+            let spec = &*self.spec;
+            for (pane, fresh) in self.fresh.iter() {
+                self.panes.edit(spec, *pane, |table| {
+                    fresh.keys.id_pieces().try_for_each(|ids| {
+                        let ids = table.merge(&fresh.groups(&ids)?)?;
+                        table.note_emptied(spec, &ids)
+                    })
+                })?;
             }
         }
-        let flow = self.emit_windows(from..i64::MAX, out)?;
+        let flow = self.emit_windows(from..i64::MAX, Age::New, out, Self::read_touched)?;
         self.is_merged = flow == Flow::More;
         if flow == Flow::Done {
-            self.fresh = Panes::default();
+            let fresh = std::mem::take(&mut self.fresh);
+            fresh.keys().try_for_each(|pane| self.panes.purge(&self.spec, *pane))?;
         }
         Ok(flow)
     }
 
+    /// Merges `fresh` in, and emits an instalment of the changes to the panes from `from` on.
+    ///
+    /// Where a pane is a window, this finds each group once for its old row, the merge and its new
+    /// row. A pane that is new is not copied at all.
+    fn merge_fresh(
+        &mut self,
+        from: i64,
+        retractions: bool,
+        out: &mut Instalment<'_>,
+    ) -> Result<Flow> {
+        let spec = &*self.spec;
+        while let Some((&pane, fresh)) = self.fresh.first_key_value() {
+            let (first_id, is_new) =
+                (self.resume_at.take().map_or(0, |(_, id)| id), !self.panes.contains_key(&pane));
+            for first_id in (first_id..fresh.keys.len() as u32).step_by(PIECE_ROWS) {
+                if out.is_full() {
+                    self.resume_at = Some((pane, first_id));
+                    return Ok(Flow::More);
+                }
+                let ids = piece(fresh, first_id);
+                if is_new {
+                    if pane >= from {
+                        out.add(spec, pane, fresh.results(&ids)?, Age::New)?;
+                    }
+                    continue;
+                }
+                let groups = fresh.groups(&ids)?;
+                self.panes.edit(spec, pane, |table| {
+                    let known = table.keys.len() as u32;
+                    let ids = table.open(&groups.keys, groups.len)?;
+                    if retractions && pane >= from {
+                        let old: Vec<_> = ids.iter().copied().filter(|id| *id < known).collect();
+                        out.add(spec, pane, table.results(&old)?, Age::Old)?;
+                    }
+                    table.accumulators.merge(&groups.state, &ids)?;
+                    if pane >= from {
+                        let mut columns = groups.keys;
+                        columns.extend(table.accumulators.evaluate(&ids)?);
+                        out.add(spec, pane, Results { columns, len: groups.len }, Age::New)?;
+                    }
+                    table.note_emptied(spec, &ids)
+                })?;
+            }
+            if let Some(fresh) = self.fresh.pop_first().filter(|_| is_new) {
+                self.panes.edit(spec, pane, |table| {
+                    *table = fresh;
+                    table.keys.id_pieces().try_for_each(|ids| table.note_emptied(spec, &ids))
+                })?;
+            }
+            self.panes.purge(spec, pane)?;
+        }
+        Ok(Flow::Done)
+    }
+
+    /// Gives a global aggregate its row, if this batch is to emit one.
+    fn open_global(&mut self, progress: Watermark) -> Result<()> {
+        let panes = match self.spec.emission {
+            // Spark repeats the row in every batch; as a change that says nothing.
+            Emission::Changes { retractions: true } if !self.panes.is_empty() => return Ok(()),
+            Emission::Closed if progress != Watermark::End => return Ok(()),
+            Emission::Changes { .. } => &mut self.fresh,
+            Emission::Closed | Emission::Snapshot => &mut self.panes,
+        };
+        panes.edit(&self.spec, 0, |table| table.open(&[], 1).map(drop))
+    }
+
     /// Frees what has closed. Where time is a key, that may be part of a pane.
-    fn evict(&mut self, progress: Watermark, out: &mut Vec<Changes>) -> Result<()> {
+    fn evict(&mut self, progress: Watermark) -> Result<()> {
         let spec = &*self.spec;
         let first_open = spec.grid().first_pane(spec.first_open(progress));
         self.panes.drop_before(first_open);
         self.sweep.take_if(|sweep| !sweep.reaches(first_open));
-        let (Timing::Key(_), Watermark::At(time)) = (&spec.timing, progress) else { return Ok(()) };
+        let Some(time) = self.closes_part_of_a_pane(progress) else { return Ok(()) };
         self.panes.edit(spec, first_open, |table| {
-            let ids = table.keys.ids();
-            let times =
-                times_of(spec.time_column(&table.keys.columns(&ids)?).expect("the time is a key"));
-            let (closed, open): (Vec<_>, Vec<_>) =
-                ids.iter().partition(|id| times.value(**id as usize) <= time);
-            if closed.is_empty() {
-                return Ok(());
-            }
-            if spec.emission == Emission::Closed {
-                emit(spec, first_open, table.results(&closed)?, out)?;
-            }
-            let kept = table.groups(&open)?;
-            *table = Table::new(spec);
-            table.merge(&kept)
+            table.retain(spec, |table, ids| table.timed(ids, |own| own > time))
         })
     }
 }
@@ -166,53 +246,54 @@ impl Operator for Aggregate {
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
         let (progress, emission) = (self.spec.progress(time), self.spec.emission);
-        let (from, to) = (self.spec.first_open(progress.start), self.spec.first_open(progress.end));
-        let mut whole = |windows: Range<i64>| {
-            if self.spec.is_global() && !windows.is_empty() {
-                self.panes.edit(&self.spec, 0, |table| table.open(&[], 1))?;
-            }
-            self.emit_windows(windows, out)
-        };
-        let flow = match emission {
-            Emission::Closed => whole(from..to)?,
-            Emission::Snapshot => whole(i64::MIN..i64::MAX)?,
-            Emission::Changes { retractions } => self.emit_changes(from, retractions, out)?,
-        };
-        if flow == Flow::More {
-            return Ok(flow);
+        let (from, out) = (self.spec.first_open(progress.start), &mut Instalment::new(out));
+        if self.spec.is_global() && progress.start != Watermark::End {
+            self.open_global(progress.end)?;
         }
+        let flow = match emission {
+            Emission::Changes { .. } if time.is_muted => self.merge_fresh(i64::MAX, false, out)?,
+            _ if time.is_muted => Flow::Done,
+            Emission::Closed => self.emit_closed(&progress, out)?,
+            Emission::Snapshot => self.emit_windows(i64::MIN..i64::MAX, Age::New, out, Self::read)?,
+            Emission::Changes { retractions } if self.spec.grid().size == 1 => {
+                self.merge_fresh(from, retractions, out)?
+            }
+            Emission::Changes { retractions } => self.emit_overlapping(from, retractions, out)?,
+        };
         match emission {
+            _ if flow == Flow::More => {}
             Emission::Snapshot => self.sweep = None,
-            _ if !progress.is_empty() => self.evict(progress.end, out)?,
+            _ if !progress.is_empty() => self.evict(progress.end)?,
             _ => {}
         }
-        Ok(Flow::Done)
+        Ok(flow)
     }
 
     fn save(&self, to: &mut dyn FnMut(Saved) -> Result<()>) -> Result<()> {
-        for (pane, table) in self.panes.iter() {
-            for ids in table.keys.ids().chunks(PIECE_ROWS) {
-                let rows = partial::encode(vec![*pane; ids.len()], table.groups(ids)?)?;
-                to(Saved { table: 0, rows })?;
-            }
-        }
-        Ok(())
+        self.panes.partials(self.spec.loses_groups(), &mut |rows| to(Saved { table: PANES, rows }))?;
+        self.fresh.partials(false, &mut |rows| to(Saved { table: FRESH, rows }))
     }
 
     fn load(&mut self, saved: Saved) -> Result<()> {
         self.sweep = None;
-        partial::decode(&saved.rows.rows, &self.spec).try_for_each(|(number, groups)| {
-            self.panes.edit(&self.spec, number, |table| table.merge(&groups))
-        })
+        let panes = if saved.table == FRESH { &mut self.fresh } else { &mut self.panes };
+        panes.merge(&self.spec, &saved.rows)
     }
 
     fn measure(&self, time: BatchTime) -> Measure {
         let spec = &*self.spec;
-        let next = next_window(spec, &self.panes, spec.first_open(spec.progress(time).end));
-        let next = next.and_then(|window| spec.close_of(window));
+        let next = match &spec.timing {
+            Timing::Windows { windows, .. } => {
+                let first_open = spec.first_open(spec.progress(time).end);
+                next_window(spec, &self.panes, first_open).map(|next| windows.bounds(next).end)
+            }
+            Timing::Key(_) => self.panes.values().next().and_then(|table| table.earliest),
+            Timing::None => None,
+        };
+        let sweep = self.sweep.as_ref().map_or(0, Sweep::bytes);
         Measure {
             rows: self.panes.rows as u64,
-            bytes: self.panes.bytes as u64,
+            bytes: (self.panes.bytes + self.fresh.bytes + sweep) as u64,
             next_by_watermark: next.filter(|_| spec.closing == Closing::Watermark),
             next_by_clock: next.filter(|_| spec.closing == Closing::Clock),
         }
@@ -242,23 +323,7 @@ fn next_window(spec: &AggregateSpec, panes: &Panes, from: i64) -> Option<i64> {
     Some(spec.grid().windows(*pane).start.max(from))
 }
 
-/// Gives the bytes that were emitted.
-fn emit(
-    spec: &AggregateSpec,
-    window: i64,
-    results: Results,
-    out: &mut Vec<Changes>,
-) -> Result<usize> {
-    let Results { mut columns, len } = results;
-    if len == 0 {
-        return Ok(0);
-    }
-    if let Timing::Windows { windows, time_type, .. } = &spec.timing {
-        let bounds = windows.bounds(window);
-        columns.insert(0, window_column(vec![bounds.start; len], vec![bounds.end; len], time_type));
-    }
-    let changes = Changes::from_columns(columns, len)?;
-    let bytes = changes.rows.get_array_memory_size();
-    out.push(changes);
-    Ok(bytes)
+/// Some thousand of a table's ids.
+fn piece(table: &Table, first_id: u32) -> Vec<u32> {
+    (first_id..table.keys.len() as u32).take(PIECE_ROWS).collect()
 }

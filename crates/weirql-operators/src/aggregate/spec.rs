@@ -105,6 +105,14 @@ impl OperatorSpec for AggregateSpec {
         self.emission == Emission::Snapshot || self.is_global()
     }
 
+    fn works_when_muted(&self) -> bool {
+        self.is_global()
+    }
+
+    fn digest(&self, pieces: &[Changes]) -> Option<Result<Vec<Changes>>> {
+        super::digest::is_exact(self).then(|| super::digest::digest(self, pieces))
+    }
+
     fn arrange(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
         super::arrange::arrange(self, parts)
     }
@@ -142,6 +150,11 @@ impl AggregateSpec {
     /// A global aggregate has its one row even before any input.
     pub(super) fn is_global(&self) -> bool {
         self.keys == 0 && matches!(self.timing, Timing::None)
+    }
+
+    /// Whether retractions can take a group out of the result.
+    pub(super) fn loses_groups(&self) -> bool {
+        self.is_retracted && !self.is_global()
     }
 
     pub(super) fn grid(&self) -> Grid {
@@ -198,17 +211,6 @@ impl AggregateSpec {
             (Timing::Windows { windows, .. }, _) => windows.first_open(progress),
             (Timing::Key(_), Watermark::At(time)) => time.div_euclid(KEYED_PANE),
             _ => i64::MIN,
-        }
-    }
-
-    /// When this window's groups close. Where time is a key, the last of them does so then.
-    pub(super) fn close_of(&self, window: i64) -> Option<i64> {
-        match &self.timing {
-            Timing::Windows { windows, .. } => Some(windows.bounds(window).end),
-            Timing::Key(_) if window != TIMELESS_PANE => {
-                Some((window + 1).saturating_mul(KEYED_PANE))
-            }
-            Timing::None | Timing::Key(_) => None,
         }
     }
 }

@@ -13,6 +13,7 @@ use weirql_types::Result;
 use super::AggregateSpec;
 use super::panes::Panes;
 use super::table::{Accumulators, Groups, Results, State, Table};
+use crate::PIECE_ROWS;
 use crate::keys::{ABSENT, KeyTable};
 
 /// Reads the windows that start in one block, in order.
@@ -23,6 +24,7 @@ pub(super) struct Sweep {
     block_end: i64,
     /// One entry per pane and key.
     front: Accumulators,
+    entries: usize,
     /// Per key, its entry in the earliest pane that is still in the window.
     heads: Vec<u32>,
     /// Per pane, earliest last: its keys, each with the entry that takes over when it leaves.
@@ -57,6 +59,7 @@ impl Sweep {
             keys: only.unwrap_or_else(|| KeyTable::new(&spec.layout)),
             block_end,
             front: Accumulators::new(spec),
+            entries: 0,
             heads: Vec::new(),
             leaving: Vec::new(),
             back: Accumulators::new(spec),
@@ -65,20 +68,36 @@ impl Sweep {
         };
         let mut entries = 0;
         for (pane, table) in panes.range(start..block_end).rev() {
-            let (groups, ids) = sweep.match_keys(table)?;
-            let new: Vec<u32> = (entries..entries + ids.len() as u32).collect();
-            entries += ids.len() as u32;
-            sweep.front.grow(entries as usize);
-            sweep.front.merge(&table.accumulators.state(&groups)?, &new)?;
-            let heads = ids.iter().zip(&new);
-            let successors: Vec<_> = heads
-                .map(|(id, new)| (*id, std::mem::replace(&mut sweep.heads[*id as usize], *new)))
-                .collect();
-            let (later, into) = present(successors.iter().map(|(_, later)| *later).zip(new));
-            sweep.front.merge(&sweep.front.state(&later)?, &into)?;
+            let mut successors = Vec::new();
+            for piece in sweep.pieces(table) {
+                let (groups, ids) = sweep.match_keys(table, piece)?;
+                let new: Vec<u32> = (entries..entries + ids.len() as u32).collect();
+                entries += ids.len() as u32;
+                sweep.front.grow(entries as usize);
+                sweep.front.merge(&table.accumulators.state(&groups)?, &new)?;
+                let first = successors.len();
+                successors.extend(ids.iter().zip(&new).map(|(id, new)| {
+                    (*id, std::mem::replace(&mut sweep.heads[*id as usize], *new))
+                }));
+                let (later, into) =
+                    present(successors[first..].iter().map(|(_, later)| *later).zip(new));
+                sweep.front.merge(&sweep.front.state(&later)?, &into)?;
+            }
             sweep.leaving.push((*pane, successors));
         }
+        sweep.entries = entries as usize;
         Ok(sweep)
+    }
+
+    /// The number of key ids.
+    pub(super) fn len(&self) -> usize {
+        self.heads.len()
+    }
+
+    /// Roughly the memory that the sweep takes.
+    pub(super) fn bytes(&self) -> usize {
+        let links = self.entries * size_of::<(u32, u32)>() + self.len() * size_of::<(u32, bool)>();
+        self.keys.bytes() + self.front.bytes() + self.back.bytes() + links
     }
 
     /// Whether a window that starts at this pane is in the sweep's block.
@@ -108,17 +127,19 @@ impl Sweep {
         self.in_back.resize(self.keys.len(), false);
     }
 
-    /// The results of the window over these panes, for the `wanted` key ids.
+    /// The results of the window over these panes, for the `wanted` of a piece of key ids.
     pub(super) fn read(
         &mut self,
         spec: &AggregateSpec,
         panes: &Panes,
         window: Range<i64>,
+        first_id: u32,
         wanted: impl Fn(u32) -> bool,
     ) -> Result<Results> {
         self.slide_to(panes, window)?;
         let is_held = |id: usize| self.heads[id] != ABSENT || self.in_back[id];
-        let ids: Vec<u32> = (0..self.heads.len() as u32)
+        let ids: Vec<u32> = (first_id..self.len() as u32)
+            .take(PIECE_ROWS)
             .filter(|id| is_held(*id as usize) && wanted(*id))
             .collect();
         let rows: Vec<u32> = (0..ids.len() as u32).collect();
@@ -139,33 +160,41 @@ impl Sweep {
             successors.into_iter().for_each(|(id, later)| self.heads[id as usize] = later);
         }
         for table in panes.range(self.read_to..window.end).map(|(_, table)| table) {
-            let (groups, ids) = self.match_keys(table)?;
-            self.merge_into_back(&table.accumulators.state(&groups)?, &ids)?;
+            for piece in self.pieces(table) {
+                let (groups, ids) = self.match_keys(table, piece)?;
+                self.merge_into_back(&table.accumulators.state(&groups)?, &ids)?;
+            }
         }
         self.read_to = window.end;
         Ok(())
     }
 
-    /// The groups of a pane that take part, and the id of each one's key in the sweep.
-    fn match_keys(&mut self, table: &Table) -> Result<(Vec<u32>, Vec<u32>)> {
-        let (ours, theirs) = (&mut self.keys, &table.keys);
-        let matched = if !self.restricted {
-            (theirs.ids(), ours.number(&theirs.columns(&theirs.ids())?, theirs.len())?)
-        } else if ours.len() < theirs.len() {
-            common_keys(ours, theirs)?
-        } else {
-            let (ids, groups) = common_keys(theirs, ours)?;
+    /// Whether it is cheaper to look the sweep's keys up in a pane than the other way round.
+    fn leads(&self, table: &Table) -> bool {
+        self.restricted && self.keys.len() < table.keys.len()
+    }
+
+    /// The pieces in which a pane is matched: ids of whichever side is looked up in the other.
+    fn pieces(&self, table: &Table) -> impl Iterator<Item = Vec<u32>> + use<> {
+        if self.leads(table) { &self.keys } else { &table.keys }.id_pieces()
+    }
+
+    /// The groups of a piece that take part, and the id of each one's key in the sweep.
+    fn match_keys(&mut self, table: &Table, piece: Vec<u32>) -> Result<(Vec<u32>, Vec<u32>)> {
+        let matched = if self.leads(table) {
+            let groups = table.keys.find(&self.keys.columns(&piece)?, piece.len())?;
+            present(groups.into_iter().zip(piece))
+        } else if self.restricted {
+            let ids = self.keys.find(&table.keys.columns(&piece)?, piece.len())?;
+            let (ids, groups) = present(ids.into_iter().zip(piece));
             (groups, ids)
+        } else {
+            let ids = self.keys.number(&table.keys.columns(&piece)?, piece.len())?;
+            (piece, ids)
         };
         self.make_room();
         Ok(matched)
     }
-}
-
-/// The keys that two tables share, as ids in `large` and in `small`, at the cost of the small one.
-pub(super) fn common_keys(small: &KeyTable, large: &KeyTable) -> Result<(Vec<u32>, Vec<u32>)> {
-    let found = large.find(&small.columns(&small.ids())?, small.len())?;
-    Ok(present(found.into_iter().zip(0..)))
 }
 
 /// The pairs whose first half is not absent, unzipped.

@@ -30,8 +30,9 @@ impl Touched {
     ) -> Result<Self> {
         let (mut keys, mut touches) = (KeyTable::new(&spec.layout), Vec::new());
         for (pane, table) in fresh.range(start..block_end(spec, start) + spec.grid().size) {
-            let columns = table.keys.columns(&table.keys.ids())?;
-            touches.push((*pane, keys.number(&columns, table.keys.len())?));
+            for ids in table.keys.id_pieces() {
+                touches.push((*pane, keys.number(&table.keys.columns(&ids)?, ids.len())?));
+            }
         }
         Ok(Self {
             last_touch: vec![i64::MIN; keys.len()],
@@ -40,17 +41,19 @@ impl Touched {
         })
     }
 
-    /// What `panes` holds for the keys that have a fresh pane in this window.
+    /// What `panes` holds for those of a piece of key ids that have a fresh pane in this window.
     pub(super) fn read(
         &mut self,
         spec: &AggregateSpec,
         panes: &Panes,
         window: i64,
+        first_id: u32,
     ) -> Result<Results> {
         let span = spec.grid().panes(window);
         while let Some((pane, ids)) = self.ahead.next_if(|(pane, _)| *pane < span.end) {
             ids.iter().for_each(|id| self.last_touch[*id as usize] = pane);
         }
-        self.sweep.read(spec, panes, span.clone(), |id| self.last_touch[id as usize] >= span.start)
+        let is_touched = |id| self.last_touch[id as usize] >= span.start;
+        self.sweep.read(spec, panes, span.clone(), first_id, is_touched)
     }
 }

@@ -1,74 +1,98 @@
-//! Numbers the distinct values of a key of any length.
+//! Keys of any length. A short one lies in its entry, and is hashed and compared as one number.
 
-use std::hash::{BuildHasher, Hasher};
+use std::hash::BuildHasher;
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
+use foldhash::quality::RandomState;
 
-use super::ABSENT;
+use super::index::Store;
 
-pub(super) struct ByteKeys {
-    table: HashTable<u32>,
-    hasher: RandomState,
-    /// Key `id` is `bytes[offsets[id]..offsets[id + 1]]`.
-    offsets: Vec<usize>,
-    bytes: Vec<u8>,
+/// The last byte of an entry is the length of a short key, or this.
+const LONG: u8 = 16;
+
+#[derive(Default)]
+pub(super) struct Bytes {
+    /// A short key padded with zeros, or where a long one starts and how long it is.
+    entries: Vec<[u8; 16]>,
+    long: Vec<u8>,
 }
 
-impl Default for ByteKeys {
-    fn default() -> Self {
-        let (table, hasher) = Default::default();
-        Self { table, hasher, offsets: vec![0], bytes: Vec::new() }
+#[derive(Clone, Copy)]
+pub(super) enum ByteKey<'a> {
+    /// Its entry, read as a little-endian number.
+    Short(u128),
+    Long(&'a [u8]),
+}
+
+impl<'a> ByteKey<'a> {
+    /// Two reads that overlap stand in for a copy of varying length, which would be a call.
+    #[inline]
+    pub(super) fn new(key: &'a [u8]) -> Self {
+        let length = key.len();
+        let value = if length >= usize::from(LONG) {
+            return Self::Long(key);
+        } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+            let (first, last) = (u64::from_le_bytes(*first), u64::from_le_bytes(*last));
+            u128::from(first) | u128::from(last) << ((length - 8) * 8)
+        } else if let (Some(first), Some(last)) = (key.first_chunk(), key.last_chunk()) {
+            let (first, last) = (u32::from_le_bytes(*first), u32::from_le_bytes(*last));
+            u128::from(u64::from(first) | u64::from(last) << ((length - 4) * 8))
+        } else {
+            u128::from(key.iter().rfold(0, |value, byte| value << 8 | u32::from(*byte)))
+        };
+        Self::Short(value | (length as u128) << 120)
     }
 }
 
-impl ByteKeys {
-    pub(super) fn len(&self) -> usize {
-        self.offsets.len() - 1
+impl Bytes {
+    #[inline]
+    pub(super) fn value(&self, id: u32) -> &[u8] {
+        let entry = &self.entries[id as usize];
+        if entry[15] < LONG {
+            return &entry[..usize::from(entry[15])];
+        }
+        let place = u128::from_le_bytes(*entry) << 8 >> 8;
+        &self.long[place as u64 as usize..][..(place >> 64) as usize]
+    }
+}
+
+impl Store for Bytes {
+    type Key<'a> = ByteKey<'a>;
+
+    fn len(&self) -> usize {
+        self.entries.len()
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        let offsets = self.offsets.capacity() * size_of::<usize>();
-        self.table.allocation_size() + offsets + self.bytes.capacity()
+    fn bytes(&self) -> usize {
+        self.entries.capacity() * size_of::<u128>() + self.long.capacity()
     }
 
     #[inline]
-    fn hash(&self, value: &[u8]) -> u64 {
-        let mut hasher = self.hasher.build_hasher();
-        hasher.write(value);
-        hasher.finish()
-    }
-
-    #[inline]
-    pub(super) fn find(&self, value: &[u8]) -> u32 {
-        self.table.find(self.hash(value), |id| self.value(*id) == value).map_or(ABSENT, |id| *id)
-    }
-
-    #[inline]
-    pub(super) fn number(&mut self, value: &[u8]) -> u32 {
-        match self.find(value) {
-            ABSENT => self.insert(value),
-            id => id,
+    fn hash(key: ByteKey<'_>, hasher: &RandomState) -> u64 {
+        match key {
+            ByteKey::Short(entry) => hasher.hash_one(entry),
+            ByteKey::Long(key) => hasher.hash_one(key),
         }
     }
 
-    fn insert(&mut self, value: &[u8]) -> u32 {
-        self.bytes.extend_from_slice(value);
-        let id = self.reserve_id();
-        let mut table = std::mem::take(&mut self.table);
-        table.insert_unique(self.hash(value), id, |id| self.hash(self.value(*id)));
-        self.table = table;
-        id
-    }
-
-    /// An id that no value has.
-    pub(super) fn reserve_id(&mut self) -> u32 {
-        self.offsets.push(self.bytes.len());
-        self.len() as u32 - 1
+    #[inline]
+    fn holds(&self, id: u32, key: ByteKey<'_>) -> bool {
+        match key {
+            ByteKey::Short(entry) => u128::from_le_bytes(self.entries[id as usize]) == entry,
+            ByteKey::Long(key) => self.value(id) == key,
+        }
     }
 
     #[inline]
-    pub(super) fn value(&self, id: u32) -> &[u8] {
-        &self.bytes[self.offsets[id as usize]..self.offsets[id as usize + 1]]
+    fn push(&mut self, key: Option<ByteKey<'_>>) {
+        let entry = match key {
+            None => 0,
+            Some(ByteKey::Short(entry)) => entry,
+            Some(ByteKey::Long(key)) => {
+                let start = self.long.len() as u128;
+                self.long.extend_from_slice(key);
+                start | (key.len() as u128) << 64 | u128::from(LONG) << 120
+            }
+        };
+        self.entries.push(entry.to_le_bytes());
     }
 }

@@ -3,7 +3,7 @@
 //! Stored state is filed by key group, so a key's group must never change between versions.
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Int64Type};
 use weirql_types::{Error, Result, normalize_floats};
 use xxhash_rust::xxh3::xxh3_64_with_seed as xxh3;
 
@@ -17,12 +17,35 @@ type Hasher<'a> = Box<dyn Fn(usize, u64) -> u64 + 'a>;
 
 /// The key group of each of `rows` keys, whose floats are already normalised.
 pub(crate) fn key_groups(columns: &[ArrayRef], rows: usize) -> Result<Vec<usize>> {
+    let group = |hash| (hash % KEY_GROUPS as u64) as usize;
+    Ok(hashes(columns, rows)?.into_iter().map(group).collect())
+}
+
+/// The hash of each row's key, which is its first `keys` columns. The low bits are its key group.
+pub fn key_hashes(input: &Changes, keys: usize) -> Result<Vec<u64>> {
+    let keys: Vec<_> = input.rows.columns()[..keys].iter().map(normalize_floats).collect();
+    hashes(&keys, input.len())
+}
+
+fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
     let mut hashes = vec![0; rows];
     for column in columns {
-        let hash = hasher(column)?;
-        hashes.iter_mut().enumerate().for_each(|(row, seed)| *seed = hash(row, *seed));
+        let seeds = hashes.iter_mut();
+        // The commonest keys get loops of their own, in which the hash is inlined.
+        match (column.as_primitive_opt::<Int64Type>(), column.as_string_opt::<i32>()) {
+            (Some(numbers), _) if column.null_count() == 0 => {
+                seeds.zip(numbers.values()).for_each(|(seed, n)| *seed = xxh3(&n.to_ne_bytes(), *seed));
+            }
+            (_, Some(texts)) => seeds.zip(texts).for_each(|(seed, text)| {
+                *seed = text.map_or(*seed, |text| xxh3(text.as_bytes(), *seed));
+            }),
+            _ => {
+                let hash = hasher(column)?;
+                seeds.enumerate().for_each(|(row, seed)| *seed = hash(row, *seed));
+            }
+        }
     }
-    Ok(hashes.into_iter().map(|hash| (hash % KEY_GROUPS as u64) as usize).collect())
+    Ok(hashes)
 }
 
 /// Which of `owners` threads or workers owns a key group.

@@ -1,12 +1,13 @@
 //! Grouping keys: numbering them, and placing them in key groups.
 
 mod bytes;
+mod index;
 mod key_group;
 mod map;
 mod table;
 mod words;
 
-pub use key_group::{KEY_GROUPS, split_by_key};
+pub use key_group::{KEY_GROUPS, key_hashes, split_by_key};
 pub(crate) use key_group::{key_groups, owner};
 pub(crate) use map::KeyMap;
 pub use table::can_be_key;

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, BinaryBuilder, StringArray, make_array};
-use arrow::buffer::{Buffer, NullBuffer};
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Int32Type};
 use arrow::row::{RowConverter, SortField};
 use weirql_types::{Error, Result, normalize_floats};
 
 use super::ABSENT;
-use super::bytes::ByteKeys;
-use super::words::WordKeys;
+use super::bytes::{ByteKey, Bytes};
+use super::index::{Index, Store};
+use super::words::Words;
+use crate::PIECE_ROWS;
 
 /// Whether values of this type can be grouped and ordered. Maps cannot.
 pub fn can_be_key(data_type: &DataType) -> bool {
@@ -51,8 +53,8 @@ impl KeyLayout {
 
 pub(crate) struct KeyTable {
     layout: KeyLayout,
-    words: WordKeys,
-    bytes: ByteKeys,
+    words: Index<Words>,
+    bytes: Index<Bytes>,
     /// The id of the null key, in the layouts that do not encode nulls.
     null: u32,
     /// The last dictionary seen, and the id of each of its entries that a row has used.
@@ -66,7 +68,7 @@ impl KeyTable {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.words.len() + self.bytes.len()
+        self.words.store.len() + self.bytes.store.len()
     }
 
     /// Roughly the memory that the keys take.
@@ -76,8 +78,8 @@ impl KeyTable {
 
     /// The id of each of `rows` keys, adding those that are new.
     pub(crate) fn number(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
-        if self.len() + rows >= ABSENT as usize {
-            return Err(Error::data("one thread holds over 4 billion groups")
+        if self.len() + rows >= 1 << 31 {
+            return Err(Error::data("one thread holds over 2 billion groups")
                 .with_help("use more threads, or fewer distinct keys"));
         }
         let columns: Vec<_> = columns.iter().map(normalize_floats).collect();
@@ -85,37 +87,47 @@ impl KeyTable {
         Ok(match &self.layout {
             KeyLayout::Empty if rows == 0 => Vec::new(),
             KeyLayout::Empty => vec![words.number(0); rows],
-            KeyLayout::Word(_) => map_words(&columns[0], |word| match word {
-                Some(word) => words.number(word),
-                None => once(null, || words.reserve_id()),
-            }),
-            KeyLayout::Text => {
-                let number = |text: Option<&str>| match text {
-                    Some(text) => bytes.number(text.as_bytes()),
+            KeyLayout::Word(_) => match Plain::of(&columns[0]) {
+                Some(Plain::Wide(all)) => words.number_all(all.iter().copied()),
+                Some(Plain::Narrow(all)) => words.number_all(all.iter().map(|w| u64::from(*w))),
+                None => map_words(&columns[0], |word| match word {
+                    Some(word) => words.number(word),
+                    None => once(null, || words.reserve_id()),
+                }),
+            },
+            KeyLayout::Text => match plain_texts(&columns[0]) {
+                Some(texts) => bytes.number_all(texts),
+                None => map_text(&columns[0], &mut self.dictionary, |text| match text {
+                    Some(text) => bytes.number(ByteKey::new(text.as_bytes())),
                     None => once(null, || bytes.reserve_id()),
-                };
-                map_text(&columns[0], &mut self.dictionary, number)
-            }
+                }),
+            },
             KeyLayout::Rows(converter) => {
                 let encoded = converter.convert_columns(&columns)?;
-                encoded.iter().map(|row| bytes.number(row.data())).collect()
+                bytes.number_all(encoded.iter().map(|row| ByteKey::new(row.data())))
             }
         })
     }
 
     /// The id of each of `rows` keys from another table, or [`ABSENT`].
     pub(crate) fn find(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        let Self { words, bytes, null, .. } = self;
         Ok(match &self.layout {
-            KeyLayout::Empty => vec![self.words.find(0); rows],
-            KeyLayout::Word(_) => {
-                map_words(&columns[0], |word| word.map_or(self.null, |word| self.words.find(word)))
-            }
-            KeyLayout::Text => map_text(&columns[0], &mut None, |text| {
-                text.map_or(self.null, |text| self.bytes.find(text.as_bytes()))
-            }),
+            KeyLayout::Empty => vec![words.find(0); rows],
+            KeyLayout::Word(_) => match Plain::of(&columns[0]) {
+                Some(Plain::Wide(all)) => words.find_all(all.iter().copied()),
+                Some(Plain::Narrow(all)) => words.find_all(all.iter().map(|w| u64::from(*w))),
+                None => map_words(&columns[0], |word| word.map_or(*null, |word| words.find(word))),
+            },
+            KeyLayout::Text => match plain_texts(&columns[0]) {
+                Some(texts) => bytes.find_all(texts),
+                None => map_text(&columns[0], &mut None, |text| {
+                    text.map_or(*null, |text| bytes.find(ByteKey::new(text.as_bytes())))
+                }),
+            },
             KeyLayout::Rows(converter) => {
                 let encoded = converter.convert_columns(columns)?;
-                encoded.iter().map(|row| self.bytes.find(row.data())).collect()
+                bytes.find_all(encoded.iter().map(|row| ByteKey::new(row.data())))
             }
         })
     }
@@ -125,12 +137,18 @@ impl KeyTable {
         (0..self.len() as u32).collect()
     }
 
+    /// Every id, some thousand at a time.
+    pub(crate) fn id_pieces(&self) -> impl Iterator<Item = Vec<u32>> + use<> {
+        let end = self.len() as u32;
+        (0..end).step_by(PIECE_ROWS).map(move |start| (start..end).take(PIECE_ROWS).collect())
+    }
+
     /// The keys with these ids, as columns.
     pub(crate) fn columns(&self, ids: &[u32]) -> Result<Vec<ArrayRef>> {
         Ok(match &self.layout {
             KeyLayout::Empty => Vec::new(),
             KeyLayout::Word(data_type) => {
-                let words = ids.iter().map(|id| self.words.value(*id));
+                let words = ids.iter().map(|id| self.words.store.value(*id));
                 let values = match data_type.primitive_width() {
                     Some(8) => Buffer::from_vec(words.collect::<Vec<_>>()),
                     _ => Buffer::from_vec(words.map(|word| word as u32).collect::<Vec<_>>()),
@@ -141,23 +159,47 @@ impl KeyTable {
                 vec![make_array(data.add_buffer(values).nulls(nulls).build()?)]
             }
             KeyLayout::Text => {
-                let bytes: usize = ids.iter().map(|id| self.bytes.value(*id).len()).sum();
+                let bytes: usize = ids.iter().map(|id| self.bytes.store.value(*id).len()).sum();
                 if i32::try_from(bytes).is_err() {
-                    return Err(Error::data("the keys of one window take more than 2 GiB")
-                        .with_help("use more threads, or group by a shorter key"));
+                    return Err(Error::data("some thousand keys take more than 2 GiB")
+                        .with_help("group by a shorter key"));
                 }
                 let mut texts = BinaryBuilder::with_capacity(ids.len(), bytes);
                 for &id in ids {
-                    texts.append_option((id != self.null).then(|| self.bytes.value(id)));
+                    texts.append_option((id != self.null).then(|| self.bytes.store.value(id)));
                 }
                 vec![Arc::new(StringArray::try_from_binary(texts.finish())?)]
             }
             KeyLayout::Rows(converter) => {
                 let parser = converter.parser();
-                converter.convert_rows(ids.iter().map(|id| parser.parse(self.bytes.value(*id))))?
+                converter.convert_rows(ids.iter().map(|id| parser.parse(self.bytes.store.value(*id))))?
             }
         })
     }
+}
+
+/// The words of a column that has no nulls.
+enum Plain {
+    Wide(ScalarBuffer<u64>),
+    Narrow(ScalarBuffer<u32>),
+}
+
+impl Plain {
+    fn of(column: &ArrayRef) -> Option<Self> {
+        let data = (column.null_count() == 0).then(|| column.to_data())?;
+        let values = data.buffers()[0].clone();
+        Some(match column.data_type().primitive_width() {
+            Some(8) => Self::Wide(ScalarBuffer::new(values, data.offset(), data.len())),
+            _ => Self::Narrow(ScalarBuffer::new(values, data.offset(), data.len())),
+        })
+    }
+}
+
+/// The strings of a column that has no nulls and no dictionary.
+fn plain_texts(column: &ArrayRef) -> Option<impl Iterator<Item = ByteKey<'_>>> {
+    let texts = column.as_string_opt::<i32>().filter(|texts| texts.null_count() == 0)?;
+    let (bytes, bounds) = (texts.value_data(), texts.value_offsets().windows(2));
+    Some(bounds.map(|bounds| ByteKey::new(&bytes[bounds[0] as usize..bounds[1] as usize])))
 }
 
 #[inline]
