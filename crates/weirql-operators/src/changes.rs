@@ -46,6 +46,14 @@ impl Changes {
         self.len() == 0
     }
 
+    /// Roughly the memory that the rows take, less the rest of any buffers that they share.
+    pub fn bytes(&self) -> usize {
+        let bytes = |column: &ArrayRef| {
+            column.to_data().get_slice_memory_size().unwrap_or(column.get_buffer_memory_size())
+        };
+        self.rows.columns().iter().map(bytes).sum()
+    }
+
     /// The weight of every row, spelled out.
     pub fn all_weights(&self) -> Int32Array {
         self.weights.clone().unwrap_or_else(|| Int32Array::from_value(1, self.len()))

@@ -148,15 +148,24 @@ impl Held {
         self.groups += other.groups;
     }
 
+    /// The same, with the windows in order and in as few ranges as may be.
+    #[must_use]
+    pub fn compact(mut self) -> Self {
+        self.windows.retain(|range| !range.is_empty());
+        self.windows.sort_by_key(|range| range.start);
+        self.windows.dedup_by(|next, last| {
+            let touches = next.start <= last.end;
+            if touches {
+                last.end = last.end.max(next.end);
+            }
+            touches
+        });
+        self.windows.shrink_to_fit();
+        self
+    }
+
     /// The number of distinct open windows.
     pub fn window_count(&self) -> u64 {
-        let mut ranges = self.windows.clone();
-        ranges.sort_by_key(|range| range.start);
-        let (mut count, mut counted_to) = (0, i64::MIN);
-        for range in ranges.iter().filter(|range| !range.is_empty()) {
-            count += (range.end - range.start.max(counted_to)).max(0) as u64;
-            counted_to = counted_to.max(range.end);
-        }
-        count
+        self.clone().compact().windows.iter().map(|range| range.start.abs_diff(range.end)).sum()
     }
 }

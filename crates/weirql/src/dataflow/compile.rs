@@ -93,6 +93,7 @@ impl Dataflow {
             // Under `Until::CaughtUp` the batches go on, as they do in Spark.
             ends_when_spent: options.until != Until::CaughtUp && is_limited(&query.plan),
             stages,
+            budget: environment.memory.budget(options.memory_limit),
             output: output(query),
             meters: Arc::new(meters),
             follows_watermark: query.plan.any_part(&follows_watermark),

@@ -1,8 +1,10 @@
 //! A SQL plan as it runs: sources and stateful stages, joined by routes of stateless steps.
 
+mod budget;
 mod compile;
 mod dropped;
 mod gate;
+mod journal;
 mod meters;
 mod route;
 mod shards;
@@ -19,6 +21,8 @@ use weirql_connectors::source::{Scan, ScanColumn, SourceFactory};
 use weirql_operators::Changes;
 use weirql_types::{Result, Zone};
 
+use self::budget::Budget;
+pub(crate) use self::budget::SharedMemory;
 use self::meters::Meters;
 use self::route::Route;
 use self::shards::Shards;
@@ -35,6 +39,7 @@ pub(crate) struct Environment {
     /// An event time further ahead of the clock than this does not move the watermark.
     pub(crate) max_lead: Option<i64>,
     pub(crate) zone: Zone,
+    pub(crate) memory: SharedMemory,
 }
 
 #[derive(Clone, Debug)]
@@ -57,6 +62,7 @@ pub(crate) struct Dataflow {
     /// Each stage comes before those that feed it.
     stages: Vec<Stage>,
     clauses: Vec<WatermarkClause>,
+    budget: Arc<Budget>,
     pub(crate) output: Output,
     pub(crate) meters: Arc<Meters>,
     /// Whether a watermark that moves is worth a micro-batch, even without input.

@@ -8,8 +8,10 @@ use weirql_expr::Moment;
 use weirql_operators::{BatchTime, Changes, Held, Measure, Saved};
 use weirql_types::{Error, Result};
 
+use super::journal::StageJournal;
 use super::meters::Elsewhere;
 use super::route::{Carrier, Parcel, Route, Target};
+use super::shards::Limiter;
 use super::{Dataflow, Output, Stage};
 use crate::RunOptions;
 use crate::query::StateProgress;
@@ -23,8 +25,9 @@ pub(crate) struct Stages {
 /// What every delivery needs, whichever stage it comes from.
 struct Shared {
     sink: Box<dyn Sink>,
-    /// Takes what each stage is given, so that a restart can give it again.
-    journal: Option<Journal>,
+    /// Per stage, if there is a checkpoint: takes its input, so that a restart can give it again.
+    journals: Vec<StageJournal>,
+    limiter: Limiter,
     /// For the next rows that a stage gives.
     trip: Trip,
     /// Per stage, the rows that were late for it in this batch.
@@ -42,8 +45,9 @@ struct Downstream<'a> {
 
 impl Stages {
     pub(super) fn new(flow: Dataflow, sink: Box<dyn Sink>, _options: &RunOptions) -> Self {
-        let (journal, trip, late) = Default::default();
-        Self { flow, shared: Shared { sink, journal, trip, late } }
+        let (journals, trip, late) = (Vec::new(), Trip::default(), vec![0; flow.stages.len()]);
+        let limiter = Limiter::new(flow.budget.clone(), flow.stages.len());
+        Self { flow, shared: Shared { sink, journals, limiter, trip, late } }
     }
 
     fn downstream<'a>(&'a mut self, pool: &'a Pool, tally: &'a mut Tally) -> Downstream<'a> {
@@ -83,12 +87,12 @@ impl Downstream<'_> {
             Target::Stage(entrance) => {
                 let (index, part) = (entrance.stage, entrance.port);
                 self.shared.late[index] += late;
-                if let Some(journal) = &self.shared.journal {
-                    let record = |rows: &Changes| Record { stage: index, part, rows: rows.clone() };
-                    contents.iter().flatten().map(record).try_for_each(&**journal)?;
+                if let Some(journal) = self.shared.journals.get_mut(index) {
+                    journal.add(part, contents.concat())?;
                 }
                 let (Stage { shards, route, .. }, mut after) = self.split_at(index);
-                shards.push(part, contents, pool, &mut |rows| after.forward(route, rows))
+                shards.push(part, contents, pool, &mut |rows| after.forward(route, rows))?;
+                self.shared.limiter.enforce(self.stages, pool)
             }
         }
     }
@@ -166,6 +170,8 @@ impl Pipeline for Stages {
     fn end_batch(&mut self, pool: &Pool, tally: &mut Tally) -> Result<()> {
         let mut all = self.downstream(pool, tally);
         (0..all.stages.len()).rev().try_for_each(|index| all.end_stage(index))?;
+        self.shared.journals.iter_mut().try_for_each(StageJournal::end_batch)?;
+        self.shared.limiter.relax(&mut self.flow.stages, pool)?;
         self.shared.sink.commit()
     }
 
@@ -174,7 +180,10 @@ impl Pipeline for Stages {
     }
 
     fn keep_journal(&mut self, journal: Journal) {
-        self.shared.journal = Some(journal);
+        let own = |(index, stage): (usize, &Stage)| {
+            StageJournal::new(journal.clone(), index, stage.shards.spec.clone())
+        };
+        self.shared.journals = self.flow.stages.iter().enumerate().map(own).collect();
     }
 
     fn save(&mut self, to: &mut dyn FnMut(Record) -> Result<()>) -> Result<()> {
@@ -184,7 +193,8 @@ impl Pipeline for Stages {
     }
 
     fn load(&mut self, record: Record, pool: &Pool) -> Result<()> {
-        self.stage_of(&record)?.shards.load(Saved { table: record.part, rows: record.rows }, pool)
+        self.stage_of(&record)?.shards.load(Saved { table: record.part, rows: record.rows }, pool)?;
+        self.shared.limiter.enforce(&mut self.flow.stages, pool)
     }
 
     fn replay(&mut self, time: BatchTime, records: Records<'_>, pool: &Pool) -> Result<()> {
@@ -194,13 +204,16 @@ impl Pipeline for Stages {
             let shards = &mut self.stage_of(&record)?.shards;
             let input = shards.split().apply(vec![record.rows])?;
             shards.push(record.part, input, pool, &mut |_| Ok(()))?;
+            self.shared.limiter.enforce(&mut self.flow.stages, pool)?;
         }
         let end = |stage: &mut Stage| stage.shards.end_batch(pool, &mut |_| Ok(()));
-        self.flow.stages.iter_mut().try_for_each(end)
+        self.flow.stages.iter_mut().try_for_each(end)?;
+        self.shared.limiter.relax(&mut self.flow.stages, pool)
     }
 
-    fn restored(&mut self, time: BatchTime) {
+    fn restored(&mut self, time: BatchTime, pool: &Pool) -> Result<()> {
         self.set_time(time);
+        self.flow.stages.iter_mut().try_for_each(|stage| stage.shards.restored(pool))
     }
 
     fn counter(&mut self) -> Option<&mut u64> {

@@ -60,7 +60,9 @@ pub(crate) trait Pipeline {
     }
 
     /// Is told that it now has the state after the batch at `time`, all loaded and replayed.
-    fn restored(&mut self, _time: BatchTime) {}
+    fn restored(&mut self, _time: BatchTime, _pool: &Pool) -> Result<()> {
+        Ok(())
+    }
 
     /// What it chooses by itself for the batch that is about to begin, such as a time of its own.
     fn mark(&self) -> Value {

@@ -17,7 +17,7 @@ use weirql_types::Result;
 
 use self::catalog::Names;
 use self::settings::Settings;
-use crate::dataflow::NamedSource;
+use crate::dataflow::{NamedSource, SharedMemory};
 use crate::query::Roster;
 use crate::{Action, RunOptions};
 
@@ -31,6 +31,7 @@ pub(crate) struct Session {
     sources: BTreeMap<usize, NamedSource>,
     sources_ever: usize,
     roster: Roster,
+    memory: SharedMemory,
 }
 
 impl Session {

@@ -1,6 +1,12 @@
 //! One operator's state, split by key group among instances that run side by side.
 
+mod file;
+mod limiter;
+mod paged;
+mod pages;
+
 use std::mem::take;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use weirql_operators::{
@@ -9,6 +15,11 @@ use weirql_operators::{
 };
 use weirql_types::Result;
 
+use self::file::SpillFile;
+pub(super) use self::limiter::Limiter;
+use self::paged::{Paged, Paging};
+use self::pages::Sizes;
+use super::budget::Budget;
 use super::meters::Meter;
 use crate::run::Pool;
 
@@ -21,10 +32,20 @@ pub(super) type Onward<'a> = &'a mut dyn FnMut(Vec<Changes>) -> Result<()>;
 pub(super) struct Shards {
     /// The operator's name in reports and errors.
     pub(super) name: &'static str,
-    spec: Arc<dyn OperatorSpec>,
-    operators: Vec<Box<dyn Operator>>,
+    pub(super) spec: Arc<dyn OperatorSpec>,
+    /// They are all resident, or all paged.
+    operators: Vec<Shard>,
     meter: Arc<Meter>,
     time: BatchTime,
+    /// As of the end of the last batch, and with what is on disk.
+    measure: Measure,
+    /// As of the last call, and without what is on disk.
+    resident_bytes: u64,
+}
+
+enum Shard {
+    Resident(Box<dyn Operator>),
+    Paged(Box<Paged>),
 }
 
 /// How rows are divided among the shards.
@@ -35,7 +56,27 @@ pub(super) struct Split {
 }
 
 /// What one shard does until it has an instalment to pass on.
-type Task = Box<dyn FnMut(&mut dyn Operator, &mut Vec<Changes>) -> Result<Flow> + Send>;
+type Task = Box<dyn FnMut(&mut Shard, &mut Vec<Changes>) -> Result<Flow> + Send>;
+
+impl Deref for Shard {
+    type Target = dyn Operator;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::Resident(operator) => &**operator,
+            Self::Paged(paged) => &**paged,
+        }
+    }
+}
+
+impl DerefMut for Shard {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Self::Resident(operator) => &mut **operator,
+            Self::Paged(paged) => &mut **paged,
+        }
+    }
+}
 
 impl Split {
     /// Per shard, its rows in order.
@@ -57,8 +98,9 @@ impl Shards {
         meter: Arc<Meter>,
     ) -> Self {
         let count = if spec.keys() == 0 { 1 } else { threads.clamp(1, KEY_GROUPS) };
-        let operators = (0..count).map(|_| spec.clone().start()).collect();
-        Self { name, spec, operators, meter, time: BatchTime::default() }
+        let operators = (0..count).map(|_| Shard::Resident(spec.clone().start())).collect();
+        let (time, measure, resident_bytes) = Default::default();
+        Self { name, spec, operators, meter, time, measure, resident_bytes }
     }
 
     pub(super) fn split(&self) -> Split {
@@ -98,11 +140,68 @@ impl Shards {
 
     pub(super) fn end_batch(&mut self, pool: &Pool, onward: Onward<'_>) -> Result<()> {
         let time = self.time;
-        let task = |_| -> Task { Box::new(move |operator, out| operator.end_batch(time, out)) };
-        self.meter.note_state(self.measure());
-        self.run(self.operators.iter().map(task).collect(), Some(pool), onward)?;
-        self.meter.note_state(self.measure());
+        self.take_measure();
+        self.run_each(pool, onward, move |shard, out| shard.end_batch(time, out))?;
+        self.take_measure();
         Ok(())
+    }
+
+    /// Is told that all its state is loaded, as it was after the batch that was last begun.
+    pub(super) fn restored(&mut self, pool: &Pool) -> Result<()> {
+        let time = self.time;
+        self.run_each(pool, &mut |_| Ok(()), move |shard, _| match shard {
+            Shard::Paged(paged) => paged.settle(time).map(|()| Flow::Done),
+            Shard::Resident(_) => Ok(Flow::Done),
+        })?;
+        self.take_measure();
+        Ok(())
+    }
+
+    fn has_key(&self) -> bool {
+        self.spec.keys() > 0
+    }
+
+    fn is_paged(&self) -> bool {
+        matches!(self.operators[0], Shard::Paged(_))
+    }
+
+    /// Moves the state to disk, between two pieces of input or of saved state.
+    fn page_out(&mut self, budget: &Arc<Budget>, file: Arc<SpillFile>, pool: &Pool) -> Result<()> {
+        let (name, spec, time) = (self.name, self.spec.clone(), self.time);
+        let sizes = Sizes::within(budget.room() / self.operators.len() as u64);
+        let paging = Paging { name, spec, budget: budget.clone(), file, sizes };
+        tracing::debug!(operator = name, bytes = self.resident_bytes, "state spills to disk");
+        self.run_each(pool, &mut |_| Ok(()), move |shard, _| {
+            *shard = Shard::Paged(Box::new(Paged::new(paging.clone(), &**shard, time)?));
+            Ok(Flow::Done)
+        })
+    }
+
+    /// Moves the state back to memory, between two batches.
+    fn page_in(&mut self, pool: &Pool) -> Result<()> {
+        let spec = self.spec.clone();
+        self.run_each(pool, &mut |_| Ok(()), move |shard, _| {
+            let mut operator = spec.clone().start();
+            shard.save(&mut |saved| operator.load(saved))?;
+            *shard = Shard::Resident(operator);
+            Ok(Flow::Done)
+        })
+    }
+
+    fn take_measure(&mut self) {
+        self.measure = self.operators.iter().map(|operator| operator.measure(self.time)).sum();
+        self.meter.note_state(self.measure);
+    }
+
+    /// Runs the same task on every shard.
+    fn run_each(
+        &mut self,
+        pool: &Pool,
+        onward: Onward<'_>,
+        task: impl Fn(&mut Shard, &mut Vec<Changes>) -> Result<Flow> + Clone + Send + 'static,
+    ) -> Result<()> {
+        let tasks = self.operators.iter().map(|_| Box::new(task.clone()) as Task);
+        self.run(tasks.collect(), Some(pool), onward)
     }
 
     /// Runs each shard's task until it is done, and passes on each round's output.
@@ -114,7 +213,7 @@ impl Shards {
                 let (meter, mut out) = (self.meter.clone(), Vec::new());
                 move || {
                     if let Some(step) = &mut task
-                        && meter.timed(|| step(&mut *operator, &mut out))? == Flow::Done
+                        && meter.timed(|| step(&mut operator, &mut out))? == Flow::Done
                     {
                         task = None;
                     }
@@ -135,6 +234,11 @@ impl Shards {
                 onward(self.meter.timed(|| self.spec.arrange(parts))?)?;
             }
         }
+        let bytes = self.operators.iter().map(|shard| match shard {
+            Shard::Resident(operator) => operator.measure(self.time).bytes,
+            Shard::Paged(paged) => paged.resident_bytes(),
+        });
+        self.resident_bytes = bytes.sum();
         Ok(())
     }
 
@@ -159,7 +263,7 @@ impl Shards {
     }
 
     pub(super) fn measure(&self) -> Measure {
-        self.operators.iter().map(|operator| operator.measure(self.time)).sum()
+        self.measure
     }
 
     pub(super) fn held(&self) -> Held {
