@@ -63,7 +63,8 @@ impl Aggregate {
             let (results, ids) = read(self, window, first_id)?;
             out.add(&self.spec, window, results, age)?;
             first_id += PIECE_ROWS as u32;
-            (from, first_id) = if first_id < ids as u32 { (window, first_id) } else { (window + 1, 0) };
+            (from, first_id) =
+                if first_id < ids as u32 { (window, first_id) } else { (window + 1, 0) };
         }
         self.touched = None;
         Ok(Flow::Done)
@@ -94,7 +95,11 @@ impl Aggregate {
     }
 
     /// Emits an instalment of the groups that close as time makes this progress.
-    fn emit_closed(&mut self, progress: &Range<Watermark>, out: &mut Instalment<'_>) -> Result<Flow> {
+    fn emit_closed(
+        &mut self,
+        progress: &Range<Watermark>,
+        out: &mut Instalment<'_>,
+    ) -> Result<Flow> {
         let (from, to) = (self.spec.first_open(progress.start), self.spec.first_open(progress.end));
         let Some(time) = self.closes_part_of_a_pane(progress.end) else {
             return self.emit_windows(from..to, Age::New, out, Self::read);
@@ -125,7 +130,8 @@ impl Aggregate {
     ) -> Result<Flow> {
         if !self.is_merged {
             if retractions
-                && self.emit_windows(from..i64::MAX, Age::Old, out, Self::read_touched)? == Flow::More
+                && self.emit_windows(from..i64::MAX, Age::Old, out, Self::read_touched)?
+                    == Flow::More
             {
                 return Ok(Flow::More);
             }
@@ -254,7 +260,9 @@ impl Operator for Aggregate {
             Emission::Changes { .. } if time.is_muted => self.merge_fresh(i64::MAX, false, out)?,
             _ if time.is_muted => Flow::Done,
             Emission::Closed => self.emit_closed(&progress, out)?,
-            Emission::Snapshot => self.emit_windows(i64::MIN..i64::MAX, Age::New, out, Self::read)?,
+            Emission::Snapshot => {
+                self.emit_windows(i64::MIN..i64::MAX, Age::New, out, Self::read)?
+            }
             Emission::Changes { retractions } if self.spec.grid().size == 1 => {
                 self.merge_fresh(from, retractions, out)?
             }
@@ -270,7 +278,8 @@ impl Operator for Aggregate {
     }
 
     fn save(&self, to: &mut dyn FnMut(Saved) -> Result<()>) -> Result<()> {
-        self.panes.partials(self.spec.loses_groups(), &mut |rows| to(Saved { table: PANES, rows }))?;
+        self.panes
+            .partials(self.spec.loses_groups(), &mut |rows| to(Saved { table: PANES, rows }))?;
         self.fresh.partials(false, &mut |rows| to(Saved { table: FRESH, rows }))
     }
 

@@ -108,7 +108,9 @@ impl Table {
         keep: impl Fn(&Self, Vec<u32>) -> Result<Vec<u32>>,
     ) -> Result<()> {
         let old = std::mem::replace(self, Self::new(spec));
-        old.keys.id_pieces().try_for_each(|ids| self.merge(&old.groups(&keep(&old, ids)?)?).map(drop))
+        old.keys
+            .id_pieces()
+            .try_for_each(|ids| self.merge(&old.groups(&keep(&old, ids)?)?).map(drop))
     }
 
     /// Those of the groups whose time, which is a key, passes `test`.

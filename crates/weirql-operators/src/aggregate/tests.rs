@@ -1,12 +1,28 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, TimestampMicrosecondArray};
 use arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
+use rand::prelude::*;
 use weirql_aggregates::AggregateFunction;
 use weirql_types::{Interval, timestamp_ntz_type};
 
 use super::*;
 use crate::{BatchTime, Changes, Flow, Operator, Watermark, Windows, split_by_key};
+
+fn windows(size: i64, slide: i64) -> Timing {
+    let micros = |micros| Interval { months: 0, micros };
+    let windows = Windows::fixed(micros(size), micros(slide), micros(0)).unwrap();
+    Timing::Windows { windows, column: 1, time_type: timestamp_ntz_type() }
+}
+
+/// An aggregate with this many counts, by a number or else by the time.
+fn counts(timing: Timing, calls: usize, emission: Emission) -> AggregateSpec {
+    let function = AggregateFunction::new("count", &[]).unwrap();
+    let calls = vec![AggregateCall { function, arguments: vec![], filter: None }; calls];
+    let key = if let Timing::Key(_) = timing { timestamp_ntz_type() } else { DataType::Int64 };
+    AggregateSpec::new(&[key], calls, (timing, Closing::Watermark), emission).unwrap()
+}
 
 /// Counts by key in windows of 10 microseconds, every 4.
 struct Counter {
@@ -16,14 +32,7 @@ struct Counter {
 
 impl Counter {
     fn new(emission: Emission, threads: usize) -> Self {
-        let micros = |micros| Interval { months: 0, micros };
-        let windows = Windows::fixed(micros(10), micros(4), micros(0)).unwrap();
-        let timing = Timing::Windows { windows, column: 1, time_type: timestamp_ntz_type() };
-        let function = AggregateFunction::new("count", &[]).unwrap();
-        let calls = vec![AggregateCall { function, arguments: vec![], filter: None }];
-        let spec =
-            AggregateSpec::new(&[DataType::Int64], calls, (timing, Closing::Watermark), emission);
-        let spec = Arc::new(spec.unwrap());
+        let spec = Arc::new(counts(windows(10, 4), 1, emission));
         Self { shards: (0..threads).map(|_| Aggregate::new(spec.clone())).collect(), spec }
     }
 
@@ -117,4 +126,89 @@ fn a_large_output_comes_in_instalments_with_each_row_once() {
     let old_and_new = want.iter().flat_map(|(start, key, _)| [1, 2].map(|n| (*start, *key, n)));
     let (results, instalments) = counter.batch(&rows, at(-99, -99));
     assert!(results.into_iter().eq(old_and_new) && instalments > 4);
+}
+
+#[test]
+fn one_large_window_comes_in_instalments() {
+    let rows: Vec<_> = (0..200_000).map(|key| (key, 0)).collect();
+    let changes = Emission::Changes { retractions: false };
+    for (slide, emission) in [(8, Emission::Closed), (4, Emission::Closed), (8, changes)] {
+        let spec = Arc::new(counts(windows(8, slide), 1, emission));
+        let mut counter = Counter { shards: vec![Aggregate::new(spec.clone())], spec };
+        counter.batch(&rows[..1], at(-1, -1));
+        let (results, instalments) = counter.batch(&rows[1..], at(4, 8));
+        let last = results.iter().filter(|(start, key, _)| *start == 0 && *key > 0);
+        assert!(last.map(|(_, key, n)| (*key, *n)).eq((1..200_000).map(|key| (key, 1))));
+        assert!(instalments > 2);
+    }
+}
+
+#[test]
+fn a_time_that_is_a_key_is_due_at_that_time() {
+    let spec = Arc::new(counts(Timing::Key(0), 1, Emission::Closed));
+    let mut pre = PreAggregate::new(spec.clone(), Watermark::Unset, 0);
+    let times = Arc::new(TimestampMicrosecondArray::from(vec![Some(700), None, Some(300)]));
+    pre.push(Changes::from_columns(vec![times], 3).unwrap()).unwrap();
+    let (mut shard, mut out) = (Aggregate::new(spec), Vec::new());
+    shard.push(0, pre.finish(1).unwrap().remove(0), &mut out).unwrap();
+    for (evict, given, due) in [(299, 0, Some(300)), (300, 1, Some(700)), (700, 2, None)] {
+        assert_eq!(shard.end_batch(at(0, evict), &mut out).unwrap(), Flow::Done);
+        assert_eq!(out.iter().map(Changes::len).sum::<usize>(), given);
+        assert_eq!(shard.measure(at(0, evict)).next_by_watermark, due);
+    }
+}
+
+#[test]
+fn retracted_groups_leave_the_result_and_the_state() {
+    let (mut random, time) = (StdRng::seed_from_u64(3), at(-99, -99));
+    for overlap in [1, 3] {
+        let spec = counts(windows(overlap, 1), 2, Emission::Closed).with_retracting_input();
+        let spec = Arc::new(spec);
+        let (mut shard, mut out) = (Aggregate::new(spec.clone()), Vec::new());
+        // The key, pane and value of each row. The first call's state is made the sum of the values.
+        let mut live: Vec<[i64; 3]> = Vec::new();
+        let mut result = BTreeMap::new();
+        for batch in 0..30 {
+            for piece in 0..3 {
+                live.shuffle(&mut random);
+                let kept = if batch == 29 { 0 } else { random.random_range(0..=live.len()) };
+                let gone = live.split_off(kept).into_iter().map(|[k, pane, v]| [k, pane, -v, -1]);
+                let mut rows: Vec<_> = gone.collect();
+                for _ in 0..if batch == 29 { 0 } else { 20 } {
+                    let [k, pane, v] = [12, 4, 9].map(|end| random.random_range(0..end));
+                    live.push([k, pane, v]);
+                    rows.push([k, pane, v, 1]);
+                }
+                let column = |at: usize| Int64Array::from_iter_values(rows.iter().map(|r| r[at]));
+                let columns = (0..4).map(|at| Arc::new(column(at)) as ArrayRef).collect();
+                shard
+                    .push(0, Changes::from_columns(columns, rows.len()).unwrap(), &mut out)
+                    .unwrap();
+                if (batch % 4, piece) == (2, 1) {
+                    let old = std::mem::replace(&mut shard, Aggregate::new(spec.clone()));
+                    old.save(&mut |saved| shard.load(saved)).unwrap();
+                }
+            }
+            while shard.end_batch(time, &mut out).unwrap() == Flow::More {}
+            for changes in out.drain(..) {
+                let [window, key, sum] = changes.rows.columns() else { panic!("a hidden column") };
+                let starts =
+                    window.as_struct().column(0).as_primitive::<TimestampMicrosecondType>();
+                for (row, weight) in changes.all_weights().values().iter().enumerate() {
+                    let [key, sum] = [key, sum].map(|c| c.as_primitive::<Int64Type>().value(row));
+                    match weight {
+                        1 => assert_eq!(result.insert((starts.value(row), key), sum), None),
+                        _ => assert_eq!(result.remove(&(starts.value(row), key)), Some(sum)),
+                    }
+                }
+            }
+            let mut want = BTreeMap::new();
+            for [key, pane, value] in &live {
+                (0..overlap)
+                    .for_each(|back| *want.entry((pane - back, *key)).or_default() += value);
+            }
+            assert_eq!(result, want);
+        }
+        assert_eq!(shard.measure(time).rows, 0);
+    }
 }

@@ -72,7 +72,10 @@ impl<S: Store> Index<S> {
         ids
     }
 
-    pub(super) fn number_all<'a>(&mut self, mut keys: impl Iterator<Item = S::Key<'a>>) -> Vec<u32> {
+    pub(super) fn number_all<'a>(
+        &mut self,
+        mut keys: impl Iterator<Item = S::Key<'a>>,
+    ) -> Vec<u32> {
         if self.slots.len() <= CACHED_SLOTS {
             return keys.map(|key| self.number(key)).collect();
         }

@@ -34,7 +34,9 @@ fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
         // The commonest keys get loops of their own, in which the hash is inlined.
         match (column.as_primitive_opt::<Int64Type>(), column.as_string_opt::<i32>()) {
             (Some(numbers), _) if column.null_count() == 0 => {
-                seeds.zip(numbers.values()).for_each(|(seed, n)| *seed = xxh3(&n.to_ne_bytes(), *seed));
+                seeds
+                    .zip(numbers.values())
+                    .for_each(|(seed, n)| *seed = xxh3(&n.to_ne_bytes(), *seed));
             }
             (_, Some(texts)) => seeds.zip(texts).for_each(|(seed, text)| {
                 *seed = text.map_or(*seed, |text| xxh3(text.as_bytes(), *seed));

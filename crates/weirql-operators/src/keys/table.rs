@@ -172,7 +172,8 @@ impl KeyTable {
             }
             KeyLayout::Rows(converter) => {
                 let parser = converter.parser();
-                converter.convert_rows(ids.iter().map(|id| parser.parse(self.bytes.store.value(*id))))?
+                converter
+                    .convert_rows(ids.iter().map(|id| parser.parse(self.bytes.store.value(*id))))?
             }
         })
     }

@@ -12,7 +12,7 @@ use weirql_types::{Error, Result};
 
 /// Half of the memory of the machine, or of the control group if that has less.
 static DEFAULT_LIMIT: LazyLock<u64> = LazyLock::new(|| {
-    let mut system = System::new();
+    let Ok(mut system) = System::new() else { return u64::MAX };
     system.refresh_memory_specifics(MemoryRefreshKind::nothing().with_ram());
     let group = sysinfo::get_current_pid().ok().and_then(|id| {
         let (only, nothing) = (ProcessesToUpdate::Some(&[id]), ProcessRefreshKind::nothing());

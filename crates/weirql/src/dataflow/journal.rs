@@ -59,7 +59,8 @@ impl StageJournal {
     }
 
     fn write(&self, part: usize, rows: Vec<Changes>) -> Result<()> {
-        rows.into_iter().try_for_each(|rows| (self.journal)(Record { stage: self.stage, part, rows }))
+        rows.into_iter()
+            .try_for_each(|rows| (self.journal)(Record { stage: self.stage, part, rows }))
     }
 }
 
@@ -92,7 +93,8 @@ mod tests {
         let mut journal = StageJournal::new(journal, 0, Arc::new(spec.unwrap()));
         for _ in 0..2 {
             for piece in 0..100 {
-                let keys = Int64Array::from_iter_values((0..4000).map(|i| (piece * 4000 + i) % keys));
+                let keys =
+                    Int64Array::from_iter_values((0..4000).map(|i| (piece * 4000 + i) % keys));
                 let [panes, counts] = [0, 1].map(|value| Int64Array::from_value(value, 4000));
                 let columns = [keys, panes, counts].map(|column| Arc::new(column) as ArrayRef);
                 journal.add(0, vec![Changes::from_columns(columns.into(), 4000).unwrap()]).unwrap();

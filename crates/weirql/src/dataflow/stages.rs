@@ -193,7 +193,9 @@ impl Pipeline for Stages {
     }
 
     fn load(&mut self, record: Record, pool: &Pool) -> Result<()> {
-        self.stage_of(&record)?.shards.load(Saved { table: record.part, rows: record.rows }, pool)?;
+        self.stage_of(&record)?
+            .shards
+            .load(Saved { table: record.part, rows: record.rows }, pool)?;
         self.shared.limiter.enforce(&mut self.flow.stages, pool)
     }
 

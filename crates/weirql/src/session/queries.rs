@@ -31,7 +31,12 @@ impl Session {
         let plan = self.with_settings(|session, settings| bind_query(query, session, settings))?;
         let plan = StreamingPlan::new(plan, request)?;
         let (zone, max_lead) = (self.settings.zone, self.settings.max_lead);
-        let environment = Environment { sources: self.sources.clone(), max_lead, zone, memory: self.memory.clone() };
+        let environment = Environment {
+            sources: self.sources.clone(),
+            max_lead,
+            zone,
+            memory: self.memory.clone(),
+        };
         let dataflow = Dataflow::compile(&plan, &environment, options)?;
 
         let at_sink = |error: Error| error.at(into.and_then(name_span));

@@ -100,7 +100,8 @@ impl Pages {
                 (*least, *greatest) = (hash.min(*least), hash.max(*greatest));
                 places[index].push(row);
             }
-            for (page, own) in self.pages.iter_mut().zip(places).filter(|(_, own)| !own.is_empty()) {
+            for (page, own) in self.pages.iter_mut().zip(places).filter(|(_, own)| !own.is_empty())
+            {
                 let own = rows.take(&own.into())?;
                 page.blobs.push((part, self.file.write(&own)?));
                 page.weight += weigh(&own);

@@ -100,7 +100,7 @@ impl Checkpoint {
             if self.standing.feeds.len() != feeds {
                 return Err(changed(&self.log, "it reads another number of streams"));
             }
-            pipeline.restored(Time { is_end: false, ..time }.into());
+            pipeline.restored(Time { is_end: false, ..time }.into(), pool)?;
         }
         self.standing.feeds.resize_with(feeds, Place::default);
         let unfinished = self.log.unfinished()?;

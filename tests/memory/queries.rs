@@ -1,0 +1,32 @@
+//! Queries whose state outgrows a tiny memory limit. Every stateful operator belongs here.
+
+/// `e` has some thousand keys `k`, each with a `name` of up to 23 bytes or none, and a number `v`.
+/// `timed` is the same with a watermark on `ts`.
+pub(super) const STREAMS: &str = "
+    CREATE STREAM e (ts TIMESTAMP, k BIGINT, name STRING, v INT) USING csv OPTIONS (
+        path 'in', header 'false', timestampFormat 'epoch_millis', maxFilesPerTrigger '2');
+    CREATE VIEW timed AS SELECT * FROM e WATERMARK ts DELAY OF INTERVAL 10 SECONDS;";
+
+pub(super) const QUERIES: &[&str] = &[
+    // Windows.
+    "SELECT window.start, k, count(*), sum(v) FROM timed
+     GROUP BY window(ts, '20 seconds'), k EMIT APPEND",
+    "SELECT window.start, name, first(v), last(v) FROM timed
+     GROUP BY window(ts, '20 seconds'), name EMIT UPDATE",
+    "SELECT window.start, k, count(*), max(name) FROM timed
+     GROUP BY window(ts, '40 seconds', '15 seconds'), k EMIT APPEND",
+    "SELECT window.start, k, sum(v) FROM timed
+     GROUP BY window(ts, '40 seconds', '20 seconds'), k EMIT CHANGES",
+    "SELECT window.start, k, count(*) FROM e
+     GROUP BY window(ts, '40 seconds', '20 seconds'), k EMIT COMPLETE",
+    // The event time as a key.
+    "SELECT ts, k, count(*) FROM timed GROUP BY ts, k EMIT APPEND",
+    // State that never expires.
+    "SELECT name, count(*), sum(v / 7) FROM e GROUP BY name EMIT UPDATE",
+    "SELECT k, name, collect_list(v) FROM e GROUP BY k, name EMIT CHANGES",
+    "SELECT k, count(*), avg(v) FROM e GROUP BY k EMIT COMPLETE",
+    // One stage that feeds another.
+    "SELECT window.start, k, max(n) FROM (
+       SELECT window, k, count(*) AS n FROM timed GROUP BY window(ts, '20 seconds'), k)
+     GROUP BY window(window, '2 minutes'), k EMIT APPEND",
+];
