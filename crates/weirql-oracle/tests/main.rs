@@ -1,1 +1,8 @@
-//! Streamed results against batch DataFusion.
+//! Streamed results against batch DataFusion, whose planner and operators weirql does not use.
+
+mod bag;
+mod batch;
+mod cases;
+mod nexmark;
+mod random;
+mod stream;

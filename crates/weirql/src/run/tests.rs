@@ -1,5 +1,7 @@
 //! The driver under a clock that the test steps.
 
+mod nexmark;
+
 use std::cell::Cell;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;

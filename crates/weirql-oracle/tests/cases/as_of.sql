@@ -1,0 +1,23 @@
+-- The version in force, of which the last to arrive wins a tie [append]
+SELECT a.id, b.id AS version, b.v FROM a ASOF JOIN b MATCH_CONDITION (a.ts >= b.ts) ON a.k = b.k;
+SELECT id, version, v FROM (
+  SELECT a.id, b.id AS version, b.v,
+    row_number() OVER (PARTITION BY a.id ORDER BY b.ts DESC, b.id DESC) AS place
+  FROM a JOIN b ON a.k = b.k AND a.ts >= b.ts
+) WHERE place = 1;
+
+-- Events with no version are kept [append]
+SELECT a.id, b.id AS version, b.v FROM a ASOF LEFT JOIN b MATCH_CONDITION (a.ts >= b.ts) ON a.k = b.k;
+SELECT id, version, v FROM (
+  SELECT a.id, b.id AS version, b.v,
+    row_number() OVER (PARTITION BY a.id ORDER BY b.ts DESC, b.id DESC) AS place
+  FROM a LEFT JOIN b ON a.k = b.k AND a.ts >= b.ts
+) WHERE place = 1;
+
+-- Strictly earlier, with two keys [append]
+SELECT a.id, b.id AS version, b.v FROM a ASOF LEFT JOIN b MATCH_CONDITION (a.ts > b.ts) ON a.k = b.k AND a.s = b.s;
+SELECT id, version, v FROM (
+  SELECT a.id, b.id AS version, b.v,
+    row_number() OVER (PARTITION BY a.id ORDER BY b.ts DESC, b.id DESC) AS place
+  FROM a LEFT JOIN b ON a.k = b.k AND a.s = b.s AND a.ts > b.ts
+) WHERE place = 1;
