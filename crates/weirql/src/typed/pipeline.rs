@@ -173,9 +173,10 @@ impl Pipeline for Timetabled {
         Ok(())
     }
 
-    fn restored(&mut self, time: BatchTime) {
+    fn restored(&mut self, time: BatchTime, _: &Pool) -> Result<()> {
         self.batch = time.batch_id + 1;
         self.pass(self.last_time);
+        Ok(())
     }
 
     fn mark(&self) -> Value {
