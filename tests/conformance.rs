@@ -1,4 +1,5 @@
-//! Spark's recorded answers, micro-batch by micro-batch. To add a case, add a file.
+//! Spark's recorded answers, micro-batch by micro-batch, in one run and with a restart after
+//! every batch. To add a case, add a file.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -52,6 +53,21 @@ fn check_case(path: &Path) {
             _ => assert!(outcome.stderr.contains("^") && outcome.stderr.contains("\nhelp: ")),
         }
     }
+    if let Some(batches) = case["expect"]["batches"].as_array() {
+        // The last start must find nothing to do.
+        let starts = (0..=batches.len()).map(|start| one_batch(&sandbox, 1 + start % 3));
+        check_batches(&case, &starts.collect::<String>());
+    }
+}
+
+/// Resumes from the checkpoint for one micro-batch.
+fn one_batch(sandbox: &Sandbox, threads: usize) -> String {
+    let call = format!(
+        "run case.sql --once --format batches --checkpoint saved --max-batches 1 --threads {threads}"
+    );
+    let outcome = sandbox.run(&call.split(' ').collect::<Vec<_>>(), "");
+    assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+    outcome.stdout
 }
 
 fn lay_out(text: &str, case: &Value) -> Sandbox {
@@ -71,6 +87,14 @@ fn lay_out(text: &str, case: &Value) -> Sandbox {
              OPTIONS (path '{name}', maxFilesPerTrigger '1', mode 'failfast');\n",
             case["streams"][&name]["schema"].as_str().unwrap()
         );
+    }
+    for (name, table) in members(members(text).get("tables").map_or("{}", |tables| tables.get())) {
+        let rows: Vec<&RawValue> =
+            serde_json::from_str(members(table.get())["rows"].get()).unwrap();
+        let lines: String = rows.iter().map(|row| format!("{row}\n")).collect();
+        sandbox.write(&format!("{name}/0000.json"), lines);
+        let columns = case["tables"][&name]["schema"].as_str().unwrap();
+        script += &format!("CREATE TABLE {name} ({columns}) USING json OPTIONS (path '{name}');\n");
     }
     let (query, mode) = (case["query"].as_str().unwrap(), case["mode"].as_str().unwrap());
     sandbox.write("case.sql", format!("{script}{query}\nEMIT {mode};"));

@@ -9,6 +9,7 @@ mod storage;
 mod writer;
 
 pub use log::{Log, manifests};
+pub use names::digest;
 pub use reader::{LabelledRows, Reader};
 pub use rows::{decode_rows, encode_rows};
 pub use storage::{Disk, Storage, StoredFile, create_folders};

@@ -46,6 +46,11 @@ pub(crate) fn folder_name(query: &str) -> String {
     }
 }
 
+/// A short name for a text, which is the same in every version.
+pub fn digest(text: &str) -> String {
+    format!("{:032x}", xxhash_rust::xxh3::xxh3_128(text.as_bytes()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -57,7 +57,7 @@ pub(crate) struct Arguments {
 
     /// Resume from this directory, and commit every micro-batch to it
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    checkpoint: Option<PathBuf>,
+    pub(crate) checkpoint: Option<PathBuf>,
 
     #[command(flatten)]
     assignments: Assignments,

@@ -40,7 +40,8 @@ fn main() -> ExitCode {
 /// Does what the call asks for. An error is a refusal: nothing has run.
 fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError> {
     let engine = arguments.engine()?;
-    let progress = || ProgressFile::create(arguments.progress.as_deref());
+    let progress =
+        || ProgressFile::create(arguments.progress.as_deref(), arguments.checkpoint.is_some());
     let here = Path::new("");
     let (sql, directory) = match (&arguments.command, &arguments.sql) {
         (Some(_), Some(_)) => {

@@ -11,7 +11,8 @@ use weirql::PlannedQuery;
 pub(crate) struct ProgressFile(Option<Arc<Mutex<Option<File>>>>);
 
 impl ProgressFile {
-    pub(crate) fn create(path: Option<&Path>) -> Result<Self, String> {
+    /// A run that `resumes` adds to the file, as its batch numbers go on.
+    pub(crate) fn create(path: Option<&Path>, resumes: bool) -> Result<Self, String> {
         let Some(path) = path else { return Ok(Self(None)) };
         if holds_other_data(path) {
             let help = "give --progress a new file, or delete this one";
@@ -20,7 +21,9 @@ impl ProgressFile {
                 path.display()
             ));
         }
-        let file = File::create(path).map_err(|cause| {
+        let file =
+            File::options().create(true).write(true).append(resumes).truncate(!resumes).open(path);
+        let file = file.map_err(|cause| {
             let help = "give --progress a file in a directory that exists and can be written";
             format!("cannot create {}: {cause}\nhelp: {help}", path.display())
         })?;

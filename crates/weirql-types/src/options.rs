@@ -30,6 +30,11 @@ impl Options {
         self.entry(key).map(|entry| entry.value.as_str())
     }
 
+    /// Every key and its value, as they were given.
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|entry| (entry.key.as_str(), entry.value.as_str()))
+    }
+
     /// The same options, with each value as `change` gives it.
     pub fn map_values(&self, change: impl Fn(&str) -> Result<String>) -> Result<Self> {
         let changed = |entry: &Entry| {

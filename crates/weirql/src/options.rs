@@ -33,7 +33,7 @@ pub struct RunOptions {
     /// The most bytes of memory that the process's queries take; state beyond it spills to disk.
     /// The default is half of the machine's or container's memory.
     pub memory_limit: Option<u64>,
-    /// In place of the disk, and of the least weight of commits that a checkpoint compacts.
+    /// What stands in for the disk, and the batches between two snapshots.
     #[cfg(test)]
     pub(crate) simulated: Option<(std::sync::Arc<dyn weirql_checkpoint::Storage>, u64)>,
 }

@@ -35,7 +35,7 @@ impl Session {
         if is_path(name) {
             return Ok(Action::reply(Reply::Text(declaration(
                 &name.value,
-                &*self.source_at(name)?,
+                &*self.source_at(name)?.0,
             ))));
         }
         let columns = self.names.relation(name)?.columns.into_iter();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use sqlparser::ast::Ident;
 use weirql_connectors::sink::{self, SinkSpec};
-use weirql_connectors::source::{self, SourceFactory, SourceSpec};
+use weirql_connectors::source::{SourceFactory, SourceSpec};
 use weirql_plan::{Catalog, Plan, SourceRef, bind_query, bind_source, rename_columns};
 use weirql_syntax::{
     ColumnDefinition, ObjectKind, Query, SinkDefinition, SourceDefinition, name_span,
@@ -13,6 +13,7 @@ use weirql_syntax::{
 use weirql_types::{Error, Options, Result};
 
 use super::catalog::Object;
+use super::inference::Finding;
 use super::settings::duration;
 use super::{Session, placeholders};
 use crate::connect::OpenSink;
@@ -37,11 +38,14 @@ impl Session {
                 .at(name_span(name)));
         }
         let is_table = spec.is_table;
-        let factory = source::define(spec).map_err(|error| error.at(name_span(format)))?;
+        let (factory, finding) = self
+            .inference
+            .define(&name.value, spec)
+            .map_err(|error| error.at(name_span(format)))?;
         let description = factory.describe();
         let source =
             NamedSource { idle_timeout, refresh, ..NamedSource::new(&name.value, factory) };
-        let scan = self.scan(source, is_table);
+        let scan = self.scan_inferred(source, is_table, finding);
         let plan = self.with_settings(|_, settings| bind_source(scan, definition, settings))?;
         self.names.add(name, *kind, *replace, description, Object::Relation(plan))
     }
@@ -106,10 +110,15 @@ impl Session {
     }
 
     /// The source at a quoted path, with its format and columns inferred.
-    pub(super) fn source_at(&self, path: &Ident) -> Result<Arc<dyn SourceFactory>> {
+    pub(super) fn source_at(
+        &self,
+        path: &Ident,
+    ) -> Result<(Arc<dyn SourceFactory>, Option<Finding>)> {
         let mut options = Options::default();
         options.insert("path", &path.value, name_span(path))?;
-        source::define(self.source_spec(&options)?).map_err(|error| error.at(name_span(path)))
+        self.inference
+            .define("", self.source_spec(&options)?)
+            .map_err(|error| error.at(name_span(path)))
     }
 
     fn source_spec(&self, options: &Options) -> Result<SourceSpec> {
@@ -129,6 +138,17 @@ impl Session {
         options.map_values(|value| placeholders::fill(value, &self.registry.parameters))
     }
 
+    fn scan_inferred(
+        &mut self,
+        source: NamedSource,
+        is_table: bool,
+        finding: Option<Finding>,
+    ) -> Plan {
+        let scan = self.scan(source, is_table);
+        self.inference.findings.extend(finding.map(|finding| (self.sources_ever, finding)));
+        scan
+    }
+
     pub(super) fn scan(&mut self, source: NamedSource, is_table: bool) -> Plan {
         self.sources_ever += 1;
         let (id, name, factory) = (self.sources_ever, source.name.clone(), source.factory.clone());
@@ -140,10 +160,11 @@ impl Session {
 
 impl Catalog for Session {
     fn relation(&mut self, name: &Ident) -> Result<Plan> {
-        match is_path(name) {
-            true => Ok(self.scan(NamedSource::new(&name.value, self.source_at(name)?), false)),
-            false => self.names.relation(name),
+        if !is_path(name) {
+            return self.names.relation(name);
         }
+        let (factory, finding) = self.source_at(name)?;
+        Ok(self.scan_inferred(NamedSource::new(&name.value, factory), false, finding))
     }
 }
 

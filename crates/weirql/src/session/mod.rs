@@ -3,6 +3,7 @@
 mod catalog;
 mod commands;
 mod declare;
+mod inference;
 mod placeholders;
 mod queries;
 mod settings;
@@ -16,6 +17,7 @@ use weirql_syntax::{Statement, StatementKind};
 use weirql_types::Result;
 
 use self::catalog::Names;
+use self::inference::Inference;
 use self::settings::Settings;
 use crate::dataflow::{NamedSource, SharedMemory};
 use crate::query::Roster;
@@ -30,6 +32,7 @@ pub(crate) struct Session {
     /// By the id that plans know them by. A view keeps the sources that it was made over.
     sources: BTreeMap<usize, NamedSource>,
     sources_ever: usize,
+    inference: Inference,
     roster: Roster,
     memory: SharedMemory,
 }
@@ -44,6 +47,7 @@ impl Session {
         script: &[Statement],
         options: &RunOptions,
     ) -> Result<Vec<Action>> {
+        self.inference.recall(options);
         let mut actions = Vec::new();
         for Statement { kind, span } in script {
             if let Some(action) = self.execute(kind, options).map_err(|error| error.at(*span))? {
@@ -53,6 +57,7 @@ impl Session {
         }
         let in_use = self.names.source_ids();
         self.sources.retain(|id, _| in_use.contains(id));
+        self.inference.findings.retain(|id, _| in_use.contains(id));
         Ok(actions)
     }
 

@@ -79,7 +79,7 @@ impl Session {
                 .scan(NamedSource::new(&name, table.source(dataflow.output.schema.clone())), true);
             self.names.fill_memory_sink(&name, scan);
         }
-        let (inferred, roster) = (Default::default(), self.roster.clone());
+        let (inferred, roster) = (self.inference.of(&plan.plan), self.roster.clone());
         let blueprint = Blueprint {
             name,
             destination,

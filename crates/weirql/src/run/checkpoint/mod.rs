@@ -6,7 +6,7 @@
 mod difference;
 mod notes;
 #[cfg(test)]
-mod simulation;
+mod tests;
 
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
@@ -35,7 +35,8 @@ pub(crate) struct Checkpoint {
     open: Arc<Monitor<Option<Writer>>>,
     log: Log,
     storage: Arc<dyn Storage>,
-    least_compacted: u64,
+    /// For tests, the batches between snapshots, whatever they weigh.
+    snapshot_every: Option<u64>,
     owner: String,
     /// After the last commit.
     pub(super) standing: Standing,
@@ -52,7 +53,7 @@ impl Checkpoint {
     ) -> Result<Option<Self>> {
         let Some(directory) = &options.checkpoint else { return Ok(None) };
         check_is_local(directory)?;
-        let (storage, least_compacted) = surroundings(options);
+        let (storage, snapshot_every) = surroundings(options);
         let mut log = Log::open(storage.clone(), directory, name)?;
         let meaning = meaning.into_iter().map(|Meaning { part, facts }| (part, facts)).collect();
         let mut manifest = Manifest { owner: random_owner(), meaning, inferred };
@@ -61,7 +62,7 @@ impl Checkpoint {
             None => log.create(&Standing::default(), &manifest)?,
         }
         let (open, standing, owner) = (Arc::default(), Standing::default(), manifest.owner);
-        Ok(Some(Self { open, log, storage, least_compacted, owner, standing }))
+        Ok(Some(Self { open, log, storage, snapshot_every, owner, standing }))
     }
 
     /// What the queries in the options' checkpoint directory inferred of their sources.
@@ -143,7 +144,11 @@ impl Checkpoint {
     pub(super) fn compact(&mut self, pipeline: &mut impl Pipeline, state_bytes: u64) -> Result<()> {
         let Self { log, standing, .. } = self;
         let is_end = standing.time.is_some_and(|time| time.is_end);
-        if !standing.is_final && (is_end || !log.outweighs(state_bytes.max(self.least_compacted))) {
+        let is_due = match self.snapshot_every {
+            Some(batches) => log.next_batch().is_multiple_of(batches),
+            None => log.outweighs(state_bytes.max(LEAST_COMPACTED)),
+        };
+        if !standing.is_final && (is_end || !is_due) {
             return Ok(());
         }
         log.compact(|file| {
@@ -168,13 +173,13 @@ impl Checkpoint {
     }
 }
 
-/// The storage, and the least weight of commits that is compacted.
-fn surroundings(_options: &RunOptions) -> (Arc<dyn Storage>, u64) {
+/// The storage, and the batches between snapshots if a test fixes them.
+fn surroundings(_options: &RunOptions) -> (Arc<dyn Storage>, Option<u64>) {
     #[cfg(test)]
-    if let Some(simulated) = &_options.simulated {
-        return simulated.clone();
+    if let Some((storage, snapshot_every)) = &_options.simulated {
+        return (storage.clone(), Some(*snapshot_every));
     }
-    (Arc::new(Disk), LEAST_COMPACTED)
+    (Arc::new(Disk), None)
 }
 
 fn check_is_local(directory: &Path) -> Result<()> {
@@ -188,8 +193,10 @@ fn check_is_local(directory: &Path) -> Result<()> {
     .map_err(|error| error.with_help("give the path of a local directory"))
 }
 
+/// It is in the names of a sink's files, where the time makes those of a later checkpoint sort later.
 fn random_owner() -> String {
-    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+    let random = RandomState::new().hash_one(std::process::id()) as u32;
+    format!("{:013}{random:08x}", chrono::Utc::now().timestamp_millis().max(0))
 }
 
 /// Refuses a query that the stored state does not fit, and stores what is newly inferred.

@@ -1,0 +1,83 @@
+//! Checkpoints that earlier builds wrote, which must open for ever.
+//!
+//! A case is a folder with a file `case`, whose sections each begin with a line `--- WHAT`:
+//!
+//! - `query`: the script. Its streams are directories, with `maxFilesPerTrigger '1'`.
+//! - `snapshot PATH`: an input file that is in the checkpoint's snapshot. The first is a stream's.
+//! - `commit PATH`: one that is in a commit after the snapshot.
+//! - `new PATH`: one that comes after the restart.
+//! - `expected`: the sorted results after the restart.
+//!
+//! `WEIRQL_BLESS=1` writes the checkpoint of a case that has none, and never replaces one.
+
+use std::fs;
+use std::path::Path;
+
+use super::{files, pad, restore, run};
+use crate::sandbox::{Sandbox, repository};
+
+struct Case(String);
+
+impl Case {
+    /// The rest of the first line, and the text, of each section of this kind.
+    fn sections(&self, kind: &str) -> impl Iterator<Item = (&str, &str)> {
+        self.0.split("--- ").filter_map(move |section| {
+            let (heading, text) = section.split_once('\n')?;
+            Some((heading.strip_prefix(kind)?.trim(), text))
+        })
+    }
+
+    fn write(&self, kind: &str, sandbox: &Sandbox) {
+        self.sections(kind).for_each(|(path, text)| sandbox.write(path, text));
+    }
+
+    fn run(&self, sandbox: &Sandbox, threads: usize) -> Vec<String> {
+        let query = self.sections("query").next().unwrap().1;
+        let outcome = run(sandbox, query, &format!("--once --threads {threads}"));
+        assert_eq!(outcome.status, 0, "{query}{}", outcome.stderr);
+        outcome.stdout.lines().map(String::from).collect()
+    }
+
+    /// A sandbox with the checkpoint as this build writes it.
+    fn make(&self) -> Sandbox {
+        let sandbox = Sandbox::new();
+        self.write("snapshot", &sandbox);
+        self.run(&sandbox, 2);
+        let first = self.sections("snapshot").next().unwrap().0;
+        pad(&sandbox, first.split_once('/').unwrap().0);
+        self.run(&sandbox, 2);
+        assert!(!sandbox.path().join("saved/stdout/0.snapshot").exists());
+        self.write("commit", &sandbox);
+        self.run(&sandbox, 2);
+        sandbox
+    }
+
+    fn check(&self, sandbox: &Sandbox, name: &Path) {
+        self.write("new", sandbox);
+        let mut rows = self.run(sandbox, 3);
+        rows.sort();
+        let expected: Vec<_> = self.sections("expected").next().unwrap().1.lines().collect();
+        assert!(!expected.is_empty());
+        assert_eq!(rows, expected, "{}", name.display());
+    }
+}
+
+#[test]
+fn version_1_opens() {
+    for entry in fs::read_dir(repository("tests/checkpoints/v1")).unwrap() {
+        let folder = entry.unwrap().path();
+        let case = Case(fs::read_to_string(folder.join("case")).unwrap());
+        let (made, stored) = (case.make(), folder.join("stdout"));
+        if !stored.exists() {
+            assert!(std::env::var_os("WEIRQL_BLESS").is_some(), "{stored:?} needs WEIRQL_BLESS=1");
+            restore(&stored, &files(&made.path().join("saved/stdout")));
+        }
+        case.check(&made, &folder);
+
+        let sandbox = Sandbox::new();
+        case.write("snapshot", &sandbox);
+        case.write("commit", &sandbox);
+        restore(&sandbox.path().join("saved/stdout"), &files(&stored));
+        case.check(&sandbox, &stored);
+    }
+}
