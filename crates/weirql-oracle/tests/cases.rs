@@ -5,7 +5,8 @@
 //! in brackets in the comment add to that: `[append]` if it also appends while its streams may go
 //! on, and `[complete]` for complete mode.
 //!
-//! `WEIRQL_SEEDS` sets the number of inputs for each query.
+//! `WEIRQL_SEEDS` sets the number of inputs for each query. One in twelve is large and has a tiny
+//! memory limit, except for a case marked `[pinned]`, whose state has too few keys to spill.
 
 use std::num::NonZeroUsize;
 
@@ -13,14 +14,16 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use weirql::{OutputMode, RunOptions, Until};
 
-use crate::{batch, random, stream};
+use crate::random::{self, Shape};
+use crate::{batch, stream};
 
-const SEEDS: u64 = 3;
+const SEEDS: u64 = 4;
+const TINY_MEMORY: u64 = 64 << 10;
 
 fn check_file(text: &str) {
     let seeds = std::env::var("WEIRQL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     let check = |(number, case): (u64, &str)| {
-        let seeds = (0..seeds).map(|seed| seed * 1000 + number);
+        let seeds = (0..seeds).map(|seed| seed * 1201 + number * 4);
         check_case(case, seeds).err().map(|fault| format!("{case}\n=> {fault}"))
     };
     let faults: Vec<_> = (0..).zip(text.trim().split("\n\n")).filter_map(check).collect();
@@ -38,12 +41,15 @@ fn check_case(case: &str, seeds: impl Iterator<Item = u64>) -> Result<(), String
     let mut has_rows = false;
     for seed in seeds {
         let rng = &mut StdRng::seed_from_u64(seed);
-        let feeds = random::feeds(rng);
+        let spills = seed % 12 == 3 && !title.contains("[pinned]");
+        let shape = if spills { Shape::LARGE } else { Shape::small(rng) };
+        let feeds = random::feeds(rng, &shape);
         let answers: Vec<_> = (1..=random::CUTS).map(|n| batch::answer(batch, &feeds, n)).collect();
         has_rows |= answers.iter().any(|answer| !answer.is_empty());
         for (mode, until) in modes.iter().copied() {
             let mut options = RunOptions::default();
             (options.output_mode, options.until) = (Some(mode), until);
+            options.memory_limit = spills.then_some(TINY_MEMORY);
             options.threads = NonZeroUsize::new(rng.random_range(1..=4));
             stream::check(&stream::engine_with(&feeds), streamed, &options, &answers)
                 .map_err(|fault| format!("{mode:?} with seed {seed}: {fault}"))?;

@@ -14,7 +14,7 @@ use crate::stream::Feed;
 
 pub(crate) const CUTS: usize = 6;
 
-struct Shape {
+pub(crate) struct Shape {
     keys: i64,
     /// The chance of a null.
     nulls: f64,
@@ -23,13 +23,7 @@ struct Shape {
     most_rows: usize,
 }
 
-pub(crate) fn feeds(rng: &mut StdRng) -> Vec<Feed> {
-    let shape = Shape {
-        keys: *[2, 5, 20].choose(rng).unwrap(),
-        nulls: *[0.0, 0.05, 0.2].choose(rng).unwrap(),
-        disorder: *[0, 3, 15].choose(rng).unwrap(),
-        most_rows: *[6, 20, 40].choose(rng).unwrap(),
-    };
+pub(crate) fn feeds(rng: &mut StdRng, shape: &Shape) -> Vec<Feed> {
     let start = *[-60, 1_767_225_600].choose(rng).unwrap();
     // The least delay at which no row is late, so that state is evicted as early as it can be.
     let watermark = format!("WATERMARK ts DELAY OF INTERVAL {} SECONDS", shape.disorder + 1);
@@ -48,6 +42,18 @@ pub(crate) fn feeds(rng: &mut StdRng) -> Vec<Feed> {
 }
 
 impl Shape {
+    /// Enough rows, kept for long enough, to pass a small memory limit.
+    pub(crate) const LARGE: Self = Self { keys: 500, nulls: 0.02, disorder: 1500, most_rows: 600 };
+
+    pub(crate) fn small(rng: &mut StdRng) -> Self {
+        Self {
+            keys: *[2, 5, 20].choose(rng).unwrap(),
+            nulls: *[0.0, 0.05, 0.2].choose(rng).unwrap(),
+            disorder: *[0, 3, 15].choose(rng).unwrap(),
+            most_rows: *[6, 20, 40].choose(rng).unwrap(),
+        }
+    }
+
     fn rows(&self, rng: &mut StdRng, rows: usize, clock: &mut i64, id: &mut i64) -> RecordBatch {
         let time = |_| {
             *clock += [0, 0, 0, 1, 1, 2, 3, 9].choose(rng).unwrap();
