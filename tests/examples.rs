@@ -3,6 +3,8 @@
 
 #![expect(dead_code, reason = "the examples' `main` functions are not called")]
 
+#[path = "../crates/weirql/examples/push_latency.rs"]
+mod push_latency;
 #[path = "../crates/weirql/examples/reduce.rs"]
 mod reduce;
 #[path = "../crates/weirql/examples/reduce_by_window.rs"]
@@ -48,4 +50,9 @@ fn sliding_window_counts_each_row_twice_and_is_refused_append_mode() {
         |line: &str| line.rsplit(|c: char| !c.is_ascii_digit()).find_map(|n| n.parse::<u64>().ok());
     assert!(status.rows_read > 0);
     assert_eq!(windows.filter_map(count).sum::<u64>(), 2 * status.rows_read, "{printed}");
+}
+
+#[test]
+fn push_latency_gets_the_right_count_for_each_push() {
+    assert_eq!(push_latency::run(250).unwrap().len(), 250);
 }

@@ -15,12 +15,19 @@ fn row(key: i64) -> Result<RecordBatch, BoxError> {
 }
 
 fn main() -> Result<(), BoxError> {
-    let pushes: i64 = std::env::args().nth(1).map_or(Ok(1000), |text| text.parse())?;
+    let pushes = std::env::args().nth(1).map_or(Ok(1000), |text| text.parse())?;
+    run(pushes)?.iter().for_each(|time| println!("{}", time.as_secs_f64()));
+    Ok(())
+}
+
+/// The time of each push, whose result is checked.
+pub(crate) fn run(pushes: i64) -> Result<Vec<Duration>, BoxError> {
     let engine = Engine::new();
     let writer = engine.register_stream("s", row(0)?.schema())?;
     let sql = "SELECT count(*) FROM s GROUP BY k EMIT UPDATE";
     let results = engine.query(sql, &RunOptions::default())?.results()?;
 
+    let mut times = Vec::new();
     for push in 0..pushes {
         let row = row(push % KEYS)?;
         // The pause lets the query fall asleep, so that the time includes waking it.
@@ -28,9 +35,9 @@ fn main() -> Result<(), BoxError> {
         let began = Instant::now();
         writer.push(row)?;
         let batch = results.iter().next().ok_or("the query ended early")??;
-        println!("{}", began.elapsed().as_secs_f64());
+        times.push(began.elapsed());
         let counts = batch.parts().iter().map(|part| part.column(0).as_primitive::<Int64Type>());
         assert!(counts.flatten().eq([Some(push / KEYS + 1)]));
     }
-    Ok(())
+    Ok(times)
 }
