@@ -1,36 +1,55 @@
 //! A reader that takes its time holds the input back.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{self, Write};
 use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, mpsc};
 
-use crate::sandbox::Sandbox;
+use weirql::arrow::array::{ArrayRef, Int32Array, RecordBatch};
+use weirql::{BoxError, Engine, Format, Input, RunOptions, Source};
 
-const LINE_BYTES: usize = 64 << 10;
-/// 192 MiB of input, of which the queues on the way may hold half.
-const LINES: usize = 3072;
+/// Always has another row, and counts those that it has given.
+struct Eager(Arc<AtomicUsize>);
+
+impl Source for Eager {
+    fn poll(&mut self) -> Result<Input, BoxError> {
+        self.0.fetch_add(1, SeqCst);
+        Ok(Input::Rows(vec![one_row()]))
+    }
+}
+
+/// A pipe with no room: a write waits until it is read.
+struct Pipe(mpsc::SyncSender<Vec<u8>>);
+
+impl Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.send(bytes.to_vec()).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn one_row() -> RecordBatch {
+    RecordBatch::try_from_iter([("n", Arc::new(Int32Array::from(vec![1])) as ArrayRef)]).unwrap()
+}
 
 #[test]
-fn input_is_taken_only_a_little_ahead_of_the_reader() {
-    let sandbox = Sandbox::new();
-    let sql = "CREATE STREAM e USING text OPTIONS (path '-'); SELECT substr(value, 1, 4000) FROM e";
-    let mut child = sandbox.command().args(["-c", sql, "--threads", "2"]).spawn().unwrap();
-    let (mut stdin, stdout) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
-    let (line, written) = ("x".repeat(LINE_BYTES) + "\n", &AtomicUsize::new(0));
-    std::thread::scope(|scope| {
-        scope.spawn(move || {
-            for _ in 0..LINES {
-                stdin.write_all(line.as_bytes()).unwrap();
-                written.fetch_add(1, Relaxed);
-            }
-        });
-        // Nothing is read until the writer is stuck, or done. Too short a wait can only pass.
-        let mut before = usize::MAX;
-        while std::mem::replace(&mut before, written.load(Relaxed)) != before || before == 0 {
-            std::thread::sleep(std::time::Duration::from_millis(500));
-        }
-        assert_eq!(BufReader::new(stdout).lines().count(), LINES);
-        assert!(before < LINES / 2, "{before} lines were taken before any was read");
-    });
-    assert!(child.wait().unwrap().success());
+fn input_is_taken_only_a_batch_ahead_of_the_reader() {
+    let (engine, given) = (Engine::new(), Arc::new(AtomicUsize::new(0)));
+    let counter = given.clone();
+    engine.register_source("e", one_row().schema(), move || Ok(Eager(counter.clone()))).unwrap();
+    let (sender, receiver) = mpsc::sync_channel(0);
+    let planned = engine.query("SELECT * FROM e", &RunOptions::default()).unwrap();
+    let query = planned.write_to(Pipe(sender), Format::Jsonl).unwrap();
+    let mut read = 0;
+    for bytes in receiver.into_iter().take(500) {
+        read += bytes.iter().filter(|byte| **byte == b'\n').count();
+        // One batch is being written, and the next may have been opened.
+        assert!(given.load(SeqCst) <= read + 2);
+    }
+    assert!(read >= 500);
+    query.wait().unwrap();
 }
