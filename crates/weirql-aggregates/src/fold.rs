@@ -13,7 +13,9 @@ use crate::selection::{grow, select};
 use crate::{Accumulator, Rows};
 
 /// The state of one group. Its parts lie together, so that a row touches one place in memory.
+/// Unpacked, an exact sum would be a quarter padding.
 #[derive(Clone, Copy)]
+#[repr(C, packed(8))]
 pub(crate) struct Tally<V, const N: usize> {
     pub(crate) count: i64,
     pub(crate) values: [V; N],
