@@ -12,6 +12,9 @@ pub struct Rows<'a> {
     pub groups: &'a [u32],
     /// If present, only rows that are true here count. It has no nulls.
     pub filter: Option<&'a BooleanArray>,
+    /// If present, 1 for a row that is added and -1 for one that is taken back. Only a
+    /// [`crate::AggregateFunction::reversible`] function may be given them.
+    pub weights: Option<&'a [i32]>,
     /// The place of the first row in the whole input; row `i` is at `first_ordinal + i`.
     ///
     /// Functions that depend on arrival order keep ordinals in their state, so that states can be

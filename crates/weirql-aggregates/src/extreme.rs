@@ -88,7 +88,13 @@ impl Accumulator for Encoded {
     }
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
-        self.update(Rows { arguments: state, groups, filter: None, first_ordinal: 0 })
+        self.update(Rows {
+            arguments: state,
+            groups,
+            filter: None,
+            weights: None,
+            first_ordinal: 0,
+        })
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {

@@ -13,8 +13,8 @@ use crate::regression::{self, Line};
 use crate::statistics::Of::{Population, Sample};
 use crate::sum::OnOverflow::{Fail, Null};
 use crate::{
-    Accumulator, cardinality, collect, extreme, histogram, logic, percentile, pick, statistics,
-    sum, user,
+    Accumulator, bag, cardinality, collect, exact_sum, extreme, histogram, logic, percentile, pick,
+    signed, statistics, sum, user,
 };
 
 type Define = fn(&Call<'_>) -> Result<Kernel>;
@@ -79,6 +79,8 @@ pub(crate) struct Kernel {
 #[derive(Clone)]
 pub struct AggregateFunction {
     name: Arc<str>,
+    is_built_in: bool,
+    is_distinct: bool,
     kernel: Arc<Kernel>,
 }
 
@@ -104,13 +106,52 @@ impl AggregateFunction {
                 None => error,
             });
         };
-        Ok(Self { name: name.into(), kernel: Arc::new(define(&Call { name, arguments })?) })
+        let kernel = Arc::new(define(&Call { name, arguments })?);
+        Ok(Self { name: name.into(), is_built_in: true, is_distinct: false, kernel })
     }
 
     /// Checks a call of a user's DataFusion aggregate. Its states are merged in any order, so its
     /// result must not depend on the order of the rows.
     pub fn from_datafusion(udf: Arc<AggregateUDF>, arguments: &[Argument]) -> Result<Self> {
-        Ok(Self { name: udf.name().into(), kernel: Arc::new(user::kernel(udf, arguments)?) })
+        let (name, kernel) = (udf.name().into(), Arc::new(user::kernel(udf, arguments)?));
+        Ok(Self { name, is_built_in: false, is_distinct: false, kernel })
+    }
+
+    /// The same function over each distinct value of the arguments once.
+    pub fn distinct(self) -> Result<Self> {
+        let kernel = match self.built_in_name() {
+            "min" | "max" => return Ok(self),
+            "count" => bag::count(&self)?,
+            _ => bag::recomputed(&self, true)?,
+        };
+        Ok(Self { is_distinct: true, kernel: Arc::new(kernel), ..self })
+    }
+
+    /// The same function over rows that may be taken back, as [`crate::Rows::weights`] says.
+    ///
+    /// Counts and sums subtract. All others keep the values, and all but `min`, `max` and a
+    /// distinct count go over them again when they are read.
+    pub fn reversible(self) -> Result<Self> {
+        let is_double = self.input_types() == [DataType::Float64];
+        let kernel = match self.built_in_name() {
+            _ if self.is_distinct => return Ok(self),
+            "sum" | "try_sum" if is_double => exact_sum::kernel(false),
+            "avg" | "mean" | "try_avg" if is_double => exact_sum::kernel(true),
+            "count" | "count_if" | "sum" | "try_sum" | "avg" | "mean" | "try_avg" | "bool_and"
+            | "every" | "bool_or" | "some" | "any" => signed::kernel(&self.kernel),
+            "min" => bag::extreme(&self, Less)?,
+            "max" => bag::extreme(&self, Greater)?,
+            name @ ("first" | "first_value" | "last" | "last_value") => {
+                return Err(Error::query(format!("rows that change have no {name} one"))
+                    .with_help("say what orders them, with min_by(value, key) or max_by"));
+            }
+            _ => bag::recomputed(&self, false)?,
+        };
+        Ok(Self { kernel: Arc::new(kernel), ..self })
+    }
+
+    fn built_in_name(&self) -> &str {
+        if self.is_built_in { &self.name } else { "" }
     }
 
     /// The types to cast the leading arguments to. Accumulators are given those arguments only.

@@ -1,10 +1,12 @@
 //! Spark's aggregate functions as mergeable column kernels.
 
 mod accumulator;
+mod bag;
 mod call;
 mod cardinality;
 mod codec;
 mod collect;
+mod exact_sum;
 mod extreme;
 mod fold;
 mod function;
@@ -14,6 +16,7 @@ mod percentile;
 mod pick;
 mod regression;
 mod selection;
+mod signed;
 mod statistics;
 mod sum;
 mod thinning;

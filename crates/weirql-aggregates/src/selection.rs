@@ -20,6 +20,11 @@ impl Rows<'_> {
         }
     }
 
+    #[inline]
+    pub(crate) fn weight(&self, row: usize) -> i64 {
+        self.weights.map_or(1, |weights| weights[row].into())
+    }
+
     pub(crate) fn mask(&self, required: &[ArrayRef]) -> Option<NullBuffer> {
         let filter = self.filter.map(|filter| NullBuffer::new(filter.values().clone()));
         let nulls = required.iter().map(|column| column.logical_nulls());

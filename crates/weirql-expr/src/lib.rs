@@ -22,6 +22,8 @@ mod logic;
 mod operator;
 mod physical;
 mod program;
+mod session_end;
+mod shape;
 #[cfg(test)]
 mod spark_answers;
 #[cfg(test)]
@@ -34,3 +36,4 @@ pub use expr::Expr;
 pub use functions::function_names;
 pub use interval::interval_literal;
 pub use program::{Moment, Program};
+pub use shape::literal as describe_constant;

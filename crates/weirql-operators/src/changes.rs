@@ -59,6 +59,28 @@ impl Changes {
         self.weights.clone().unwrap_or_else(|| Int32Array::from_value(1, self.len()))
     }
 
+    /// The weight of one row.
+    #[inline]
+    pub(crate) fn weight(&self, row: usize) -> i32 {
+        self.weights.as_ref().map_or(1, |weights| weights.value(row))
+    }
+
+    /// Rows with these weights, which are left out if all are 1.
+    pub(crate) fn weighted(columns: Vec<ArrayRef>, weights: Vec<i32>) -> Result<Self> {
+        let rows = Self::from_columns(columns, weights.len())?;
+        Ok(Self { weights: weights.contains(&-1).then(|| weights.into()), ..rows })
+    }
+
+    /// The same rows with more columns at the end.
+    pub(crate) fn and_columns(&self, more: impl IntoIterator<Item = ArrayRef>) -> Result<Self> {
+        self.with_columns(self.rows.columns().iter().cloned().chain(more).collect())
+    }
+
+    /// The same rows with only the first `width` columns.
+    pub(crate) fn first_columns(&self, width: usize) -> Result<Self> {
+        self.with_columns(self.rows.columns()[..width].to_vec())
+    }
+
     /// The same rows and weights with other columns.
     pub fn with_columns(&self, columns: Vec<ArrayRef>) -> Result<Self> {
         Ok(Self { weights: self.weights.clone(), ..Self::from_columns(columns, self.len())? })
@@ -131,5 +153,18 @@ impl Changes {
             all.weights = Some(Int32Array::from_iter_values(weights));
         }
         Ok(Some(all))
+    }
+}
+
+/// Calls `each` with the items in order, some thousand at a time.
+pub(crate) fn in_pieces<T>(
+    mut items: impl Iterator<Item = T>,
+    mut each: impl FnMut(&[T]) -> Result<()>,
+) -> Result<()> {
+    loop {
+        match items.by_ref().take(PIECE_ROWS).collect::<Vec<_>>().as_slice() {
+            [] => return Ok(()),
+            piece => each(piece)?,
+        }
     }
 }

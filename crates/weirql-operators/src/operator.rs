@@ -139,6 +139,8 @@ pub struct Held {
     pub windows: Vec<Range<i64>>,
     /// Open groups that are in no window.
     pub groups: u64,
+    /// Rows that wait for a partner or for their turn.
+    pub rows: u64,
 }
 
 impl Held {
@@ -146,6 +148,7 @@ impl Held {
     pub fn extend(&mut self, other: Self) {
         self.windows.extend(other.windows);
         self.groups += other.groups;
+        self.rows += other.rows;
     }
 
     /// The same, with the windows in order and in as few ranges as may be.

@@ -1,6 +1,6 @@
 //! Rows that an operator keeps, as the columns that they came in.
 
-use arrow::array::{Array, ArrayRef, new_null_array};
+use arrow::array::{Array, ArrayRef, UInt32Array, new_null_array};
 use arrow::compute::{interleave, take_arrays};
 use arrow::datatypes::DataType;
 use weirql_types::Result;
@@ -55,22 +55,48 @@ impl RowStore {
 
     /// Keeps a copy of the rows at these places, so that it pins no buffer, and gives their ids.
     pub(crate) fn insert(&mut self, columns: &[ArrayRef], rows: &[u32]) -> Result<Vec<u32>> {
-        let new_id = |_| {
-            self.free_ids.pop().unwrap_or_else(|| {
-                self.places.push((0, 0));
-                self.places.len() as u32 - 1
-            })
-        };
-        let ids: Vec<_> = rows.iter().map(new_id).collect();
-        if !ids.is_empty() {
-            let places = arrow::array::UInt32Array::from(rows.to_vec());
-            self.add_chunk(take_arrays(columns, &places, None)?, ids.clone());
-        }
+        let ids: Vec<_> = rows.iter().map(|_| self.reserve()).collect();
+        self.fill(columns, rows.to_vec(), ids.clone())?;
         Ok(ids)
+    }
+
+    /// An id that is to be filled or released before any other call.
+    pub(crate) fn reserve(&mut self) -> u32 {
+        self.free_ids.pop().unwrap_or_else(|| {
+            self.places.push((0, 0));
+            self.places.len() as u32 - 1
+        })
+    }
+
+    /// Frees an id that was not filled.
+    pub(crate) fn release(&mut self, id: u32) {
+        self.free_ids.push(id);
+    }
+
+    /// Keeps the rows at these places under reserved ids.
+    pub(crate) fn fill(
+        &mut self,
+        columns: &[ArrayRef],
+        rows: Vec<u32>,
+        ids: Vec<u32>,
+    ) -> Result<()> {
+        if !ids.is_empty() {
+            self.add_chunk(take_arrays(columns, &UInt32Array::from(rows), None)?, ids);
+        }
+        Ok(())
     }
 
     /// The rows with these ids, as columns. [`ABSENT`] gives a row of nulls.
     pub(crate) fn gather(&self, ids: &[u32]) -> Result<Vec<ArrayRef>> {
+        self.gather_some(ids, 0..self.chunks[0].columns.len())
+    }
+
+    /// The same, for some of the columns.
+    pub(crate) fn gather_some(
+        &self,
+        ids: &[u32],
+        columns: impl IntoIterator<Item = usize>,
+    ) -> Result<Vec<ArrayRef>> {
         // Arrow looks at every array that it is given, so it gets only the chunks that are named.
         let (mut used, mut numbers) = (vec![0], hashbrown::HashMap::new());
         let mut last = (0, 0);
@@ -95,7 +121,7 @@ impl RowStore {
             let array = |chunk: &usize| self.chunks[*chunk].columns[column].as_ref();
             Ok(interleave(&used.iter().map(array).collect::<Vec<&dyn Array>>(), &places)?)
         };
-        (0..self.chunks[0].columns.len()).map(column).collect()
+        columns.into_iter().map(column).collect()
     }
 
     /// Forgets a row.
@@ -147,6 +173,14 @@ impl RowStore {
             self.free_chunks.push(number);
         }
     }
+}
+
+/// Sets what is known of the row with this id.
+pub(crate) fn set_slot<T: Clone>(slots: &mut Vec<T>, id: u32, slot: T) {
+    if slots.len() <= id as usize {
+        slots.resize(id as usize + 1, slot.clone());
+    }
+    slots[id as usize] = slot;
 }
 
 #[cfg(test)]

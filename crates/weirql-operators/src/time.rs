@@ -25,6 +25,11 @@ impl Watermark {
         }
     }
 
+    /// Whether what closes at `time` has closed.
+    pub(crate) fn has_reached(self, time: i64) -> bool {
+        self >= Self::At(time)
+    }
+
     /// The watermark after operators that hold rows back by `lag` microseconds.
     pub fn behind(self, lag: i64) -> Self {
         self.instant().map_or(self, |instant| Self::At(instant.saturating_sub(lag)))

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use weirql_operators::Closing;
 use weirql_syntax::OutputMode;
 
 use crate::{Aggregate, Column, Node, Plan, State, StreamingPlan};
@@ -25,6 +26,7 @@ impl StreamingPlan {
     ) {
         let (branch, rail) = if is_last { ("└─ ", "   ") } else { ("├─ ", "│  ") };
         let inner = format!("{indent}{rail}");
+        let table = if let Node::Lookup(lookup) = &plan.node { Some(lookup.table()) } else { None };
         let stem = if plan.inputs.is_empty() { "   " } else { "│  " };
         _ = writeln!(text, "{indent}{branch}{}", title(plan));
         match self.state(plan, limit) {
@@ -38,19 +40,48 @@ impl StreamingPlan {
         }
         let limit = plan.node.rows_needed(limit);
         for (index, input) in plan.inputs.iter().enumerate() {
-            self.draw(input, (&inner, index + 1 == plan.inputs.len()), limit, measured, text);
+            let is_last = index + 1 == plan.inputs.len() && table.is_none();
+            self.draw(input, (&inner, is_last), limit, measured, text);
         }
+        if let Some(table) = table {
+            table.draw(&table.plan, (&inner, true), None, &mut [].iter(), text);
+        }
+    }
+
+    /// A warning for the first part whose state has no bound, unless that is plain to see: it is for
+    /// an aggregate with no watermark, or in complete mode.
+    pub fn warning(&self) -> Option<String> {
+        self.unbounded(&self.plan).map(|(part, State { kept, freed, .. })| {
+            let cause = freed.trim_start_matches("never, ");
+            format!(
+                "the state of `{}` has no bound, {cause}: it keeps {kept} for as long as the query runs",
+                title(part)
+            )
+        })
+    }
+
+    fn unbounded<'a>(&self, plan: &'a Plan) -> Option<(&'a Plan, State)> {
+        plan.inputs.iter().find_map(|input| self.unbounded(input)).or_else(|| {
+            let state = match &plan.node {
+                _ if self.mode == OutputMode::Complete => return None,
+                Node::Stateful(operation) => operation.state(plan, self),
+                Node::Aggregate(aggregate) if plan.has_watermark() => {
+                    self.aggregate_state(aggregate, plan)
+                }
+                _ => return None,
+            };
+            (!state.is_bounded).then_some((plan, state))
+        })
     }
 
     /// What the node keeps and what frees it, where at most `limit` of its rows are needed.
     fn state(&self, plan: &Plan, limit: Option<u64>) -> Option<(String, String)> {
         let (state, freed) = match &plan.node {
-            Node::Aggregate(aggregate) => return Some(self.aggregate_state(aggregate, plan)),
-            Node::Stateful(operation) => {
-                let State { kept, freed, is_bounded } = operation.state(plan, self);
-                let bound = if is_bounded { "" } else { "; the state has no bound" };
-                return Some((kept, format!("{freed}{bound}")));
+            Node::Aggregate(aggregate) => {
+                return Some(self.aggregate_state(aggregate, plan).lines());
             }
+            Node::Stateful(operation) => return Some(operation.state(plan, self).lines()),
+            Node::Lookup(_) => ("the table, hashed", "when it is reloaded, or the query stops"),
             Node::Sort { .. } => {
                 let rows = limit.map_or("every row".to_owned(), |n| format!("the first {n} rows"));
                 let when = if self.is_snapshot(plan) { "each micro-batch" } else { "the input" };
@@ -64,7 +95,7 @@ impl StreamingPlan {
         Some((state.to_owned(), freed.to_owned()))
     }
 
-    fn aggregate_state(&self, aggregate: &Aggregate, plan: &Plan) -> (String, String) {
+    fn aggregate_state(&self, aggregate: &Aggregate, plan: &Plan) -> State {
         let keys = &plan.columns[aggregate.key_columns() - aggregate.keys.len()..];
         let keys = names(&keys[..aggregate.keys.len()]);
         let state = match (&aggregate.window, keys.as_str()) {
@@ -73,23 +104,27 @@ impl StreamingPlan {
             (Some(_), "") => "one row per pane".to_owned(),
             (Some(_), _) => format!("one row per pane and distinct ({keys})"),
         };
-        let freed = match aggregate.time_key {
+        let freed = match self.closing(plan, aggregate) {
             _ if aggregate.key_columns() == 0 => "never; there is only one group".to_owned(),
-            _ if self.mode == OutputMode::Complete => {
-                "never, since complete mode keeps every group; the state has no bound".to_owned()
+            Closing::Batch => "when each micro-batch ends".to_owned(),
+            Closing::Clock => "when the clock reaches the end of the pane's last window".to_owned(),
+            Closing::Watermark => match aggregate.time_key {
+                Some(key) => format!("when the watermark reaches `{}`", plan.columns[key].name),
+                None => "when the watermark reaches the end of the pane's last window".to_owned(),
+            },
+            Closing::Never if aggregate.closes() => {
+                return State::new(self, state, None, "its input may change after the watermark");
             }
-            _ if aggregate.per_batch => "when each micro-batch ends".to_owned(),
-            _ if aggregate.window.as_ref().is_some_and(|window| window.by_clock) => {
-                "when the clock reaches the end of the pane's last window".to_owned()
-            }
-            Some(key) => format!("when the watermark reaches `{}`", plan.columns[key].name),
-            None if aggregate.closes() => {
-                "when the watermark reaches the end of the pane's last window".to_owned()
-            }
-            None if self.ends => "when the input ends".to_owned(),
-            None => "never, since no key has a watermark; the state has no bound".to_owned(),
+            Closing::Never => return State::new(self, state, None, "no key has a watermark"),
         };
-        (state, freed)
+        State { kept: state, freed, is_bounded: true }
+    }
+}
+
+impl State {
+    fn lines(self) -> (String, String) {
+        let bound = if self.is_bounded { "" } else { "; the state has no bound" };
+        (self.kept, self.freed + bound)
     }
 }
 
@@ -129,6 +164,7 @@ fn title(plan: &Plan) -> String {
             let outer = if is_outer_view { "_outer" } else { "" };
             format!("Generate {columns} from {}{outer}({})", call.function, call.collection.name)
         }
+        Node::Lookup(lookup) => lookup.join.heading(" with a table"),
         Node::Union => "Union".to_owned(),
         Node::Stateful(operation) => operation.title(plan),
         Node::Aggregate(aggregate) => {

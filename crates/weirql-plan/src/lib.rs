@@ -1,14 +1,14 @@
 //! Statements to checked streaming plans.
 //!
-//! Binding resolves names and gives every expression Spark's type. Two rewrites follow: filters
-//! move below watermarks as Spark moves them, and unused columns go. Last, the output mode is
-//! checked against what the plan can promise.
+//! Binding resolves names and gives every expression Spark's type. Filters then move down as Spark
+//! moves them, and static tables become lookups. Last, the plan is fitted to its output mode, and
+//! unused columns go.
 
 mod bind;
 mod budget;
+mod changes;
 mod explain;
 mod join;
-mod lookup;
 mod meaning;
 mod modes;
 mod operation;
@@ -16,17 +16,18 @@ mod over;
 mod plan;
 mod prune;
 mod push_filters;
-mod rank;
-mod retract;
+mod refusals;
 mod session;
 #[cfg(test)]
 mod tests;
+mod whole_rows;
 
 pub use bind::{
-    Catalog, GENERATOR_FUNCTIONS, GROUPING_FUNCTIONS, Registry, Settings, bind_query, bind_source,
-    rename_columns,
+    Catalog, GENERATOR_FUNCTIONS, GROUPING_FUNCTIONS, OVER_FUNCTIONS, Registry, Settings,
+    bind_query, bind_source, rename_columns,
 };
+pub use join::Lookup;
 pub use meaning::Meaning;
 pub use modes::{Request, StreamingPlan};
-pub use operation::{BoxedClone, Compiled, Operation, Port, State};
+pub use operation::{BoxedClone, Compiled, Described, Inputs, Operation, Port, Pushed, State};
 pub use plan::{Aggregate, Call, Column, Generate, Node, Plan, SourceRef, WindowKey, reads};

@@ -1,14 +1,14 @@
-//! Which output modes a plan can honour.
+//! Chooses a query's output mode, and says what that asks of each part of the plan.
 
-use arrow::datatypes::DataType;
 use weirql_expr::Expr;
-use weirql_operators::Emission;
+use weirql_operators::{Closing, Emission};
 use weirql_syntax::{Emit, OutputMode};
-use weirql_types::{Error, Result};
+use weirql_types::Result;
 
 use crate::prune::prune;
 use crate::push_filters::push_filters;
-use crate::{Aggregate, Column, Node, Plan, reads};
+use crate::whole_rows::Sum;
+use crate::{Aggregate, Node, Plan, changes, join, reads};
 
 /// How a query is to be run.
 #[derive(Clone, Copy, Debug)]
@@ -30,152 +30,106 @@ pub struct StreamingPlan {
     pub mode: OutputMode,
     /// Whether all its input comes to an end.
     pub ends: bool,
+    /// Whether its operators take back rows: in changes mode, and where complete mode sums them up.
+    pub(crate) gives_changes: bool,
 }
 
 impl StreamingPlan {
     /// Optimises `plan`, and checks the mode asked for or picks one by the plan's shape.
     pub fn new(plan: Plan, request: Request) -> Result<Self> {
         let ends = request.drain || !plan.is_endless();
-        let plan = crate::rank::rewrite(plan)?;
-        let mut this = Self { plan, mode: OutputMode::Append, ends };
-        let is_default = request.emit.is_none();
-        if let Some(emit) = request.emit {
-            this.mode = emit.mode;
-        } else if !request.is_insert && this.plan.can_retract() && this.check(&this.plan).is_err() {
-            let is_sorted = this.plan.any(&|node| matches!(node, Node::Sort { .. }));
-            this.mode = if is_sorted { OutputMode::Complete } else { OutputMode::Update };
+        let plan = join::find_lookups(push_filters(plan)?)?;
+        let in_mode = |mode| Self::in_mode(plan.clone(), mode, ends);
+        if let Some(Emit { mode, span }) = request.emit {
+            return in_mode(mode).map_err(|error| error.at(span));
         }
-        this.check(&this.plan)
-            .map_err(|error| error.at(request.emit.and_then(|emit| emit.span)))?;
-        if this.mode == OutputMode::Complete && !is_all_aggregated(&this.plan) {
-            return Err(Error::query(
-                "complete mode needs an aggregate, or it would keep every row",
-            )
-            .with_help("use EMIT APPEND, or add GROUP BY")
-            .at(request.emit.and_then(|emit| emit.span)));
+        let append = in_mode(OutputMode::Append);
+        if append.is_ok() || request.is_insert || !plan.any_part(&changes::may_retract) {
+            return append;
         }
-        this.plan = prune(push_filters(this.plan)?);
-        if this.mode == OutputMode::Changes {
-            check_changes(&this.plan).map_err(|e| e.at(request.emit.and_then(|emit| emit.span)))?;
+        if plan.any(&|node| matches!(node, Node::Sort { .. })) {
+            return in_mode(OutputMode::Complete);
         }
         // Update mode would leave rows standing that are no longer true, or cannot be told apart.
-        let needs_changes = is_default && changing_columns(&this.plan).is_none();
-        Ok(needs_changes.then(|| this.as_changes()).flatten().unwrap_or(this))
+        match in_mode(OutputMode::Update) {
+            Ok(update) if changing_columns(&update.plan).is_some() => Ok(update),
+            update => in_mode(OutputMode::Changes).or_else(|error| update.map_err(|_| error)),
+        }
+    }
+
+    fn in_mode(plan: Plan, mode: OutputMode, ends: bool) -> Result<Self> {
+        let is_summed = mode == OutputMode::Complete && !is_all_aggregated(&plan);
+        let gives_changes = is_summed || mode == OutputMode::Changes;
+        let mut query = Self { plan: Plan::one_row(), mode, ends, gives_changes };
+        let plan = match mode {
+            _ if is_summed => changes::sum_up(plan)?,
+            OutputMode::Changes => changes::rank_limits(plan)?,
+            _ => plan,
+        };
+        query.check(&plan)?;
+        query.plan = changes::fit(prune(plan), &query)?;
+        query.check_retractions()?;
+        Ok(query)
+    }
+
+    /// The query that reads a static table once.
+    pub(crate) fn of_table(plan: Plan) -> Self {
+        Self { plan, mode: OutputMode::Append, ends: true, gives_changes: false }
     }
 
     /// The same query in changes mode, if it is in update mode and can be run in both.
     pub fn as_changes(&self) -> Option<Self> {
-        let changes = Self { mode: OutputMode::Changes, ..self.clone() };
-        let check = || changes.check(&changes.plan).and_then(|()| check_changes(&changes.plan));
-        (self.mode == OutputMode::Update && check().is_ok()).then_some(changes)
+        let changes = || Self::in_mode(self.plan.clone(), OutputMode::Changes, self.ends).ok();
+        (self.mode == OutputMode::Update).then(changes).flatten()
     }
 
     /// What the plan's aggregates give, for the output mode to be met.
     pub fn emission(&self) -> Emission {
         match self.mode {
+            OutputMode::Complete if !self.gives_changes => Emission::Snapshot,
             OutputMode::Append => Emission::Closed,
-            OutputMode::Update => Emission::Changes { retractions: false },
-            OutputMode::Changes => Emission::Changes { retractions: true },
-            OutputMode::Complete => Emission::Snapshot,
+            _ => Emission::Changes { retractions: self.gives_changes },
         }
     }
 
-    /// Whether the watermark makes rows late and frees state. In complete mode it does neither.
-    pub fn evicts(&self) -> bool {
-        self.mode != OutputMode::Complete
+    /// Whether the watermark makes rows late at the top of `part`, and frees its state. It does
+    /// neither in complete mode, nor for rows that may have been held back or may be taken back
+    /// after it has passed them.
+    pub(crate) fn evicts(&self, part: &Plan) -> bool {
+        let is_untimely = |below: &Plan| match &below.node {
+            Node::Stateful(operation) => !operation.is_timely(below, self),
+            Node::Aggregate(aggregate) => self.gives_changes && !aggregate.closes(),
+            _ => false,
+        };
+        self.mode != OutputMode::Complete && !part.inputs.iter().any(|it| it.any_part(&is_untimely))
+    }
+
+    /// What finishes the groups of the aggregate at the top of `part`.
+    pub fn closing(&self, part: &Plan, aggregate: &Aggregate) -> Closing {
+        match &aggregate.window {
+            _ if self.mode == OutputMode::Complete => Closing::Never,
+            _ if aggregate.per_batch => Closing::Batch,
+            Some(window) if window.by_clock => Closing::Clock,
+            _ if aggregate.closes() && self.evicts(part) => Closing::Watermark,
+            _ => Closing::Never,
+        }
     }
 
     /// Whether this part of the plan gives retractions.
     pub fn retracts(&self, part: &Plan) -> bool {
-        self.emission() == Emission::Changes { retractions: true } && part.can_retract()
+        self.gives_changes && part.can_retract() && !self.is_snapshot(part)
     }
 
     /// Whether this part of the plan gives its whole result afresh in every micro-batch.
     pub fn is_snapshot(&self, part: &Plan) -> bool {
-        self.mode == OutputMode::Complete && is_all_aggregated(part)
-    }
-
-    fn check(&self, plan: &Plan) -> Result<()> {
-        plan.inputs.iter().try_for_each(|input| self.check(input))?;
-        let mode = self.mode;
-        let is_append = mode == OutputMode::Append;
-        let input_changes = !is_append && plan.inputs.iter().any(Plan::has_aggregate);
-        match &plan.node {
-            Node::Stateful(operation) => operation.check(plan, self),
-            Node::Aggregate(aggregate) if is_append && !aggregate.closes() && !self.ends => {
-                Err(never_finished(aggregate, &plan.inputs[0]))
+        match self.mode {
+            OutputMode::Complete if self.gives_changes => {
+                part.any(&|node| node.operation::<Sum>().is_some())
             }
-            Node::Aggregate(aggregate)
-                if mode != OutputMode::Complete
-                    && let Some(time) = time_beside_window(aggregate, plan) =>
-            {
-                Err(Error::query("the watermark cannot close groups by both a window and a time")
-                    .with_help(format!("group by the window or by `{}`, not both", time.name))
-                    .at(aggregate.span))
-            }
-            Node::Aggregate(aggregate) if input_changes => Err(Error::query(format!(
-                "an aggregate over another aggregate is not supported in {mode} mode"
-            ))
-            .with_help("group both by window, add a watermark, and use EMIT APPEND")
-            .at(aggregate.span)),
-            Node::Sort { span, .. } if !(self.is_snapshot(plan) || is_append && self.ends) => {
-                let help = match (plan.has_aggregate(), self.ends) {
-                    (_, true) => "use EMIT APPEND, which sorts when the input ends",
-                    (true, false) => "use EMIT COMPLETE, which sorts the whole result each time",
-                    (false, false) => {
-                        "remove it, or pass --drain to sort the input that is there now"
-                    }
-                };
-                Err(Error::query(format!("{mode} mode cannot sort rows that are still arriving"))
-                    .with_help(help)
-                    .at(*span))
-            }
-            Node::Limit { places, span } if places.start > 0 && !self.ends => {
-                Err(Error::query("OFFSET needs input that ends")
-                    .with_help("remove it, or pass --drain to use the input that is there now")
-                    .at(*span))
-            }
-            Node::Limit { span, .. }
-                if mode == OutputMode::Update || input_changes && !self.is_snapshot(plan) =>
-            {
-                Err(Error::query(format!("LIMIT cannot count rows that {mode} mode may replace"))
-                    .with_help("use EMIT COMPLETE or EMIT APPEND")
-                    .at(*span))
-            }
-            _ => Ok(()),
+            OutputMode::Complete => is_all_aggregated(part),
+            _ => false,
         }
     }
-}
-
-/// Refuses what would keep the rows of changes mode from summing up to the result.
-fn check_changes(plan: &Plan) -> Result<()> {
-    if plan.columns.iter().any(|column| column.is_named("_diff")) {
-        return Err(Error::query("changes mode adds a column `_diff`, and there is one already")
-            .with_help("give the query's column another name with AS"));
-    }
-    if !retracts_what_it_gave(plan) {
-        return Err(Error::query("changes mode cannot retract a value that differs each time")
-            .with_help(
-                "use rand(), uuid(), batch_id() and the clock only before aggregating, \
-                 or use EMIT UPDATE",
-            ));
-    }
-    Ok(())
-}
-
-/// A retraction is computed afresh from the aggregate's old row, and must come out the same.
-fn retracts_what_it_gave(plan: &Plan) -> bool {
-    !plan.inputs.iter().any(Plan::has_aggregate)
-        || plan.node.exprs().iter().all(Expr::is_deterministic)
-            && plan.inputs.iter().all(retracts_what_it_gave)
-}
-
-/// A watermarked time among keys that hold a watermarked window too.
-fn time_beside_window<'a>(aggregate: &Aggregate, plan: &'a Plan) -> Option<&'a Column> {
-    aggregate.time_key?;
-    let timed = || plan.columns[..aggregate.key_columns()].iter().filter(|key| key.is_event_time);
-    let is_window = |key: &&Column| matches!(key.data_type, DataType::Struct(_));
-    timed().find(is_window).and(timed().find(|key| !is_window(key)))
 }
 
 /// Per column, whether it changes as groups get input. None if a row can vanish as they do, or
@@ -203,38 +157,11 @@ fn changing_columns(plan: &Plan) -> Option<Vec<bool>> {
     }
 }
 
-/// Whether every row of the plan comes out of an aggregate.
+/// Whether every row of the plan comes out of an aggregate over rows that never change.
 fn is_all_aggregated(plan: &Plan) -> bool {
-    matches!(plan.node, Node::Aggregate(_))
-        || !plan.inputs.is_empty() && plan.inputs.iter().all(is_all_aggregated)
-}
-
-fn never_finished(aggregate: &Aggregate, input: &Plan) -> Error {
-    let error = Error::query("append mode cannot tell when these groups are finished");
-    let event_time = input.columns.iter().find(|column| column.is_event_time);
-    let (label, fix) = match (&aggregate.window, event_time) {
-        (Some(_), Some(time)) => {
-            ("is not the watermark's column", format!("make the window over `{}`", time.name))
-        }
-        (Some(window), None) => {
-            let time = match window.time.expr.as_column() {
-                Some(_) => window.time.name.clone(),
-                None => format!("{} AS event_time", window.time.name),
-            };
-            let fix = format!("add WATERMARK {time} DELAY OF INTERVAL 1 MINUTE after the stream");
-            ("has no watermark", fix)
-        }
-        (None, Some(time)) => {
-            ("is not grouped by time", format!("group by window({}, '1 minute') too", time.name))
-        }
-        (None, None) => (
-            "is not grouped by a watermarked time",
-            "add a WATERMARK after the stream and group by a window over it".to_owned(),
-        ),
-    };
-    error.with_label(label).with_help(format!("{fix}, or use EMIT UPDATE")).at(aggregate
-        .window
-        .as_ref()
-        .and_then(|window| window.span)
-        .or(aggregate.span))
+    match plan.node {
+        Node::Aggregate(_) => !plan.inputs[0].any_part(&changes::may_retract),
+        Node::Stateful(_) => false,
+        _ => !plan.inputs.is_empty() && plan.inputs.iter().all(is_all_aggregated),
+    }
 }

@@ -4,15 +4,13 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use weirql_expr::Expr;
-use weirql_operators::{Lateness, OperatorSpec};
+use arrow::datatypes::DataType;
+use weirql_expr::{Expr, Named};
+use weirql_operators::{AggregateCall, Lateness, Layout, OperatorSpec};
+use weirql_syntax::OutputMode;
 use weirql_types::{Result, Span};
 
-use crate::{Plan, StreamingPlan};
-
-/// Gives the text of an expression over one of a node's inputs. The text depends on no alias,
-/// spelling or position, so it stays the same while the expression means the same.
-pub(crate) type Describe<'a> = &'a dyn Fn(usize, &Expr) -> String;
+use crate::{Call, Plan, StreamingPlan};
 
 /// A node with state. In each method, `plan` is the plan whose top it is.
 pub trait Operation: Any + Debug + Send + Sync + BoxedClone {
@@ -22,41 +20,53 @@ pub trait Operation: Any + Debug + Send + Sync + BoxedClone {
     /// What it keeps, and what frees that.
     fn state(&self, plan: &Plan, query: &StreamingPlan) -> State;
 
-    /// What its state means, as pairs such as `("key", "ev.k")`. A checkpoint stores them, and
-    /// refuses a query in which one differs, so their wording never changes.
-    fn meaning(&self, plan: &Plan, describe: Describe<'_>) -> Vec<(&'static str, String)>;
+    /// What its state and its columns mean, given what each column of its inputs does.
+    fn describe(&self, plan: &Plan, inputs: &[Vec<String>]) -> Described;
 
     /// Refuses a mode that it cannot honour.
-    fn check(&self, plan: &Plan, query: &StreamingPlan) -> Result<()>;
+    fn check(&self, _plan: &Plan, _query: &StreamingPlan) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether it may take back rows that it gave, in changes mode, even if its inputs never do.
-    fn retracts(&self, plan: &Plan) -> bool;
+    fn retracts(&self) -> bool {
+        false
+    }
 
     /// Whether a watermark that moves is worth a micro-batch, even without input.
-    fn follows_watermark(&self, plan: &Plan, query: &StreamingPlan) -> bool;
+    fn follows_watermark(&self, _plan: &Plan, _query: &StreamingPlan) -> bool {
+        false
+    }
 
     /// Whether the end of input releases rows.
-    fn holds_rows(&self, plan: &Plan, query: &StreamingPlan) -> bool;
+    fn holds_rows(&self, _query: &StreamingPlan) -> bool {
+        false
+    }
+
+    /// Whether what it gives, and takes back, is in time for the watermark if its input is.
+    fn is_timely(&self, _plan: &Plan, _query: &StreamingPlan) -> bool {
+        true
+    }
 
     /// By how many microseconds the watermark of its output trails that of its input.
-    fn lag(&self) -> i64 {
+    fn lag(&self, _plan: &Plan) -> i64 {
         0
     }
 
-    /// The same condition over one input, if testing it there gives the same result.
-    fn over_input(&self, _plan: &Plan, _input: usize, _condition: &Expr) -> Option<Expr> {
-        None
+    /// Takes in those conditions on its output that it can, and says where the others go.
+    fn push(&mut self, inputs: &[Plan], conditions: Vec<Named>) -> Result<Pushed> {
+        Ok(Pushed { below: vec![Vec::new(); inputs.len()], above: conditions })
     }
 
     /// Drops what is not `wanted` of its columns, and prunes its inputs to exactly what it reads.
     /// Gives the old positions of the columns that it still has. Both lists ascend.
-    fn prune(&mut self, inputs: &mut Vec<Plan>, wanted: &[usize]) -> Vec<usize>;
+    fn prune(&mut self, inputs: &mut [Plan], wanted: &[usize]) -> Vec<usize>;
 
     /// Every expression that it evaluates.
     fn exprs(&self) -> Vec<Expr>;
 
     /// Replaces every place in the SQL that it remembers.
-    fn relocate(&mut self, place: Option<Span>);
+    fn relocate(&mut self, _place: Option<Span>) {}
 
     /// How it runs.
     fn compile(&self, plan: &Plan, query: &StreamingPlan) -> Result<Compiled>;
@@ -90,6 +100,46 @@ pub struct State {
     pub is_bounded: bool,
 }
 
+impl State {
+    /// State that is `kept` until the watermark `reaches` something, if it does, or else for ever
+    /// for this `reason`.
+    pub(crate) fn new(
+        query: &StreamingPlan,
+        kept: String,
+        reaches: Option<String>,
+        reason: &str,
+    ) -> Self {
+        let is_bounded = reaches.is_some() || query.ends;
+        let freed = match reaches {
+            Some(what) => format!("when the watermark reaches {what}"),
+            None if query.ends => "when the input ends".to_owned(),
+            None if query.mode == OutputMode::Complete => {
+                "never, since complete mode forgets nothing".to_owned()
+            }
+            None => format!("never, since {reason}"),
+        };
+        Self { kept, freed, is_bounded }
+    }
+}
+
+/// What a node's state and columns mean. Checkpoints store the words, so they never change.
+pub struct Described {
+    /// The kind of node.
+    pub part: &'static str,
+    /// Pairs such as `("keys", "ev.k")`.
+    pub facts: Vec<(&'static str, String)>,
+    /// What each of its columns holds.
+    pub columns: Vec<String>,
+}
+
+/// Conditions that a node has not taken in.
+pub struct Pushed {
+    /// Per input, those that can be tested on it.
+    pub below: Vec<Vec<Named>>,
+    /// Those that are tested on the node's output.
+    pub above: Vec<Named>,
+}
+
 /// An operator, and how each of the node's inputs reaches it.
 pub struct Compiled {
     /// Its name in progress reports and errors: Spark's, if Spark has it.
@@ -109,4 +159,48 @@ pub struct Port {
     pub columns: Vec<Expr>,
     /// Whether it also gets a last `UInt64` column that grows with each row's place in the input.
     pub is_numbered: bool,
+}
+
+impl Port {
+    /// The gate that leaves out the rows whose `time` the previous watermark had reached.
+    pub(crate) fn gate(time: Expr, needs_time: bool) -> (Expr, Lateness) {
+        (time, Lateness { windows: None, watermarked: true, needs_time })
+    }
+
+    pub(crate) fn layout(&self, retracts: bool) -> Layout {
+        let types = self.columns.iter().map(|column| column.data_type().clone());
+        let types = types.chain(self.is_numbered.then_some(DataType::UInt64)).collect();
+        Layout { types, is_numbered: self.is_numbered, retracts }
+    }
+}
+
+/// The columns that an operator is given. What several need is computed once.
+pub struct Inputs {
+    /// The expressions.
+    pub exprs: Vec<Expr>,
+    /// How many of the first are not shared.
+    private: usize,
+}
+
+impl Inputs {
+    /// Columns that start with the keys. If it `shares_keys`, they serve as other columns too.
+    pub fn new(keys: Vec<Expr>, shares_keys: bool) -> Self {
+        Self { private: if shares_keys { 0 } else { keys.len() }, exprs: keys }
+    }
+
+    /// The column that holds `expr`.
+    pub fn column(&mut self, expr: &Expr) -> usize {
+        let known = self.exprs[self.private..].iter().position(|known| known == expr);
+        self.exprs.extend(known.is_none().then(|| expr.clone()));
+        known.map_or(self.exprs.len() - 1, |index| self.private + index)
+    }
+
+    /// The call, over these columns.
+    pub fn call(&mut self, call: &Call) -> AggregateCall {
+        AggregateCall {
+            function: call.function.clone(),
+            arguments: call.arguments.iter().map(|argument| self.column(argument)).collect(),
+            filter: call.filter.as_ref().map(|filter| self.column(filter)),
+        }
+    }
 }

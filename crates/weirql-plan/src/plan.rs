@@ -4,12 +4,12 @@ use std::any::Any;
 use std::ops::Range;
 
 use arrow::datatypes::{DataType, Schema};
-use weirql_aggregates::AggregateFunction;
+use weirql_aggregates::{AggregateFunction, Argument};
 use weirql_expr::{Expr, Named};
 use weirql_operators::{Generator, SortKey, Step, Windows};
 use weirql_types::{Interval, Result, Span};
 
-use crate::Operation;
+use crate::{Lookup, Operation};
 
 /// An operation, its inputs, and the columns that it gives.
 #[derive(Clone, Debug)]
@@ -33,6 +33,8 @@ pub struct Column {
     pub(crate) qualifier: Option<String>,
     /// Whether the watermark applies to it: it is a watermarked time, or a window over one.
     pub(crate) is_event_time: bool,
+    /// Whether `*` leaves it out, and a name means it only if it means no other.
+    pub(crate) is_hidden: bool,
 }
 
 /// An operation. Expressions refer to the input's columns by position.
@@ -64,6 +66,8 @@ pub enum Node {
     AssignWindows(WindowKey),
     /// Repeats each row for every element of a collection.
     Generate(Box<Generate>),
+    /// Joins each row with a static table.
+    Lookup(Box<Lookup>),
     /// The rows of all inputs.
     Union,
     /// Groups rows.
@@ -99,6 +103,8 @@ pub struct SourceRef {
     pub ends: bool,
     /// Whether it is a static table.
     pub is_table: bool,
+    /// Whether all of it is there from the start, so that it can serve as one.
+    pub is_whole: bool,
 }
 
 /// A call of `window()`.
@@ -152,11 +158,28 @@ pub struct Call {
     pub arguments: Vec<Expr>,
     /// Its `FILTER` condition.
     pub filter: Option<Expr>,
+    /// Its name, with `DISTINCT` and any constants that are not among `arguments`.
+    pub(crate) signature: String,
+}
+
+impl Call {
+    /// A built-in function over arguments of its own input types.
+    pub(crate) fn built_in(name: &str, arguments: Vec<Expr>) -> Result<Self> {
+        let describe =
+            |expr: &Expr| Argument { data_type: expr.data_type().clone(), constant: None };
+        let function =
+            AggregateFunction::new(name, &arguments.iter().map(describe).collect::<Vec<_>>())?;
+        Ok(Self { function, arguments, filter: None, signature: name.to_owned() })
+    }
+
+    pub(crate) fn exprs_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
+        self.arguments.iter_mut().chain(&mut self.filter)
+    }
 }
 
 impl Column {
     pub(crate) fn new(name: impl Into<String>, data_type: DataType, is_event_time: bool) -> Self {
-        Self { name: name.into(), data_type, qualifier: None, is_event_time }
+        Self { name: name.into(), data_type, qualifier: None, is_event_time, is_hidden: false }
     }
 
     /// Whether this is the column `name`. Names ignore case.
@@ -195,6 +218,34 @@ impl Plan {
 
     pub(crate) fn then_giving(self, node: Node, columns: Vec<Column>) -> Self {
         Self { node, inputs: vec![self], columns }
+    }
+
+    /// Puts an operation on top, which gives these columns.
+    pub(crate) fn then_stateful(self, operation: impl Operation, columns: Vec<Column>) -> Self {
+        self.then_giving(Node::Stateful(Box::new(operation)), columns)
+    }
+
+    /// The same rows with more columns at the end.
+    pub(crate) fn with_columns(self, more: impl IntoIterator<Item = (Column, Expr)>) -> Self {
+        let mut all = (self.columns.clone(), self.column_exprs());
+        all.extend(more);
+        self.then_giving(Node::Project(vec![all.1]), all.0)
+    }
+
+    /// Keeps the first `width` columns.
+    pub(crate) fn first_columns(self, width: usize) -> Self {
+        self.select(&(0..width).collect::<Vec<_>>())
+    }
+
+    /// Replaces each input.
+    pub(crate) fn map_inputs(mut self, change: impl FnMut(Self) -> Result<Self>) -> Result<Self> {
+        self.inputs = self.inputs.into_iter().map(change).collect::<Result<_>>()?;
+        Ok(self)
+    }
+
+    /// Whether `expr`, over its rows, is a column that the watermark applies to.
+    pub(crate) fn is_event_time(&self, expr: &Expr) -> bool {
+        expr.as_column().is_some_and(|column| self.columns[column].is_event_time)
     }
 
     pub(crate) fn filter(self, conditions: Vec<Named>) -> Self {
@@ -254,7 +305,7 @@ impl Plan {
     /// By how many microseconds the watermark of this node's input trails the query's.
     pub fn input_lag(&self) -> i64 {
         let output_lag = |input: &Self| match &input.node {
-            Node::Stateful(operation) => input.input_lag().saturating_add(operation.lag()),
+            Node::Stateful(operation) => input.input_lag().saturating_add(operation.lag(input)),
             _ => input.input_lag(),
         };
         self.inputs.iter().map(output_lag).max().unwrap_or(0)
@@ -262,10 +313,7 @@ impl Plan {
 
     /// Whether its rows may be taken back, in changes mode.
     pub(crate) fn can_retract(&self) -> bool {
-        self.any_part(&|part| match &part.node {
-            Node::Stateful(operation) => operation.retracts(part),
-            other => matches!(other, Node::Aggregate(_)),
-        })
+        self.any(&Node::retracts)
     }
 
     /// Whether some of its input never ends.
@@ -284,16 +332,22 @@ impl Plan {
 }
 
 impl Node {
+    /// Whether it may take back rows that it gave, in changes mode, even if its inputs never do.
+    pub(crate) fn retracts(&self) -> bool {
+        match self {
+            Self::Stateful(operation) => operation.retracts(),
+            other => matches!(other, Self::Aggregate(_)),
+        }
+    }
+
+    pub(crate) fn gives_groups(&self) -> bool {
+        matches!(self, Self::Aggregate(_)) || self.operation::<crate::session::Sessions>().is_some()
+    }
+
     /// The node as this kind of operation, if it is one.
     pub(crate) fn operation<T: Operation>(&self) -> Option<&T> {
         let Self::Stateful(operation) = self else { return None };
         (&**operation as &dyn Any).downcast_ref()
-    }
-
-    /// The same, to change.
-    pub(crate) fn operation_mut<T: Operation>(&mut self) -> Option<&mut T> {
-        let Self::Stateful(operation) = self else { return None };
-        (&mut **operation as &mut dyn Any).downcast_mut()
     }
 
     /// How many of its input's first rows the node needs, to give its own first `rows`.
@@ -331,10 +385,11 @@ impl Node {
     }
 
     pub(crate) fn exprs(&self) -> Vec<Expr> {
-        if let Self::Stateful(operation) = self {
-            return operation.exprs();
+        match self {
+            Self::Stateful(operation) => operation.exprs(),
+            Self::Lookup(lookup) => lookup.join.exprs(),
+            _ => copies(self.clone().exprs_mut()),
         }
-        self.clone().exprs_mut().into_iter().map(|expr| expr.clone()).collect()
     }
 
     /// Every expression of a node that is not an [`Operation`].
@@ -346,8 +401,7 @@ impl Node {
             Self::Generate(generate) => vec![&mut generate.collection.expr],
             Self::Aggregate(aggregate) => {
                 let Aggregate { window, keys, calls, .. } = &mut **aggregate;
-                let calls =
-                    calls.iter_mut().flat_map(|c| c.arguments.iter_mut().chain(&mut c.filter));
+                let calls = calls.iter_mut().flat_map(Call::exprs_mut);
                 window.iter_mut().map(|w| &mut w.time.expr).chain(keys).chain(calls).collect()
             }
             _ => Vec::new(),
@@ -378,4 +432,13 @@ pub fn reads(expr: &Expr, test: impl Fn(usize) -> bool) -> bool {
 /// `expr` with each column replaced by what `with` gives for it.
 pub(crate) fn substitute(expr: &Expr, with: impl Fn(usize, &DataType) -> Expr) -> Expr {
     expr.rewrite(&mut |part| part.as_column().map(|column| with(column, part.data_type())))
+}
+
+pub(crate) fn copies(exprs: Vec<&mut Expr>) -> Vec<Expr> {
+    exprs.into_iter().map(|expr| expr.clone()).collect()
+}
+
+/// `expr` with each column given another number.
+pub(crate) fn remap(expr: &Expr, number: impl Fn(usize) -> usize) -> Expr {
+    substitute(expr, |column, data_type| Expr::column(number(column), data_type.clone()))
 }

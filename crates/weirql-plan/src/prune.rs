@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use weirql_expr::Expr;
 
-use crate::plan::substitute;
-use crate::{Node, Plan};
+use crate::join::Join;
+use crate::plan::remap;
+use crate::{Node, Operation, Plan};
 
 pub(crate) fn prune(plan: Plan) -> Plan {
     let all: Vec<_> = (0..plan.columns.len()).collect();
@@ -21,12 +22,25 @@ pub(crate) fn exactly(plan: Plan, wanted: &[usize]) -> Plan {
 /// The plan with the `wanted` columns and perhaps more, and the old positions of those it has.
 fn at_least(plan: Plan, wanted: &[usize]) -> (Plan, Vec<usize>) {
     let Plan { mut node, mut inputs, columns } = plan;
+    let join = if let Node::Lookup(lookup) = &node {
+        Some(&lookup.join)
+    } else {
+        node.operation::<Join>()
+    };
+    if join.is_some_and(|join| join.is_idle(inputs[0].columns.len(), wanted)) {
+        return at_least(inputs.swap_remove(0), wanted);
+    }
     let mut kept = wanted.to_vec();
     // The input columns that pass straight through and are needed there or here.
     let mut needed = BTreeSet::new();
     match &mut node {
         Node::OneRow => {}
         Node::Stateful(operation) => kept = operation.prune(&mut inputs, wanted),
+        Node::Lookup(lookup) => {
+            inputs.push(std::mem::replace(&mut lookup.table, Plan::one_row()));
+            kept = lookup.join.prune(&mut inputs, wanted);
+            lookup.table = inputs.remove(1);
+        }
         Node::Scan { columns, .. } => *columns = pick(columns, wanted),
         Node::Union => inputs = inputs.into_iter().map(|input| exactly(input, wanted)).collect(),
         Node::Project(lists) => lists.iter_mut().for_each(|list| *list = pick(list, wanted)),
@@ -50,7 +64,10 @@ fn at_least(plan: Plan, wanted: &[usize]) -> (Plan, Vec<usize>) {
             needed.extend(wanted.iter().chain(keys.iter().map(|k| &k.column)))
         }
     }
-    if !matches!(node, Node::OneRow | Node::Scan { .. } | Node::Union | Node::Stateful(_)) {
+    if !matches!(
+        node,
+        Node::OneRow | Node::Scan { .. } | Node::Union | Node::Stateful(_) | Node::Lookup(_)
+    ) {
         for expr in node.exprs_mut() {
             expr.visit_columns(&mut |column| _ = needed.insert(column));
         }
@@ -78,7 +95,7 @@ pub(crate) fn narrow(input: &mut Plan, exprs: Vec<&mut Expr>, passed: &mut [usiz
 
 /// `expr` over an input that has only the columns `kept`.
 pub(crate) fn renumbered(expr: &Expr, kept: &[usize]) -> Expr {
-    substitute(expr, |old, data_type| Expr::column(place(kept, old), data_type.clone()))
+    remap(expr, |old| place(kept, old))
 }
 
 /// Makes the node read an input that has only the columns `kept`.

@@ -1,4 +1,4 @@
-//! Moves conditions below watermarks, as Spark's optimizer does.
+//! Moves conditions into joins and rankings, and below watermarks as Spark's optimizer does.
 //!
 //! This decides results, not only speed: a row that is filtered out below a watermark does not
 //! advance it. A condition on the event time itself stays above.
@@ -8,7 +8,7 @@ use weirql_types::Result;
 
 use crate::budget::Budget;
 use crate::plan::{reads, substitute};
-use crate::{Node, Plan};
+use crate::{Node, Plan, Pushed};
 
 pub(crate) fn push_filters(plan: Plan) -> Result<Plan> {
     push(plan, Vec::new(), &mut Budget::new())
@@ -16,25 +16,16 @@ pub(crate) fn push_filters(plan: Plan) -> Result<Plan> {
 
 /// `plan` filtered by `conditions`, each as low as it may go.
 fn push(mut plan: Plan, conditions: Vec<Named>, budget: &mut Budget) -> Result<Plan> {
-    if !plan.has_watermark() {
+    if !plan.any(&|node| matches!(node, Node::Watermark { .. } | Node::Stateful(_))) {
         return Ok(plan.filter(conditions));
     }
     if let Node::Filter(own) = plan.node {
         let pushed = push(plan.inputs.remove(0), [own, conditions].concat(), budget)?;
         return Ok(Plan { columns: plan.columns, ..pushed });
     }
-    if let Node::Stateful(operation) = &plan.node {
-        let (mut below, mut above) = (vec![Vec::new(); plan.inputs.len()], Vec::new());
-        for condition in conditions {
-            let moved = |input| Some((input, operation.over_input(&plan, input, &condition.expr)?));
-            match (0..below.len()).find_map(moved).filter(|_| condition.expr.is_deterministic()) {
-                Some((input, expr)) => {
-                    budget.spend_on_expr(&expr)?;
-                    below[input].push(Named { expr, ..condition });
-                }
-                None => above.push(condition),
-            }
-        }
+    if let Node::Stateful(operation) = &mut plan.node {
+        let Pushed { below, above } = operation.push(&plan.inputs, conditions)?;
+        below.iter().flatten().try_for_each(|condition| budget.spend_on_expr(&condition.expr))?;
         let inputs = plan.inputs.into_iter().zip(below);
         let inputs = inputs.map(|(input, conditions)| push(input, conditions, budget));
         plan.inputs = inputs.collect::<Result<_>>()?;
@@ -59,11 +50,7 @@ fn push(mut plan: Plan, conditions: Vec<Named>, budget: &mut Budget) -> Result<P
 /// The same condition on the node's input, if it may move there.
 fn over_input(plan: &Plan, condition: &Expr) -> Option<Expr> {
     let avoiding = |column: usize| (!reads(condition, |c| c == column)).then(|| condition.clone());
-    let through = |list: &[Expr], first: usize| {
-        let is_movable = list.iter().all(Expr::is_deterministic)
-            && !reads(condition, |column| !(first..first + list.len()).contains(&column));
-        is_movable.then(|| substitute(condition, |column, _| list[column - first].clone()))
-    };
+    let through = |list: &[Expr], first: usize| through(condition, list, first);
     match &plan.node {
         _ if !condition.is_deterministic() => None,
         Node::Watermark { column, .. } => avoiding(*column),
@@ -78,4 +65,11 @@ fn over_input(plan: &Plan, condition: &Expr) -> Option<Expr> {
         Node::Union | Node::Sort { .. } => Some(condition.clone()),
         _ => None,
     }
+}
+
+/// The same condition on a node's input, if it reads only the columns from `first` that are `list`.
+pub(crate) fn through(condition: &Expr, list: &[Expr], first: usize) -> Option<Expr> {
+    let is_movable = list.iter().chain([condition]).all(Expr::is_deterministic)
+        && !reads(condition, |column| !(first..first + list.len()).contains(&column));
+    is_movable.then(|| substitute(condition, |column, _| list[column - first].clone()))
 }

@@ -13,7 +13,7 @@ use sqlparser::tokenizer::Token;
 
 use crate::effort::Effort;
 use crate::lexer::{keyword, keyword_ahead};
-use crate::{calls, interval};
+use crate::{calls, interval, table_argument};
 
 type Parsed = Result<Expr, ParserError>;
 
@@ -45,6 +45,7 @@ impl Dialect for WeirqlDialect {
         supports_select_wildcard_except,
         supports_string_literal_backslash_escape,
         supports_values_as_table_factor,
+        supports_window_clause_named_window_reference,
         supports_window_function_null_treatment_arg,
     );
 
@@ -82,6 +83,9 @@ impl Dialect for WeirqlDialect {
         }
         if interval::starts_literal(parser) {
             return Some(interval::parse_literal(parser));
+        }
+        if table_argument::is_next(parser) {
+            return Some(table_argument::parse(parser));
         }
         let is_field = parser.index() > 0 && parser.get_current_token().token == Token::Period;
         let [first, next] = parser.peek_tokens_ref().map(|token| &token.token);

@@ -3,6 +3,7 @@
 //! sqlparser parses queries and expressions, under a dialect that gives it Spark's grammar. The
 //! statements around them, and the `WATERMARK` and `EMIT` clauses, are parsed here.
 
+mod as_of;
 mod calls;
 mod dialect;
 mod driver;
@@ -14,9 +15,11 @@ mod lexer;
 mod location;
 mod parse;
 mod statement;
+mod table_argument;
 mod types;
 mod watermark;
 
+pub use as_of::is_as_of;
 pub use lateral_view::lateral_view_columns;
 pub use location::{name_span, span_of};
 pub use parse::{parse_expr, parse_script};
@@ -24,4 +27,5 @@ pub use statement::{
     ColumnDefinition, Emit, Explain, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
     SourceDefinition, Statement, StatementKind, WatermarkClause,
 };
+pub use table_argument::table_argument;
 pub use types::data_type;

@@ -15,7 +15,7 @@ use crate::statement::{
     ColumnDefinition, Emit, Explain, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
     SourceDefinition, Statement, StatementKind,
 };
-use crate::{types, watermark};
+use crate::{as_of, types, watermark};
 
 const MAX_STATEMENT_BYTES: usize = 1 << 20;
 
@@ -171,7 +171,7 @@ fn query(parser: &mut Parser) -> Parsed<(Query, Option<Emit>)> {
     restart(parser, tokens);
     let (tokens, watermarks) = watermark::lift(parser)?;
     // The caller's parser takes the marked tokens, so that errors are explained against them.
-    restart(parser, mark_missing_names(tokens));
+    restart(parser, as_of::mark(mark_missing_names(tokens)));
     Ok((Query { body: parser.parse_query()?, watermarks, layout }, emit))
 }
 

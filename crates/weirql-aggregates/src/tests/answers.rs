@@ -19,6 +19,7 @@ fn answer(name: &str, columns: &[ArrayRef], constants: &[ScalarValue]) -> String
             arguments: &arguments,
             groups: &groups,
             filter: None,
+            weights: None,
             first_ordinal: 0,
         })?;
         accumulator.evaluate(&[0])

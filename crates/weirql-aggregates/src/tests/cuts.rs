@@ -65,6 +65,7 @@ pub(super) fn check(function: &AggregateFunction, arguments: &[ArrayRef], random
             arguments: &arguments,
             groups: &groups[start..end],
             filter: is_filtered.then_some(&filter),
+            weights: None,
             first_ordinal: start as u64,
         };
         accumulator.update(rows).unwrap();

@@ -35,7 +35,13 @@ fn an_accumulator_that_empties_when_read_goes_on() {
     let arguments = &[column("a b", &Utf8), column(", ,", &Utf8)];
     for wanted in [r#""a,b""#, r#""a,b,a,b""#] {
         accumulator
-            .update(Rows { arguments, groups: &[1, 1], filter: None, first_ordinal: 0 })
+            .update(Rows {
+                arguments,
+                groups: &[1, 1],
+                filter: None,
+                weights: None,
+                first_ordinal: 0,
+            })
             .unwrap();
         accumulator.state(&[1]).unwrap();
         assert_eq!(shown(&accumulator.evaluate(&[0, 1]).unwrap()), ["null", wanted]);

@@ -175,7 +175,8 @@ fn arguments<'a>(name: &str, call: &'a ast::Function) -> Result<Vec<&'a Sql>> {
 }
 
 fn subquery() -> Error {
-    Error::query("a subquery cannot be part of an expression").with_help("put it in FROM")
+    Error::query("a subquery cannot stand here")
+        .with_help("use it in SELECT, WHERE or HAVING, with brackets of its own, or put it in FROM")
 }
 
 fn unsupported(sql: &Sql) -> Error {

@@ -45,6 +45,11 @@ pub trait Scope {
     /// Is asked first about every function call, and answers `None` for a scalar function.
     fn call(&mut self, call: &ast::Function) -> Result<Option<Named>>;
 
+    /// The value of a subquery, `IN (subquery)` or `EXISTS`, if one may stand here.
+    fn subquery(&mut self, _subquery: &Sql) -> Option<Named> {
+        None
+    }
+
     /// The value of `:name`, which is a string literal and never SQL.
     fn parameter(&self, _name: &str) -> Option<String> {
         None

@@ -59,6 +59,11 @@ impl Analyzer<'_> {
             Sql::RLike { negated, expr, pattern, .. } => {
                 self.like("rlike", [expr, pattern], None, *negated)
             }
+            Sql::Subquery(_) | Sql::InSubquery { .. } | Sql::Exists { .. }
+                if let Some(value) = self.scope.subquery(sql) =>
+            {
+                Ok(Term::new(value.expr, value.name))
+            }
             _ => self.special_call(sql),
         }
     }

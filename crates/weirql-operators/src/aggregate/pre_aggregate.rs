@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, TimestampMicrosecondArray};
 use arrow::compute::prep_null_mask_filter;
 use hashbrown::HashMap;
-use weirql_aggregates::Rows;
-use weirql_types::{Error, Result};
+use weirql_aggregates::{Accumulator, Rows};
+use weirql_types::Result;
 
 use super::spec::TIMELESS_PANE;
 use super::table::{Accumulators, Groups};
-use super::{AggregateSpec, partial};
+use super::{AggregateCall, AggregateSpec, partial};
 use crate::keys::{ABSENT, KeyTable, key_groups, owner};
 use crate::lateness::times_of;
 use crate::{Changes, LeftOut, Watermark};
@@ -43,9 +43,6 @@ impl PreAggregate {
 
     /// Adds rows, and tells of any that it leaves out of a group.
     pub fn push(&mut self, input: Changes) -> Result<Option<LeftOut>> {
-        if input.weights.is_some() {
-            return Err(Error::internal("an aggregate was given retractions"));
-        }
         let times = self.spec.time_column(input.rows.columns());
         let left_out = times.and_then(|times| self.spec.lateness().check(times, self.late));
         let input = match &left_out {
@@ -60,13 +57,9 @@ impl PreAggregate {
         }
         self.accumulators.grow(self.slots.owners.len());
         for (call, accumulator) in self.spec.calls.iter().zip(&mut self.accumulators.0) {
-            let arguments: Vec<_> = call.arguments.iter().map(|i| columns[*i].clone()).collect();
-            let filter = call.filter.map(|i| null_as_false(&columns[i]));
-            accumulator.update(Rows {
-                arguments: &arguments,
-                groups: &groups,
-                filter: filter.as_ref(),
-                first_ordinal: self.next_ordinal,
+            let weights = input.weights.as_ref().map(|weights| &weights.values()[..]);
+            call.with_rows(columns, &groups, self.next_ordinal, |rows| {
+                accumulator.update(Rows { weights, ..rows })
             })?;
         }
         self.next_ordinal += input.len() as u64;
@@ -112,6 +105,37 @@ impl PreAggregate {
             start += length;
         }
         Ok(())
+    }
+}
+
+impl AggregateCall {
+    /// Adds the rows of `columns` to their groups.
+    pub(crate) fn update(
+        &self,
+        accumulator: &mut dyn Accumulator,
+        columns: &[ArrayRef],
+        groups: &[u32],
+        first_ordinal: u64,
+    ) -> Result<()> {
+        self.with_rows(columns, groups, first_ordinal, |rows| accumulator.update(rows))
+    }
+
+    fn with_rows(
+        &self,
+        columns: &[ArrayRef],
+        groups: &[u32],
+        first_ordinal: u64,
+        then: impl FnOnce(Rows<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let arguments: Vec<_> = self.arguments.iter().map(|i| columns[*i].clone()).collect();
+        let filter = self.filter.map(|i| null_as_false(&columns[i]));
+        then(Rows {
+            arguments: &arguments,
+            groups,
+            filter: filter.as_ref(),
+            weights: None,
+            first_ordinal,
+        })
     }
 }
 

@@ -1,1 +1,13 @@
-//! Joins of two streams.
+//! Joins: of two streams, of each row with the version in force at its time, and with a table.
+
+mod as_of;
+mod lookup;
+mod pairs;
+mod side;
+mod streams;
+
+pub use as_of::{AsOfSpec, Precedence};
+pub use lookup::{Lookup, LookupKind, Table};
+pub use pairs::{Condition, Source};
+pub use side::{Bound, Side};
+pub use streams::JoinSpec;

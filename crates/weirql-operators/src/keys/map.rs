@@ -12,7 +12,8 @@ use hashbrown::HashTable;
 use smallvec::SmallVec;
 use weirql_types::{Result, normalize_floats};
 
-use super::ABSENT;
+use crate::changes::in_pieces;
+use crate::{Changes, Saved};
 
 /// Gives each key an id, under which it keeps a value. The id of a removed key is used again.
 ///
@@ -63,13 +64,7 @@ impl<V> KeyMap<V> {
         })
     }
 
-    /// The id of each of `rows` keys, or [`ABSENT`].
-    pub(crate) fn find(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
-        let find = |key: &[u8]| self.lookup(self.hash(key), key).unwrap_or(ABSENT);
-        map_keys(&self.converter, columns, rows, find)
-    }
-
-    /// The value under an id that may have been removed, or be [`ABSENT`].
+    /// The value under an id that may have been removed, or be [`super::ABSENT`].
     pub(crate) fn get_mut(&mut self, id: u32) -> Option<&mut V> {
         self.entries.get_mut(id as usize)?.as_mut().map(|entry| &mut entry.value)
     }
@@ -86,6 +81,13 @@ impl<V> KeyMap<V> {
         entry.value
     }
 
+    /// Forgets a key, if it is there and its value passes `test`.
+    pub(crate) fn remove_if(&mut self, id: u32, test: impl FnOnce(&V) -> bool) {
+        if self.get_mut(id).is_some_and(|value| test(value)) {
+            self.remove(id);
+        }
+    }
+
     /// Every id, in ascending order, with its value.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &V)> {
         (0..).zip(&self.entries).filter_map(|(id, entry)| Some((id, &entry.as_ref()?.value)))
@@ -95,6 +97,21 @@ impl<V> KeyMap<V> {
     pub(crate) fn columns(&self, ids: &[u32]) -> Result<Vec<ArrayRef>> {
         let parser = self.converter.parser();
         Ok(self.converter.convert_rows(ids.iter().map(|id| parser.parse(&self.entry(*id).key)))?)
+    }
+
+    /// Saves the keys whose value is `wanted` as a table, with the `columns` of those values.
+    pub(crate) fn save(
+        &self,
+        table: usize,
+        columns: impl Fn(&[&V]) -> Result<Vec<ArrayRef>>,
+        wanted: impl Fn(&V) -> bool,
+        to: &mut dyn FnMut(Saved) -> Result<()>,
+    ) -> Result<()> {
+        in_pieces(self.iter().filter(|(_, value)| wanted(value)), |piece| {
+            let (ids, values): (Vec<_>, Vec<_>) = piece.iter().copied().unzip();
+            let all = [self.columns(&ids)?, columns(&values)?].concat();
+            to(Saved { table, rows: Changes::from_columns(all, ids.len())? })
+        })
     }
 
     fn entry(&self, id: u32) -> &Entry<V> {
@@ -170,7 +187,7 @@ mod tests {
         assert_eq!(map.open(&keys, 4).unwrap(), [0, 1, 2, 0]);
         map[2] = 7;
         assert_eq!((map.remove(2), map.long_bytes), (7, 0));
-        assert_eq!(map.find(&keys, 4).unwrap(), [0, 1, ABSENT, 0]);
+        assert_eq!((map.len(), map.get_mut(2)), (2, None));
         assert_eq!(map.open(&texts(&[Some("b")]), 1).unwrap(), [2]);
         assert_eq!(map.columns(&[2, 1]).unwrap(), texts(&[Some("b"), None]));
     }

@@ -6,10 +6,12 @@ use sqlparser::ast::{
     FunctionArguments, Ident, NullTreatment,
 };
 use weirql_aggregates::{AggregateFunction, Argument};
-use weirql_expr::{Expr, Named};
+use weirql_expr::{Expr, Named, describe_constant};
+use weirql_operators::can_be_key;
 use weirql_syntax::span_of;
 use weirql_types::{Error, Result, Span};
 
+use super::over::OVER_FUNCTIONS;
 use super::scope::{Binder, Clause};
 use super::{GENERATOR_FUNCTIONS, MAX_LIST, check_length, refuse_any, unsupported};
 use crate::Call;
@@ -24,14 +26,21 @@ pub(super) struct GroupValue {
     pub(super) name: String,
     pub(super) data_type: DataType,
     pub(super) span: Option<Span>,
-    /// What makes two calls the same: the function, then its arguments and filter as written.
-    identity: (String, Vec<Expr>, Option<Expr>),
+    /// What makes two calls the same: the function and `DISTINCT`, then its arguments and filter as written.
+    identity: ((String, bool), Vec<Expr>, Option<Expr>),
 }
 
 pub(super) enum GroupValueKind {
     Aggregate(Call),
     /// `grouping()` or `grouping_id()` of these keys, or of all keys if there are none.
     Grouping(Vec<Expr>),
+}
+
+/// A call of an aggregate function, bound but not yet checked.
+pub(super) struct Written {
+    pub(super) name: String,
+    pub(super) exprs: Vec<Expr>,
+    pub(super) filter: Option<Expr>,
 }
 
 /// A call's arguments, with the syntax around them taken off.
@@ -56,16 +65,20 @@ pub(super) fn function_name(call: &ast::Function) -> String {
 impl Binder<'_> {
     /// Binds a call that is the planner's business, and leaves any other to the analyzer.
     pub(super) fn planner_call(&mut self, call: &ast::Function) -> Result<Option<Named>> {
-        if call.over.is_some() {
-            return self.over_call(call).map(Some);
+        if let Some(window) = &call.over {
+            return self.over_call(call, window).map(Some);
         }
         let (name, registry) = (function_name(call), self.settings.registry);
         let is_aggregate =
             registry.aggregates.contains_key(&name) || AggregateFunction::exists(&name);
         match name.as_str() {
             name if registry.scalars.contains_key(name) => return Ok(None),
-            "session_window" => return self.session_call(call).map(Some),
             name if is_aggregate || GROUPING_FUNCTIONS.contains(&name) => {}
+            name if OVER_FUNCTIONS.contains(&name) => {
+                return Err(Error::query(format!("{name}() needs OVER")).with_help(format!(
+                    "write {name}(...) OVER (PARTITION BY key ORDER BY time)"
+                )));
+            }
             "struct" => return self.struct_of_all(call).map(Some),
             name if GENERATOR_FUNCTIONS.contains(&name) => {
                 return Err(Error::query(format!("{name}() gives rows, so it cannot stand here"))
@@ -76,6 +89,7 @@ impl Binder<'_> {
         let arguments = Arguments::of(call, &name, is_aggregate)?;
         match name.as_str() {
             "window" if !is_aggregate => self.window_call(&arguments),
+            "session_window" if !is_aggregate => self.session_call(&arguments),
             "window_time" if !is_aggregate => self.window_time_call(&arguments),
             _ => self.group_value(&name, &arguments, call),
         }
@@ -99,25 +113,10 @@ impl Binder<'_> {
             }
             Clause::Select | Clause::Having | Clause::OrderBy => {}
         }
-        let written = arguments.order.iter().map(|(key, _)| key).chain(&arguments.positional);
-        let bound = written.map(|argument| self.bind(argument, Clause::Arguments));
-        let bound: Vec<Named> = bound.collect::<Result<_>>()?;
-        let filter =
-            call.filter.as_ref().map(|f| self.condition(f, Clause::Arguments)).transpose()?;
-        if let Some(random) = bound.iter().chain(&filter).find(|named| named.expr.is_random()) {
-            return Err(Error::query(format!(
-                "{function}() cannot take the random `{}`",
-                random.name
-            ))
-            .with_help("select the value in a subquery, and aggregate its column"));
-        }
-        let is_descending = arguments.order.map(|(_, is_descending)| is_descending);
-        let name = default_name(function, &bound, is_descending, filter.as_ref());
-        let mut exprs: Vec<Expr> = bound.into_iter().map(|argument| argument.expr).collect();
-        let flag = is_descending.or(arguments.ignores_nulls.then_some(true));
-        exprs.extend(flag.map(|flag| Expr::literal(flag.into())));
-        let filter = filter.map(|filter| filter.expr);
-        let identity = (function.to_owned(), exprs.clone(), filter.clone());
+        let Written { name, exprs, filter } =
+            self.written(function, arguments, call, Clause::Arguments)?;
+        let identity =
+            ((function.to_owned(), arguments.is_distinct), exprs.clone(), filter.clone());
         let (kind, data_type) = match function {
             "grouping" if exprs.len() != 1 => {
                 return Err(Error::query("grouping() takes one key")
@@ -142,6 +141,36 @@ impl Binder<'_> {
         Ok(Named { expr, name })
     }
 
+    /// Binds the arguments and filter of a call of an aggregate function.
+    pub(super) fn written(
+        &mut self,
+        function: &str,
+        arguments: &Arguments,
+        call: &ast::Function,
+        clause: Clause,
+    ) -> Result<Written> {
+        let written = arguments.order.iter().map(|(key, _)| key).chain(&arguments.positional);
+        let mut bound: Vec<Named> =
+            written.map(|argument| self.bind(argument, clause)).collect::<Result<_>>()?;
+        let filter = call.filter.as_ref().map(|f| self.condition(f, clause)).transpose()?;
+        if let Some(random) = bound.iter().chain(&filter).find(|named| named.expr.is_random()) {
+            return Err(Error::query(format!(
+                "{function}() cannot take the random `{}`",
+                random.name
+            ))
+            .with_help("select the value in a subquery, and aggregate its column"));
+        }
+        if let Some(first) = bound.first_mut().filter(|_| arguments.is_distinct) {
+            first.name.insert_str(0, "DISTINCT ");
+        }
+        let is_descending = arguments.order.map(|(_, is_descending)| is_descending);
+        let name = default_name(function, &bound, is_descending, filter.as_ref());
+        let mut exprs: Vec<Expr> = bound.into_iter().map(|argument| argument.expr).collect();
+        let flag = is_descending.or(arguments.ignores_nulls.then_some(true));
+        exprs.extend(flag.map(|flag| Expr::literal(flag.into())));
+        Ok(Written { name, exprs, filter: filter.map(|filter| filter.expr) })
+    }
+
     pub(super) fn aggregate_call(
         &self,
         name: &str,
@@ -149,10 +178,11 @@ impl Binder<'_> {
         exprs: Vec<Expr>,
         filter: Option<Expr>,
     ) -> Result<Call> {
-        if written.is_distinct {
-            return Err(Error::query("DISTINCT inside an aggregate is not supported").with_help(
-                "use approx_count_distinct(x), or size(collect_set(x)) for the exact count",
-            ));
+        if written.is_distinct
+            && (written.is_star || !exprs.iter().all(|it| can_be_key(it.data_type())))
+        {
+            return Err(Error::query("DISTINCT needs values that can be compared")
+                .with_help("name the columns, and CAST a map to STRING"));
         }
         if name == "count" && exprs.is_empty() && !written.is_star {
             return Err(Error::query("count() needs an argument").with_help("write count(*)"));
@@ -167,17 +197,23 @@ impl Binder<'_> {
             Some(own) => AggregateFunction::from_datafusion(own.clone(), &described)?,
             None => AggregateFunction::new(name, &described)?,
         };
+        let constants = described.iter().skip(function.input_types().len());
+        let constants =
+            constants.flat_map(|it| &it.constant).map(|it| format!("[{}]", describe_constant(it)));
+        let mut signature = name.to_owned() + &constants.collect::<String>();
+        let function = if written.is_distinct { function.distinct()? } else { function };
+        signature += if written.is_distinct { " distinct" } else { "" };
         let arguments = exprs.into_iter().zip(function.input_types());
         let arguments = arguments.map(|(expr, to)| {
             let argument = expr.cast(to, self.settings.zone)?;
             filter.iter().try_fold(argument, Expr::only_when)
         });
-        Ok(Call { arguments: arguments.collect::<Result<_>>()?, function, filter })
+        Ok(Call { arguments: arguments.collect::<Result<_>>()?, function, filter, signature })
     }
 }
 
 /// Spark's name for the call, which spells out some default arguments and hides others.
-pub(super) fn default_name(
+fn default_name(
     function: &str,
     arguments: &[Named],
     is_descending: Option<bool>,
@@ -208,6 +244,7 @@ impl<'a> Arguments<'a> {
             ["first", "first_value", "last", "last_value", "any_value"].contains(&name);
         let takes_order = ["percentile_cont", "percentile_disc"].contains(&name);
         let misplaced = [
+            (call.over.is_some() && !is_aggregate && !OVER_FUNCTIONS.contains(&name), "OVER"),
             (call.filter.is_some() && !is_aggregate, "FILTER"),
             (arguments.is_distinct && !is_aggregate, "DISTINCT"),
             (arguments.is_star && !matches!(name, "count" | "struct"), "*"),
@@ -233,11 +270,10 @@ impl<'a> Arguments<'a> {
     }
 
     fn written(call: &'a ast::Function) -> Result<Self> {
-        let clauses = [
-            (call.over.is_some(), "OVER"),
-            (call.parameters != FunctionArguments::None, "a second argument list"),
-        ];
-        refuse_any(&clauses, &call.name)?;
+        refuse_any(
+            &[(call.parameters != FunctionArguments::None, "a second argument list")],
+            &call.name,
+        )?;
         let FunctionArguments::List(list) = &call.args else {
             return Err(unsupported("a subquery as an argument", &call.name));
         };

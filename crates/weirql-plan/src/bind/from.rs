@@ -1,36 +1,40 @@
 //! The `FROM` clause.
 
 use sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Ident, TableAlias, TableFactor};
-use sqlparser::keywords::Keyword;
 use weirql_syntax::{name_span, span_of};
 use weirql_types::{Error, Result};
 
 use super::generator::GeneratorCall;
 use super::scope::{Binder, Clause};
 use super::source::add_watermark;
-use super::{Planner, not_supported, refuse_any, unsupported};
+use super::table_function::window_function;
+use super::{Planner, refuse_any, unsupported};
+use crate::budget::check_depth;
+use crate::join::{Join, Kind};
 use crate::plan::same_name;
 use crate::{Column, Plan};
 
 impl Planner<'_> {
     pub(super) fn from(&mut self, from: &[ast::TableWithJoins]) -> Result<Plan> {
-        if let Some(join) = from.iter().find_map(|item| item.joins.first()) {
-            let span = self.source.clause(Keyword::JOIN, span_of(&join.relation));
-            return Err(not_supported("JOIN").at(span));
-        }
         let Some((first, rest)) = from.split_first() else { return Ok(Plan::one_row()) };
-        let mut plan = self.relation(&first.relation)?;
+        check_depth(rest.len())?;
+        let mut plan = self.joined(first)?;
         for item in rest {
             plan = match &item.relation {
                 TableFactor::Function { name, args, alias, with_ordinality: false, .. }
-                    if alias.as_ref().is_none_or(|a| self.source.watermark(a).is_none()) =>
+                    if item.joins.is_empty()
+                        && alias.as_ref().is_none_or(|a| self.source.watermark(a).is_none()) =>
                 {
                     let names = alias.as_ref().map(column_names).transpose()?.unwrap_or_default();
                     let qualifier = alias.as_ref().map(|alias| &alias.name);
                     self.generator(&plan, &call(name, args), qualifier, &names)?.over(plan)?
                 }
-                other => return Err(unsupported("a join", other)),
+                other => {
+                    let inputs = [plan, self.joined(item)?];
+                    Join::of(Kind::Inner, inputs, Vec::new(), None, span_of(other))
+                }
             };
+            self.budget.spend(plan.columns.len())?;
         }
         Ok(plan)
     }
@@ -66,7 +70,18 @@ impl Planner<'_> {
 
     pub(super) fn relation(&mut self, factor: &TableFactor) -> Result<Plan> {
         let (mut plan, name, mut alias) = match factor {
-            _ if let Some((plan, alias)) = self.window_table(factor)? => (plan, None, alias),
+            _ if let Some((call, alias)) = window_function(factor) => {
+                (self.window_table(&call)?.rows()?, None, alias)
+            }
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                return self.joined(table_with_joins);
+            }
+            TableFactor::NestedJoin { table_with_joins, alias } => {
+                let plan = self.joined(table_with_joins)?;
+                let shown: Vec<_> =
+                    (0..plan.columns.len()).filter(|it| !plan.columns[*it].is_hidden).collect();
+                (plan.select(&shown), None, alias.as_ref())
+            }
             TableFactor::Table {
                 name, alias, args, with_hints, with_ordinality, sample, ..
             } => {
@@ -129,7 +144,7 @@ impl Planner<'_> {
 }
 
 /// A table function as the call that it would be in a select list.
-fn call(name: &ast::ObjectName, args: &[FunctionArg]) -> ast::Function {
+pub(super) fn call(name: &ast::ObjectName, args: &[FunctionArg]) -> ast::Function {
     let args = args.to_vec();
     let list = ast::FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() };
     ast::Function {
@@ -178,7 +193,7 @@ fn relation_name<'a>(
     }
 }
 
-fn qualify(columns: &mut [Column], name: Option<&Ident>) {
+pub(super) fn qualify(columns: &mut [Column], name: Option<&Ident>) {
     for column in columns {
         column.qualifier = name.map(|name| name.value.clone());
     }

@@ -125,7 +125,7 @@ impl GeneratorCall {
         let Self { collection, generator, function, columns } = self;
         // Spark derives this filter and moves it down, so empty rows do not advance a watermark.
         if !generator.is_outer && collection.expr.as_column().is_some() && input.has_watermark() {
-            let expr = formula("size(x) > 0", Some(&collection.expr))?;
+            let expr = formula("size(x) > 0", &[&collection.expr])?;
             input = input
                 .filter(vec![Named { expr, name: format!("(size({}) > 0)", collection.name) }]);
         }

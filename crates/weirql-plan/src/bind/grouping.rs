@@ -3,16 +3,22 @@
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use weirql_expr::{Expr, Named};
+use weirql_operators::window_type;
+use weirql_syntax::span_of;
 use weirql_types::{Error, Result, Span};
 
 use super::calls::{GroupValue, GroupValueKind};
-use super::generator::FIRST_GENERATED;
 use super::grouping_sets::{Keys, Set};
 use super::moment::Reading;
 use super::order::check_key;
+use super::over::FIRST_OVER;
 use super::scope::Binder;
+use super::session::misplaced;
+use super::subquery::Attached;
+use crate::join::{Join, Kind};
 use crate::plan::reads;
-use crate::{Aggregate, Call, Column, Node, Plan};
+use crate::session::Sessions;
+use crate::{Aggregate, Call, Column, Node, Plan, WindowKey};
 
 /// An aggregate, and what each of its output columns stands for in the binder's terms.
 pub(super) struct Grouped {
@@ -53,6 +59,21 @@ impl Grouped {
             }
         }
 
+        if let Some(session) = binder.session.clone() {
+            let position = window_key(&keys, &calls, binder).filter(|_| written.sets.is_none());
+            let own = keys.remove(position.ok_or_else(|| misplaced(&session))?);
+            // A session outlasts the time of any one of its rows.
+            keys.iter_mut().for_each(|key| key.column.is_event_time = false);
+            let sessions = Sessions {
+                session,
+                keys: keys.iter().map(|key| key.values[0].clone()).collect(),
+                calls,
+            };
+            let (meanings, columns): (Vec<_>, Vec<_>) =
+                [own].into_iter().chain(keys).map(|key| (key.meaning, key.column)).unzip();
+            let plan = input.then_stateful(sessions, [columns, call_columns].concat());
+            return Ok(Self { plan, meanings: [meanings, call_meanings].concat() });
+        }
         let per_batch = has_batch_key(&keys, &input)?;
         let pane_key = pane_key(&keys, &calls, binder).filter(|_| !per_batch);
         let pane_key = pane_key.map(|position| keys.remove(position));
@@ -86,17 +107,27 @@ impl Grouped {
         })
     }
 
+    /// Gives each group the value of a subquery that is the same for all rows.
+    pub(super) fn attach(mut self, subquery: &Attached) -> Self {
+        if let Some(plan) = subquery.constant.clone() {
+            self.meanings.push(Some(subquery.value.expr.clone()));
+            self.plan =
+                Join::of(Kind::Only, [self.plan, plan], Vec::new(), None, span_of(&subquery.sql));
+        }
+        self
+    }
+
     /// `expr` over the aggregate's output. It may read the input only through the keys.
     pub(super) fn rebase(&self, expr: &Expr, binder: &Binder) -> Result<Expr> {
         let mut stray = None;
         let rebased = expr.rewrite(&mut |part| {
             let is_meant = |meaning: &Option<Expr>| meaning.iter().any(|m| m.is_equivalent(part));
             let found = self.meanings.iter().position(is_meant);
-            stray = stray.or(part.as_column().filter(|c| found.is_none() && *c < FIRST_GENERATED));
+            stray = stray.or(part.as_column().filter(|c| found.is_none() && *c < FIRST_OVER));
             found.map(|index| self.plan.column_expr(index))
         });
         let Some(stray) = stray else { return Ok(rebased) };
-        let name = binder.columns.get(stray).map_or("window", |column| &column.name);
+        let name = binder.columns.get(stray).map_or(binder.window_name(), |column| &column.name);
         let mention = binder.mentions.iter().find(|(column, _)| *column == stray);
         let span = mention.map_or(binder.window.as_ref().and_then(|w| w.span), |(_, span)| *span);
         Err(Error::query(format!("`{name}` is neither grouped nor aggregated"))
@@ -152,17 +183,22 @@ fn grouping_bits(call: &GroupValue, asked: &[Expr], written: &Keys) -> Result<Ve
     Ok(sets.iter().map(bits).collect())
 }
 
-/// The key that is the window, if rows can be aggregated by pane: nothing else may depend on which
-/// of its windows a row is counted in, and no other key may be closed by the watermark.
-fn pane_key(keys: &[Key], calls: &[Call], binder: &Binder) -> Option<usize> {
+/// The key that is the window, if nothing else depends on which window a row is counted in.
+fn window_key(keys: &[Key], calls: &[Call], binder: &Binder) -> Option<usize> {
     let window = binder.window_column()?;
     let position = keys.iter().position(|key| key.values.iter().all(|value| *value == window))?;
-    let others = || keys.iter().enumerate().filter(|(index, _)| *index != position);
-    let mut inputs = (others().flat_map(|(_, key)| &key.values))
+    let others = keys.iter().enumerate().filter(|(index, _)| *index != position);
+    let mut inputs = (others.flat_map(|(_, key)| &key.values))
         .chain(calls.iter().flat_map(|call| call.arguments.iter().chain(&call.filter)));
-    let is_entangled = inputs.any(|expr| reads(expr, |column| Some(column) == window.as_column()))
-        || others().any(|(_, key)| key.column.is_event_time);
+    let is_entangled = inputs.any(|expr| reads(expr, |column| Some(column) == window.as_column()));
     (!is_entangled).then_some(position)
+}
+
+/// The same, if rows can be aggregated by pane: no other key may be closed by the watermark.
+fn pane_key(keys: &[Key], calls: &[Call], binder: &Binder) -> Option<usize> {
+    let is_alone =
+        |own: &usize| (0..keys.len()).all(|key| key == *own || !keys[key].column.is_event_time);
+    window_key(keys, calls, binder).filter(is_alone)
 }
 
 /// Whether a key is the number of the micro-batch, in every grouping set.
@@ -195,12 +231,18 @@ fn expand(input: Plan, keys: &[Key]) -> (Plan, Vec<Expr>) {
 
 /// Makes the binder's window, if it has one, a real column.
 pub(super) fn assign_windows(input: Plan, binder: &Binder) -> Plan {
-    let (Some(window), Some(column)) = (&binder.window, binder.window_column()) else {
-        return input;
-    };
+    binder.window.clone().into_iter().fold(input, with_windows)
+}
+
+/// Repeats each row for every window that it falls in, with the window as a last column.
+pub(super) fn with_windows(input: Plan, window: WindowKey) -> Plan {
     let mut columns = input.columns.clone();
-    columns.push(Column::new("window", column.data_type().clone(), window.watermarked));
-    input.then_giving(Node::AssignWindows(window.clone()), columns)
+    columns.push(Column::new(
+        "window",
+        window_type(window.time.expr.data_type()),
+        window.watermarked,
+    ));
+    input.then_giving(Node::AssignWindows(window), columns)
 }
 
 /// `DISTINCT`: a grouping by every column.

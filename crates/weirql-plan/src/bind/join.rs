@@ -1,1 +1,158 @@
 //! `JOIN`.
+
+use sqlparser::ast::{self, Ident, JoinConstraint, JoinOperator};
+use sqlparser::keywords::Keyword;
+use weirql_expr::Named;
+use weirql_syntax::{is_as_of, name_span, span_of};
+use weirql_types::{Error, Result, Span};
+
+use super::scope::{Binder, Clause, find_column, formula_in};
+use super::{Planner, not_supported};
+use crate::budget::check_depth;
+use crate::join::{Join, Kind};
+use crate::{Column, Node, Plan};
+
+impl Planner<'_> {
+    /// A relation, and all that is joined to it.
+    pub(super) fn joined(&mut self, item: &ast::TableWithJoins) -> Result<Plan> {
+        check_depth(2 * item.joins.len())?;
+        let first = self.relation(&item.relation)?;
+        item.joins.iter().try_fold(first, |left, join| self.join(left, join))
+    }
+
+    fn join(&mut self, left: Plan, join: &ast::Join) -> Result<Plan> {
+        use JoinOperator as Sql;
+        let span = self.source.clause(Keyword::JOIN, span_of(&join.relation));
+        let (kind, constraint) = match &join.join_operator {
+            Sql::Join(on) | Sql::Inner(on) | Sql::CrossJoin(on) => (Kind::Inner, on),
+            Sql::Left(on) | Sql::LeftOuter(on) | Sql::AsOf { constraint: on, .. } => {
+                (Kind::Left, on)
+            }
+            Sql::Right(on) | Sql::RightOuter(on) => (Kind::Right, on),
+            Sql::FullOuter(on) => (Kind::Full, on),
+            Sql::Semi(on) | Sql::LeftSemi(on) => (Kind::Semi, on),
+            Sql::Anti(on) | Sql::LeftAnti(on) => (Kind::Anti, on),
+            _ => return Err(not_supported("this kind of join").at(span)),
+        };
+        let right = self.relation(&join.relation)?;
+        let (width, columns) = (left.columns.len(), [&left.columns[..], &right.columns].concat());
+        self.budget.spend(columns.len())?;
+        let mut binder = Binder::new(&columns, self.settings);
+        let shared = shared_columns(constraint, &left, &right)?;
+        let mut conditions = match constraint {
+            JoinConstraint::On(condition) => binder.conjuncts(condition, Clause::Rows("ON"))?,
+            _ => {
+                let equal = |(own, other): &(usize, usize)| {
+                    let (name, sides) = (
+                        &columns[*own].name,
+                        [*own, *other].map(|column| binder.input_column(column, None)),
+                    );
+                    let expr = formula_in(self.settings.zone, "x = y", &sides.each_ref());
+                    let expr = expr.map_err(|error| {
+                        Error::query(format!("`{name}`: {}", error.message()))
+                            .with_help("use ON, with a CAST")
+                            .at(span)
+                    })?;
+                    Ok(Named { expr, name: format!("({name} = {name})") })
+                };
+                shared.iter().map(equal).collect::<Result<_>>()?
+            }
+        };
+        conditions.iter().try_for_each(|condition| self.budget.spend_on_expr(&condition.expr))?;
+        let as_of = match &join.join_operator {
+            Sql::AsOf { match_condition, .. } => {
+                let mut written = vec![binder.condition(match_condition, Clause::Rows("ON"))?];
+                Some(take_order(&mut written, width, span)?)
+            }
+            _ if !is_as_of(join) => None,
+            _ if matches!(kind, Kind::Inner | Kind::Left) => {
+                Some(take_order(&mut conditions, width, span)?)
+            }
+            _ => return Err(not_supported("this kind of ASOF join").at(span)),
+        };
+        let is_as_of = as_of.is_some();
+        let mut plan = Join::of(kind, [left, right], conditions, as_of, span);
+        if is_as_of {
+            // A version may be as old as it likes.
+            plan.columns[width..].iter_mut().for_each(|column| column.is_event_time = false);
+        }
+        self.merge_shared(plan, kind, &shared)
+    }
+
+    /// Puts one column first for each pair of `USING`, and hides the two.
+    fn merge_shared(&self, plan: Plan, kind: Kind, shared: &[(usize, usize)]) -> Result<Plan> {
+        if shared.is_empty() {
+            return Ok(plan);
+        }
+        let (mut list, mut columns) = (Vec::new(), Vec::new());
+        for &(left, right) in shared {
+            let kept = if kind == Kind::Right { right } else { left };
+            let expr = match kind {
+                Kind::Full => formula_in(
+                    self.settings.zone,
+                    "coalesce(x, y)",
+                    &[&plan.column_expr(left), &plan.column_expr(right)],
+                )?,
+                _ => plan.column_expr(kept),
+            };
+            let is_event_time = plan.columns[kept].is_event_time
+                && (kind != Kind::Full || plan.columns[right].is_event_time);
+            columns.push(Column::new(
+                &plan.columns[left].name,
+                expr.data_type().clone(),
+                is_event_time,
+            ));
+            list.push(expr);
+        }
+        for (index, column) in plan.columns.iter().enumerate() {
+            let is_shared = shared.iter().any(|(left, right)| [*left, *right].contains(&index));
+            columns.push(Column { is_hidden: column.is_hidden || is_shared, ..column.clone() });
+        }
+        list.extend(plan.column_exprs());
+        Ok(plan.then_giving(Node::Project(vec![list]), columns))
+    }
+}
+
+/// The pairs of columns that `USING` or `NATURAL` names, numbered through both inputs.
+fn shared_columns(
+    constraint: &JoinConstraint,
+    left: &Plan,
+    right: &Plan,
+) -> Result<Vec<(usize, usize)>> {
+    let names: Vec<Ident> = match constraint {
+        JoinConstraint::Using(names) => names
+            .iter()
+            .map(|name| match &name.0[..] {
+                [ast::ObjectNamePart::Identifier(name)] => name.clone(),
+                _ => Ident::with_span(ast::Spanned::span(name), name.to_string()),
+            })
+            .collect(),
+        JoinConstraint::Natural => {
+            let is_shared = |own: &&Column| {
+                !own.is_hidden && right.columns.iter().any(|it| it.is_named(&own.name))
+            };
+            left.columns.iter().filter(is_shared).map(|column| Ident::new(&column.name)).collect()
+        }
+        JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),
+    };
+    let pair = |name: &Ident| {
+        let found =
+            find_column(&left.columns, None, name)?.zip(find_column(&right.columns, None, name)?);
+        found.map(|(own, other)| (own, left.columns.len() + other)).ok_or_else(|| {
+            Error::query(format!("USING needs a column `{}` on both sides", name.value))
+                .with_help("to join columns with different names, use ON")
+                .at(name_span(name))
+        })
+    };
+    names.iter().map(pair).collect()
+}
+
+/// Takes the comparison of times out of the conditions of an `ASOF` join.
+fn take_order(conditions: &mut Vec<Named>, width: usize, span: Option<Span>) -> Result<Named> {
+    let found = conditions.iter().position(|condition| Join::orders_times(condition, width));
+    found.map(|index| conditions.remove(index)).ok_or_else(|| {
+        Error::query("an ASOF join needs a comparison of a timestamp from each side")
+            .with_help("write ON a.key = b.key AND a.ts >= b.ts")
+            .at(span)
+    })
+}

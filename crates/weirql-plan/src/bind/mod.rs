@@ -15,6 +15,7 @@ mod scope;
 mod select;
 mod session;
 mod source;
+mod subquery;
 mod table_function;
 mod window;
 
@@ -29,6 +30,8 @@ use weirql_types::{Error, ErrorKind, Result, Zone};
 pub use calls::GROUPING_FUNCTIONS;
 pub use from::rename_columns;
 pub use generator::GENERATOR_FUNCTIONS;
+pub use over::OVER_FUNCTIONS;
+pub(crate) use scope::formula;
 pub use source::bind_source;
 
 use crate::Plan;

@@ -11,11 +11,11 @@ pub(super) struct Reading(Expr);
 
 impl Reading {
     pub(super) fn clock() -> Result<Self> {
-        formula("proctime()", None).map(Self)
+        formula("proctime()", &[]).map(Self)
     }
 
     pub(super) fn batch_id() -> Result<Self> {
-        formula("batch_id()", None).map(Self)
+        formula("batch_id()", &[]).map(Self)
     }
 
     /// Whether `expr`, over the rows of `input`, is this reading for the micro-batch in progress.
@@ -35,8 +35,8 @@ impl Reading {
             Node::Aggregate(aggregate) => {
                 aggregate.per_batch && aggregate.keys.get(column).is_some_and(below)
             }
-            // A sort holds its rows past their micro-batch.
-            Node::Scan { .. } | Node::OneRow | Node::Sort { .. } => false,
+            // These may hold rows past their micro-batch.
+            Node::Scan { .. } | Node::OneRow | Node::Sort { .. } | Node::Stateful(_) => false,
             _ => {
                 let passes = |input: &Plan| {
                     plan.passed_on(column, input)

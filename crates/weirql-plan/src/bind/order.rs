@@ -66,10 +66,13 @@ pub(super) fn check_key(key: &Named, verb: &str) -> Result<()> {
 }
 
 /// Nulls are the smallest value unless the query says otherwise.
-fn sort_key(column: usize, written: &OrderByOptions) -> SortKey {
+pub(super) fn sort_options(written: &OrderByOptions) -> SortOptions {
     let ascending = written.asc.unwrap_or(true);
-    let nulls_first = written.nulls_first.unwrap_or(ascending);
-    SortKey { column, options: SortOptions { descending: !ascending, nulls_first } }
+    SortOptions { descending: !ascending, nulls_first: written.nulls_first.unwrap_or(ascending) }
+}
+
+fn sort_key(column: usize, written: &OrderByOptions) -> SortKey {
+    SortKey { column, options: sort_options(written) }
 }
 
 pub(super) fn sorted(plan: Plan, sort: Option<Node>) -> Plan {
@@ -94,7 +97,10 @@ pub(super) fn sort_all(
         named.map(|(expr, column)| Named { expr, name: column.name.clone() }).collect();
     let mut outputs = binder.aliases.clone();
     let sort = binder.order_by(order_by, span, &mut outputs)?;
-    if binder.window.is_some() || !binder.group_values.is_empty() {
+    if binder.window_column().is_some()
+        || !binder.group_values.is_empty()
+        || !binder.over.nodes.is_empty()
+    {
         return Err(Error::query("here ORDER BY can use only the selected columns")
             .with_help("select the aggregate or window, and order by its name")
             .at(span));

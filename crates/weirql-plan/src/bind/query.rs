@@ -8,6 +8,7 @@ use weirql_types::{Error, Result, Span, Zone, type_name};
 
 use super::from::column_names;
 use super::scope::{Binder, Clause};
+use super::select::Block;
 use super::{
     MAX_LIST, Planner, check_length, grouping, not_supported, order, refuse_any, rename_columns,
     unsupported,
@@ -17,6 +18,11 @@ use crate::{Column, Node, Plan};
 
 impl Planner<'_> {
     pub(super) fn query(&mut self, query: &ast::Query) -> Result<Plan> {
+        Ok(self.block(query, &[])?.plan)
+    }
+
+    /// Binds a query whose `WHERE` may read the columns `outer` of an enclosing one.
+    pub(super) fn block(&mut self, query: &ast::Query, outer: &[Column]) -> Result<Block> {
         let clauses = [
             (query.with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
             (query.fetch.is_some(), "FETCH"),
@@ -29,23 +35,28 @@ impl Planner<'_> {
             let plan = rename_columns(self.query(&cte.query)?, &column_names(&cte.alias)?)?;
             self.ctes.push((cte.alias.name.value.clone(), plan));
         }
-        let plan = match (&*query.body, &query.order_by) {
-            (SetExpr::Select(select), order_by) => self.select(select, order_by.as_ref())?,
-            (body, None) => self.set_expr(body)?,
+        let block = match (&*query.body, &query.order_by) {
+            (SetExpr::Select(select), order_by) => self.select(select, order_by.as_ref(), outer)?,
+            (body, None) => self.set_expr(body)?.into(),
             (body, Some(order_by)) => {
-                order::sort_all(self.set_expr(body)?, order_by, self.source, self.settings)?
+                order::sort_all(self.set_expr(body)?, order_by, self.source, self.settings)?.into()
             }
         };
         self.ctes.truncate(outer_ctes);
         match &query.limit_clause {
-            Some(clause) => order::limit(plan, clause, self.source, self.settings),
-            None => Ok(plan),
+            Some(clause) if !block.correlated.is_empty() => {
+                Err(unsupported("LIMIT in a subquery that reads the outer query", clause))
+            }
+            Some(clause) => {
+                order::limit(block.plan, clause, self.source, self.settings).map(Block::from)
+            }
+            None => Ok(block),
         }
     }
 
     fn set_expr(&mut self, body: &SetExpr) -> Result<Plan> {
         match body {
-            SetExpr::Select(select) => self.select(select, None),
+            SetExpr::Select(select) => Ok(self.select(select, None, &[])?.plan),
             SetExpr::Query(query) => self.query(query),
             SetExpr::Values(values) => self.values(values),
             SetExpr::SetOperation { .. } => self.unions(body),

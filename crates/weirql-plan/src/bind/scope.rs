@@ -1,7 +1,8 @@
 //! Resolves the names in a query block's expressions.
 //!
 //! Whatever is not a function of one input row gets a *virtual column* after the input's own: first
-//! the window, then each aggregate or `grouping()` call, then what generators give. These are
+//! the window, then each aggregate or `grouping()` call, then each call with `OVER`, then what
+//! generators give. These are
 //! later mapped to real ones.
 
 use std::sync::Arc;
@@ -16,9 +17,10 @@ use weirql_types::{Error, Result, Span, Zone, nearest, type_name};
 use super::calls::GroupValue;
 use super::generator::GeneratorCall;
 use super::over::OverCalls;
-use super::session::SessionCall;
+use super::subquery::Attached;
 use super::{Registry, Settings};
 use crate::plan::{same_name, substitute};
+use crate::session::SessionKey;
 use crate::{Column, WindowKey};
 
 /// Where an expression stands, which decides what it may contain and what its names mean.
@@ -44,8 +46,12 @@ pub(super) struct Binder<'a> {
     pub(super) settings: Settings<'a>,
     pub(super) clause: Clause,
     pub(super) window: Option<WindowKey>,
-    pub(super) session: Option<SessionCall>,
-    pub(super) over: OverCalls,
+    pub(super) session: Option<SessionKey>,
+    /// Whether the window's bounds go by Flink's names.
+    pub(super) names_bounds: bool,
+    pub(super) over: OverCalls<'a>,
+    /// The subqueries whose values are among the columns.
+    pub(super) subqueries: &'a [Attached],
     pub(super) group_values: Vec<GroupValue>,
     pub(super) generators: Vec<GeneratorCall>,
     /// The input columns that are grouping keys as they stand.
@@ -66,7 +72,9 @@ impl<'a> Binder<'a> {
             clause: Clause::Select,
             window: None,
             session: None,
+            names_bounds: false,
             over: OverCalls::default(),
+            subqueries: &[],
             group_values: Vec::new(),
             generators: Vec::new(),
             key_columns: Vec::new(),
@@ -102,25 +110,19 @@ impl<'a> Binder<'a> {
     /// The parts of a condition that must all hold. They are kept apart because each may move
     /// below a watermark on its own.
     pub(super) fn conjuncts(&mut self, expr: &ast::Expr, clause: Clause) -> Result<Vec<Named>> {
-        let (mut pending, mut conjuncts) = (vec![(expr, false)], Vec::new());
-        while let Some((expr, negated)) = pending.pop() {
-            let splits = if negated { BinaryOperator::Or } else { BinaryOperator::And };
-            match expr {
-                ast::Expr::Nested(inner) => pending.push((inner, negated)),
-                ast::Expr::UnaryOp { op: UnaryOperator::Not, expr } => {
-                    pending.push((expr, !negated))
-                }
-                ast::Expr::BinaryOp { left, op, right } if *op == splits => {
-                    pending.extend([(&**right, negated), (&**left, negated)]);
-                }
-                _ if negated => {
-                    let (op, expr) = (UnaryOperator::Not, Box::new(expr.clone()));
-                    conjuncts.push(self.condition(&ast::Expr::UnaryOp { op, expr }, clause)?);
-                }
-                _ => conjuncts.push(self.condition(expr, clause)?),
-            }
+        split(expr).into_iter().map(|part| self.conjunct(part, clause)).collect()
+    }
+
+    pub(super) fn conjunct(
+        &mut self,
+        (expr, negated): (&ast::Expr, bool),
+        clause: Clause,
+    ) -> Result<Named> {
+        if !negated {
+            return self.condition(expr, clause);
         }
-        Ok(conjuncts)
+        let (op, expr) = (UnaryOperator::Not, Box::new(expr.clone()));
+        self.condition(&ast::Expr::UnaryOp { op, expr }, clause)
     }
 
     pub(super) fn input_column(&mut self, index: usize, span: Option<Span>) -> Expr {
@@ -132,6 +134,9 @@ impl<'a> Binder<'a> {
 
     /// What the first one or two parts of a dotted name stand for, and how many that is.
     fn resolve(&mut self, parts: &[Ident]) -> Result<Option<(Expr, usize)>> {
+        if let Some(bound) = self.window_bound(parts)? {
+            return Ok(Some(bound));
+        }
         if let [qualifier, name, ..] = parts
             && let Some(column) = self.find_column(Some(qualifier), name)?
         {
@@ -164,13 +169,8 @@ impl<'a> Binder<'a> {
     }
 
     fn find_column(&mut self, qualifier: Option<&Ident>, name: &Ident) -> Result<Option<Expr>> {
-        let mut matches = self.columns.iter().enumerate().filter(|(_, column)| {
-            column.is_named(&name.value) && qualifier.is_none_or(|q| is_qualified(column, q))
-        });
-        match (matches.next(), matches.next()) {
-            (Some(_), Some(_)) => Err(ambiguous(name)),
-            (found, _) => Ok(found.map(|(index, _)| self.input_column(index, name_span(name)))),
-        }
+        let found = find_column(self.columns, qualifier, name)?;
+        Ok(found.map(|index| self.input_column(index, name_span(name))))
     }
 
     fn find_alias(&self, name: &Ident) -> Result<Option<Expr>> {
@@ -185,7 +185,8 @@ impl<'a> Binder<'a> {
     fn unknown_column(&self, parts: &[Ident]) -> Error {
         let is_qualifier = self.columns.iter().any(|column| is_qualified(column, &parts[0]));
         let name = parts.get(usize::from(is_qualifier)).unwrap_or(&parts[0]);
-        let names: Vec<_> = self.columns.iter().map(|column| column.name.as_str()).collect();
+        let names: Vec<_> =
+            self.columns.iter().filter(|it| !it.is_hidden).map(|it| it.name.as_str()).collect();
         let is_alias = |alias: &Named| same_name(&alias.name, &name.value);
         let help = match nearest(&name.value, names.iter().copied()) {
             _ if same_name(&name.value, "window") => {
@@ -227,6 +228,12 @@ impl Scope for Binder<'_> {
         self.planner_call(call).map_err(|error| error.at(span_of(&call.name)))
     }
 
+    fn subquery(&mut self, subquery: &ast::Expr) -> Option<Named> {
+        let value = self.subqueries.iter().find(|known| known.sql == *subquery)?.value.clone();
+        value.expr.visit_columns(&mut |column| _ = self.input_column(column, span_of(subquery)));
+        Some(value)
+    }
+
     fn parameter(&self, name: &str) -> Option<String> {
         self.settings.registry.parameters.get(&name.to_lowercase()).cloned()
     }
@@ -236,16 +243,64 @@ impl Scope for Binder<'_> {
     }
 }
 
-/// The planner's own `sql`, with `x` standing for `argument`. It has only built-in functions, and
-/// is in UTC, since a step in local time is ambiguous where clocks go back.
-pub(super) fn formula(sql: &str, argument: Option<&Expr>) -> Result<Expr> {
-    let column = argument.map(|x| Column::new("x", x.data_type().clone(), false));
-    let settings = Settings { zone: Zone::UTC, windows_per_row: 0, registry: &Registry::default() };
-    let bound = Binder::new(column.as_slice(), settings).bind(&parse_expr(sql)?, WHERE)?.expr;
-    Ok(match argument {
-        Some(x) => substitute(&bound, |_, _| x.clone()),
-        None => bound,
-    })
+/// The planner's own `sql`, with `x`, `y` and `z` standing for `arguments`. It has only built-in
+/// functions, and is in UTC, since a step in local time is ambiguous where clocks go back.
+pub(crate) fn formula(sql: &str, arguments: &[&Expr]) -> Result<Expr> {
+    formula_in(Zone::UTC, sql, arguments)
+}
+
+pub(super) fn formula_in(zone: Zone, sql: &str, arguments: &[&Expr]) -> Result<Expr> {
+    let columns = ["x", "y", "z"].into_iter().zip(arguments);
+    let columns: Vec<_> =
+        columns.map(|(name, it)| Column::new(name, it.data_type().clone(), false)).collect();
+    let settings = Settings { zone, windows_per_row: 0, registry: &Registry::default() };
+    let bound = Binder::new(&columns, settings).bind(&parse_expr(sql)?, WHERE)?.expr;
+    Ok(substitute(&bound, |column, _| arguments[column].clone()))
+}
+
+/// The parts of a condition that must all hold, each with whether it must be false instead.
+pub(super) fn split(expr: &ast::Expr) -> Vec<(&ast::Expr, bool)> {
+    let (mut pending, mut parts) = (vec![(expr, false)], Vec::new());
+    while let Some((expr, negated)) = pending.pop() {
+        let splits = if negated { BinaryOperator::Or } else { BinaryOperator::And };
+        match expr {
+            ast::Expr::Nested(inner) => pending.push((inner, negated)),
+            ast::Expr::UnaryOp { op: UnaryOperator::Not, expr } => pending.push((expr, !negated)),
+            ast::Expr::BinaryOp { left, op, right } if *op == splits => {
+                pending.extend([(&**right, negated), (&**left, negated)]);
+            }
+            _ => parts.push((expr, negated)),
+        }
+    }
+    parts
+}
+
+/// The column that a name means.
+pub(super) fn find_column(
+    columns: &[Column],
+    qualifier: Option<&Ident>,
+    name: &Ident,
+) -> Result<Option<usize>> {
+    for is_hidden in [false, true] {
+        let mut matches = columns.iter().enumerate().filter(|(_, column)| {
+            column.is_hidden == is_hidden
+                && column.is_named(&name.value)
+                && qualifier.is_none_or(|q| is_qualified(column, q))
+        });
+        match (matches.next(), matches.next()) {
+            (Some((_, first)), Some((_, second)))
+                if first.qualifier != second.qualifier && first.qualifier.is_some() =>
+            {
+                let qualifier = first.qualifier.as_deref().unwrap_or_default();
+                return Err(ambiguous(name)
+                    .with_help(format!("say whose, as in {qualifier}.{}", name.value)));
+            }
+            (Some(_), Some(_)) => return Err(ambiguous(name)),
+            (Some((index, _)), None) => return Ok(Some(index)),
+            (None, _) => {}
+        }
+    }
+    Ok(None)
 }
 
 pub(super) fn is_qualified(column: &Column, qualifier: &Ident) -> bool {

@@ -14,36 +14,113 @@ use super::calls::{Arguments, function_name};
 use super::generator::{FIRST_GENERATED, generate};
 use super::grouping::{self, Grouped};
 use super::grouping_sets::{Keys, written_keys};
+use super::over::FIRST_OVER;
 use super::scope::{Binder, Clause, is_qualified};
-use super::{MAX_LIST, Planner, check_length, order, refuse_any, unsupported};
+use super::{MAX_LIST, Planner, check_length, order, refuse_any, session, unsupported};
 use crate::budget::check_depth;
-use crate::plan::{reads, same_name};
+use crate::over::Over;
+use crate::plan::{reads, remap, same_name};
 use crate::{Column, Node, Plan};
 
+/// A bound query block.
+pub(super) struct Block {
+    pub(super) plan: Plan,
+    /// How many of its columns are selected. Any others are for `correlated` to read.
+    pub(super) visible: usize,
+    /// The conditions that read the enclosing query, over the plan's columns and then that query's.
+    pub(super) correlated: Vec<Named>,
+}
+
+/// The clauses that come after grouping, bound.
+struct Clauses {
+    keys: Option<Keys>,
+    having: Vec<Named>,
+    qualify: Vec<Named>,
+    /// The select list, and then what only `ORDER BY` needs.
+    outputs: Vec<Named>,
+    sort: Option<Node>,
+}
+
+impl From<Plan> for Block {
+    fn from(plan: Plan) -> Self {
+        Self { visible: plan.columns.len(), plan, correlated: Vec::new() }
+    }
+}
+
 impl Planner<'_> {
+    /// Binds a block, whose `WHERE` may read the columns `outer` of an enclosing query.
     pub(super) fn select(
         &mut self,
         select: &ast::Select,
         order_by: Option<&ast::OrderBy>,
-    ) -> Result<Plan> {
+        outer: &[Column],
+    ) -> Result<Block> {
         refuse_other_clauses(select)?;
         check_length(select.projection.len(), MAX_LIST, "select items")?;
-        let mut input = self.from(&select.from)?;
+        let (mut input, window) = match self.grouped_window_table(select)? {
+            Some((input, window)) => (input, Some(window)),
+            None => (self.from(&select.from)?, None),
+        };
         for view in &select.lateral_views {
             input = self.lateral_view(input, view)?;
         }
+        let (width, mut correlated) = (input.columns.len(), Vec::new());
         if let Some(condition) = &select.selection {
-            input = self.filter(input, condition)?;
+            (input, correlated) = self.filter(input, condition, outer)?;
         }
+        let later = selected(select).chain(&select.having).chain(&select.qualify);
+        let (input, subqueries) = self.attach_subqueries(input, later)?;
         let columns = input.columns.clone();
         let mut binder = Binder::new(&columns, self.settings);
+        (binder.subqueries, binder.over.named) = (&subqueries, &select.named_window);
+        window.into_iter().for_each(|window| binder.take_window(window));
+        let mut clauses = self.clauses(select, order_by, &mut binder)?;
+        let (visible, sort) = (binder.aliases.len(), clauses.sort.take());
+        let is_grouped =
+            clauses.keys.is_some() || !binder.group_values.is_empty() || !clauses.having.is_empty();
+        if let Some(first) = correlated.first() {
+            if is_grouped || sort.is_some() || !binder.over.nodes.is_empty() {
+                return Err(Error::query(format!(
+                    "a subquery that aggregates or orders cannot read the outer query, as in {}",
+                    first.name
+                ))
+                .with_help("group by that column in a subquery in FROM, and join it")
+                .at(span_of(&select.select_token.0)));
+            }
+            let own = |(expr, column): (Expr, &Column)| Named { expr, name: column.name.clone() };
+            clauses
+                .outputs
+                .extend(input.column_exprs().into_iter().zip(&columns).take(width).map(own));
+            correlated
+                .iter_mut()
+                .for_each(|it| it.expr = remap(&it.expr, |column| visible + column));
+            return Ok(Block {
+                plan: project(input, binder, clauses, false)?,
+                visible,
+                correlated,
+            });
+        }
+        let mut plan = project(input, binder, clauses, is_grouped)?;
+        if select.distinct == Some(Distinct::Distinct) {
+            if plan.columns.len() > visible {
+                return Err(Error::query("with DISTINCT, ORDER BY can use only selected columns")
+                    .with_help("add the expression to SELECT")
+                    .at(self.source.clause(Keyword::ORDER, order_by.and_then(span_of))));
+            }
+            let span = self.source.clause(Keyword::DISTINCT, span_of(&select.projection[0]));
+            plan = grouping::distinct(plan, span)?;
+        }
+        Ok(order::sorted(plan, sort).first_columns(visible).into())
+    }
 
+    fn clauses(
+        &mut self,
+        select: &ast::Select,
+        order_by: Option<&ast::OrderBy>,
+        binder: &mut Binder,
+    ) -> Result<Clauses> {
         // The window comes first, since the select list may name it.
-        let selected = select.projection.iter().filter_map(|item| match item {
-            SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-            _ => None,
-        });
-        for expr in written_keys(&select.group_by).into_iter().chain(selected) {
+        for expr in written_keys(&select.group_by).into_iter().chain(selected(select)) {
             if matches!(expr, ast::Expr::Function(call) if ["window", "session_window"].contains(&function_name(call).as_str()))
             {
                 binder.bind(expr, Clause::Select)?;
@@ -55,60 +132,79 @@ impl Planner<'_> {
             binder.aliases.extend(outputs);
         }
         let source = self.source;
-        let clause = |keyword, contents| source.clause(keyword, contents);
-        let keys = binder.group_by(&select.group_by, |keys| clause(Keyword::GROUP, keys))?;
-        if let Some(Keys { keys, sets, .. }) = &keys {
+        let mut keys =
+            binder.group_by(&select.group_by, |keys| source.clause(Keyword::GROUP, keys))?;
+        if let Some(Keys { keys, sets, .. }) = &mut keys {
+            binder.merge_bounds(keys);
             binder.key_columns = keys.iter().filter_map(|key| key.expr.as_column()).collect();
-            self.budget.spend(sets.as_ref().map_or(0, Vec::len) * (columns.len() + keys.len()))?;
+            self.budget
+                .spend(sets.as_ref().map_or(0, Vec::len) * (binder.columns.len() + keys.len()))?;
         }
-        let having = select.having.as_ref().map(|having| binder.having(having));
-        let mut having = having.transpose()?.unwrap_or_default();
+        let mut test = |condition: &Option<ast::Expr>, clause, name| {
+            condition
+                .as_ref()
+                .map_or(Ok(Vec::new()), |condition| binder.test(condition, clause, name))
+        };
+        let having = test(&select.having, Clause::Having, "HAVING")?;
+        let qualify = test(&select.qualify, Clause::Select, "QUALIFY")?;
         let mut outputs = binder.aliases.clone();
-        let visible = outputs.len();
-        let order_span = clause(Keyword::ORDER, order_by.and_then(span_of));
-        let sort = order_by.map(|order_by| binder.order_by(order_by, order_span, &mut outputs));
-        let sort = sort.transpose()?;
-        binder.window.iter_mut().for_each(|window| window.span = self.source.whole(window.span));
+        let order_span = source.clause(Keyword::ORDER, order_by.and_then(span_of));
+        let sort = order_by
+            .map(|order_by| binder.order_by(order_by, order_span, &mut outputs))
+            .transpose()?;
+        binder.window.iter_mut().for_each(|window| window.span = source.whole(window.span));
         let written_keys = keys.iter().flat_map(|keys| &keys.keys);
-        for Named { expr, .. } in written_keys.chain(&having).chain(&outputs[visible..]) {
+        for Named { expr, .. } in
+            written_keys.chain(&having).chain(&qualify).chain(&outputs[binder.aliases.len()..])
+        {
             self.budget.spend_on_expr(expr)?;
         }
-        let mut generators = std::mem::take(&mut binder.generators);
-        check_depth(generators.len())?;
-
-        let column = |output: &Named| {
-            let data_type = output.expr.data_type().clone();
-            Column::new(&output.name, data_type, binder.is_event_time(&output.expr))
-        };
-        let output_columns = outputs.iter().map(column).collect();
-        let is_grouped = keys.is_some() || !binder.group_values.is_empty() || !having.is_empty();
-        let mut plan = if is_grouped {
-            let grouped = Grouped::new(input, &binder, keys.unwrap_or_default())?;
-            let collections = generators.iter_mut().map(|call| &mut call.collection);
-            for Named { expr, .. } in outputs.iter_mut().chain(&mut having).chain(collections) {
-                *expr = grouped.rebase(expr, &binder)?;
-            }
-            grouped.plan.filter(having)
-        } else {
-            grouping::assign_windows(input, &binder)
-        };
-        plan = generate(plan, generators, &mut outputs)?;
-        let list = outputs.into_iter().map(|output| output.expr).collect();
-        plan = plan.then_giving(Node::Project(vec![list]), output_columns);
-
-        if select.distinct == Some(Distinct::Distinct) {
-            if plan.columns.len() > visible {
-                return Err(Error::query("with DISTINCT, ORDER BY can use only selected columns")
-                    .with_help("add the expression to SELECT")
-                    .at(order_span));
-            }
-            plan = grouping::distinct(
-                plan,
-                clause(Keyword::DISTINCT, span_of(&select.projection[0])),
-            )?;
-        }
-        Ok(order::sorted(plan, sort).select(&(0..visible).collect::<Vec<_>>()))
+        self.budget.spend(binder.over.nodes.len() * binder.columns.len())?;
+        Ok(Clauses { keys, having, qualify, outputs, sort })
     }
+}
+
+fn selected(select: &ast::Select) -> impl Iterator<Item = &ast::Expr> {
+    select.projection.iter().filter_map(|item| match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    })
+}
+
+/// Groups `input` if it is to be, applies the calls with `OVER` and the generators, and gives the outputs.
+fn project(input: Plan, mut binder: Binder, clauses: Clauses, is_grouped: bool) -> Result<Plan> {
+    let Clauses { keys, mut having, mut qualify, mut outputs, .. } = clauses;
+    let mut generators = std::mem::take(&mut binder.generators);
+    check_depth(generators.len())?;
+    binder.set_paces(&input, is_grouped)?;
+    let column = |output: &Named| {
+        let is_event_time = binder.stays_event_time(&output.expr, binder.over.nodes.len());
+        Column::new(&output.name, output.expr.data_type().clone(), is_event_time)
+    };
+    let columns = outputs.iter().map(column).collect();
+    let mut over = std::mem::take(&mut binder.over);
+    let collections = generators.iter_mut().map(|call| &mut call.collection);
+    let mut readers: Vec<_> = outputs.iter_mut().chain(&mut qualify).chain(collections).collect();
+    let plan = if is_grouped {
+        let grouped = Grouped::new(input, &binder, keys.unwrap_or_default())?;
+        let grouped = binder.subqueries.iter().fold(grouped, Grouped::attach);
+        let exprs = readers
+            .iter_mut()
+            .map(|it| &mut it.expr)
+            .chain(having.iter_mut().map(|it| &mut it.expr));
+        for expr in exprs.chain(over.nodes.iter_mut().flat_map(Over::exprs_mut)) {
+            *expr = grouped.rebase(expr, &binder)?;
+        }
+        grouped.plan.filter(having)
+    } else if let Some(session) = &binder.session {
+        return Err(session::misplaced(session));
+    } else {
+        grouping::assign_windows(input, &binder)
+    };
+    let plan = over.apply(plan, readers.into_iter()).filter(qualify);
+    let plan = generate(plan, generators, &mut outputs)?;
+    let list = outputs.into_iter().map(|output| output.expr).collect();
+    Ok(plan.then_giving(Node::Project(vec![list]), columns))
 }
 
 fn refuse_other_clauses(select: &ast::Select) -> Result<()> {
@@ -118,19 +214,21 @@ fn refuse_other_clauses(select: &ast::Select) -> Result<()> {
         (!select.cluster_by.is_empty(), "CLUSTER BY"),
         (!select.distribute_by.is_empty(), "DISTRIBUTE BY"),
         (!select.sort_by.is_empty(), "SORT BY"),
-        (!select.named_window.is_empty(), "a WINDOW clause"),
-        (select.qualify.is_some(), "QUALIFY"),
     ];
     refuse_any(&clauses, &select.select_token.0)
 }
 
 impl Binder<'_> {
-    fn having(&mut self, condition: &ast::Expr) -> Result<Vec<Named>> {
-        let conjuncts = self.conjuncts(condition, Clause::Having)?;
-        if conjuncts.iter().any(|part| reads(&part.expr, |column| column >= FIRST_GENERATED)) {
-            return Err(Error::query("HAVING cannot use a generator's column")
-                .with_help("test it in the WHERE of an outer query")
-                .at(span_of(condition)));
+    /// The conditions of the clause with this `name`, which is tested after grouping.
+    fn test(&mut self, condition: &ast::Expr, clause: Clause, name: &str) -> Result<Vec<Named>> {
+        let conjuncts = self.conjuncts(condition, clause)?;
+        let first = if clause == Clause::Having { FIRST_OVER } else { FIRST_GENERATED };
+        if conjuncts.iter().any(|part| reads(&part.expr, |column| column >= first)) {
+            return Err(Error::query(format!(
+                "{name} comes before the generator or OVER that it uses"
+            ))
+            .with_help("test it in the WHERE of an outer query")
+            .at(span_of(condition)));
         }
         Ok(conjuncts)
     }
@@ -180,7 +278,7 @@ impl Binder<'_> {
             let parts = column.qualifier.iter().chain([&column.name]);
             ast::Expr::CompoundIdentifier(parts.map(|part| Ident::with_span(span, part)).collect())
         };
-        let values = self.columns.iter().map(value).collect();
+        let values = self.columns.iter().filter(|column| !column.is_hidden).map(value).collect();
         self.bind(&ast::Expr::Struct { values, fields: Vec::new() }, self.clause)
     }
 
@@ -192,7 +290,7 @@ impl Binder<'_> {
     ) -> Result<Vec<Named>> {
         let span = span_of(&options.wildcard_token.0);
         let is_meant = |column: &Column| match prefix {
-            [] => true,
+            [] => !column.is_hidden,
             [relation] => is_qualified(column, relation),
             _ => false,
         };

@@ -43,10 +43,10 @@ fn with_column(plan: Plan, value: Named, name: &ast::Ident) -> Result<Plan> {
             .with_help("give the computed column another name")
             .at(weirql_syntax::name_span(name)));
     }
-    let (mut list, mut columns) = (plan.column_exprs(), plan.columns.clone());
-    columns.push(Column::new(&name.value, value.expr.data_type().clone(), false));
-    list.push(value.expr);
-    Ok(plan.then_giving(Node::Project(vec![list]), columns))
+    Ok(plan.with_columns([(
+        Column::new(&name.value, value.expr.data_type().clone(), false),
+        value.expr,
+    )]))
 }
 
 pub(super) fn add_watermark(

@@ -15,7 +15,7 @@ use crate::plan::same_name;
 
 const USAGE: &str = "write window(time, size [, slide [, startTime]]), \
                      as in window(ts, '10 minutes', '5 minutes')";
-const IN_WINDOW: Clause = Clause::Rows("the arguments of window()");
+pub(super) const IN_WINDOW: Clause = Clause::Rows("the arguments of window()");
 
 impl Binder<'_> {
     pub(super) fn window_call(&mut self, arguments: &Arguments) -> Result<Named> {
@@ -33,18 +33,10 @@ impl Binder<'_> {
             let span = first.and_then(|first| span_of(*first)).zip(last.and_then(|l| span_of(*l)));
             error.at(span.map(|(first, last)| weirql_types::Span { end: last.end, ..first }))
         })?;
-        let (span, mentions) = (span_of(*time), self.mentions.len());
-        let Named { expr, mut name } = self.bind(time, IN_WINDOW)?;
-        let is_cast = is_cast(time);
-        if is_cast {
-            name = time.to_string();
-        }
-        self.mentions.truncate(mentions);
-        let expr = self.as_time(expr).map_err(|error| error.at(span))?;
+        let (Named { expr, name }, watermarked) = self.window_time(time)?;
+        let span = span_of(*time);
         match &self.window {
-            None => {
-                // As in Spark, even a cast that changes nothing makes another column.
-                let watermarked = self.is_event_time(&expr) && !is_cast;
+            None if self.session.is_none() => {
                 self.window = Some(WindowKey {
                     time: Named { expr, name },
                     windows,
@@ -54,13 +46,28 @@ impl Binder<'_> {
                 });
             }
             Some(known) if known.windows == windows && known.time.expr == expr => {}
-            Some(_) => {
-                return Err(Error::query("one SELECT cannot have two different windows")
-                    .with_help("select `window` to get the one in GROUP BY, or use a subquery"));
-            }
+            _ => return Err(self.second_window()),
         }
         let expr = self.window_column().expect("the window was just set");
         Ok(Named { expr, name: "window".to_owned() })
+    }
+
+    pub(super) fn second_window(&self) -> Error {
+        Error::query("one SELECT cannot have two different windows").with_help(format!(
+            "select `{}` to get the one in GROUP BY, or use a subquery",
+            self.window_name()
+        ))
+    }
+
+    /// The time that a window is over, and whether the watermark applies to it.
+    pub(super) fn window_time(&mut self, time: &ast::Expr) -> Result<(Named, bool)> {
+        let (mentions, is_cast) = (self.mentions.len(), is_cast(time));
+        let Named { expr, name } = self.bind(time, IN_WINDOW)?;
+        self.mentions.truncate(mentions);
+        let expr = self.as_time(expr).map_err(|error| error.at(span_of(time)))?;
+        // As in Spark, even a cast that changes nothing makes another column.
+        let watermarked = self.is_event_time(&expr) && !is_cast;
+        Ok((Named { expr, name: if is_cast { time.to_string() } else { name } }, watermarked))
     }
 
     pub(super) fn window_time_call(&mut self, arguments: &Arguments) -> Result<Named> {
@@ -77,8 +84,8 @@ impl Binder<'_> {
     }
 
     /// The last microsecond of a window, which is an event time if the window is.
-    fn last_instant(&mut self, window: &Expr) -> Result<Expr> {
-        let time = formula("x.end - INTERVAL 1 MICROSECOND", Some(window))?;
+    pub(super) fn last_instant(&mut self, window: &Expr) -> Result<Expr> {
+        let time = formula("x.end - INTERVAL 1 MICROSECOND", &[window])?;
         if self.is_event_time(window) {
             self.event_times.push(time.clone());
         }
@@ -126,17 +133,21 @@ impl Binder<'_> {
             .with_help("write window(ts, '1 day', zone => 'Europe/Berlin')")
             .at(name_span(name))),
         }?;
-        let (per_row, limit) = (windows.per_row(), self.settings.windows_per_row);
+        self.check_overlap(windows.per_row()).map(|()| windows)
+    }
+
+    pub(super) fn check_overlap(&self, per_row: u64) -> Result<()> {
+        let limit = self.settings.windows_per_row;
         if per_row > limit {
             return Err(Error::query(format!(
                 "each row would fall in {per_row} windows, and the limit is {limit}"
             ))
             .with_help(format!("use a longer slide, or SET limits.windowsPerRow = {per_row}")));
         }
-        Ok(windows)
+        Ok(())
     }
 
-    fn duration(&mut self, expr: &ast::Expr) -> Result<Interval> {
+    pub(super) fn duration(&mut self, expr: &ast::Expr) -> Result<Interval> {
         if let ast::Expr::Interval(literal) = expr {
             return interval_literal(literal);
         }
@@ -172,12 +183,13 @@ fn is_window(data_type: &DataType) -> bool {
 impl Binder<'_> {
     /// What the block's window is called.
     pub(super) fn window_name(&self) -> &'static str {
-        "window"
+        if self.session.is_some() { "session_window" } else { "window" }
     }
 
     pub(super) fn window_column(&self) -> Option<Expr> {
-        let time_type = self.window.as_ref()?.time.expr.data_type();
-        Some(Expr::column(self.columns.len(), window_type(time_type)))
+        let time = self.window.as_ref().map(|window| &window.time);
+        let time = time.or(self.session.as_ref().map(|session| &session.time))?;
+        Some(Expr::column(self.columns.len(), window_type(time.expr.data_type())))
     }
 
     pub(super) fn is_event_time(&self, expr: &Expr) -> bool {
@@ -185,6 +197,7 @@ impl Binder<'_> {
             Some(index) if index < self.columns.len() => self.columns[index].is_event_time,
             Some(index) if index == self.columns.len() => {
                 self.window.as_ref().is_some_and(|window| window.watermarked)
+                    || self.session.as_ref().is_some_and(|session| session.watermarked)
             }
             _ => self.event_times.contains(expr),
         }

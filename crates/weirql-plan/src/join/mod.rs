@@ -1,1 +1,280 @@
-//! Joins of two streams.
+//! Joins.
+
+mod as_of;
+mod lookup;
+mod streams;
+mod terms;
+
+pub use lookup::Lookup;
+pub(crate) use lookup::find_lookups;
+use weirql_expr::{Expr, Named};
+use weirql_types::{Error, Result, Span};
+
+use self::terms::{Terms, only_side};
+use crate::bind::formula;
+use crate::explain::join;
+use crate::meaning::texts;
+use crate::plan::remap;
+use crate::prune::{exactly, pick, place, renumbered};
+use crate::{Compiled, Described, Node, Operation, Plan, Pushed, State, StreamingPlan};
+
+/// Which rows a join gives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Inner,
+    Left,
+    Right,
+    Full,
+    Semi,
+    Anti,
+    /// Each left row once, with any one partner or with nulls.
+    Any,
+    /// The same, where a second partner is an error.
+    Only,
+}
+
+/// A join. Its expressions are over the columns of both inputs, end to end.
+#[derive(Clone, Debug)]
+pub(crate) struct Join {
+    pub(crate) kind: Kind,
+    pub(crate) conditions: Vec<Named>,
+    /// For an `ASOF` join, the comparison of times that picks one partner.
+    pub(crate) as_of: Option<Named>,
+    /// The columns that it gives.
+    pub(crate) output: Vec<usize>,
+    pub(crate) span: Option<Span>,
+}
+
+impl Kind {
+    /// Whether a row of this input is given if it has no partner.
+    fn keeps_unmatched(self, side: usize) -> bool {
+        match self {
+            Self::Inner | Self::Semi => false,
+            Self::Left | Self::Anti | Self::Any | Self::Only => side == 0,
+            Self::Right => side == 1,
+            Self::Full => true,
+        }
+    }
+
+    fn gives_pairs(self) -> bool {
+        !matches!(self, Self::Semi | Self::Anti)
+    }
+
+    fn name(self) -> &'static str {
+        ["Inner", "Left", "Right", "Full", "Semi", "Anti", "Existence", "Scalar"][self as usize]
+    }
+}
+
+impl Join {
+    /// The join of two plans, with the columns of both or, for a semi or anti join, of the first.
+    pub(crate) fn of(
+        kind: Kind,
+        inputs: [Plan; 2],
+        conditions: Vec<Named>,
+        as_of: Option<Named>,
+        span: Option<Span>,
+    ) -> Plan {
+        let sides = inputs.iter().take(1 + usize::from(kind.gives_pairs()));
+        let columns: Vec<_> = sides.flat_map(|input| input.columns.clone()).collect();
+        let join = Self { kind, conditions, as_of, output: (0..columns.len()).collect(), span };
+        Plan { node: Node::Stateful(Box::new(join)), inputs: inputs.into(), columns }
+    }
+
+    /// Whether it only adds columns, none of which is `wanted`, to its first input's `width`.
+    pub(crate) fn is_idle(&self, width: usize, wanted: &[usize]) -> bool {
+        matches!(self.kind, Kind::Any | Kind::Only)
+            && wanted.iter().all(|column| *column < width && self.output[*column] == *column)
+    }
+
+    pub(crate) fn heading(&self, with: &str) -> String {
+        let kind = if self.as_of.is_some() { " ASOF" } else { "" };
+        let on = join(self.all_conditions().map(|condition| condition.name.clone()), " AND ");
+        format!(
+            "{}{kind} join{with}{}{on}",
+            self.kind.name(),
+            if on.is_empty() { "" } else { " on " }
+        )
+    }
+
+    fn all_conditions(&self) -> impl Iterator<Item = &Named> {
+        self.conditions.iter().chain(&self.as_of)
+    }
+
+    fn terms(&self, inputs: &[Plan]) -> Terms {
+        Terms::new(&self.conditions, inputs[0].columns.len())
+    }
+
+    /// The conditions that Spark derives from the keys, which keep rows from moving a watermark.
+    fn implied(&self, inputs: &[Plan], side: usize) -> Result<Vec<Named>> {
+        let (terms, input) = (self.terms(inputs), &inputs[side]);
+        let keys = terms.strict_keys.iter().map(|key| &terms.keys[side][*key]);
+        let columns = keys.filter(|key| !input.is_event_time(key)).filter_map(Expr::as_column);
+        let not_null = |column: usize| {
+            let expr = formula("x IS NOT NULL", &[&input.column_expr(column)])?;
+            Ok(Named { expr, name: format!("({} IS NOT NULL)", input.columns[column].name) })
+        };
+        let applies =
+            input.has_watermark() && !self.kind.keeps_unmatched(side) && self.as_of.is_none();
+        columns.filter(|_| applies).map(not_null).collect()
+    }
+}
+
+impl Operation for Join {
+    fn title(&self, _plan: &Plan) -> String {
+        self.heading("")
+    }
+
+    fn state(&self, plan: &Plan, query: &StreamingPlan) -> State {
+        if self.as_of.is_some() {
+            self.as_of_state(plan, query)
+        } else {
+            self.streams_state(plan, query)
+        }
+    }
+
+    fn describe(&self, _plan: &Plan, inputs: &[Vec<String>]) -> Described {
+        let all = inputs.concat();
+        let columns = pick(&all, &self.output);
+        let facts = vec![
+            ("kind", self.kind.name().to_lowercase()),
+            ("conditions", texts(self.conditions.iter().map(|it| &it.expr), &all).join(" AND ")),
+            ("as of", texts(self.as_of.iter().map(|it| &it.expr), &all).concat()),
+            ("columns", columns.join(", ")),
+        ];
+        Described { part: "join", facts, columns }
+    }
+
+    fn check(&self, plan: &Plan, query: &StreamingPlan) -> Result<()> {
+        let refuse =
+            |message: &str, help: &str| Err(Error::query(message).with_help(help).at(self.span));
+        match self.kind {
+            Kind::Any => refuse(
+                "IN and EXISTS over a stream cannot be part of a larger expression",
+                "make it a condition of WHERE by itself, beside any others with AND",
+            ),
+            Kind::Only if !has_one_row(&plan.inputs[1]) => refuse(
+                "a subquery over a stream may give more than the one value that it stands for",
+                "select an aggregate with no GROUP BY, or write a join",
+            ),
+            _ if self.as_of.is_some() => self.check_as_of(plan, query),
+            _ => self.check_streams(plan, query),
+        }
+    }
+
+    fn retracts(&self) -> bool {
+        self.as_of.is_some() || (0..2).any(|side| self.kind.keeps_unmatched(side))
+    }
+
+    fn follows_watermark(&self, plan: &Plan, query: &StreamingPlan) -> bool {
+        query.evicts(plan)
+            && match self.as_of {
+                Some(_) => self.is_as_of_watermarked(plan),
+                None => self
+                    .terms(&plan.inputs)
+                    .timing(&plan.inputs)
+                    .iter()
+                    .any(|it| !it.expiry.is_empty()),
+            }
+    }
+
+    fn holds_rows(&self, query: &StreamingPlan) -> bool {
+        self.retracts() && !query.gives_changes
+    }
+
+    fn is_timely(&self, plan: &Plan, query: &StreamingPlan) -> bool {
+        if self.as_of.is_some() {
+            return self.is_as_of_watermarked(plan);
+        }
+        let takes_retractions = plan.inputs.iter().any(|input| query.retracts(input));
+        let timing = self.terms(&plan.inputs).timing(&plan.inputs);
+        (0..2).all(|side| {
+            timing[side].lag().is_some() || !(takes_retractions || self.kind.keeps_unmatched(side))
+        })
+    }
+
+    fn lag(&self, plan: &Plan) -> i64 {
+        let timing = self.terms(&plan.inputs).timing(&plan.inputs);
+        timing.iter().filter_map(terms::Timing::lag).max().unwrap_or(0)
+    }
+
+    fn push(&mut self, inputs: &[Plan], conditions: Vec<Named>) -> Result<Pushed> {
+        let width = inputs[0].columns.len();
+        let mut pushed = Pushed { below: vec![Vec::new(); 2], above: Vec::new() };
+        let own = |side: usize, condition: &Named| Named {
+            expr: remap(&condition.expr, |column| column - side * width),
+            name: condition.name.clone(),
+        };
+        for condition in conditions {
+            let inner = Named {
+                expr: remap(&condition.expr, |column| self.output[column]),
+                ..condition.clone()
+            };
+            let is_plain = self.as_of.is_none();
+            match only_side(&inner.expr, width) {
+                _ if !inner.expr.is_deterministic() => pushed.above.push(condition),
+                _ if self.kind == Kind::Inner && is_plain => self.conditions.push(inner),
+                Some(side) if !self.kind.keeps_unmatched(1 - side) && (is_plain || side == 0) => {
+                    pushed.below[side].push(own(side, &inner));
+                }
+                _ => pushed.above.push(condition),
+            }
+        }
+        self.conditions.retain(|condition| {
+            let side =
+                only_side(&condition.expr, width).filter(|_| condition.expr.is_deterministic());
+            let side = side.filter(|side| !self.kind.keeps_unmatched(*side));
+            side.map(|side| pushed.below[side].push(own(side, condition))).is_none()
+        });
+        for (side, below) in pushed.below.iter_mut().enumerate() {
+            below.extend(self.implied(inputs, side)?);
+        }
+        Ok(pushed)
+    }
+
+    fn prune(&mut self, inputs: &mut [Plan], wanted: &[usize]) -> Vec<usize> {
+        self.output = pick(&self.output, wanted);
+        let mut needed = self.output.clone();
+        self.all_conditions()
+            .for_each(|it| it.expr.visit_columns(&mut |column| needed.push(column)));
+        needed.sort_unstable();
+        needed.dedup();
+        let width = inputs[0].columns.len();
+        let (left, right) = needed.split_at(needed.partition_point(|column| *column < width));
+        let own = [left.to_vec(), right.iter().map(|column| column - width).collect()];
+        for (input, kept) in inputs.iter_mut().zip(own) {
+            *input = exactly(std::mem::replace(input, Plan::one_row()), &kept);
+        }
+        self.output.iter_mut().for_each(|column| *column = place(&needed, *column));
+        for condition in self.conditions.iter_mut().chain(&mut self.as_of) {
+            condition.expr = renumbered(&condition.expr, &needed);
+        }
+        wanted.to_vec()
+    }
+
+    fn exprs(&self) -> Vec<Expr> {
+        self.all_conditions().map(|condition| condition.expr.clone()).collect()
+    }
+
+    fn relocate(&mut self, place: Option<Span>) {
+        self.span = place;
+    }
+
+    fn compile(&self, plan: &Plan, query: &StreamingPlan) -> Result<Compiled> {
+        if self.as_of.is_some() {
+            self.compile_as_of(plan, query)
+        } else {
+            self.compile_streams(plan, query)
+        }
+    }
+}
+
+/// Whether it never has more than one row.
+fn has_one_row(plan: &Plan) -> bool {
+    match &plan.node {
+        Node::Aggregate(aggregate) => aggregate.key_columns() == 0,
+        Node::Limit { places, .. } => places.end - places.start <= 1,
+        Node::Project(lists) => lists.len() == 1 && has_one_row(&plan.inputs[0]),
+        Node::Filter(_) => has_one_row(&plan.inputs[0]),
+        _ => false,
+    }
+}

@@ -60,6 +60,7 @@ fn scan(name: &str, columns: &[ColumnDefinition]) -> Plan {
         description: "test".into(),
         ends: false,
         is_table: false,
+        is_whole: false,
     };
     Plan::scan(source, &Schema::new(fields.collect::<Vec<_>>()))
 }

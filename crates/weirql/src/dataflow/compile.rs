@@ -5,20 +5,23 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
+use weirql_aggregates::AggregateFunction;
 use weirql_connectors::source::ScanColumn;
 use weirql_expr::Expr;
+use weirql_operators::join::LookupKind;
 use weirql_operators::{
     AggregateCall, AggregateSpec, Closing, Limit, OperatorSpec, Projection, Sort, Step, Timing,
 };
-use weirql_plan::{Aggregate, Compiled, Node, Plan, Port, StreamingPlan, reads};
+use weirql_plan::{Aggregate, Compiled, Inputs, Lookup, Node, Plan, Port, StreamingPlan, reads};
 use weirql_syntax::OutputMode;
-use weirql_types::{Interval, Result};
+use weirql_types::{Error, Interval, Result};
 
 use super::dropped::Witness;
 use super::gate::{self, Gate};
 use super::meters::{Meter, Meters};
 use super::route::{Entrance, Intake, Leg, Target};
 use super::shards::Shards;
+use super::tables::Loader;
 use super::{Dataflow, Environment, Inlet, Output, Route, Stage};
 use crate::run::WatermarkClause;
 use crate::{RunOptions, Until};
@@ -29,6 +32,7 @@ struct Compiler<'a> {
     options: &'a RunOptions,
     stages: Vec<Stage>,
     scans: Vec<Scan>,
+    tables: Vec<Loader>,
     /// Each clause's delay, and the range of `scans` below it.
     clauses: Vec<(i64, Range<usize>)>,
     meters: Meters,
@@ -60,10 +64,11 @@ impl Dataflow {
         environment: &Environment,
         options: &RunOptions,
     ) -> Result<Self> {
-        let (stages, scans, clauses, meters) = Default::default();
-        let mut compiler = Compiler { query, environment, options, stages, scans, clauses, meters };
+        let (stages, scans, tables, clauses, meters) = Default::default();
+        let mut compiler =
+            Compiler { query, environment, options, stages, scans, tables, clauses, meters };
         compiler.node(&query.plan, Consumer::at(Target::Output))?;
-        let Compiler { stages, scans, clauses, meters, .. } = compiler;
+        let Compiler { stages, scans, tables, clauses, meters, .. } = compiler;
 
         let mut read = Vec::new();
         let mut feed_of = |scan: &Scan| {
@@ -78,14 +83,14 @@ impl Dataflow {
             feeds: Vec::from(&feeds[scans]),
         };
         let holds_rows = |part: &Plan| match &part.node {
-            Node::Stateful(operation) => operation.holds_rows(part, query),
+            Node::Stateful(operation) => operation.holds_rows(query),
             _ if query.mode != OutputMode::Append => false,
             Node::Aggregate(aggregate) => !aggregate.per_batch,
             other => matches!(other, Node::Sort { .. }),
         };
         let follows_watermark = |part: &Plan| match &part.node {
             Node::Stateful(operation) => operation.follows_watermark(part, query),
-            other => query.evicts() && matches!(other, Node::Aggregate(_)),
+            other => query.mode != OutputMode::Complete && matches!(other, Node::Aggregate(_)),
         };
         Ok(Self {
             clauses: clauses.into_iter().map(clause).collect(),
@@ -93,6 +98,8 @@ impl Dataflow {
             // Under `Until::CaughtUp` the batches go on, as they do in Spark.
             ends_when_spent: options.until != Until::CaughtUp && is_limited(&query.plan),
             stages,
+            tables,
+            warning: query.warning(),
             budget: environment.memory.budget(options.memory_limit),
             output: output(query),
             meters: Arc::new(meters),
@@ -139,7 +146,9 @@ impl Compiler<'_> {
                 consumer =
                     Consumer::entering(self.stage(plan, "globalLimit", Arc::new(limit), route));
             }
+            Node::Lookup(lookup) => consumer = self.lookup(plan, lookup, consumer, meter)?,
             Node::Stateful(operation) => {
+                self.check_no_refresh(plan)?;
                 let Compiled { name, spec, ports } = operation.compile(plan, self.query)?;
                 let Entrance { stage, split, .. } =
                     self.stage(plan, name, spec, consumer.route_from(meter));
@@ -161,9 +170,8 @@ impl Compiler<'_> {
                 let step = stateless.step()?.expect("the other nodes are steps");
                 let fans_out = matches!(step, Step::AssignWindows { .. } | Step::Generate { .. });
                 consumer.legs.insert(0, (Leg::Step(step, self.witness(&plan.inputs[0])), meter));
-                if fans_out && consumer.target.intake().is_none() {
-                    consumer =
-                        Consumer::at(Target::Relay(Arc::new(consumer.route_from(Arc::default()))));
+                if fans_out {
+                    consumer = consumer.relayed();
                 }
                 if let Some(Gate { time, lateness, .. }) =
                     consumer.gate.take_if(|gate| gate.depth == 0)
@@ -179,6 +187,41 @@ impl Compiler<'_> {
         plan.inputs.iter().try_for_each(|input| self.node(input, consumer.clone()))?;
         if let Node::Watermark { .. } = plan.node {
             self.clauses[clause].1.end = self.scans.len();
+        }
+        Ok(())
+    }
+
+    fn lookup(
+        &mut self,
+        plan: &Plan,
+        lookup: &Lookup,
+        mut consumer: Consumer,
+        meter: Arc<Meter>,
+    ) -> Result<Consumer> {
+        let join = lookup.compile(&plan.inputs[0])?;
+        let fans_out =
+            join.key_types.is_empty() && matches!(join.kind, LookupKind::Inner | LookupKind::Outer);
+        let loader = Loader::new(join, lookup.table(), self.environment, self.options)?;
+        if loader.refresh.is_some() && self.query.retracts(plan) {
+            return Err(Error::query(
+                "rows that change cannot be joined with a table that has `refresh`",
+            )
+            .with_help("join the table before aggregating, or leave the option out"));
+        }
+        consumer.legs.insert(0, (Leg::Lookup(loader.joined.clone()), meter));
+        consumer.dictionary = None;
+        self.tables.push(loader);
+        Ok(if fans_out { consumer.relayed() } else { consumer })
+    }
+
+    /// Refuses a table that is to be reloaded where it has to be read as a stream.
+    fn check_no_refresh(&self, plan: &Plan) -> Result<()> {
+        let refreshes = |node: &Node| matches!(node, Node::Scan { source, .. } if self.environment.sources[&source.id].refresh.is_some());
+        if plan.inputs.len() > 1 && plan.any(&refreshes) {
+            return Err(Error::query(
+                "this join keeps the table's rows, so it cannot `refresh` them",
+            )
+            .with_help("use an inner, left, semi or anti join with the table on the right"));
         }
         Ok(())
     }
@@ -222,33 +265,28 @@ impl Compiler<'_> {
         consumer: Consumer,
         meter: Arc<Meter>,
     ) -> Result<Consumer> {
-        let keys = aggregate.keys.len();
-        let mut inputs = aggregate.keys.clone();
-        // Several calls over one expression compute it once.
-        let mut column = |expr: &Expr| {
-            let known = inputs[keys..].iter().position(|input| input == expr);
-            inputs.extend(known.is_none().then(|| expr.clone()));
-            known.map_or(inputs.len() - 1, |index| keys + index)
-        };
-        let closing = closing(aggregate, self.query.mode);
+        let (mut inputs, closing) =
+            (Inputs::new(aggregate.keys.clone(), false), self.query.closing(plan, aggregate));
         let timing = match (&aggregate.window, aggregate.time_key) {
             (Some(key), _) => Timing::Windows {
                 windows: key.windows,
-                column: column(&key.time.expr),
+                column: inputs.column(&key.time.expr),
                 time_type: key.time.expr.data_type().clone(),
             },
             (None, Some(key)) if closing == Closing::Watermark => Timing::Key(key),
             (None, _) => Timing::None,
         };
-        let calls = aggregate.calls.iter().map(|call| AggregateCall {
-            function: call.function.clone(),
-            arguments: call.arguments.iter().map(&mut column).collect(),
-            filter: call.filter.as_ref().map(&mut column),
-        });
+        let takes_retractions = self.query.retracts(&plan.inputs[0]);
+        let mut calls: Vec<_> = aggregate.calls.iter().map(|call| inputs.call(call)).collect();
+        if takes_retractions {
+            let function = AggregateFunction::new("count", &[])?.reversible()?;
+            calls.push(AggregateCall { function, arguments: Vec::new(), filter: None });
+        }
         let key_types: Vec<_> = aggregate.keys.iter().map(|key| key.data_type().clone()).collect();
         let emission = self.query.emission();
-        let spec = AggregateSpec::new(&key_types, calls.collect(), (timing, closing), emission)?;
-        let spec = Arc::new(spec);
+        let spec = AggregateSpec::new(&key_types, calls, (timing, closing), emission)?;
+        let spec = Arc::new(if takes_retractions { spec.with_retracting_input() } else { spec });
+        let inputs = inputs.exprs;
 
         let dictionary = (key_types == [DataType::Utf8]).then(|| only_copied(&inputs, 0)).flatten();
         let route = consumer.route_from(meter.clone());
@@ -270,6 +308,14 @@ impl Consumer {
         Self::at(Target::Stage(Arc::new(entrance)))
     }
 
+    /// The same, for rows that may be many times as many as those that they are made of.
+    fn relayed(self) -> Self {
+        match self.target.intake() {
+            Some(_) => self,
+            None => Self::at(Target::Relay(Arc::new(self.route_from(Arc::default())))),
+        }
+    }
+
     fn route_from(self, origin: Arc<Meter>) -> Route {
         Route { origin, legs: self.legs, target: self.target }
     }
@@ -281,16 +327,6 @@ fn is_limited(plan: &Plan) -> bool {
         Node::Limit { .. } => true,
         Node::Project(_) | Node::Filter(_) => is_limited(&plan.inputs[0]),
         _ => false,
-    }
-}
-
-fn closing(aggregate: &Aggregate, mode: OutputMode) -> Closing {
-    match &aggregate.window {
-        _ if mode == OutputMode::Complete => Closing::Never,
-        _ if aggregate.per_batch => Closing::Batch,
-        Some(window) if window.by_clock => Closing::Clock,
-        _ if aggregate.closes() => Closing::Watermark,
-        _ => Closing::Never,
     }
 }
 

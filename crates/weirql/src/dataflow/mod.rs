@@ -9,15 +9,17 @@ mod meters;
 mod route;
 mod shards;
 mod stages;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use weirql_connectors::sink::Sink;
 use weirql_connectors::source::{Scan, ScanColumn, SourceFactory};
+use weirql_expr::Moment;
 use weirql_operators::Changes;
 use weirql_types::{Result, Zone};
 
@@ -27,6 +29,7 @@ use self::meters::Meters;
 use self::route::Route;
 use self::shards::Shards;
 use self::stages::Stages;
+use self::tables::Loader;
 use crate::connect::one_row;
 use crate::run::{Feed, WatermarkClause};
 use crate::{RunOptions, Until};
@@ -62,6 +65,9 @@ pub(crate) struct Dataflow {
     /// Each stage comes before those that feed it.
     stages: Vec<Stage>,
     clauses: Vec<WatermarkClause>,
+    tables: Vec<Loader>,
+    /// What is to be said before the first batch.
+    warning: Option<String>,
     budget: Arc<Budget>,
     pub(crate) output: Output,
     pub(crate) meters: Arc<Meters>,
@@ -101,7 +107,8 @@ pub(crate) struct Output {
 
 impl Dataflow {
     pub(crate) fn source_ids(&self) -> impl Iterator<Item = usize> {
-        self.inlets.iter().filter_map(|inlet| inlet.source)
+        let tables = self.tables.iter().flat_map(|table| table.sources.iter().copied());
+        self.inlets.iter().filter_map(|inlet| inlet.source).chain(tables)
     }
 
     pub(crate) fn open_feeds(
@@ -128,12 +135,12 @@ impl Dataflow {
     }
 
     /// Reads the static tables that are due to be read, and gives warnings.
-    fn load_tables(
-        &mut self,
-        _moment: weirql_expr::Moment,
-        _pool: &crate::run::Pool,
-    ) -> Result<Vec<String>> {
-        Ok(Vec::new())
+    fn load_tables(&mut self, moment: Moment) -> Result<Vec<String>> {
+        let mut warnings = Vec::from_iter(self.warning.take());
+        for table in &mut self.tables {
+            warnings.extend(table.load(moment, &self.budget)?);
+        }
+        Ok(warnings)
     }
 
     pub(crate) fn into_pipeline(
@@ -152,6 +159,7 @@ impl Output {
         if self.shows_weights {
             columns.push(Arc::new(changes.all_weights()));
         }
-        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+        let options = RecordBatchOptions::new().with_row_count(Some(changes.len()));
+        Ok(RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)?)
     }
 }

@@ -10,6 +10,7 @@ use weirql_types::Result;
 use super::dropped::{Reason, Witness};
 use super::meters::Meter;
 use super::shards::Split;
+use super::tables::Joined;
 use crate::run::{Tally, Trip};
 
 /// Each carrier has this many ordinals for its rows, so that carriers can number rows on their own.
@@ -42,6 +43,7 @@ pub(super) enum Leg {
         lag: i64,
         witness: Witness,
     },
+    Lookup(Arc<Joined>),
     /// Adds a last column that grows with each row's place in the input.
     Number,
     /// Only counts, as for a union.
@@ -161,6 +163,14 @@ impl<'a> Carrier<'a> {
                     witness.record_left_out(&input, &left_out, tally)?;
                     input = input.filter(&left_out.kept())?;
                 }
+            }
+            Leg::Lookup(joined) => {
+                return meter.timed_except(|elsewhere| {
+                    joined.run(&input, moment, &mut |rows| {
+                        meter.count(rows.len());
+                        elsewhere.run(|| self.travel(rest, rows, out))
+                    })
+                });
             }
             Leg::Step(step, witness) => {
                 let timeless = meter.timed_except(|elsewhere| {

@@ -222,8 +222,8 @@ impl Pipeline for Stages {
         Some(&mut self.shared.trip.number)
     }
 
-    fn prepare(&mut self, moment: Moment, pool: &Pool) -> Result<Vec<String>> {
-        self.flow.load_tables(moment, pool)
+    fn prepare(&mut self, moment: Moment) -> Result<Vec<String>> {
+        self.flow.load_tables(moment)
     }
 
     fn finish(&mut self) -> Result<()> {

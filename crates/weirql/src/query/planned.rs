@@ -73,7 +73,11 @@ impl PlannedQuery {
     /// Opens the sources now, so that queries which are planned together see the same input.
     pub(crate) fn new(blueprint: Blueprint, sinks_read: Vec<String>) -> weirql_types::Result<Self> {
         let feeds = blueprint.dataflow.open_feeds(&blueprint.environment, &blueprint.options)?;
-        let inputs = feeds.iter().filter_map(|feed| feed.name.clone()).chain(sinks_read).collect();
+        let names = blueprint
+            .dataflow
+            .source_ids()
+            .map(|id| blueprint.environment.sources[&id].name.clone());
+        let inputs = names.chain(sinks_read).collect();
         Ok(Self { blueprint: Box::new(blueprint), feeds, inputs, listeners: Listeners::default() })
     }
 

@@ -48,6 +48,8 @@ pub struct Status {
     pub open_windows: u64,
     /// Likewise the groups that are in no window.
     pub open_groups: u64,
+    /// Likewise the rows that were waiting for the watermark, in a join or for `OVER`.
+    pub waiting_rows: u64,
 }
 
 impl Status {
@@ -77,6 +79,9 @@ impl fmt::Display for Status {
         let open = [(self.open_windows, "window"), (self.open_groups, "group")];
         for (n, noun) in open.into_iter().filter(|(n, _)| *n > 0) {
             write!(f, "; {} still open", count(n, noun))?;
+        }
+        if self.waiting_rows > 0 {
+            write!(f, "; {} still waiting", count(self.waiting_rows, "row"))?;
         }
         Ok(())
     }

@@ -227,6 +227,7 @@ impl<'a> Books<'a> {
     pub(super) fn record_open(&mut self, held: &[Held]) {
         self.status.open_windows = held.iter().map(Held::window_count).sum();
         self.status.open_groups = held.iter().map(|held| held.groups).sum();
+        self.status.waiting_rows = held.iter().map(|held| held.rows).sum();
     }
 
     /// Shows the status to those who watch the query.

@@ -24,7 +24,7 @@ pub(crate) trait Pipeline {
 
     /// Is called before the sources are asked for a batch at this moment, so before any of its
     /// pieces set out, and perhaps while the batch before it runs. Gives warnings.
-    fn prepare(&mut self, _moment: Moment, _pool: &Pool) -> Result<Vec<String>> {
+    fn prepare(&mut self, _moment: Moment) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 

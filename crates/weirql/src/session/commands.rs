@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use sqlparser::ast::Ident;
 use weirql_aggregates::AggregateFunction;
 use weirql_connectors::source::SourceFactory;
-use weirql_plan::{GENERATOR_FUNCTIONS, GROUPING_FUNCTIONS};
+use weirql_plan::{GENERATOR_FUNCTIONS, GROUPING_FUNCTIONS, OVER_FUNCTIONS};
 use weirql_syntax::ShowKind;
 use weirql_types::{Error, Result, Zone, ddl_type, type_name};
 
@@ -76,6 +76,7 @@ impl Session {
             ("aggregate", self.registry.aggregates.keys().map(String::as_str).collect()),
             ("generator", GENERATOR_FUNCTIONS.to_vec()),
             ("grouping", GROUPING_FUNCTIONS.to_vec()),
+            ("over", OVER_FUNCTIONS.to_vec()),
         ];
         let rows = kinds.iter().flat_map(|(kind, names)| names.iter().map(|name| (*name, *kind)));
         let mut rows: Vec<_> = rows.collect();

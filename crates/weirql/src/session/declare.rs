@@ -98,8 +98,10 @@ impl Session {
         kind: ObjectKind,
         source: Arc<dyn SourceFactory>,
     ) -> Result<()> {
-        let (description, scan) =
-            (source.describe(), self.scan(NamedSource::new(name, source), false));
+        let (description, scan) = (
+            source.describe(),
+            self.scan(NamedSource::new(name, source), kind == ObjectKind::Table),
+        );
         self.names.add(&Ident::new(name), kind, false, description, Object::Relation(scan))
     }
 
@@ -154,7 +156,8 @@ impl Session {
         let (id, name, factory) = (self.sources_ever, source.name.clone(), source.factory.clone());
         self.sources.insert(id, source);
         let (description, ends) = (factory.describe(), factory.ends());
-        Plan::scan(SourceRef { id, name, description, ends, is_table }, &factory.schema())
+        let is_whole = ends && !factory.reads_stdin();
+        Plan::scan(SourceRef { id, name, description, ends, is_table, is_whole }, &factory.schema())
     }
 }
 

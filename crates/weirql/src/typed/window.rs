@@ -172,7 +172,7 @@ impl<T: Clone + Send + 'static, F: Fold<T>> Stage for Window<T, F> {
         let first_after =
             |batch: u64| i64::try_from(batch / slide).unwrap_or(i64::MAX).saturating_add(1);
         let open = |input: u64| first_after(batch)..first_after(input.saturating_add(length - 1));
-        Held { windows: self.last_input.map(open).into_iter().collect(), groups: 0 }
+        Held { windows: self.last_input.map(open).into_iter().collect(), ..Held::default() }
     }
 
     fn history(&self) -> Option<&History> {

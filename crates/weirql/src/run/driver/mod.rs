@@ -186,7 +186,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
     /// Asks some of the feeds for a batch, at the latest clock reading.
     fn poll_some(&mut self, batch_id: u64, is_asked: impl Fn(usize) -> bool) -> Result<Poll> {
         let moment = Moment { now_micros: self.now, batch_id };
-        let warnings = self.pipeline.prepare(moment, &self.pool)?;
+        let warnings = self.pipeline.prepare(moment)?;
         warnings.iter().try_for_each(|warning| self.books.warn(warning))?;
         let trip = Trip { number: 0, moment, late: self.watermarks.current };
         let poll = self.reader.poll(trip, self.clock.elapsed(), is_asked);

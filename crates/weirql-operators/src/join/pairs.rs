@@ -1,0 +1,137 @@
+//! Pairs of rows, one from each input of a join: testing them, and making them into output.
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::take;
+use weirql_expr::{Moment, Program};
+use weirql_types::Result;
+
+use crate::keys::ABSENT;
+use crate::row_store::RowStore;
+use crate::{Changes, PIECE_ROWS};
+
+/// An input of a join, 0 or 1, and one of its columns.
+pub type Source = (usize, usize);
+
+/// What a pair must meet, besides having equal keys.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    /// The test.
+    pub program: Program,
+    /// The columns that it is given.
+    pub columns: Vec<Source>,
+}
+
+/// Where the rows of one input lie.
+#[derive(Clone, Copy)]
+pub(super) enum Rows<'a> {
+    Given(&'a [ArrayRef]),
+    Stored(&'a RowStore),
+}
+
+/// Per input, a row of each pair. [`ABSENT`] stands for a row of nulls.
+#[derive(Default)]
+pub(super) struct Pairs {
+    pub(super) rows: [Vec<u32>; 2],
+    weights: Vec<i32>,
+}
+
+impl Pairs {
+    pub(super) fn len(&self) -> usize {
+        self.weights.len()
+    }
+
+    /// Adds the pair of a row of input `side` and one of the other.
+    #[inline]
+    pub(super) fn push(&mut self, side: usize, own: u32, other: u32, weight: i32) {
+        self.rows[side].push(own);
+        self.rows[1 - side].push(other);
+        self.weights.push(weight);
+    }
+
+    /// Whether each pair meets the condition, unless there is none.
+    pub(super) fn test(
+        &self,
+        condition: Option<&Condition>,
+        inputs: [Rows<'_>; 2],
+        moment: Moment,
+    ) -> Result<impl Fn(usize) -> bool + use<>> {
+        let mut passed: Vec<BooleanBuffer> = Vec::new();
+        if let Some(Condition { program, columns }) = condition {
+            self.give(columns, inputs, &mut |pairs| {
+                let results = program.evaluate(&pairs.rows, moment)?;
+                let values = results.as_boolean().values();
+                passed.push(results.nulls().map_or(values.clone(), |valid| values & valid.inner()));
+                Ok(())
+            })?;
+        }
+        Ok(move |pair: usize| passed.is_empty() || passed[pair / PIECE_ROWS].value(pair % PIECE_ROWS))
+    }
+
+    /// Gives `out` these columns of the pairs, a piece at a time.
+    pub(super) fn give(
+        &self,
+        columns: &[Source],
+        inputs: [Rows<'_>; 2],
+        out: &mut dyn FnMut(Changes) -> Result<()>,
+    ) -> Result<()> {
+        for start in (0..self.len()).step_by(PIECE_ROWS) {
+            let piece = start..self.len().min(start + PIECE_ROWS);
+            let of = |side: usize| {
+                let wanted = columns.iter().filter(|source| source.0 == side);
+                let wanted: Vec<_> = wanted.map(|source| source.1).collect();
+                inputs[side].gather(&self.rows[side][piece.clone()], &wanted).map(Vec::into_iter)
+            };
+            let mut sides = [of(0)?, of(1)?];
+            let columns = columns.iter().filter_map(|(side, _)| sides[*side].next()).collect();
+            out(Changes::weighted(columns, self.weights[piece].to_vec())?)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn emit(
+        &self,
+        columns: &[Source],
+        inputs: [Rows<'_>; 2],
+        out: &mut Vec<Changes>,
+    ) -> Result<()> {
+        self.give(columns, inputs, &mut |piece| {
+            out.push(piece);
+            Ok(())
+        })
+    }
+}
+
+impl Rows<'_> {
+    fn gather(self, rows: &[u32], columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        let given = match self {
+            _ if columns.is_empty() => return Ok(Vec::new()),
+            Self::Stored(store) => return store.gather_some(rows, columns.iter().copied()),
+            Self::Given(given) => given,
+        };
+        let first = rows[0] as usize;
+        if rows[0] != ABSENT && rows.iter().zip(first..).all(|(row, next)| *row as usize == next) {
+            return Ok(columns
+                .iter()
+                .map(|column| given[*column].slice(first, rows.len()))
+                .collect());
+        }
+        let nulls = rows.contains(&ABSENT).then(|| rows.iter().map(|row| *row != ABSENT).collect());
+        let places = rows.iter().map(|row| if *row == ABSENT { 0 } else { *row });
+        let places = UInt32Array::new(places.collect(), nulls);
+        let column = |column: &usize| match &given[*column] {
+            empty if empty.is_empty() => {
+                Ok(arrow::array::new_null_array(empty.data_type(), rows.len()))
+            }
+            values => Ok(take(values, &places, None)?),
+        };
+        columns.iter().map(column).collect()
+    }
+}
+
+/// Tells whether a row has a value in every one of the `tested` columns.
+pub(super) fn has_values(columns: &[ArrayRef], tested: &[usize]) -> impl Fn(usize) -> bool + use<> {
+    let nulls = tested.iter().map(|column| columns[*column].logical_nulls());
+    let nulls = nulls.fold(None, |all, own| NullBuffer::union(all.as_ref(), own.as_ref()));
+    move |row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
+}

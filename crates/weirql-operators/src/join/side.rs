@@ -1,0 +1,106 @@
+//! One input of a join of two streams.
+
+use arrow::array::AsArray;
+
+use super::pairs::has_values;
+use crate::kept::Kept;
+use crate::keys::ABSENT;
+use crate::lateness::times_of;
+use crate::timers::{AT_END, Timers};
+use crate::{Changes, Layout};
+
+/// A column of times, or of windows that count as their end, plus some microseconds.
+pub type Bound = (usize, i64);
+
+/// What a join does with the rows of one input.
+#[derive(Clone, Debug)]
+pub struct Side {
+    /// Its columns.
+    pub layout: Layout,
+    /// A column that is true for the rows that meet the conditions on this input alone.
+    pub eligible: Option<usize>,
+    /// The column of times that the other side's `from` and `to` are about.
+    pub time: Option<usize>,
+    /// A partner's time is at least each of these.
+    pub from: Vec<Bound>,
+    /// And at most each of these.
+    pub to: Vec<Bound>,
+    /// A row is forgotten when the watermark reaches one of these.
+    pub expiry: Vec<Bound>,
+    /// Whether a row that has no partner is given by itself, as in an outer or anti join.
+    pub gives_unmatched: bool,
+    /// Whether a row that has one is given by itself, as in a semi join.
+    pub gives_matched: bool,
+}
+
+/// What is known of a row that is kept.
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    /// Its key's id, or [`ABSENT`] once it is forgotten.
+    pub(super) key: u32,
+    /// Its partners so far.
+    pub(super) matches: u32,
+    pub(super) time: i64,
+    pub(super) expiry: i64,
+}
+
+pub(super) struct SideState {
+    pub(super) kept: Kept,
+    pub(super) slots: Vec<Slot>,
+    pub(super) timers: Timers,
+}
+
+/// A piece of input, with what each row asks for.
+pub(super) struct Arrival {
+    pub(super) input: Changes,
+    /// Whether it has all but its key of what it takes to have a partner.
+    pub(super) is_eligible: Vec<bool>,
+    pub(super) times: Vec<i64>,
+    pub(super) from: Vec<i64>,
+    pub(super) to: Vec<i64>,
+    pub(super) expiry: Vec<i64>,
+}
+
+impl SideState {
+    pub(super) fn new(side: &Side) -> Self {
+        Self { kept: Kept::new(&side.layout), slots: Vec::new(), timers: Timers::default() }
+    }
+
+    pub(super) fn live(&self) -> impl Iterator<Item = (u32, &Slot)> {
+        (0..).zip(&self.slots).filter(|(_, slot)| slot.key != ABSENT)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        // Each row has an entry among its key's too.
+        self.kept.bytes() + self.slots.len() * (size_of::<Slot>() + 24) + self.timers.bytes()
+    }
+}
+
+impl Side {
+    pub(super) fn arrival(&self, input: Changes) -> Arrival {
+        let columns = input.rows.columns();
+        let combined = |bounds: &[Bound], start: i64, pick: fn(i64, i64) -> i64| {
+            let mut all = vec![start; input.len()];
+            for (column, offset) in bounds {
+                for (all, time) in all.iter_mut().zip(times_of(&columns[*column]).values()) {
+                    *all = pick(*all, time.saturating_add(*offset));
+                }
+            }
+            all
+        };
+        let bounds = self.from.iter().chain(&self.to).chain(&self.expiry);
+        let needed: Vec<_> =
+            bounds.map(|bound| bound.0).chain(self.time).chain(self.eligible).collect();
+        let is_known = has_values(columns, &needed);
+        let passes = self.eligible.map(|column| columns[column].as_boolean());
+        let is_eligible = |row| is_known(row) && passes.is_none_or(|passes| passes.value(row));
+        Arrival {
+            is_eligible: (0..input.len()).map(is_eligible).collect(),
+            times: combined(self.time.map(|column| (column, 0)).as_slice(), i64::MIN, i64::max),
+            from: combined(&self.from, i64::MIN, i64::max),
+            to: combined(&self.to, i64::MAX, i64::min),
+            expiry: combined(&self.expiry, AT_END, i64::min),
+            input,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Aggregates over frames of rows.
+//!
+//! Each run of rows is merged in pairs, then pairs of pairs, and a frame is made of at most two
+//! nodes of each level. So any function costs the logarithm of its frame, and needs no inverse.
+
+use std::ops::Range;
+
+use arrow::array::ArrayRef;
+use weirql_aggregates::Accumulator;
+use weirql_types::Result;
+
+use crate::AggregateCall;
+
+/// The rows around the current one that a function sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Frame {
+    /// Whether it goes by the value that rows are ordered by, and so takes in peers, or by rows.
+    pub is_range: bool,
+    /// How far from the current row it starts, which is negative before it. None is no bound.
+    pub start: Option<i64>,
+    /// Likewise where it ends.
+    pub end: Option<i64>,
+}
+
+/// Some rows of one run, counted from its start.
+pub(super) type Span = (usize, Range<usize>);
+
+impl Frame {
+    /// The frame of a row, given the values of its run and its peers.
+    pub(super) fn around(self, row: usize, values: &[i64], peers: Range<usize>) -> Range<usize> {
+        let edge = |offset: i64, is_end: bool| {
+            if !self.is_range {
+                let edge = (row as i64).saturating_add(offset).saturating_add(is_end.into());
+                return edge.clamp(0, values.len() as i64) as usize;
+            }
+            if offset == 0 || matches!(values[row], i64::MIN | i64::MAX) {
+                return if is_end { peers.end } else { peers.start };
+            }
+            let limit = values[row].saturating_add(offset).clamp(i64::MIN + 1, i64::MAX - 1);
+            values.partition_point(|value| *value < limit || is_end && *value == limit)
+        };
+        let start = self.start.map_or(0, |offset| edge(offset, false));
+        start..self.end.map_or(values.len(), |offset| edge(offset, true)).max(start)
+    }
+}
+
+/// An accumulator with a group for each span. `columns` hold runs of these `lengths`, end to end.
+pub(super) fn aggregate(
+    call: &AggregateCall,
+    columns: &[ArrayRef],
+    mut lengths: Vec<usize>,
+    spans: Vec<Span>,
+    first_ordinal: u64,
+) -> Result<Box<dyn Accumulator>> {
+    let [mut level, mut results] = [(); 2].map(|()| call.function.accumulator());
+    let mut nodes: Vec<u32> = (0..lengths.iter().sum::<usize>() as u32).collect();
+    level.grow(nodes.len());
+    call.update(&mut *level, columns, &nodes, first_ordinal)?;
+    results.grow(spans.len());
+    let mut open: Vec<_> = spans.into_iter().zip(0..).collect();
+    loop {
+        let (starts, mut from, mut into) = (starts_of(&lengths), Vec::new(), Vec::new());
+        open.retain_mut(|((run, span), result)| {
+            let mut take = |node: usize| {
+                from.push((starts[*run] + node) as u32);
+                into.push(*result);
+            };
+            if span.start < span.end && span.start % 2 == 1 {
+                take(span.start);
+                span.start += 1;
+            }
+            if span.start < span.end && span.end % 2 == 1 {
+                take(span.end - 1);
+            }
+            *span = span.start / 2..span.end / 2;
+            span.start < span.end
+        });
+        results.merge(&level.state(&from)?, &into)?;
+        if open.is_empty() {
+            return Ok(results);
+        }
+        let halves: Vec<_> = lengths.iter().map(|length| length.div_ceil(2)).collect();
+        let parents = lengths.iter().zip(starts_of(&halves));
+        let parents: Vec<_> = parents
+            .flat_map(|(length, start)| (0..*length).map(move |n| (start + n / 2) as u32))
+            .collect();
+        let mut next = call.function.accumulator();
+        next.grow(halves.iter().sum());
+        next.merge(&level.state(&nodes)?, &parents)?;
+        nodes.truncate(halves.iter().sum());
+        (level, lengths) = (next, halves);
+    }
+}
+
+fn starts_of(lengths: &[usize]) -> Vec<usize> {
+    lengths.iter().scan(0, |sum, length| Some(std::mem::replace(sum, *sum + length))).collect()
+}

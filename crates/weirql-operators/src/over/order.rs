@@ -1,0 +1,128 @@
+//! The order of a partition's rows, as bytes that compare in that order.
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::compute::{SortOptions, cast};
+use arrow::datatypes::{DataType, Int64Type, UInt64Type};
+use arrow::row::{RowConverter, Rows, SortField};
+use smallvec::SmallVec;
+use weirql_types::{Result, normalize_floats};
+
+use crate::{Layout, SortKey, can_be_key};
+
+/// Puts rows in order. Rows that the keys cannot tell apart are peers: they go by their numbers
+/// or, if they have none, by all their values.
+#[derive(Debug)]
+pub struct Order {
+    keys: Vec<SortKey>,
+    peers: Option<RowConverter>,
+    ties: Vec<usize>,
+    by_ties: Option<RowConverter>,
+    is_numbered: bool,
+    prefers_later: bool,
+}
+
+/// A row's place in the order.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place {
+    bytes: SmallVec<[u8; 32]>,
+    /// How many of the bytes it shares with its peers.
+    shared: u32,
+}
+
+/// The places of the rows of one piece.
+pub(super) struct Places<'a> {
+    peers: Option<Rows>,
+    ties: Option<Rows>,
+    numbers: Option<&'a [u64]>,
+    prefers_later: bool,
+}
+
+impl Order {
+    /// For rows of this layout. If it `prefers_later`, the last to arrive of some peers comes first.
+    pub fn new(layout: &Layout, keys: Vec<SortKey>, prefers_later: bool) -> Result<Self> {
+        let is_tie = |column: &usize| !layout.is_numbered && can_be_key(&layout.types[*column]);
+        let ties: Vec<_> = (0..layout.types.len()).filter(is_tie).collect();
+        let field = |column: usize, options| {
+            SortField::new_with_options(layout.types[column].clone(), options)
+        };
+        let converter =
+            |fields: Vec<_>| (!fields.is_empty()).then(|| RowConverter::new(fields)).transpose();
+        Ok(Self {
+            peers: converter(keys.iter().map(|key| field(key.column, key.options)).collect())?,
+            by_ties: converter(
+                ties.iter().map(|tie| field(*tie, SortOptions::default())).collect(),
+            )?,
+            is_numbered: layout.is_numbered,
+            keys,
+            ties,
+            prefers_later,
+        })
+    }
+
+    pub(super) fn places<'a>(&self, columns: &'a [ArrayRef]) -> Result<Places<'a>> {
+        let encode = |converter: &Option<RowConverter>, wanted: &mut dyn Iterator<Item = usize>| {
+            let wanted: Vec<_> = wanted.map(|column| normalize_floats(&columns[column])).collect();
+            converter.as_ref().map(|converter| converter.convert_columns(&wanted)).transpose()
+        };
+        let numbers = columns.last().filter(|_| self.is_numbered);
+        Ok(Places {
+            peers: encode(&self.peers, &mut self.keys.iter().map(|key| key.column))?,
+            ties: encode(&self.by_ties, &mut self.ties.iter().copied())?,
+            numbers: numbers.map(|numbers| &numbers.as_primitive::<UInt64Type>().values()[..]),
+            prefers_later: self.prefers_later,
+        })
+    }
+
+    /// The first key as numbers that ascend, if it is a time or a whole number. Null is at one end.
+    pub(super) fn values(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<i64>> {
+        let is_whole = |t: &DataType| {
+            t.is_integer() || matches!(t, DataType::Date32 | DataType::Timestamp(..))
+        };
+        let Some(SortKey { column, options }) =
+            self.keys.first().filter(|key| is_whole(columns[key.column].data_type()))
+        else {
+            return Ok(vec![0; rows]);
+        };
+        let null = if options.nulls_first { i64::MIN } else { i64::MAX };
+        let turned = |value: i64| if options.descending { value.saturating_neg() } else { value };
+        let values = cast(&columns[*column], &DataType::Int64)?;
+        Ok(values
+            .as_primitive::<Int64Type>()
+            .iter()
+            .map(|value| value.map_or(null, turned))
+            .collect())
+    }
+}
+
+impl Places<'_> {
+    #[inline]
+    pub(super) fn shared(&self, row: usize) -> &[u8] {
+        self.peers.as_ref().map_or(&[], |peers| peers.row(row).data())
+    }
+
+    #[inline]
+    pub(super) fn of(&self, row: usize) -> Place {
+        let mut bytes = SmallVec::from_slice(self.shared(row));
+        let shared = bytes.len() as u32;
+        if let Some(numbers) = self.numbers {
+            let number = if self.prefers_later { !numbers[row] } else { numbers[row] };
+            bytes.extend_from_slice(&number.to_be_bytes());
+        } else if let Some(ties) = &self.ties {
+            bytes.extend_from_slice(ties.row(row).data());
+        }
+        Place { bytes, shared }
+    }
+}
+
+impl Place {
+    /// What it has in common with its peers.
+    #[inline]
+    pub(super) fn shared(&self) -> &[u8] {
+        &self.bytes[..self.shared as usize]
+    }
+
+    /// The memory that it points to.
+    pub(super) fn heap_bytes(&self) -> usize {
+        if self.bytes.spilled() { self.bytes.len() } else { 0 }
+    }
+}

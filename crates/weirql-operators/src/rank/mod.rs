@@ -1,1 +1,0 @@
-//! The first rows of each key.

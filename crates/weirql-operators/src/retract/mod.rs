@@ -1,1 +1,0 @@
-//! Aggregates over rows that may be retracted, distinct rows, and whole results.

@@ -1,1 +1,0 @@
-//! Joins of a stream with a static table.

@@ -1,1 +1,0 @@
-//! Nodes that take retractions: aggregates, distinct rows and whole results.

@@ -1,0 +1,198 @@
+//! Aggregation by `session_window()`.
+
+use std::sync::Arc;
+
+use arrow::compute::SortOptions;
+use weirql_expr::{Expr, Named};
+use weirql_operators::over::Frame;
+use weirql_operators::{Lateness, SessionSpec};
+use weirql_types::{Error, Result, Span};
+
+use crate::bind::formula;
+use crate::explain::names;
+use crate::meaning::texts;
+use crate::over::{Over, OverCall};
+use crate::plan::copies;
+use crate::prune::{narrow, pick};
+use crate::push_filters::through;
+use crate::{
+    Aggregate, Call, Column, Compiled, Described, Inputs, Node, Operation, Plan, Port, Pushed,
+    State, StreamingPlan,
+};
+
+/// A call of `session_window()`.
+#[derive(Clone, Debug)]
+pub(crate) struct SessionKey {
+    pub(crate) time: Named,
+    /// The end of the session that a row opens, or null if it opens none.
+    pub(crate) end: Expr,
+    /// The gap as it is written.
+    pub(crate) gap: String,
+    pub(crate) watermarked: bool,
+    pub(crate) span: Option<Span>,
+}
+
+/// A grouping by session. Its output is the session, then the keys, then the calls.
+#[derive(Clone, Debug)]
+pub(crate) struct Sessions {
+    pub(crate) session: SessionKey,
+    pub(crate) keys: Vec<Expr>,
+    pub(crate) calls: Vec<Call>,
+}
+
+impl Sessions {
+    fn closes(&self, plan: &Plan, query: &StreamingPlan) -> bool {
+        self.session.watermarked && query.evicts(plan)
+    }
+
+    fn exprs_mut(&mut self) -> Vec<&mut Expr> {
+        let times = [&mut self.session.time.expr, &mut self.session.end].into_iter();
+        times.chain(&mut self.keys).chain(self.calls.iter_mut().flat_map(Call::exprs_mut)).collect()
+    }
+
+    /// The same result over rows that may be taken back, which can split a session: a projection of
+    /// an aggregate, by the start of each row's session as `OVER` finds it.
+    pub(crate) fn over_changes(self, input: Plan, columns: Vec<Column>) -> Result<Plan> {
+        let SessionKey { time, end, span, .. } = &self.session;
+        let greatest =
+            |input: Plan, value: Expr, frame: Frame, name: &str| -> Result<(Plan, Expr)> {
+                let keys = self.keys.iter().zip(&columns[1..]);
+                let keys = keys
+                    .map(|(key, column)| Named { expr: key.clone(), name: column.name.clone() });
+                let mut over =
+                    Over::new(keys.collect(), vec![(time.clone(), SortOptions::default())], *span);
+                over.calls.push(OverCall::Aggregate(Call::built_in("max", vec![value])?, frame));
+                let plan = over.over(input, vec![name.to_owned()]);
+                let result = plan.column_expr(plan.columns.len() - 1);
+                Ok((plan, result))
+            };
+        let has_end = Named {
+            expr: formula("x IS NOT NULL", &[end])?,
+            name: "the row has a session".to_owned(),
+        };
+        let before = Frame { is_range: false, start: None, end: Some(-1) };
+        let (plan, reached) =
+            greatest(input.filter(vec![has_end]), end.clone(), before, "earlier end")?;
+        let opens = formula("IF(x <= y, NULL, x)", &[&time.expr, &reached])?;
+        let (plan, start) =
+            greatest(plan, opens, Frame { is_range: true, start: None, end: Some(0) }, "start")?;
+
+        let bound = |name: &str| Column::new(name, end.data_type().clone(), false);
+        let grouped = [&[bound("start")], &columns[1..], &[bound("end")]].concat();
+        let keys = [vec![start], self.keys.clone()].concat();
+        let calls = [self.calls.clone(), vec![Call::built_in("max", vec![end.clone()])?]].concat();
+        let aggregate =
+            Aggregate { window: None, keys, time_key: None, per_batch: false, calls, span: *span };
+        let plan = plan.then_giving(Node::Aggregate(Box::new(aggregate)), grouped);
+        let mut list = plan.column_exprs();
+        let end = list.remove(columns.len());
+        list[0] = formula("named_struct('start', x, 'end', y)", &[&list[0], &end])?;
+        Ok(plan.then_giving(Node::Project(vec![list]), columns))
+    }
+}
+
+impl Operation for Sessions {
+    fn title(&self, plan: &Plan) -> String {
+        let (keys, calls) = plan.columns[1..].split_at(self.keys.len());
+        let SessionKey { time, gap, .. } = &self.session;
+        let keys: String = keys.iter().map(|key| format!(", {}", key.name)).collect();
+        let what = if calls.is_empty() {
+            "Distinct".to_owned()
+        } else {
+            format!("Aggregate {} by", names(calls))
+        };
+        format!("{what} sessions on {} with a gap of {gap}{keys}", time.name)
+    }
+
+    fn state(&self, plan: &Plan, query: &StreamingPlan) -> State {
+        let reaches = self.closes(plan, query).then(|| "the session's end".to_owned());
+        State::new(query, "one row per session".to_owned(), reaches, "its time has no watermark")
+    }
+
+    fn describe(&self, _plan: &Plan, inputs: &[Vec<String>]) -> Described {
+        let (session, keys) =
+            (self.session.end.describe(&inputs[0]), texts(&self.keys, &inputs[0]));
+        let calls: Vec<_> = self.calls.iter().map(|call| call.describe(&inputs[0])).collect();
+        let facts = vec![
+            ("session", session.clone()),
+            ("keys", keys.join(", ")),
+            ("aggregates", calls.join(", ")),
+            ("groups close", self.session.watermarked.to_string()),
+        ];
+        Described { part: "sessions", facts, columns: [vec![session], keys, calls].concat() }
+    }
+
+    fn check(&self, plan: &Plan, query: &StreamingPlan) -> Result<()> {
+        let SessionKey { time, span, .. } = &self.session;
+        query.check_update(plan, "sessions that merge", true, *span)?;
+        if self.closes(plan, query) || query.ends || query.gives_changes {
+            return Ok(());
+        }
+        Err(Error::query("append mode cannot tell when these sessions are finished")
+            .with_label("has no watermark")
+            .with_help(format!(
+                "add WATERMARK {} DELAY OF INTERVAL 1 MINUTE after the stream, or use EMIT CHANGES",
+                time.name
+            ))
+            .at(*span))
+    }
+
+    fn retracts(&self) -> bool {
+        true
+    }
+
+    fn follows_watermark(&self, plan: &Plan, query: &StreamingPlan) -> bool {
+        self.closes(plan, query)
+    }
+
+    fn holds_rows(&self, query: &StreamingPlan) -> bool {
+        !query.gives_changes
+    }
+
+    fn is_timely(&self, _plan: &Plan, _query: &StreamingPlan) -> bool {
+        self.session.watermarked
+    }
+
+    fn push(&mut self, _inputs: &[Plan], conditions: Vec<Named>) -> Result<Pushed> {
+        let (mut below, mut above) = (Vec::new(), Vec::new());
+        for condition in conditions {
+            match through(&condition.expr, &self.keys, 1) {
+                Some(expr) => below.push(Named { expr, ..condition }),
+                None => above.push(condition),
+            }
+        }
+        Ok(Pushed { below: vec![below], above })
+    }
+
+    fn prune(&mut self, inputs: &mut [Plan], wanted: &[usize]) -> Vec<usize> {
+        let keys = 1 + self.keys.len();
+        let calls: Vec<_> = wanted.iter().filter_map(|column| column.checked_sub(keys)).collect();
+        self.calls = pick(&self.calls, &calls);
+        narrow(&mut inputs[0], self.exprs_mut(), &mut []);
+        (0..keys).chain(calls.iter().map(|call| keys + call)).collect()
+    }
+
+    fn exprs(&self) -> Vec<Expr> {
+        copies(self.clone().exprs_mut())
+    }
+
+    fn relocate(&mut self, place: Option<Span>) {
+        self.session.span = place;
+    }
+
+    fn compile(&self, plan: &Plan, query: &StreamingPlan) -> Result<Compiled> {
+        let (SessionKey { time, end, .. }, watermarked) = (&self.session, self.closes(plan, query));
+        let mut inputs =
+            Inputs::new([&self.keys[..], &[time.expr.clone(), end.clone()]].concat(), true);
+        let spec = SessionSpec {
+            key_types: self.keys.iter().map(|key| key.data_type().clone()).collect(),
+            time_type: end.data_type().clone(),
+            calls: self.calls.iter().map(|call| inputs.call(call)).collect(),
+            is_watermarked: watermarked,
+            retracts: query.gives_changes,
+        };
+        let gate = Some((end.clone(), Lateness { windows: None, watermarked, needs_time: true }));
+        let ports = vec![Port { gate, columns: inputs.exprs, is_numbered: true }];
+        Ok(Compiled { name: "sessionWindowStateStoreSaveExec", spec: Arc::new(spec), ports })
+    }
+}

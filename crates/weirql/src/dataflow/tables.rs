@@ -1,0 +1,158 @@
+//! The static tables that a query joins with. Each is read by a query of its own, and hashed.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use weirql_expr::Moment;
+use weirql_operators::Changes;
+use weirql_operators::join::{Lookup, Table};
+use weirql_plan::StreamingPlan;
+use weirql_types::{Error, Result};
+
+use super::budget::{Budget, Charge};
+use super::{Dataflow, Environment};
+use crate::connect::Collector;
+use crate::monitor::Monitor;
+use crate::query::Link;
+use crate::run::{Driver, Listeners, SystemClock};
+use crate::{Batch, RunOptions, Until};
+
+/// A join with a table, as the threads that carry rows see it.
+pub(super) struct Joined {
+    lookup: Lookup,
+    /// Each reading with the first batch that uses it. A batch is read while the one before it ends,
+    /// so there may be two.
+    readings: Monitor<Vec<(u64, Arc<Reading>)>>,
+}
+
+struct Reading {
+    table: Table,
+    _charge: Charge,
+}
+
+/// Reads one table when it is due.
+pub(super) struct Loader {
+    pub(super) joined: Arc<Joined>,
+    pub(super) sources: Vec<usize>,
+    pub(super) refresh: Option<Duration>,
+    name: String,
+    query: StreamingPlan,
+    environment: Environment,
+    options: RunOptions,
+    /// The clock's reading when it was last read.
+    read_at: Option<i64>,
+}
+
+impl Joined {
+    pub(super) fn run(
+        &self,
+        input: &Changes,
+        moment: Moment,
+        out: &mut dyn FnMut(Changes) -> Result<()>,
+    ) -> Result<()> {
+        let reading = self
+            .readings
+            .read(|all| all.iter().rfind(|(from, _)| *from <= moment.batch_id).cloned());
+        let (_, reading) = reading.ok_or_else(|| Error::internal("a table has not been read"))?;
+        self.lookup.run(&reading.table, input, moment, out)
+    }
+}
+
+impl Loader {
+    pub(super) fn new(
+        lookup: Lookup,
+        query: StreamingPlan,
+        environment: &Environment,
+        options: &RunOptions,
+    ) -> Result<Self> {
+        let RunOptions { threads, rejects, memory_limit, .. } = options.clone();
+        let options = RunOptions {
+            until: Until::Drained,
+            threads,
+            rejects,
+            memory_limit,
+            ..RunOptions::default()
+        };
+        let sources: Vec<_> =
+            Dataflow::compile(&query, environment, &options)?.source_ids().collect();
+        let named = || sources.iter().map(|id| &environment.sources[id]);
+        Ok(Self {
+            joined: Arc::new(Joined { lookup, readings: Monitor::default() }),
+            refresh: named().filter_map(|source| source.refresh).min(),
+            name: named().next().map_or("VALUES".to_owned(), |source| source.name.clone()),
+            environment: environment.clone(),
+            read_at: None,
+            sources,
+            query,
+            options,
+        })
+    }
+
+    /// Reads the table for the batch at `moment`, if that is due, and gives warnings.
+    pub(super) fn load(&mut self, moment: Moment, budget: &Arc<Budget>) -> Result<Vec<String>> {
+        self.joined.readings.update(|all| {
+            let in_use = all.iter().rposition(|(from, _)| *from < moment.batch_id);
+            all.drain(..in_use.unwrap_or(0));
+        });
+        let age = |at: i64| Duration::from_micros(moment.now_micros.abs_diff(at));
+        if self.read_at.is_some_and(|at| self.refresh.is_none_or(|refresh| age(at) < refresh)) {
+            return Ok(Vec::new());
+        }
+        let (is_first, mut warnings) =
+            (self.read_at.replace(moment.now_micros).is_none(), Vec::new());
+        match self.read(moment, budget, &mut warnings) {
+            Ok(reading) => self.joined.readings.update(|all| {
+                all.pop_if(|(from, _)| *from == moment.batch_id);
+                all.push((moment.batch_id, Arc::new(reading)));
+            }),
+            Err(error) if is_first => return Err(error),
+            // It may be being replaced just now.
+            Err(error) => warnings.push(format!(
+                "`{}` stays as it was last read: {}",
+                self.name,
+                error.message()
+            )),
+        }
+        Ok(warnings)
+    }
+
+    fn read(
+        &self,
+        moment: Moment,
+        budget: &Arc<Budget>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Reading> {
+        let Self { query, environment, options, name, .. } = self;
+        let dataflow = Dataflow::compile(query, environment, options)?;
+        let mut feeds = dataflow.open_feeds(environment, options)?;
+        feeds.iter_mut().try_for_each(|feed| feed.source.start())?;
+        let ((rows_out, rows), (warnings_out, raised)) = (mpsc::channel(), mpsc::channel());
+        let (mut charge, mut bytes) = (budget.charge(name), 0);
+        let collect = move |batch: Batch| {
+            bytes +=
+                batch.parts.iter().map(|part| part.get_array_memory_size() as u64).sum::<u64>();
+            let fits = charge.set(bytes);
+            rows_out.send(fits.clone().map(|()| batch.parts))?;
+            Ok(fits?)
+        };
+        let sink = Collector::boxed(dataflow.output.schema.clone(), environment.zone, collect);
+        let warning = Box::new(move |warning: &str| _ = warnings_out.send(warning.to_owned()));
+        let (link, listeners) =
+            (Link::new(0, name.clone()), Listeners { progress: None, warning: Some(warning) });
+        let (pipeline, clauses) = dataflow.into_pipeline(sink, options);
+        let outcome =
+            Driver::new(pipeline, feeds, clauses, options, listeners, &link, &SystemClock::new())?
+                .run();
+        warnings.extend(raised.try_iter());
+        let parts = rows.try_iter().collect::<Result<Vec<_>>>()?;
+        outcome?;
+        if link.status().malformed > 0 {
+            warnings
+                .push(format!("the table `{name}` lacks its malformed rows: {}", link.status()));
+        }
+        let parts: Vec<_> = parts.into_iter().flatten().map(Changes::from).collect();
+        let (table, mut charge) = (self.joined.lookup.table(&parts, moment)?, budget.charge(name));
+        charge.set(table.bytes() as u64)?;
+        Ok(Reading { table, _charge: charge })
+    }
+}
