@@ -51,7 +51,7 @@ def draw(ratios: dict[str, float], path: Path) -> None:
     axes = figure.subplots()
     bars = axes.barh(list(ratios), list(ratios.values()), height=0.6, color="#2a6f97")
     axes.bar_label(bars, fmt="%.2f", padding=-30, color="white")
-    axes.axvline(1, color="#444444", linestyle="--", linewidth=1)
+    axes.axvline(1, color="#444444", linestyle="--", linewidth=1, zorder=0)
     axes.text(1, 1.02, "DuckDB", ha="center", transform=axes.get_xaxis_transform())
     axes.set_xlim(0, 1.1 * max(1, *ratios.values()))
     axes.set_xlabel("weirql's time as a stream, over DuckDB's as a batch (shorter is faster)")
