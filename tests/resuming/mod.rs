@@ -1,7 +1,8 @@
-//! Sources and sinks across restarts of the binary.
+//! Sources, sinks and typed streams across restarts.
 
 mod sinks;
 mod sources;
+mod typed;
 
 use std::fs;
 use std::io::Write;
