@@ -53,7 +53,7 @@ pub(crate) struct Arguments {
 
     /// Spill state to disk to stay within this, such as 512MB [default: half of the memory]
     #[arg(long, global = true, value_name = "SIZE", value_parser = crate::size::parse)]
-    memory_limit: Option<u64>,
+    pub(crate) memory_limit: Option<u64>,
 
     /// Resume from this directory, and commit every micro-batch to it
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]

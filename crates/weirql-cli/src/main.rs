@@ -1,5 +1,6 @@
 //! The `weirql` command.
 
+mod allocator;
 mod arguments;
 mod progress;
 mod repl;
@@ -22,7 +23,7 @@ use crate::progress::ProgressFile;
 use crate::terminal::Screen;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 /// The status of a run that failed after it started.
 const FAILED: u8 = 1;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
 
 /// Does what the call asks for. An error is a refusal: nothing has run.
 fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError> {
+    arguments.memory_limit.into_iter().for_each(allocator::keep_within);
     let engine = arguments.engine()?;
     let progress =
         || ProgressFile::create(arguments.progress.as_deref(), arguments.checkpoint.is_some());
