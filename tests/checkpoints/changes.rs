@@ -104,3 +104,14 @@ fn stdin_keeps_its_state_and_is_said_not_to_be_replayable() {
     assert!(feed(1).stderr.starts_with("warning: `ev` cannot be replayed"));
     assert_eq!(feed(10).rows(), ["k:a,n:2,total:11"]);
 }
+
+#[test]
+fn a_progress_file_goes_on_with_the_batches() {
+    let (sandbox, sql) = (stopped(TOTALS), format!("{EVENTS} {TOTALS}"));
+    run(&sandbox, &sql, "--once --progress log").rows();
+    sandbox.write("ev/4.json", event(4, "a", 1));
+    run(&sandbox, &sql, "--once --progress log").rows();
+    let log = std::fs::read_to_string(sandbox.path().join("log")).unwrap();
+    let id = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["batchId"].as_u64();
+    assert_eq!(log.lines().map(id).collect::<Vec<_>>(), [Some(2), Some(3)]);
+}

@@ -11,6 +11,7 @@ use super::{EVENTS, TOTALS, event, files, resume, run};
 use crate::sandbox::Sandbox;
 
 const FILES: u32 = 300;
+const FLAGS: &str = "--once --rejects out/rejects";
 const JOB: &str = "CREATE SINK copied USING csv OPTIONS (path 'out/copied', header 'false');
     CREATE SINK closed USING json OPTIONS (path 'out/closed') PARTITIONED BY (k);
     CREATE SINK totals USING json OPTIONS (path 'out/totals');
@@ -47,33 +48,41 @@ fn output(sandbox: &Sandbox) -> Vec<String> {
     lines
 }
 
-#[test]
-fn kills_at_random_moments_leave_every_row_exactly_once() {
-    let (sql, flags) = (format!("{EVENTS} {JOB}"), "--once --rejects out/rejects");
-    let (calm, started) = (with_input(), Instant::now());
-    run(&calm, &sql, flags).rows();
-    // The machine's speed only sets the scale of the delays; any delay must give the same result.
-    let mut longest = started.elapsed() / 25;
-    let (sandbox, mut random, mut kills) = (with_input(), StdRng::seed_from_u64(2), 0);
+/// Runs the job again and again, killing it within about `longest`, until a run gets to the end.
+/// Gives the number of kills.
+fn run_under_fire(sandbox: &Sandbox, mut longest: Duration, random: &mut StdRng) -> u32 {
+    let (sql, mut kills) = (format!("{EVENTS} {JOB}"), 0);
     loop {
         let mut command = sandbox.command();
-        command.args(["-c", &sql, "--checkpoint", "saved", "--quiet"]).args(flags.split(' '));
+        command.args(["-c", &sql, "--checkpoint", "saved", "--quiet"]).args(FLAGS.split(' '));
         let mut child = command.arg(format!("--threads={}", 1 + kills % 3)).spawn().unwrap();
         std::thread::sleep(random.random_range(Duration::ZERO..=longest));
         child.kill().unwrap();
         let outcome = child.wait_with_output().unwrap();
         match outcome.status.code() {
             None => (kills, longest) = (kills + 1, longest.mul_f64(1.02)),
-            Some(0) => break,
+            Some(0) => return kills,
             Some(_) => panic!("{}", String::from_utf8_lossy(&outcome.stderr)),
         }
     }
-    assert!(kills > 0);
-    let expected = output(&calm);
+}
+
+#[test]
+fn kills_at_random_moments_leave_every_row_exactly_once() {
+    let (calm, started) = (with_input(), Instant::now());
+    run(&calm, &format!("{EVENTS} {JOB}"), FLAGS).rows();
+    // The machine's speed only sets the scale of the delays; any delay must give the same result.
+    let (mut longest, expected) = (started.elapsed() / 10, output(&calm));
     let count = |folder: &str| expected.iter().filter(|line| line.starts_with(folder)).count();
     assert_eq!((count("copied"), count("totals")), (FILES as usize * 10, 3));
     assert!(count("closed/k=a") > 20 && count("rejects") > 100);
-    assert!(output(&sandbox) == expected, "the output differs after {kills} kills");
+    let (mut random, mut kills) = (StdRng::seed_from_u64(2), 0);
+    while kills < 50 {
+        let sandbox = with_input();
+        kills += run_under_fire(&sandbox, longest, &mut random);
+        assert!(output(&sandbox) == expected, "the output differs after {kills} kills");
+        longest /= 2;
+    }
 }
 
 #[test]

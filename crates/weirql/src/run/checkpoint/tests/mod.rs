@@ -40,3 +40,29 @@ fn plan(root: &Path, sql: &str, options: &RunOptions) -> PlannedQuery {
     engine.set_base_directory(root);
     engine.query(sql, options).unwrap_or_else(|error| panic!("{error}"))
 }
+
+#[test]
+fn columns_that_were_inferred_without_the_checkpoint_must_agree_with_it() {
+    let directory = tempfile::tempdir().unwrap();
+    let (root, declaration) =
+        (directory.path(), "CREATE STREAM ev USING json OPTIONS (path 'ev');");
+    let options = options(root, &SimulatedDisk::new(root), 2, 1);
+    let rows_read = |planned: PlannedQuery| {
+        let query = planned.for_each_batch(|_| Ok(()))?;
+        query.wait().map(|()| query.status().rows_read)
+    };
+    let declared_apart = || {
+        let engine = Engine::new();
+        engine.set_base_directory(root);
+        engine.execute(declaration).unwrap();
+        engine.query("SELECT k FROM ev", &options).unwrap()
+    };
+    let rows = [r#"{"k":"a"}"#, r#"{"k":"b","v":1}"#].map(|row| format!("{row}\n"));
+    write_files(&root.join("ev"), rows[..1].to_vec());
+    assert_eq!(rows_read(declared_apart()).unwrap(), 1);
+    write_files(&root.join("ev"), rows);
+    let error = rows_read(declared_apart()).unwrap_err().to_string();
+    assert!(error.contains("inferred for a source differ"), "{error}");
+    let together = plan(root, &format!("{declaration} SELECT k FROM ev"), &options);
+    assert_eq!(rows_read(together).unwrap(), 1);
+}
