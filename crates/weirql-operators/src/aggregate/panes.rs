@@ -70,6 +70,15 @@ impl Panes {
         Ok(())
     }
 
+    /// Seals the keys of a pane, which is only read from now on.
+    pub(super) fn seal(&mut self, number: i64) {
+        if let Some(table) = self.tables.get_mut(&number) {
+            self.bytes -= table.bytes();
+            table.keys.seal();
+            self.bytes += table.bytes();
+        }
+    }
+
     pub(super) fn pop_first(&mut self) -> Option<Table> {
         let (_, table) = self.tables.pop_first()?;
         let (rows, bytes) = size(&table);

@@ -86,6 +86,11 @@ impl<S: Store> Index<S> {
         ids
     }
 
+    /// Frees the slots. No key may be found or added after this.
+    pub(super) fn seal(&mut self) {
+        self.slots = Vec::new();
+    }
+
     /// An id that no key has.
     pub(super) fn reserve_id(&mut self) -> u32 {
         self.store.push(None);

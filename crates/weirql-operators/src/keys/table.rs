@@ -132,6 +132,12 @@ impl KeyTable {
         })
     }
 
+    /// Frees what only serves to find keys. After this they may only be read, by id.
+    pub(crate) fn seal(&mut self) {
+        self.words.seal();
+        self.bytes.seal();
+    }
+
     /// Every id.
     pub(crate) fn ids(&self) -> Vec<u32> {
         (0..self.len() as u32).collect()

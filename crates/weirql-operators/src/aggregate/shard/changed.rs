@@ -54,9 +54,13 @@ impl Aggregate {
         out: &mut Instalment<'_>,
     ) -> Result<Flow> {
         let spec = &*self.spec;
-        while let Some((&pane, fresh)) = self.fresh.first_key_value() {
+        while let Some(&pane) = self.fresh.keys().next() {
             let (first_id, is_new) =
                 (self.resume_at.take().map_or(0, |(_, id)| id), !self.panes.contains_key(&pane));
+            if !is_new {
+                self.fresh.seal(pane);
+            }
+            let fresh = &self.fresh[&pane];
             for first_id in (first_id..fresh.keys.len() as u32).step_by(PIECE_ROWS) {
                 if out.is_full() {
                     self.resume_at = Some((pane, first_id));
