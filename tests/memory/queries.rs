@@ -29,4 +29,17 @@ pub(super) const QUERIES: &[&str] = &[
     "SELECT window.start, k, max(n) FROM (
        SELECT window, k, count(*) AS n FROM timed GROUP BY window(ts, '20 seconds'), k)
      GROUP BY window(window, '2 minutes'), k EMIT APPEND",
+    "SELECT k % 1000, sum(n), max(n) FROM (SELECT k, count(*) AS n FROM e GROUP BY k)
+     GROUP BY 1 EMIT CHANGES",
+    // Sessions.
+    "SELECT session_window.start, session_window.end, k, count(*) FROM timed
+     GROUP BY session_window(ts, '15 seconds'), k EMIT APPEND",
+    // Joins.
+    "SELECT a.k, a.ts, b.ts, b.name FROM timed a FULL JOIN timed b
+     ON a.k = b.k + 1 AND b.ts BETWEEN a.ts AND a.ts + INTERVAL 20 SECONDS EMIT APPEND",
+    // First rows, ranking and running totals.
+    "SELECT DISTINCT k, name FROM e EMIT APPEND",
+    "SELECT k, v FROM (SELECT *, row_number() OVER (PARTITION BY k ORDER BY v) AS n FROM e)
+     WHERE n <= 2 EMIT CHANGES",
+    "SELECT k, ts, sum(v) OVER (PARTITION BY k ORDER BY ts) FROM timed EMIT APPEND",
 ];
