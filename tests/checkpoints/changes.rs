@@ -39,7 +39,7 @@ fn a_change_of_meaning_is_refused_before_any_write_and_the_old_query_still_resum
         resume(&sandbox, &WINDOWS.replace(old, new)).fails_with(1, &words);
         assert!(files(sandbox.path()) == before, "{new} wrote something");
     }
-    resume(&sandbox, "SELECT k FROM ev").fails_with(1, &["does not fit its checkpoint"]);
+    resume(&sandbox, "SELECT k FROM ev").fails_with(1, &["the aggregate (", "is gone"]);
     assert_eq!(resume(&sandbox, WINDOWS).rows(), ["k:a,total:111", "k:b,total:-1"]);
 }
 

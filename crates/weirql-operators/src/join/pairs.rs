@@ -65,7 +65,9 @@ impl Pairs {
                 Ok(())
             })?;
         }
-        Ok(move |pair: usize| passed.is_empty() || passed[pair / PIECE_ROWS].value(pair % PIECE_ROWS))
+        Ok(move |pair: usize| {
+            passed.is_empty() || passed[pair / PIECE_ROWS].value(pair % PIECE_ROWS)
+        })
     }
 
     /// Gives `out` these columns of the pairs, a piece at a time.

@@ -2,21 +2,30 @@
 
 use super::notes::Part;
 
-/// The first part that differs, in words.
+/// The parts that differ, in words.
 pub(super) fn describe(before: &[Part], now: &[Part]) -> Option<String> {
-    let index = (0..before.len().max(now.len())).find(|i| before.get(*i) != now.get(*i))?;
-    Some(match (before.get(index), now.get(index)) {
-        (Some(old), Some(new)) if old.0 == new.0 && before.len() == now.len() => facts(old, new),
-        (Some(old), _) if before.len() > now.len() => format!("{} is gone", name(old)),
-        (Some(old), Some(new)) if before.len() == now.len() => {
-            format!("{} takes the place of {}", name(new), name(old))
+    let pairs = || before.iter().zip(now);
+    let changes: Vec<_> = match before.len() == now.len() && pairs().all(|(a, b)| a.0 == b.0) {
+        true => pairs().filter(|(old, new)| old != new).map(|(old, new)| facts(old, new)).collect(),
+        false => {
+            let gone = before.iter().filter(|part| !now.contains(part));
+            let new = now.iter().filter(|part| !before.contains(part));
+            let gone = gone.map(|part| format!("{} is gone", name(part)));
+            gone.chain(new.map(|part| format!("{} is new", name(part)))).collect()
         }
-        (_, new) => format!("{} is new", name(new?)),
+    };
+    (before != now).then(|| match changes.is_empty() {
+        true => "its parts are repeated or ordered differently".to_owned(),
+        false => changes.join("; "),
     })
 }
 
 fn name((kind, facts): &Part) -> String {
-    let facts: Vec<_> = facts.iter().map(|(fact, value)| format!("{fact}: {value}")).collect();
+    let facts: Vec<_> = facts
+        .iter()
+        .filter(|(_, value)| !value.is_empty())
+        .map(|(fact, value)| format!("{fact}: {value}"))
+        .collect();
     if facts.is_empty() {
         format!("the {kind}")
     } else {
@@ -46,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_first_difference_is_named() {
+    fn differences_are_named() {
         let part = |kind: &str, keys: &str| (kind.to_owned(), vec![("keys".into(), keys.into())]);
         let before = [part("aggregate", "k"), part("stream", "")];
         let against = |now: &[Part]| describe(&before, now).unwrap_or_default();
@@ -62,7 +71,8 @@ mod tests {
         );
         assert_eq!(
             against(&[part("rank", "k"), part("stream", "")]),
-            "the rank (keys: k) takes the place of the aggregate (keys: k)"
+            "the aggregate (keys: k) is gone; the rank (keys: k) is new"
         );
+        assert!(against(&[part("stream", ""), part("aggregate", "k")]).contains("ordered"));
     }
 }
