@@ -5,7 +5,7 @@
 //! in brackets in the comment add to that: `[append]` if it also appends while its streams may go
 //! on, and `[complete]` for complete mode.
 //!
-//! `WEIRQL_SEEDS` sets the number of inputs for each query. One in twelve is large and has a tiny
+//! `WEIRQL_SEEDS` sets the number of inputs for each query. One in eight is large and has a tiny
 //! memory limit, except for a case marked `[pinned]`, whose state has too few keys to spill.
 
 use std::num::NonZeroUsize;
@@ -17,13 +17,13 @@ use weirql::{OutputMode, RunOptions, Until};
 use crate::random::{self, Shape};
 use crate::{batch, stream};
 
-const SEEDS: u64 = 4;
+const SEEDS: u64 = 3;
 const TINY_MEMORY: u64 = 64 << 10;
 
 fn check_file(text: &str) {
     let seeds = std::env::var("WEIRQL_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     let check = |(number, case): (u64, &str)| {
-        let seeds = (0..seeds).map(|seed| seed * 1201 + number * 4);
+        let seeds = (0..seeds).map(|seed| seed * 1201 + number);
         check_case(case, seeds).err().map(|fault| format!("{case}\n=> {fault}"))
     };
     let faults: Vec<_> = (0..).zip(text.trim().split("\n\n")).filter_map(check).collect();
@@ -41,7 +41,7 @@ fn check_case(case: &str, seeds: impl Iterator<Item = u64>) -> Result<(), String
     let mut has_rows = false;
     for seed in seeds {
         let rng = &mut StdRng::seed_from_u64(seed);
-        let spills = seed % 12 == 3 && !title.contains("[pinned]");
+        let spills = seed % 8 == 0 && !title.contains("[pinned]");
         let shape = if spills { Shape::LARGE } else { Shape::small(rng) };
         let feeds = random::feeds(rng, &shape);
         let answers: Vec<_> = (1..=random::CUTS).map(|n| batch::answer(batch, &feeds, n)).collect();

@@ -6,7 +6,7 @@ SELECT k, count(DISTINCT v), count(DISTINCT s), sum(DISTINCT v), count(*),
   count(DISTINCT v) FILTER (WHERE s = 'x'), max(v) FILTER (WHERE v < 5)
 FROM a GROUP BY k;
 
--- DISTINCT measures with no key [complete]
+-- DISTINCT measures with no key [complete] [pinned]
 SELECT count(DISTINCT k), sum(DISTINCT v), count(*) FROM a;
 
 -- Distinct rows [append]

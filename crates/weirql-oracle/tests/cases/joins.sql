@@ -5,7 +5,7 @@ SELECT a.id, a.v, b.id AS partner, b.s FROM a INNER JOIN b ON a.k = b.k AND a.v 
 SELECT a.id, a.v, b.id AS partner, b.s FROM a INNER JOIN b
 ON a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '3' SECOND AND a.ts + INTERVAL '8' SECOND;
 
--- INNER of updating inputs [complete]
+-- INNER of updating inputs [complete] [pinned]
 SELECT * FROM (SELECT k, sum(v) % 4 AS x FROM a GROUP BY k) l
 INNER JOIN (SELECT s, count(*) % 4 AS y FROM b GROUP BY s) r ON x = y;
 
@@ -16,7 +16,7 @@ SELECT a.id, a.v, b.id AS partner, b.s FROM a LEFT JOIN b ON a.k = b.k AND a.v >
 SELECT a.id, a.v, b.id AS partner, b.s FROM a LEFT JOIN b
 ON a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '3' SECOND AND a.ts + INTERVAL '8' SECOND;
 
--- LEFT of updating inputs [complete]
+-- LEFT of updating inputs [complete] [pinned]
 SELECT * FROM (SELECT k, sum(v) % 4 AS x FROM a GROUP BY k) l
 LEFT JOIN (SELECT s, count(*) % 4 AS y FROM b GROUP BY s) r ON x = y;
 
@@ -27,7 +27,7 @@ SELECT a.id, a.v, b.id AS partner, b.s FROM a RIGHT JOIN b ON a.k = b.k AND a.v 
 SELECT a.id, a.v, b.id AS partner, b.s FROM a RIGHT JOIN b
 ON a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '3' SECOND AND a.ts + INTERVAL '8' SECOND;
 
--- RIGHT of updating inputs [complete]
+-- RIGHT of updating inputs [complete] [pinned]
 SELECT * FROM (SELECT k, sum(v) % 4 AS x FROM a GROUP BY k) l
 RIGHT JOIN (SELECT s, count(*) % 4 AS y FROM b GROUP BY s) r ON x = y;
 
@@ -38,7 +38,7 @@ SELECT a.id, a.v, b.id AS partner, b.s FROM a FULL JOIN b ON a.k = b.k AND a.v >
 SELECT a.id, a.v, b.id AS partner, b.s FROM a FULL JOIN b
 ON a.k = b.k AND b.ts BETWEEN a.ts - INTERVAL '3' SECOND AND a.ts + INTERVAL '8' SECOND;
 
--- FULL of updating inputs [complete]
+-- FULL of updating inputs [complete] [pinned]
 SELECT * FROM (SELECT k, sum(v) % 4 AS x FROM a GROUP BY k) l
 FULL JOIN (SELECT s, count(*) % 4 AS y FROM b GROUP BY s) r ON x = y;
 

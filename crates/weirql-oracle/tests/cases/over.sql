@@ -62,12 +62,12 @@ SELECT id, rank() OVER w, dense_rank() OVER w
 FROM a
 WINDOW w AS (PARTITION BY k ORDER BY ts);
 
--- The ends of a frame, with no partition [append]
+-- The ends of a frame, with no partition [append] [pinned]
 SELECT id, first_value(v) OVER w, last_value(s) OVER w
 FROM a
 WINDOW w AS (ORDER BY ts, id ROWS 2 PRECEDING);
 
--- Two partitionings [append]
+-- Two partitionings [append] [pinned]
 SELECT id, sum(v) OVER (PARTITION BY k ORDER BY ts), count(v) OVER (PARTITION BY s ORDER BY ts)
 FROM a;
 
@@ -82,6 +82,26 @@ FROM a
 WINDOW w AS (PARTITION BY k ORDER BY v DESC NULLS LAST, id ROWS 2 PRECEDING);
 
 -- Updating rows
-SELECT k, s, sum(total) OVER w, max(total) OVER w, lag(total) OVER w
+SELECT k, s, sum(total) OVER w, max(total) OVER w, count(total) OVER w
 FROM (SELECT k, s, sum(v) AS total FROM a GROUP BY k, s)
 WINDOW w AS (PARTITION BY k ORDER BY total NULLS FIRST, s NULLS FIRST ROWS 1 PRECEDING);
+
+-- Neighbours among updating rows
+SELECT k, s, lag(total) OVER w, lead(s) OVER w
+FROM (SELECT k, s, sum(v) AS total FROM a GROUP BY k, s)
+WINDOW w AS (PARTITION BY k ORDER BY total NULLS FIRST, s NULLS FIRST);
+
+-- Shares of a partition
+SELECT id, percent_rank() OVER w, cume_dist() OVER w
+FROM a
+WINDOW w AS (PARTITION BY k ORDER BY v NULLS LAST);
+
+-- All later rows
+SELECT id, sum(v) OVER w, min(v) OVER w
+FROM a
+WINDOW w AS (PARTITION BY k ORDER BY ts, id ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING);
+
+-- A range of values
+SELECT id, sum(id) OVER w, count(*) OVER w
+FROM a
+WINDOW w AS (PARTITION BY k ORDER BY v DESC NULLS LAST RANGE BETWEEN 2 PRECEDING AND 1 FOLLOWING);

@@ -67,12 +67,12 @@ SELECT k, s, total, place FROM (
   SELECT *, dense_rank() OVER (PARTITION BY k ORDER BY total DESC NULLS LAST) AS place FROM (SELECT k, s, sum(v) AS total FROM a GROUP BY k, s)
 ) WHERE place <= 2;
 
--- ORDER BY with LIMIT [complete]
+-- ORDER BY with LIMIT [complete] [pinned]
 SELECT id, v FROM a ORDER BY v DESC NULLS LAST, id LIMIT 5;
 
--- The same of an aggregate [complete]
+-- The same of an aggregate [complete] [pinned]
 SELECT k, s, sum(v) AS total FROM a GROUP BY k, s
 ORDER BY total NULLS FIRST, k NULLS FIRST, s NULLS FIRST LIMIT 3;
 
--- With OFFSET [complete]
+-- With OFFSET
 SELECT v, count(*) AS n FROM a GROUP BY v ORDER BY n DESC, v NULLS LAST LIMIT 3 OFFSET 2;

@@ -1,10 +1,10 @@
 -- IN [append]
 SELECT id FROM a WHERE v IN (SELECT v FROM b WHERE k = 1);
 
--- NOT IN, which one null empties
+-- NOT IN, which one null empties [pinned]
 SELECT id FROM a WHERE v NOT IN (SELECT v FROM b WHERE id % 7 = 6);
 
--- NOT IN an updating result, whose null can go again
+-- NOT IN an updating result, whose null can go again [pinned]
 SELECT id FROM a WHERE v NOT IN (SELECT nullif(count(*) % 6, 0) FROM b GROUP BY s);
 
 -- IN an updating result

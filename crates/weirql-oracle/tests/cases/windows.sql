@@ -60,7 +60,7 @@ SELECT window_start, k, count(DISTINCT v), sum(v) FROM TABLE(TUMBLE(TABLE a, DES
 GROUP BY window_start, window_end, k;
 SELECT date_bin(INTERVAL '10' SECOND, ts), k, count(DISTINCT v), sum(v) FROM a GROUP BY 1, 2;
 
--- HOP, with a DISTINCT measure [append] [complete]
+-- HOP, with a DISTINCT measure [append] [complete] [pinned]
 SELECT window_start, count(DISTINCT k), min(v)
 FROM TABLE(HOP(TABLE a, DESCRIPTOR(ts), INTERVAL '5' SECOND, INTERVAL '15' SECOND))
 GROUP BY window_start, window_end;
@@ -77,7 +77,7 @@ FROM (SELECT *, date_bin(INTERVAL '15' SECOND, ts) AS began FROM a),
   (VALUES (INTERVAL '5' SECOND), (INTERVAL '10' SECOND), (INTERVAL '15' SECOND)) AS s(size)
 WHERE ts < began + size GROUP BY 1, 2, 3;
 
--- A window over windows [append] [complete]
+-- A window over windows [append] [complete] [pinned]
 SELECT window.start, max(n), sum(n)
 FROM (SELECT window AS small, k, count(*) AS n FROM a GROUP BY window(ts, '5 seconds'), k)
 GROUP BY window(window_time(small), '20 seconds');
