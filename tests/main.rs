@@ -6,7 +6,6 @@ mod embedded;
 mod examples;
 mod flags;
 mod gallery;
-mod lookups;
 mod memory;
 mod oracle;
 mod process;

@@ -29,17 +29,27 @@ pub(super) const QUERIES: &[&str] = &[
     "SELECT window.start, k, max(n) FROM (
        SELECT window, k, count(*) AS n FROM timed GROUP BY window(ts, '20 seconds'), k)
      GROUP BY window(window, '2 minutes'), k EMIT APPEND",
-    "SELECT k % 1000, sum(n), max(n) FROM (SELECT k, count(*) AS n FROM e GROUP BY k)
-     GROUP BY 1 EMIT CHANGES",
     // Sessions.
-    "SELECT session_window.start, session_window.end, k, count(*) FROM timed
+    "SELECT session_window.start, k, count(DISTINCT v), last(v) FROM timed
      GROUP BY session_window(ts, '15 seconds'), k EMIT APPEND",
+    "SELECT session_window.end, k, sum(v) FROM timed
+     GROUP BY session_window(ts, '15 seconds'), k EMIT CHANGES",
     // Joins.
-    "SELECT a.k, a.ts, b.ts, b.name FROM timed a FULL JOIN timed b
-     ON a.k = b.k + 1 AND b.ts BETWEEN a.ts AND a.ts + INTERVAL 20 SECONDS EMIT APPEND",
-    // First rows, ranking and running totals.
-    "SELECT DISTINCT k, name FROM e EMIT APPEND",
-    "SELECT k, v FROM (SELECT *, row_number() OVER (PARTITION BY k ORDER BY v) AS n FROM e)
-     WHERE n <= 2 EMIT CHANGES",
-    "SELECT k, ts, sum(v) OVER (PARTITION BY k ORDER BY ts) FROM timed EMIT APPEND",
+    "SELECT a.k, a.v, b.v AS w FROM timed a FULL JOIN timed b
+     ON a.k = b.k AND b.ts > a.ts AND b.ts < a.ts + INTERVAL 20 SECONDS EMIT APPEND",
+    "SELECT a.k, a.v, n FROM e a LEFT JOIN (SELECT k, count(*) AS n FROM e GROUP BY k) b
+     ON a.k = b.k + 1 EMIT CHANGES",
+    "SELECT a.k, a.v, b.ts FROM timed a ASOF JOIN timed b ON a.k = b.k AND a.ts > b.ts EMIT APPEND",
+    // Rankings and OVER.
+    "SELECT k, v, rank() OVER (PARTITION BY k ORDER BY v) AS r FROM e QUALIFY r < 3 EMIT COMPLETE",
+    "SELECT k, v FROM timed QUALIFY row_number() OVER (PARTITION BY k ORDER BY ts DESC) = 1
+     EMIT CHANGES",
+    "SELECT k, sum(v) OVER w, lead(v) OVER w AS next FROM timed
+     WINDOW w AS (PARTITION BY k ORDER BY ts) EMIT APPEND",
+    "SELECT k, v, max(v) OVER w, lag(v) OVER w AS before FROM timed
+     WINDOW w AS (PARTITION BY k ORDER BY ts) EMIT CHANGES",
+    // Whole rows, and an aggregate of changes.
+    "SELECT DISTINCT k, name, v FROM e EMIT APPEND",
+    "SELECT k % 500, min(n), sum(n / 3) FROM (SELECT k, sum(v) AS n FROM e GROUP BY k)
+     GROUP BY 1 EMIT CHANGES",
 ];

@@ -15,11 +15,29 @@ pub struct Rows<'a> {
     /// If present, 1 for a row that is added and -1 for one that is taken back. Only a
     /// [`crate::AggregateFunction::reversible`] function may be given them.
     pub weights: Option<&'a [i32]>,
-    /// The place of the first row in the whole input; row `i` is at `first_ordinal + i`.
+    /// The place of each row in the whole input.
     ///
     /// Functions that depend on arrival order keep ordinals in their state, so that states can be
     /// merged in any order.
-    pub first_ordinal: u64,
+    pub ordinals: Ordinals<'a>,
+}
+
+/// The places of some rows in the whole input.
+#[derive(Clone, Copy)]
+pub enum Ordinals<'a> {
+    /// They follow one another, from this one.
+    From(u64),
+    /// One for each row.
+    Each(&'a [u64]),
+}
+
+impl Ordinals<'_> {
+    pub(crate) fn of(self, row: usize) -> u64 {
+        match self {
+            Self::From(first) => first + row as u64,
+            Self::Each(ordinals) => ordinals[row],
+        }
+    }
 }
 
 /// The state of one aggregate function for many groups, numbered from 0.

@@ -14,7 +14,7 @@ use weirql_types::{Result, array_type, struct_type};
 use crate::codec::{Codec, item_groups, lists, own_items};
 use crate::function::Kernel;
 use crate::selection::{grow, select};
-use crate::{Accumulator, AggregateFunction, Rows};
+use crate::{Accumulator, AggregateFunction, Ordinals, Rows};
 
 /// Numbers, times and short strings are kept inline, with no allocation of their own.
 type Value = SmallVec<[u8; 16]>;
@@ -85,7 +85,7 @@ pub(crate) fn recomputed(plain: &AggregateFunction, once: bool) -> Result<Kernel
         let arguments = values.as_struct().columns();
         results.grow(bags.len());
         let rows =
-            Rows { arguments, groups: &groups, filter: None, weights: None, first_ordinal: 0 };
+            Rows { arguments, groups: &groups, filter: None, weights: None, ordinals: Ordinals::From(0) };
         results.update(rows)?;
         results.evaluate(&(0..bags.len() as u32).collect::<Vec<_>>())
     })

@@ -71,7 +71,7 @@ impl Accumulator for Collecting {
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let values = self.codec.encode(&rows.arguments[0])?;
         rows.visit(rows.arguments, |row, group| {
-            self.add(group, rows.first_ordinal + row as u64, values.value(row));
+            self.add(group, rows.ordinals.of(row), values.value(row));
         });
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::codec::Codec;
 use crate::fold::Fold;
 use crate::function::Kernel;
 use crate::selection::{grow, select};
-use crate::{Accumulator, Rows, logic};
+use crate::{Accumulator, Ordinals, Rows, logic};
 
 /// The value that is `wanted` in comparison with all others.
 pub(crate) fn extreme(call: &Call<'_>, wanted: Ordering) -> Result<Kernel> {
@@ -93,7 +93,7 @@ impl Accumulator for Encoded {
             groups,
             filter: None,
             weights: None,
-            first_ordinal: 0,
+            ordinals: Ordinals::From(0),
         })
     }
 

@@ -22,7 +22,7 @@ mod sum;
 mod thinning;
 mod user;
 
-pub use accumulator::{Accumulator, Rows};
+pub use accumulator::{Accumulator, Ordinals, Rows};
 pub use call::Argument;
 pub use function::AggregateFunction;
 

@@ -12,7 +12,7 @@ use crate::call::Call;
 use crate::codec::{Codec, bytes_at};
 use crate::function::Kernel;
 use crate::selection::{grow, select};
-use crate::{Accumulator, Rows};
+use crate::{Accumulator, Ordinals, Rows};
 
 /// The row whose place in the input is `wanted` in comparison with all others.
 pub(crate) fn by_arrival(call: &Call<'_>, wanted: Ordering) -> Result<Kernel> {
@@ -128,13 +128,13 @@ impl Accumulator for Picking {
 
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let required = if self.rule.ignore_nulls { rows.arguments } else { &rows.arguments[1..] };
-        self.consider(rows, required, |row| rows.first_ordinal + row as u64)
+        self.consider(rows, required, |row| rows.ordinals.of(row))
     }
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
         let ordinals = state[0].as_primitive::<UInt64Type>();
         let rows =
-            Rows { arguments: &state[1..], groups, filter: None, weights: None, first_ordinal: 0 };
+            Rows { arguments: &state[1..], groups, filter: None, weights: None, ordinals: Ordinals::From(0) };
         self.consider(rows, &state[..1], |row| ordinals.value(row))
     }
 

@@ -51,13 +51,9 @@ impl StreamingPlan {
     /// A warning for the first part whose state has no bound, unless that is plain to see: it is for
     /// an aggregate with no watermark, or in complete mode.
     pub fn warning(&self) -> Option<String> {
-        self.unbounded(&self.plan).map(|(part, State { kept, freed, .. })| {
-            let cause = freed.trim_start_matches("never, ");
-            format!(
-                "the state of `{}` has no bound, {cause}: it keeps {kept} for as long as the query runs",
-                title(part)
-            )
-        })
+        let (part, State { freed, .. }) = self.unbounded(&self.plan)?;
+        let cause = freed.trim_start_matches("never, ");
+        Some(format!("the state of `{}` has no bound, {cause}", title(part)))
     }
 
     fn unbounded<'a>(&self, plan: &'a Plan) -> Option<(&'a Plan, State)> {

@@ -20,7 +20,7 @@ fn answer(name: &str, columns: &[ArrayRef], constants: &[ScalarValue]) -> String
             groups: &groups,
             filter: None,
             weights: None,
-            first_ordinal: 0,
+            ordinals: Ordinals::From(0),
         })?;
         accumulator.evaluate(&[0])
     };

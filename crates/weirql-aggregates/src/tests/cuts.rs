@@ -8,14 +8,14 @@ use weirql_types::timestamp_type;
 
 use super::*;
 use crate::codec::lists;
-use crate::{Accumulator, Rows};
+use crate::{Accumulator, Ordinals, Rows};
 
 pub(super) const ROWS: usize = 48;
 /// The last group gets no rows.
 const GROUPS: [u32; 6] = [0, 1, 2, 3, 4, 5];
 
 /// A column of every kind, with nulls and many ties.
-fn columns(random: &mut StdRng) -> Vec<ArrayRef> {
+pub(super) fn columns(random: &mut StdRng) -> Vec<ArrayRef> {
     let mut of = |choices: &str, t: DataType| {
         let choices: Vec<_> = choices.split(' ').collect();
         let words: Vec<_> = (0..ROWS).map(|_| *choices.choose(random).unwrap()).collect();
@@ -45,7 +45,7 @@ fn columns(random: &mut StdRng) -> Vec<ArrayRef> {
     ]
 }
 
-fn is_close(a: &str, b: &str) -> bool {
+pub(super) fn is_close(a: &str, b: &str) -> bool {
     // Past 2^53 two integers may differ and still be one double.
     let double = |text: &str| text.parse::<f64>().ok().filter(|_| text.contains('.'));
     a == b
@@ -66,7 +66,7 @@ pub(super) fn check(function: &AggregateFunction, arguments: &[ArrayRef], random
             groups: &groups[start..end],
             filter: is_filtered.then_some(&filter),
             weights: None,
-            first_ordinal: start as u64,
+            ordinals: Ordinals::From(start as u64),
         };
         accumulator.update(rows).unwrap();
         accumulator

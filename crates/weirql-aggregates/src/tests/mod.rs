@@ -2,6 +2,7 @@
 
 mod answers;
 mod cuts;
+mod forms;
 mod sketches;
 mod user;
 

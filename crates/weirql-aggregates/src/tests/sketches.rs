@@ -5,7 +5,7 @@ use arrow::datatypes::Int64Type;
 use rand::prelude::*;
 
 use super::*;
-use crate::{Accumulator, Rows};
+use crate::{Accumulator, Ordinals, Rows};
 
 /// One group's accumulator, merged from those of `piece` rows each.
 fn merged(
@@ -24,7 +24,7 @@ fn merged(
     for start in (0..rows).step_by(piece) {
         let (mut part, groups) = (fresh(), &vec![0; piece.min(rows - start)]);
         let arguments = &[inputs[0].slice(start, groups.len())];
-        part.update(Rows { arguments, groups, filter: None, weights: None, first_ordinal: 0 })
+        part.update(Rows { arguments, groups, filter: None, weights: None, ordinals: Ordinals::From(0) })
             .unwrap();
         whole.merge(&part.state(&[0]).unwrap(), &[0]).unwrap();
     }

@@ -40,7 +40,7 @@ fn an_accumulator_that_empties_when_read_goes_on() {
                 groups: &[1, 1],
                 filter: None,
                 weights: None,
-                first_ordinal: 0,
+                ordinals: Ordinals::From(0),
             })
             .unwrap();
         accumulator.state(&[1]).unwrap();

@@ -4,7 +4,6 @@
 //! owns a set of key groups: it merges those rows into one table per pane, and reads windows off
 //! the panes when a micro-batch ends.
 
-mod arrange;
 mod digest;
 mod instalment;
 mod panes;

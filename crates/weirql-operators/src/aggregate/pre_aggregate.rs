@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, TimestampMicrosecondArray};
 use arrow::compute::prep_null_mask_filter;
 use hashbrown::HashMap;
-use weirql_aggregates::{Accumulator, Rows};
+use weirql_aggregates::{Accumulator, Ordinals, Rows};
 use weirql_types::Result;
 
 use super::spec::TIMELESS_PANE;
@@ -115,16 +115,16 @@ impl AggregateCall {
         accumulator: &mut dyn Accumulator,
         columns: &[ArrayRef],
         groups: &[u32],
-        first_ordinal: u64,
+        ordinals: Ordinals<'_>,
     ) -> Result<()> {
-        self.with_rows(columns, groups, first_ordinal, |rows| accumulator.update(rows))
+        self.with_rows(columns, groups, ordinals, |rows| accumulator.update(rows))
     }
 
     fn with_rows(
         &self,
         columns: &[ArrayRef],
         groups: &[u32],
-        first_ordinal: u64,
+        ordinals: Ordinals<'_>,
         then: impl FnOnce(Rows<'_>) -> Result<()>,
     ) -> Result<()> {
         let arguments: Vec<_> = self.arguments.iter().map(|i| columns[*i].clone()).collect();
@@ -134,7 +134,7 @@ impl AggregateCall {
             groups,
             filter: filter.as_ref(),
             weights: None,
-            first_ordinal,
+            ordinals,
         })
     }
 }

@@ -9,6 +9,7 @@ use weirql_aggregates::AggregateFunction;
 use weirql_types::Result;
 
 use crate::keys::KeyLayout;
+use crate::tidy::tidy;
 use crate::window::Grid;
 use crate::{BatchTime, Changes, Lateness, Operator, OperatorSpec, Watermark, Windows};
 
@@ -114,7 +115,7 @@ impl OperatorSpec for AggregateSpec {
     }
 
     fn arrange(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
-        super::arrange::arrange(self, parts)
+        tidy(parts, self.keys + usize::from(matches!(self.timing, Timing::Windows { .. })))
     }
 }
 

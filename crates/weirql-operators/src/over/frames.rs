@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
-use weirql_aggregates::Accumulator;
+use weirql_aggregates::{Accumulator, Ordinals};
 use weirql_types::Result;
 
 use crate::AggregateCall;
@@ -55,7 +55,7 @@ pub(super) fn aggregate(
     let [mut level, mut results] = [(); 2].map(|()| call.function.accumulator());
     let mut nodes: Vec<u32> = (0..lengths.iter().sum::<usize>() as u32).collect();
     level.grow(nodes.len());
-    call.update(&mut *level, columns, &nodes, first_ordinal)?;
+    call.update(&mut *level, columns, &nodes, Ordinals::From(first_ordinal))?;
     results.grow(spans.len());
     let mut open: Vec<_> = spans.into_iter().zip(0..).collect();
     loop {

@@ -1,7 +1,7 @@
 //! The accumulators of sessions, which come and go.
 
 use arrow::array::ArrayRef;
-use weirql_aggregates::Accumulator;
+use weirql_aggregates::{Accumulator, Ordinals};
 use weirql_types::Result;
 
 use crate::{AggregateCall, PIECE_ROWS};
@@ -36,10 +36,10 @@ impl Groups {
         calls: &[AggregateCall],
         columns: &[ArrayRef],
         groups: &[u32],
-        first_ordinal: u64,
+        ordinals: Ordinals<'_>,
     ) -> Result<()> {
         let mut each = self.grown().zip(calls);
-        each.try_for_each(|(into, call)| call.update(&mut **into, columns, groups, first_ordinal))
+        each.try_for_each(|(into, call)| call.update(&mut **into, columns, groups, ordinals))
     }
 
     /// The state columns of every call, end to end.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::{Int64Type, UInt64Type};
 use hashbrown::HashMap;
+use weirql_aggregates::Ordinals;
 use weirql_types::Result;
 
 use super::SessionSpec;
@@ -161,7 +162,7 @@ impl Operator for Sessions {
         let groups: Vec<_> = keys.into_iter().enumerate().map(place).collect();
         self.emit(&effects.outdated, -1, out)?;
         let numbers = columns[columns.len() - 1].as_primitive::<UInt64Type>().values();
-        self.groups.update(&spec.calls, columns, &groups, numbers.first().copied().unwrap_or(0))?;
+        self.groups.update(&spec.calls, columns, &groups, Ordinals::Each(numbers))?;
         let mut heirs = HashMap::new();
         for (absorbed, by) in effects.merged.iter().rev() {
             heirs.insert(*absorbed, heirs.get(by).copied().unwrap_or(*by));

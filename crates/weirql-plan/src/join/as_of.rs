@@ -39,7 +39,9 @@ impl Join {
             return State::new(query, "every row of both sides".to_owned(), None, reason);
         }
         let kept = "the rows ahead of the watermark, and each key's latest version".to_owned();
-        State::new(query, kept, Some("an event, or the next version of a key".to_owned()), "")
+        let reaches =
+            self.terms(&plan.inputs).keys[0].is_empty().then(|| "the next version".to_owned());
+        State::new(query, kept, reaches, "a key's version holds until it has another")
     }
 
     /// Refuses conditions that an `ASOF` join cannot test.

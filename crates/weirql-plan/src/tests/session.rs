@@ -46,7 +46,7 @@ fn an_update_becomes_changes_only_if_its_rows_can_be_retracted() {
     };
     assert_eq!(changes("k, max(now)"), Some(OutputMode::Changes));
     assert_eq!(changes("k, count(*) + rand()"), None);
-    assert_eq!(changes("k, current_timestamp()"), None);
+    assert_eq!(changes("k, count(*), current_timestamp()"), None);
     assert_eq!(changes("count(*) AS _DIFF"), None);
     assert!(plan("SELECT k FROM e").unwrap().as_changes().is_none());
 }

@@ -1,6 +1,7 @@
 //! The driver under a clock that the test steps.
 
 mod nexmark;
+mod tables;
 
 use std::cell::Cell;
 use std::sync::{Arc, mpsc};

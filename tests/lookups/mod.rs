@@ -1,1 +1,0 @@
-//! Static tables that are read again.
