@@ -84,8 +84,13 @@ pub(crate) fn recomputed(plain: &AggregateFunction, once: bool) -> Result<Kernel
         let (values, mut results) = (codec.decode(values)?, function.accumulator());
         let arguments = values.as_struct().columns();
         results.grow(bags.len());
-        let rows =
-            Rows { arguments, groups: &groups, filter: None, weights: None, ordinals: Ordinals::From(0) };
+        let rows = Rows {
+            arguments,
+            groups: &groups,
+            filter: None,
+            weights: None,
+            ordinals: Ordinals::From(0),
+        };
         results.update(rows)?;
         results.evaluate(&(0..bags.len() as u32).collect::<Vec<_>>())
     })

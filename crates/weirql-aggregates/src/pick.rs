@@ -133,8 +133,13 @@ impl Accumulator for Picking {
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
         let ordinals = state[0].as_primitive::<UInt64Type>();
-        let rows =
-            Rows { arguments: &state[1..], groups, filter: None, weights: None, ordinals: Ordinals::From(0) };
+        let rows = Rows {
+            arguments: &state[1..],
+            groups,
+            filter: None,
+            weights: None,
+            ordinals: Ordinals::From(0),
+        };
         self.consider(rows, &state[..1], |row| ordinals.value(row))
     }
 

@@ -6,7 +6,7 @@ use arrow::datatypes::{Int32Type, IntervalUnit, TimeUnit};
 use weirql_types::{map_type, type_name};
 
 use super::*;
-use crate::Rows;
+use crate::{Ordinals, Rows};
 
 /// The result of one group as `type value`, or the error.
 fn answer(name: &str, columns: &[ArrayRef], constants: &[ScalarValue]) -> String {

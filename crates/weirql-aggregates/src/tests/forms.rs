@@ -8,7 +8,7 @@ use weirql_types::normalize_floats;
 
 use super::cuts::{ROWS, check, columns, is_close};
 use super::*;
-use crate::Rows;
+use crate::{Ordinals, Rows};
 
 /// Their results depend on the order of the rows, or on the sign of a zero.
 const UNSTEADY: [&str; 9] = [

@@ -24,8 +24,14 @@ fn merged(
     for start in (0..rows).step_by(piece) {
         let (mut part, groups) = (fresh(), &vec![0; piece.min(rows - start)]);
         let arguments = &[inputs[0].slice(start, groups.len())];
-        part.update(Rows { arguments, groups, filter: None, weights: None, ordinals: Ordinals::From(0) })
-            .unwrap();
+        part.update(Rows {
+            arguments,
+            groups,
+            filter: None,
+            weights: None,
+            ordinals: Ordinals::From(0),
+        })
+        .unwrap();
         whole.merge(&part.state(&[0]).unwrap(), &[0]).unwrap();
     }
     whole

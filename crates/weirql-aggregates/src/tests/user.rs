@@ -6,7 +6,7 @@ use rand::prelude::*;
 
 use super::cuts::{ROWS, check};
 use super::*;
-use crate::Rows;
+use crate::{Ordinals, Rows};
 
 fn varying(data_type: DataType) -> [Argument; 1] {
     [Argument { data_type, constant: None }]

@@ -58,7 +58,7 @@ impl PreAggregate {
         self.accumulators.grow(self.slots.owners.len());
         for (call, accumulator) in self.spec.calls.iter().zip(&mut self.accumulators.0) {
             let weights = input.weights.as_ref().map(|weights| &weights.values()[..]);
-            call.with_rows(columns, &groups, self.next_ordinal, |rows| {
+            call.with_rows(columns, &groups, Ordinals::From(self.next_ordinal), |rows| {
                 accumulator.update(Rows { weights, ..rows })
             })?;
         }
