@@ -121,7 +121,7 @@ impl AggregateFunction {
     pub fn distinct(self) -> Result<Self> {
         let kernel = match self.built_in_name() {
             "min" | "max" => return Ok(self),
-            "count" => bag::count(&self)?,
+            "count" => crate::word_bag::specialise(bag::count(&self)?),
             _ => bag::recomputed(&self, true)?,
         };
         Ok(Self { is_distinct: true, kernel: Arc::new(kernel), ..self })

@@ -21,6 +21,7 @@ mod statistics;
 mod sum;
 mod thinning;
 mod user;
+mod word_bag;
 
 pub use accumulator::{Accumulator, Ordinals, Rows};
 pub use call::Argument;
