@@ -33,14 +33,77 @@ fn a_change_of_meaning_is_refused_before_any_write_and_the_old_query_still_resum
         ("sum(v)", "sum(v + 1)", "sum("),
         ("sum(v)", "count(*), sum(v)", "count("),
         ("10 minutes", "5 minutes", "window"),
-        ("UPDATE", "COMPLETE", "mode"),
     ] {
         let words = ["does not fit its checkpoint at saved/stdout", named, "undo the change"];
         resume(&sandbox, &WINDOWS.replace(old, new)).fails_with(1, &words);
         assert!(files(sandbox.path()) == before, "{new} wrote something");
     }
+    resume(&sandbox, &WINDOWS.replace("UPDATE", "COMPLETE"))
+        .fails_with(1, &["mode", "EMIT UPDATE"]);
     resume(&sandbox, "SELECT k FROM ev").fails_with(1, &["the aggregate (", "is gone"]);
     assert_eq!(resume(&sandbox, WINDOWS).rows(), ["k:a,total:111", "k:b,total:-1"]);
+}
+
+#[test]
+fn the_sides_of_a_self_join_are_not_the_same() {
+    let query =
+        "SELECT sum(a.v) AS total FROM ev a JOIN ev b ON a.k = b.k AND a.ts <= b.ts EMIT COMPLETE";
+    let sandbox = stopped(query);
+    for (old, new) in [("sum(a.v)", "sum(b.v)"), ("a.ts <= b.ts", "b.ts <= a.ts")] {
+        resume(&sandbox, &query.replace(old, new)).fails_with(1, &["does not fit its checkpoint"]);
+    }
+    assert_eq!(resume(&sandbox, query).rows(), ["total:122"]);
+}
+
+#[test]
+fn a_join_with_a_table_cannot_change_between_a_row_and_its_retraction() {
+    let query = "SELECT count(*) AS n FROM (SELECT k, sum(v) AS total FROM ev GROUP BY k) \
+        JOIN (VALUES (0)) least(v) ON total > v EMIT COMPLETE";
+    let sandbox = stopped(query);
+    resume(&sandbox, &query.replace('>', "<")).fails_with(1, &["does not fit its checkpoint"]);
+    assert_eq!(resume(&sandbox, query).rows(), ["n:1"]);
+}
+
+#[test]
+fn nor_can_that_table_though_its_rows_may_be_reordered() {
+    let sandbox = Sandbox::new();
+    let query = "CREATE TABLE t (k STRING, name STRING) USING csv OPTIONS (path 't.csv');
+        SELECT name, sum(n) AS n FROM (SELECT k, count(*) AS n FROM ev GROUP BY k) JOIN t USING (k)
+        GROUP BY name EMIT COMPLETE";
+    sandbox.write("t.csv", "k,name\na,X\nb,Y\n");
+    sandbox.write("ev/1.json", event(1, "a", 1));
+    assert_eq!(resume(&sandbox, query).rows(), ["name:X,n:1"]);
+    sandbox.write("ev/2.json", event(2, "a", 1));
+    sandbox.write("t.csv", "k,name\na,Z\nb,Y\n");
+    resume(&sandbox, query).fails_with(1, &["the table `t` has changed"]);
+    sandbox.write("t.csv", "k,name\nb,Y\na,X\n");
+    assert_eq!(resume(&sandbox, query).rows(), ["name:X,n:2"]);
+}
+
+#[test]
+fn changes_are_taken_back_as_they_were_given() {
+    let query = "SELECT k, sum(v) AS s FROM ev WHERE v > 0 GROUP BY k HAVING s > 1 EMIT CHANGES";
+    let sandbox = Sandbox::new();
+    sandbox.write("ev/1.json", event(1, "a", 1));
+    assert!(resume(&sandbox, query).rows().is_empty());
+    sandbox.write("ev/2.json", event(2, "a", 10));
+    for (old, new) in [("s > 1", "s > 0"), ("sum(v)", "sum(v) * 2")] {
+        resume(&sandbox, &query.replace(old, new)).fails_with(1, &["does not fit its checkpoint"]);
+    }
+    let allowed = query.replace("v > 0", "v > 5").replace("SELECT k", "SELECT k AS key");
+    assert_eq!(resume(&sandbox, &allowed).rows(), ["key:a,s:11,_diff:1"]);
+}
+
+#[test]
+fn one_nexmark_table_does_not_resume_as_another() {
+    let sandbox = Sandbox::new();
+    let count = |table| {
+        let stream =
+            format!("CREATE STREAM s USING nexmark OPTIONS (table '{table}', events '200')");
+        run(&sandbox, &format!("{stream}; SELECT count(*) AS n FROM s EMIT COMPLETE"), "--once")
+    };
+    assert_eq!(count("bid").rows(), ["n:184"]);
+    count("auction").fails_with(1, &["has read `bid`"]);
 }
 
 #[test]

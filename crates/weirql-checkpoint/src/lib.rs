@@ -1,5 +1,6 @@
 //! The commit protocol and the stored format, which `docs/checkpoint-format.md` describes.
 
+mod behind;
 mod frames;
 mod log;
 mod names;
@@ -8,6 +9,7 @@ mod rows;
 mod storage;
 mod writer;
 
+pub use behind::{Mark, WriteBehind};
 pub use log::{Log, manifests};
 pub use names::digest;
 pub use reader::{LabelledRows, Reader};

@@ -14,6 +14,9 @@ use crate::{Storage, StoredFile, encode_rows};
 /// Small records are gathered into writes of this size.
 const BUFFER_BYTES: usize = 256 << 10;
 
+pub(crate) const RESUME_HELP: &str =
+    "mend that and run the query again; it resumes from its last commit";
+
 /// A checkpoint's file in the making. Dropping it leaves no trace.
 pub struct Writer {
     storage: Arc<dyn Storage>,
@@ -84,5 +87,5 @@ impl Drop for Writer {
 
 pub(crate) fn cannot_write(path: &Path, cause: &io::Error) -> Error {
     Error::io(format_args!("cannot write the checkpoint at {}", path.display()), cause)
-        .with_help("mend that and run the query again; it resumes from its last commit")
+        .with_help(RESUME_HELP)
 }

@@ -1,6 +1,7 @@
 //! What a query's state means, in words that depend on no alias, spelling or position.
 
 use weirql_expr::Expr;
+use weirql_syntax::OutputMode;
 use weirql_types::type_name;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -22,9 +23,13 @@ impl StreamingPlan {
     /// The meaning of each part that has state, parents before their inputs.
     pub fn meaning(&self) -> Vec<Meaning> {
         let mut parts = Vec::new();
-        self.describe(&self.plan, false, &mut parts);
+        // The reader of changes holds rows, which must be taken back as they were given.
+        let is_held = self.mode == OutputMode::Changes && self.retracts(&self.plan);
+        let columns = self.describe(&self.plan, is_held, &mut parts);
         if self.plan.any(&has_operator) {
-            parts.insert(0, meaning("output", vec![("mode", self.mode.to_string())]));
+            let mut facts = vec![("mode", self.mode.to_string())];
+            facts.extend(is_held.then(|| ("columns", columns.join(", "))));
+            parts.insert(0, meaning("output", facts));
         }
         parts
     }
@@ -75,7 +80,8 @@ impl StreamingPlan {
             }
             Node::Lookup(lookup) => {
                 inputs.push(self.describe(&lookup.table, false, &mut Vec::new()));
-                step(lookup.join.describe(plan, &inputs).columns)
+                let join = lookup.join.describe(plan, &inputs);
+                if feeds_state && self.retracts(plan) { join } else { step(join.columns) }
             }
             Node::Aggregate(aggregate) => describe_aggregate(aggregate, &inputs[0]),
             Node::Stateful(operation) => operation.describe(plan, &inputs),

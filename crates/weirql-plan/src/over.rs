@@ -285,8 +285,21 @@ impl Operation for Over {
         if pace != Pace::Endless || query.ends || query.gives_changes {
             return Ok(());
         }
+        let fix = match self.pace {
+            Pace::Endless if plan.inputs[0].has_watermark() => {
+                "PARTITION BY the whole window, not a field of it, or ORDER BY the watermarked \
+                 time, earliest first"
+            }
+            Pace::Endless => {
+                "add a WATERMARK, and PARTITION BY a window over its time or ORDER BY that time"
+            }
+            _ => {
+                "the step before it gives rows after the watermark has passed them, so put any \
+                  that looks ahead, such as lead(), last"
+            }
+        };
         Err(Error::query("append mode cannot tell when these rows are final")
-            .with_help("PARTITION BY a watermarked window, or ORDER BY a watermarked time, earliest first, or use EMIT CHANGES")
+            .with_help(format!("{fix}, or use EMIT CHANGES"))
             .at(self.span))
     }
 

@@ -137,6 +137,14 @@ fn never_finished(aggregate: &Aggregate, input: &Plan) -> Error {
         (Some(_), Some(time)) => {
             ("is not the watermark's column", format!("make the window over `{}`", time.name))
         }
+        (Some(_), None) if input.has_watermark() => (
+            "is not a time that the watermark still holds for",
+            "make the window over the watermarked time, before any lead() or join that delays it"
+                .to_owned(),
+        ),
+        (None, Some(time)) if time.name == "window_end" => {
+            ("is not grouped by its window's end", "group by window_end too".to_owned())
+        }
         (Some(window), None) => {
             let time = match window.time.expr.as_column() {
                 Some(_) => window.time.name.clone(),

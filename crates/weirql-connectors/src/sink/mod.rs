@@ -16,6 +16,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 pub use console::{ConsoleFormat, console};
+pub use names::new_owner;
 pub use receipt::publish_receipt;
 pub use rejects::{Rejects, rejects};
 use serde_json::Value;

@@ -18,12 +18,17 @@ pub(super) struct Names {
     extension: String,
 }
 
+/// A name for a run or a checkpoint. The time makes them sort in order, and the random part keeps
+/// them from colliding.
+pub fn new_owner() -> String {
+    let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
+    let random = RandomState::new().hash_one(std::process::id()) as u32;
+    format!("{started:013}{random:08x}")
+}
+
 impl Names {
     pub(super) fn new(extension: String) -> Self {
-        // The start time makes runs sort in order, and the random part keeps them from colliding.
-        let started = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-        let random = RandomState::new().hash_one(std::process::id()) as u32;
-        Self { owner: format!("{started:013}{random:08x}"), extension }
+        Self { owner: new_owner(), extension }
     }
 
     pub(super) fn published(&self, folder: &str, batch: u64, count: usize) -> String {

@@ -1,6 +1,4 @@
-//! The stable hash that splits state into key groups.
-//!
-//! Stored state is filed by key group, so a key's group must never change between versions.
+//! The hash that splits state into key groups. It is not stored: rows are hashed again on loading.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Int64Type};

@@ -173,7 +173,7 @@ impl Planner<'_> {
             [value] => Some(matches.doubts(value, width)?),
             _ => {
                 return Err(Error::query(
-                    "IN with several values can only be a condition of WHERE by itself",
+                    "IN with several values cannot be negated, or be part of a larger expression",
                 )
                 .with_help("use EXISTS or NOT EXISTS")
                 .at(span_of(sql)));

@@ -133,7 +133,9 @@ impl Operation for Join {
     }
 
     fn describe(&self, _plan: &Plan, inputs: &[Vec<String>]) -> Described {
-        let all = inputs.concat();
+        // Both sides may read the same stream.
+        let right = inputs[1].iter().map(|column| format!("right.{column}"));
+        let all: Vec<_> = inputs[0].iter().cloned().chain(right).collect();
         let columns = pick(&all, &self.output);
         let facts = vec![
             ("kind", self.kind.name().to_lowercase()),

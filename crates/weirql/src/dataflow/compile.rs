@@ -201,8 +201,9 @@ impl Compiler<'_> {
         let join = lookup.compile(&plan.inputs[0])?;
         let fans_out =
             join.key_types.is_empty() && matches!(join.kind, LookupKind::Inner | LookupKind::Outer);
-        let loader = Loader::new(join, lookup.table(), self.environment, self.options)?;
-        if loader.refresh.is_some() && self.query.retracts(plan) {
+        let mut loader = Loader::new(join, lookup.table(), self.environment, self.options)?;
+        loader.is_pinned = self.query.retracts(plan);
+        if loader.refresh.is_some() && loader.is_pinned {
             return Err(Error::query(
                 "rows that change cannot be joined with a table that has `refresh`",
             )

@@ -226,6 +226,10 @@ impl Pipeline for Stages {
         self.flow.load_tables(moment)
     }
 
+    fn pinned_tables(&self) -> Vec<(&str, u64)> {
+        self.flow.tables.iter().filter_map(|table| Some((&*table.name, table.digest?))).collect()
+    }
+
     fn finish(&mut self) -> Result<()> {
         self.shared.sink.finish()
     }

@@ -4,10 +4,12 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use weirql_expr::Moment;
+use weirql_formats::write::json_objects;
 use weirql_operators::Changes;
 use weirql_operators::join::{Lookup, Table};
 use weirql_plan::StreamingPlan;
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, Zone};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::budget::{Budget, Charge};
 use super::{Dataflow, Environment};
@@ -35,7 +37,11 @@ pub(super) struct Loader {
     pub(super) joined: Arc<Joined>,
     pub(super) sources: Vec<usize>,
     pub(super) refresh: Option<Duration>,
-    name: String,
+    /// Whether rows are joined with it again when they are taken back, so that it may not change.
+    pub(super) is_pinned: bool,
+    /// Of the rows of a pinned table, once it is read.
+    pub(super) digest: Option<u64>,
+    pub(super) name: String,
     query: StreamingPlan,
     environment: Environment,
     options: RunOptions,
@@ -82,6 +88,8 @@ impl Loader {
             name: named().next().map_or("VALUES".to_owned(), |source| source.name.clone()),
             environment: environment.clone(),
             read_at: None,
+            is_pinned: false,
+            digest: None,
             sources,
             query,
             options,
@@ -117,12 +125,12 @@ impl Loader {
     }
 
     fn read(
-        &self,
+        &mut self,
         moment: Moment,
         budget: &Arc<Budget>,
         warnings: &mut Vec<String>,
     ) -> Result<Reading> {
-        let Self { query, environment, options, name, .. } = self;
+        let Self { query, environment, options, name, .. } = &*self;
         let dataflow = Dataflow::compile(query, environment, options)?;
         let mut feeds = dataflow.open_feeds(environment, options)?;
         feeds.iter_mut().try_for_each(|feed| feed.source.start())?;
@@ -153,6 +161,20 @@ impl Loader {
         let parts: Vec<_> = parts.into_iter().flatten().map(Changes::from).collect();
         let (table, mut charge) = (self.joined.lookup.table(&parts, moment)?, budget.charge(name));
         charge.set(table.bytes() as u64)?;
+        self.digest = self.is_pinned.then(|| digest(&parts)).transpose()?;
         Ok(Reading { table, _charge: charge })
     }
+}
+
+/// The sum of the rows' hashes, which no order or column name changes. Checkpoints store it.
+fn digest(parts: &[Changes]) -> Result<u64> {
+    let (mut sum, mut text) = (0u64, Vec::new());
+    for part in parts {
+        text.clear();
+        let unnamed = part.with_columns(part.rows.columns().to_vec())?;
+        json_objects(&unnamed.rows, Zone::UTC, b'\n', &mut text)?;
+        let rows = text.split_inclusive(|byte| *byte == b'\n');
+        sum = rows.map(xxh3_64).fold(sum, u64::wrapping_add);
+    }
+    Ok(sum)
 }

@@ -52,8 +52,9 @@ struct FeedAccount {
     rows_in_batch: u64,
 }
 
-/// A micro-batch that has been committed.
+/// A micro-batch that has run.
 pub(super) struct Committed {
+    pub(super) counts: Counts,
     pub(super) info: BatchInfo,
     pub(super) now: i64,
     /// From its start to its end, on the query's own clock.
@@ -62,6 +63,9 @@ pub(super) struct Committed {
     /// The longest delay of any `WATERMARK` clause.
     pub(super) delay_micros: i64,
 }
+
+/// What became of a micro-batch's rows, and how many each source gave.
+pub(super) struct Counts(Tally, Vec<(String, u64)>);
 
 impl<'a> Books<'a> {
     pub(super) fn open(
@@ -178,10 +182,19 @@ impl<'a> Books<'a> {
         (self.status.state_rows, self.status.state_bytes) = (measure.rows, measure.bytes);
     }
 
-    /// Closes the accounts of a batch.
+    /// Closes the counts of a batch, and starts the next one's.
+    pub(super) fn take_counts(&mut self) -> Counts {
+        let sources = self.feeds.iter_mut();
+        let sources =
+            sources.filter_map(|f| Some((f.description.clone()?, take(&mut f.rows_in_batch))));
+        Counts(take(&mut self.tally), sources.collect())
+    }
+
+    /// Enters and reports a batch, once it is committed.
     pub(super) fn record_batch(&mut self, batch: Committed) -> Result<()> {
         self.record_state(batch.info.watermark, batch.state.0);
-        let (tally, status, state) = (take(&mut self.tally), &mut self.status, batch.state.1);
+        let (Counts(tally, sources), status, state) =
+            (batch.counts, &mut self.status, batch.state.1);
         status.batches += 1;
         status.rows_written += tally.written;
         status.late += tally.late;
@@ -193,10 +206,6 @@ impl<'a> Books<'a> {
             tally.overdue.map(|overdue| Duration::from_secs(sufficient(overdue) as u64));
         status.sufficient_delay = status.sufficient_delay.max(sufficient);
 
-        let sources = self.feeds.iter_mut();
-        let sources: Vec<_> = sources
-            .filter_map(|f| Some((f.description.clone()?, take(&mut f.rows_in_batch))))
-            .collect();
         let progress = Progress {
             batch_id: batch.info.id,
             timestamp: instant(Some(batch.now)).unwrap_or_default(),
@@ -232,6 +241,7 @@ impl<'a> Books<'a> {
 
     /// Shows the status to those who watch the query.
     pub(super) fn publish(&mut self, elapsed: Duration) {
+        let elapsed = elapsed.max(self.rate_marks[1].0);
         if elapsed - self.rate_marks[1].0 >= RATE_PERIOD {
             self.rate_marks = [self.rate_marks[1], (elapsed, self.status.rows_read)];
         }

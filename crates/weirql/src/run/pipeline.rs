@@ -28,6 +28,11 @@ pub(crate) trait Pipeline {
         Ok(Vec::new())
     }
 
+    /// Once prepared, the name and digest of each table that the state relies on to stay as it is.
+    fn pinned_tables(&self) -> Vec<(&str, u64)> {
+        Vec::new()
+    }
+
     fn begin_batch(&mut self, batch: &BatchInfo, time: BatchTime) -> Result<()>;
 
     fn deliver(&mut self, parcel: Self::Parcel, pool: &Pool, tally: &mut Tally) -> Result<()>;

@@ -21,9 +21,6 @@ const OPTIONS: [&str; 4] = ["table", "events", "rowsPerSecond", super::IDLE_TIME
 const EVENTS_PER_PIECE: u64 = 25_000;
 const EVENTS_PER_BATCH: u64 = 100_000;
 
-/// The one entry of a position: the number of the first event that has not been read.
-const NEXT: &str = "next";
-
 #[derive(Clone, Debug)]
 struct Nexmark {
     table: Table,
@@ -134,7 +131,12 @@ impl Source for Reading {
                     .with_help("declare the stream as before, or use a new checkpoint directory")
             })
         };
-        self.reported = position.get(NEXT).map_or(Ok(0), event)?;
+        let entry = self.nexmark.table.name();
+        if let Some(other) = position.keys().find(|key| *key != entry) {
+            return Err(Error::query(format!("the checkpoint has read `{other}`, not `{entry}`"))
+                .with_help("declare the stream as before, or use a new checkpoint directory"));
+        }
+        self.reported = position.get(entry).map_or(Ok(0), event)?;
         self.batch = self.reported..self.reported;
         if let Some(ranges) = unfinished.filter(|ranges| !ranges.is_null()) {
             self.unfinished = Some(event(&ranges["from"])?..event(&ranges["to"])?);
@@ -146,10 +148,14 @@ impl Source for Reading {
         Ok(json!({ "from": self.batch.start, "to": self.batch.end }))
     }
 
+    /// The one entry, named after the table, is the number of the first event that is not read.
     fn take_moves(&mut self) -> Moves {
         let next = self.batch.start;
         let has_moved = std::mem::replace(&mut self.reported, next) != next;
-        has_moved.then(|| (NEXT.to_owned(), Some(json!(next)))).into_iter().collect()
+        has_moved
+            .then(|| (self.nexmark.table.name().to_owned(), Some(json!(next))))
+            .into_iter()
+            .collect()
     }
 
     fn begin_batch(&mut self, now_micros: i64) -> Result<Availability> {

@@ -57,7 +57,7 @@ fn millis(rows: &RecordBatch, column: usize) -> Vec<i64> {
 }
 
 fn at(next: u64) -> Position {
-    Position::from([(NEXT.to_owned(), json!(next))])
+    Position::from([("bid".to_owned(), json!(next))])
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn an_unfinished_batch_is_given_again_whatever_the_clock_says() {
     first.resume(&Position::new(), None).unwrap();
     first.begin_batch(0).unwrap();
     batch_at(first.as_mut(), 70);
-    assert_eq!(first.take_moves(), [(NEXT.to_owned(), Some(json!(70)))]);
+    assert_eq!(first.take_moves(), [("bid".to_owned(), Some(json!(70)))]);
     assert_eq!(first.take_moves(), []);
     first.begin_batch(95_000).unwrap();
     let (ranges, lost) = (first.ranges().unwrap(), parts(first.as_mut()));

@@ -172,7 +172,10 @@ impl Directive {
             }
         };
         let value = value.cast(&to, c.zone).map_err(|error| error.message().to_owned())?;
-        let spec = Spec::new(format!("{self:?}")).infallible().sees_nulls();
+        let Self { flags, width, precision, conversion } = &self;
+        let precision = precision.map_or(String::new(), |digits| format!(".{digits}"));
+        let spec =
+            Spec::new(format!("%{flags}{width}{precision}{conversion}")).infallible().sees_nulls();
         Ok(spec.call([value], Utf8, move |a| match a.data_type(0) {
             Utf8 => {
                 let text = a.strings(0);

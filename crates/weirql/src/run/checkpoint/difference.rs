@@ -20,6 +20,14 @@ pub(super) fn describe(before: &[Part], now: &[Part]) -> Option<String> {
     })
 }
 
+/// The output mode that was, if it is another now.
+pub(super) fn earlier_mode<'a>(before: &'a [Part], now: &'a [Part]) -> Option<&'a str> {
+    let mode = |parts: &'a [Part]| {
+        parts.iter().flat_map(|part| &part.1).find(|fact| fact.0 == "mode").map(|fact| &*fact.1)
+    };
+    mode(before).filter(|was| mode(now).is_some_and(|is| is != *was))
+}
+
 fn name((kind, facts): &Part) -> String {
     let facts: Vec<_> = facts
         .iter()

@@ -8,13 +8,12 @@ mod notes;
 #[cfg(test)]
 mod tests;
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
-use weirql_checkpoint::{Disk, Log, Reader, Storage, Writer};
-use weirql_connectors::sink::Resumption;
+use weirql_checkpoint::{Disk, Log, Reader, Storage, WriteBehind, Writer};
+use weirql_connectors::sink::{Resumption, new_owner};
 use weirql_operators::{BatchTime, Changes};
 use weirql_plan::Meaning;
 use weirql_types::{Error, Result};
@@ -28,13 +27,18 @@ use crate::monitor::Monitor;
 
 /// Commits that weigh less than this in all are not worth a snapshot.
 const LEAST_COMPACTED: u64 = 1 << 20;
+/// Nor are those that weigh less than this many times the state.
+const JOURNAL_PER_STATE: u64 = 3;
+/// The most that may wait for the disk, and the part of a memory limit that may.
+const QUEUED_BYTES: u64 = 64 << 20;
+const QUEUED_SHARE: u64 = 32;
 
 /// One query's checkpoint, locked for as long as this lives.
 pub(crate) struct Checkpoint {
     /// The commit of the batch that is running.
     open: Arc<Monitor<Option<Writer>>>,
     log: Log,
-    storage: Arc<dyn Storage>,
+    pub(super) storage: Arc<WriteBehind>,
     /// For tests, the batches between snapshots, whatever they weigh.
     snapshot_every: Option<u64>,
     owner: String,
@@ -54,9 +58,11 @@ impl Checkpoint {
         let Some(directory) = &options.checkpoint else { return Ok(None) };
         check_is_local(directory)?;
         let (storage, snapshot_every) = surroundings(options);
+        let share = options.memory_limit.map_or(u64::MAX, |limit| limit / QUEUED_SHARE);
+        let storage = Arc::new(WriteBehind::new(storage, share.min(QUEUED_BYTES) as usize));
         let mut log = Log::open(storage.clone(), directory, name)?;
         let meaning = meaning.into_iter().map(|Meaning { part, facts }| (part, facts)).collect();
-        let mut manifest = Manifest { owner: random_owner(), meaning, inferred };
+        let mut manifest = Manifest { owner: new_owner(), meaning, inferred };
         match log.manifest()? {
             Some(stored) => manifest = reconcile(&log, stored, manifest)?,
             None => log.create(&Standing::default(), &manifest)?,
@@ -113,6 +119,16 @@ impl Checkpoint {
         Ok(unfinished)
     }
 
+    /// Refuses tables whose rows are not those with which the last commit was made.
+    pub(super) fn check_tables(&self, tables: Vec<(&str, u64)>) -> Result<()> {
+        let mut pairs = tables.into_iter().zip(&self.standing.tables);
+        let Some(((name, _), _)) = pairs.find(|((_, now), before)| now != *before) else {
+            return Ok(());
+        };
+        let why = "so rows that were joined with it cannot be taken back as they were given";
+        Err(changed(&self.log, &format!("the table `{name}` has changed, {why}")))
+    }
+
     /// What a sink resumes from, given its last receipt.
     pub(super) fn resumption(&self, receipt: &Option<Value>) -> Resumption {
         let (storage, owner) = (self.storage.clone(), self.owner.clone());
@@ -146,7 +162,7 @@ impl Checkpoint {
         let is_end = standing.time.is_some_and(|time| time.is_end);
         let is_due = match self.snapshot_every {
             Some(batches) => log.next_batch().is_multiple_of(batches),
-            None => log.outweighs(state_bytes.max(LEAST_COMPACTED)),
+            None => log.outweighs((JOURNAL_PER_STATE * state_bytes).max(LEAST_COMPACTED)),
         };
         if !standing.is_final && (is_end || !is_due) {
             return Ok(());
@@ -173,6 +189,13 @@ impl Checkpoint {
     }
 }
 
+impl Drop for Checkpoint {
+    fn drop(&mut self) {
+        // Nothing may be written once the lock is gone.
+        _ = self.storage.settle();
+    }
+}
+
 /// The storage, and the batches between snapshots if a test fixes them.
 fn surroundings(_options: &RunOptions) -> (Arc<dyn Storage>, Option<u64>) {
     #[cfg(test)]
@@ -193,16 +216,18 @@ fn check_is_local(directory: &Path) -> Result<()> {
     .map_err(|error| error.with_help("give the path of a local directory"))
 }
 
-/// It is in the names of a sink's files, where the time makes those of a later checkpoint sort later.
-fn random_owner() -> String {
-    let random = RandomState::new().hash_one(std::process::id()) as u32;
-    format!("{:013}{random:08x}", chrono::Utc::now().timestamp_millis().max(0))
-}
-
 /// Refuses a query that the stored state does not fit, and stores what is newly inferred.
 fn reconcile(log: &Log, mut stored: Manifest, now: Manifest) -> Result<Manifest> {
     if let Some(difference) = difference::describe(&stored.meaning, &now.meaning) {
-        return Err(changed(log, &difference));
+        let error = changed(log, &difference);
+        // The default mode depends on the flags, so the text of the query may be just as it was.
+        return Err(match difference::earlier_mode(&stored.meaning, &now.meaning) {
+            Some(mode) => error.with_help(format!(
+                "end the query with EMIT {} to resume, or use another checkpoint directory",
+                mode.to_uppercase()
+            )),
+            None => error,
+        });
     }
     let known = stored.inferred.len();
     for (declaration, inferred) in now.inferred {

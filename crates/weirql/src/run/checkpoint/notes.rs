@@ -73,6 +73,9 @@ pub(crate) struct Standing {
     /// The pieces read so far, and the pipeline's counter.
     pub(crate) pieces: u64,
     pub(crate) counter: u64,
+    /// The digests of the tables that may not change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tables: Vec<u64>,
     /// The receipts.
     pub(crate) sink: Option<Value>,
     pub(crate) rejects: Option<Value>,

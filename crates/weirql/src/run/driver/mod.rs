@@ -4,6 +4,7 @@ mod resume;
 
 use std::time::Duration;
 
+use weirql_checkpoint::Mark;
 use weirql_connectors::sink::BatchInfo;
 use weirql_expr::Moment;
 use weirql_operators::Watermark;
@@ -29,6 +30,8 @@ pub(crate) struct Driver<'a, P: Pipeline> {
     books: Books<'a>,
     /// The next batch, if it was opened while the one before it ran.
     ahead: Option<Result<Poll>>,
+    /// The batch before this one, if it may still be on its way to the disk.
+    behind: Option<(Mark, Committed)>,
     /// When the trigger next lets a batch start.
     due: Duration,
     /// The latest clock reading.
@@ -66,6 +69,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
             watermarks: Watermarks::new(clauses),
             books,
             ahead: None,
+            behind: None,
             due: Duration::ZERO,
             now: i64::MIN,
             last: None,
@@ -80,7 +84,8 @@ impl<'a, P: Pipeline> Driver<'a, P> {
 
     /// Runs the query until it ends, is stopped or fails.
     pub(crate) fn run(mut self) -> Result<()> {
-        let outcome = self.resume().and_then(|()| self.run_batches()).and_then(|()| self.finish());
+        let outcome = self.resume().and_then(|()| self.run_batches());
+        let outcome = self.settle().and(outcome).and_then(|()| self.finish());
         if outcome.is_ok() && !self.is_final() {
             self.books.record_open(&self.pipeline.held());
         }
@@ -172,7 +177,8 @@ impl<'a, P: Pipeline> Driver<'a, P> {
 
     /// Whether a batch may start after the `running` ones.
     fn may_start(&self, running: u64) -> bool {
-        self.options.max_batches.is_none_or(|max| self.books.status.batches + running < max)
+        let begun = self.books.status.batches + u64::from(self.behind.is_some()) + running;
+        self.options.max_batches.is_none_or(|max| begun < max)
             && !self.link.state.read(|state| state.is_stopping)
             && !self.pipeline.is_closed()
     }
@@ -188,6 +194,9 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         let moment = Moment { now_micros: self.now, batch_id };
         let warnings = self.pipeline.prepare(moment)?;
         warnings.iter().try_for_each(|warning| self.books.warn(warning))?;
+        if let Some(checkpoint) = &self.checkpoint {
+            checkpoint.check_tables(self.pipeline.pinned_tables())?;
+        }
         let trip = Trip { number: 0, moment, late: self.watermarks.current };
         let poll = self.reader.poll(trip, self.clock.elapsed(), is_asked);
         self.pass_on_warnings()?;
@@ -215,6 +224,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         if poll.has_input {
             self.take_input()?;
         }
+        self.write_behind_a_backlog();
         self.pipeline.end_batch(&self.pool, &mut self.books.tally)?;
         self.books.commit_rejects()?;
         for (clause, event_time) in &self.books.tally.event_times {
@@ -226,7 +236,8 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         let (state, delay_micros) = (self.pipeline.measure(), self.watermarks.longest_delay());
         let (state_bytes, span) = (state.0.bytes, started..self.clock.elapsed());
         self.next_close = state.0.next_by_watermark;
-        self.books.record_batch(Committed { info, now, span, state, delay_micros })?;
+        let counts = self.books.take_counts();
+        self.report(Committed { counts, info, now, span, state, delay_micros })?;
         match &mut self.checkpoint {
             Some(checkpoint) if is_logged => checkpoint.compact(&mut self.pipeline, state_bytes),
             _ => Ok(()),

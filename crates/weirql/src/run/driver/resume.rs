@@ -5,6 +5,7 @@ use weirql_operators::Held;
 use weirql_types::Result;
 
 use super::{Driver, POLL_INTERVAL};
+use crate::run::books::Committed;
 use crate::run::checkpoint::{Intent, Place, Standing, Time, watermark};
 use crate::run::reader::Poll;
 use crate::run::{Checkpoint, Pipeline};
@@ -82,12 +83,50 @@ impl<P: Pipeline> Driver<'_, P> {
             feeds: feeds.map(|(has_good_row, moves)| Place::new(has_good_row, moves)).collect(),
             pieces,
             counter: self.pipeline.counter().map_or(0, |counter| *counter),
+            tables: self.pipeline.pinned_tables().into_iter().map(|table| table.1).collect(),
             sink: self.pipeline.sink().map(|sink| sink.receipt()).filter(is_something),
             rejects: self.books.rejects.as_ref().map(|kept| kept.receipt()).filter(is_something),
         })?;
         self.pipeline.sink().map_or(Ok(()), |sink| sink.publish())?;
         self.books.rejects.as_mut().map_or(Ok(()), |kept| kept.publish())?;
         Ok(true)
+    }
+
+    /// Stops waiting for the disk if the next batch is there already. That needs a sink that shows
+    /// nothing but through the checkpoint's storage, which is one that gives receipts.
+    pub(super) fn write_behind_a_backlog(&mut self) {
+        if let Some(checkpoint) = &self.checkpoint
+            && self.ahead.is_some()
+            && self.pipeline.sink().is_some_and(|sink| is_something(&sink.receipt()))
+        {
+            checkpoint.storage.defer();
+        }
+    }
+
+    /// Reports a batch when it is on the disk: now, or else by the end of the next.
+    pub(super) fn report(&mut self, batch: Committed) -> Result<()> {
+        let mark = self.checkpoint.as_ref().and_then(|checkpoint| checkpoint.storage.mark());
+        if let Some(mark) = mark.filter(|_| self.ahead.is_some()) {
+            self.report_behind()?;
+            self.behind = Some((mark, batch));
+            return Ok(());
+        }
+        self.settle()?;
+        self.books.record_batch(batch)
+    }
+
+    fn report_behind(&mut self) -> Result<()> {
+        let (Some(checkpoint), Some((mark, batch))) = (&self.checkpoint, self.behind.take()) else {
+            return Ok(());
+        };
+        checkpoint.storage.reach(mark)?;
+        self.books.record_batch(batch)
+    }
+
+    /// Waits for all that is on its way to the disk.
+    pub(super) fn settle(&mut self) -> Result<()> {
+        let reported = self.report_behind();
+        self.checkpoint.iter().try_for_each(|checkpoint| checkpoint.storage.settle()).and(reported)
     }
 
     pub(super) fn is_final(&self) -> bool {
