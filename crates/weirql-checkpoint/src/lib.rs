@@ -4,6 +4,7 @@ mod behind;
 mod frames;
 mod log;
 mod names;
+mod narrow;
 mod reader;
 mod rows;
 mod storage;

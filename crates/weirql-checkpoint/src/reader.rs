@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use weirql_types::{Error, Result};
 
 use crate::frames::{Fault, Frames, Kind, VERSION};
+use crate::narrow::widen;
 use crate::{Storage, decode_rows};
 
 /// A checkpoint's file, to be read in the order in which it was written.
@@ -50,7 +51,7 @@ impl Reader {
         let Kind::Rows(label) = self.next.0 else { return Ok(None) };
         let (rows, weights) =
             decode_rows(self.advance()?).map_err(|_| self.explain(Fault::Damaged))?;
-        Ok(Some((label.map(|number| number as usize), rows, weights)))
+        Ok(Some((label.map(|number| number as usize), widen(&rows)?, weights)))
     }
 
     /// Checks that nothing is left, and gives the file's size.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use weirql_types::{Error, Result};
 
 use crate::frames::{Frames, Kind};
+use crate::narrow::narrow;
 use crate::{Storage, StoredFile, encode_rows};
 
 /// Small records are gathered into writes of this size.
@@ -53,7 +54,7 @@ impl Writer {
         weights: Option<&Int32Array>,
     ) -> Result<()> {
         self.body.clear();
-        encode_rows(rows, weights, &mut self.body)?;
+        encode_rows(&narrow(rows)?, weights, &mut self.body)?;
         self.write(Kind::Rows(label.map(|number| number as u32)))
     }
 

@@ -27,8 +27,6 @@ use crate::monitor::Monitor;
 
 /// Commits that weigh less than this in all are not worth a snapshot.
 const LEAST_COMPACTED: u64 = 1 << 20;
-/// Nor are those that weigh less than this many times the state.
-const JOURNAL_PER_STATE: u64 = 3;
 /// The most that may wait for the disk, and the part of a memory limit that may.
 const QUEUED_BYTES: u64 = 64 << 20;
 const QUEUED_SHARE: u64 = 32;
@@ -162,7 +160,7 @@ impl Checkpoint {
         let is_end = standing.time.is_some_and(|time| time.is_end);
         let is_due = match self.snapshot_every {
             Some(batches) => log.next_batch().is_multiple_of(batches),
-            None => log.outweighs((JOURNAL_PER_STATE * state_bytes).max(LEAST_COMPACTED)),
+            None => log.outweighs(state_bytes.max(LEAST_COMPACTED)),
         };
         if !standing.is_final && (is_end || !is_due) {
             return Ok(());
