@@ -173,10 +173,20 @@ impl Log {
         Ok(())
     }
 
-    /// Whether the commits outweigh both `bytes` and the snapshot, so that a new snapshot costs no
-    /// more than they did.
-    pub fn outweighs(&self, bytes: u64) -> bool {
-        self.journal_weight > bytes.max(self.snapshot_bytes)
+    /// Commits the batch that has begun by a snapshot, which `save` writes.
+    pub fn commit_snapshot(&mut self, save: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
+        self.next += 1;
+        self.compact(save)
+    }
+
+    /// What the commits since the snapshot weigh.
+    pub fn journal_weight(&self) -> u64 {
+        self.journal_weight
+    }
+
+    /// What a new snapshot is taken to weigh, if the state takes this much memory.
+    pub fn snapshot_cost(&self, state_bytes: u64) -> u64 {
+        state_bytes.max(self.snapshot_bytes)
     }
 
     /// Lets `save` write a snapshot of the committed state, and deletes the files that it replaces.

@@ -27,6 +27,11 @@ impl<T> Monitor<T> {
         result
     }
 
+    /// Changes a part of the state that nobody waits on.
+    pub(crate) fn update_quietly<R>(&self, change: impl FnOnce(&mut T) -> R) -> R {
+        change(&mut self.lock().0)
+    }
+
     /// Waits until `attempt` succeeds. It may change the state only then.
     pub(crate) fn wait<R>(&self, attempt: impl FnMut(&mut T) -> Option<R>) -> R {
         self.wait_for(Duration::MAX, attempt).expect("no timeout is that long")

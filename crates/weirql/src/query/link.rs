@@ -61,6 +61,13 @@ impl Link {
         })
     }
 
+    /// Tells those who have asked this often that all that was available has been processed.
+    pub(crate) fn answer(&self, asked: u64) {
+        if self.state.read(|state| state.answered != asked) {
+            self.state.update(|state| state.answered = asked);
+        }
+    }
+
     pub(crate) fn request_stop(&self) {
         self.nudge(|state| state.is_stopping = true);
     }

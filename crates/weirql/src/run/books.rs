@@ -248,7 +248,7 @@ impl<'a> Books<'a> {
         let (since, rows) = self.rate_marks[0];
         let seconds = (elapsed - since).as_secs_f64().max(1e-3);
         self.status.rows_per_second = (self.status.rows_read - rows) as f64 / seconds;
-        self.link.state.update(|shared| shared.status.clone_from(&self.status));
+        self.link.state.update_quietly(|shared| shared.status.clone_from(&self.status));
     }
 }
 

@@ -3,6 +3,7 @@
 //! State is logged as the input that changed it, and recovered by giving the operators that input
 //! again, so an operator needs no code of its own to be checkpointed incrementally.
 
+mod commit;
 mod difference;
 mod notes;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use weirql_operators::{BatchTime, Changes};
 use weirql_plan::Meaning;
 use weirql_types::{Error, Result};
 
+use self::commit::{Commit, write};
 pub(crate) use self::notes::Inferred;
 use self::notes::Manifest;
 pub(super) use self::notes::{Intent, Place, Standing, Time, watermark};
@@ -27,14 +29,18 @@ use crate::monitor::Monitor;
 
 /// Commits that weigh less than this in all are not worth a snapshot.
 const LEAST_COMPACTED: u64 = 1 << 20;
-/// The most that may wait for the disk, and the part of a memory limit that may.
+/// The most that may wait for the end of its batch, and for the disk, and the part of a memory
+/// limit that either may take.
+const HELD_BYTES: u64 = 16 << 20;
 const QUEUED_BYTES: u64 = 64 << 20;
 const QUEUED_SHARE: u64 = 32;
 
 /// One query's checkpoint, locked for as long as this lives.
 pub(crate) struct Checkpoint {
     /// The commit of the batch that is running.
-    open: Arc<Monitor<Option<Writer>>>,
+    open: Arc<Monitor<Option<Commit>>>,
+    /// The most that records may take while they wait in memory.
+    most_held: u64,
     log: Log,
     pub(super) storage: Arc<WriteBehind>,
     /// For tests, the batches between snapshots, whatever they weigh.
@@ -57,6 +63,7 @@ impl Checkpoint {
         check_is_local(directory)?;
         let (storage, snapshot_every) = surroundings(options);
         let share = options.memory_limit.map_or(u64::MAX, |limit| limit / QUEUED_SHARE);
+        let most_held = share.min(HELD_BYTES);
         let storage = Arc::new(WriteBehind::new(storage, share.min(QUEUED_BYTES) as usize));
         let mut log = Log::open(storage.clone(), directory, name)?;
         let meaning = meaning.into_iter().map(|Meaning { part, facts }| (part, facts)).collect();
@@ -66,7 +73,7 @@ impl Checkpoint {
             None => log.create(&Standing::default(), &manifest)?,
         }
         let (open, standing, owner) = (Arc::default(), Standing::default(), manifest.owner);
-        Ok(Some(Self { open, log, storage, snapshot_every, owner, standing }))
+        Ok(Some(Self { open, most_held, log, storage, snapshot_every, owner, standing }))
     }
 
     /// What the queries in the options' checkpoint directory inferred of their sources.
@@ -112,7 +119,7 @@ impl Checkpoint {
         self.log.tidy()?;
         let open = self.open.clone();
         pipeline.keep_journal(Arc::new(move |record| {
-            open.update(|file| write(file.as_mut().expect("a batch is running"), &record))
+            open.update(|commit| commit.as_mut().expect("a batch is running").add(record))
         }));
         Ok(unfinished)
     }
@@ -138,16 +145,33 @@ impl Checkpoint {
     }
 
     /// Logs a batch before it runs.
-    pub(super) fn begin(&mut self, intent: &Intent) -> Result<()> {
+    pub(super) fn begin(&mut self, intent: &Intent, state_bytes: u64) -> Result<()> {
         let mut file = self.log.begin(intent)?;
         file.note(&intent.time)?;
-        self.open.update(|open| *open = Some(file));
+        let room = match self.snapshot_every {
+            // Every other snapshot of a test takes the place of a commit.
+            Some(batches) if (intent.time.batch + 1).is_multiple_of(2 * batches) => 0,
+            _ => self.log.snapshot_cost(state_bytes.max(LEAST_COMPACTED)),
+        };
+        let commit = match room <= self.most_held && !intent.time.is_end {
+            true => Commit::Holding { file, records: Vec::new(), room },
+            false => Commit::Writing(file),
+        };
+        self.open.update(|open| *open = Some(commit));
         Ok(())
     }
 
     /// Commits the batch, which leaves the query at `standing`.
-    pub(super) fn commit(&mut self, standing: Standing) -> Result<()> {
-        let mut file = self.open.update(Option::take).expect("a batch is running");
+    pub(super) fn commit(
+        &mut self,
+        standing: Standing,
+        pipeline: &mut impl Pipeline,
+    ) -> Result<()> {
+        let commit = self.open.update(Option::take).expect("a batch is running");
+        let Some(mut file) = commit.into_file()? else {
+            self.standing.advance(standing);
+            return self.log.commit_snapshot(|file| save(file, pipeline, &self.standing));
+        };
         file.note(&standing)?;
         self.log.commit(file)?;
         self.standing.advance(standing);
@@ -159,18 +183,13 @@ impl Checkpoint {
         let Self { log, standing, .. } = self;
         let is_end = standing.time.is_some_and(|time| time.is_end);
         let is_due = match self.snapshot_every {
-            Some(batches) => log.next_batch().is_multiple_of(batches),
-            None => log.outweighs(state_bytes.max(LEAST_COMPACTED)),
+            Some(batches) => log.journal_weight() > 0 && log.next_batch().is_multiple_of(batches),
+            None => log.journal_weight() > log.snapshot_cost(state_bytes.max(LEAST_COMPACTED)),
         };
         if !standing.is_final && (is_end || !is_due) {
             return Ok(());
         }
-        log.compact(|file| {
-            if !standing.is_final {
-                pipeline.save(&mut |record| write(file, &record))?;
-            }
-            file.note(standing)
-        })
+        log.compact(|file| save(file, pipeline, standing))
     }
 
     /// The refusal of input that comes once the checkpoint is final.
@@ -251,8 +270,11 @@ fn changed(log: &Log, difference: &str) -> Error {
         ))
 }
 
-fn write(file: &mut Writer, Record { stage, part, rows }: &Record) -> Result<()> {
-    file.rows([*stage, *part], &rows.rows, rows.weights.as_ref())
+fn save(file: &mut Writer, pipeline: &mut impl Pipeline, standing: &Standing) -> Result<()> {
+    if !standing.is_final {
+        pipeline.save(&mut |record| write(file, &record))?;
+    }
+    file.note(standing)
 }
 
 fn records(file: &mut Reader) -> impl Iterator<Item = Result<Record>> {

@@ -131,7 +131,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
                 slowest.and_then(|(feed, _)| self.reader.name(feed));
             self.books.publish(self.clock.elapsed());
             if !poll.has_input {
-                self.link.state.update(|state| state.answered = asked);
+                self.link.answer(asked);
                 if is_caught_up {
                     break;
                 }

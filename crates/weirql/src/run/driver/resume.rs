@@ -57,7 +57,8 @@ impl<P: Pipeline> Driver<'_, P> {
     /// Logs a batch before it runs.
     pub(super) fn log_intent(&mut self, poll: &Poll, time: Time) -> Result<()> {
         let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
-        checkpoint.begin(&Intent { time, ranges: poll.ranges.clone(), mark: self.pipeline.mark() })
+        let intent = Intent { time, ranges: poll.ranges.clone(), mark: self.pipeline.mark() };
+        checkpoint.begin(&intent, self.pipeline.measure().0.bytes)
     }
 
     /// Whether the end of input has any results to give out or state to free.
@@ -76,7 +77,7 @@ impl<P: Pipeline> Driver<'_, P> {
         }
         let (moves, pieces) = self.reader.take_advance(poll.has_input);
         let feeds = self.books.have_good_rows().zip(moves);
-        checkpoint.commit(Standing {
+        let standing = Standing {
             time: self.last,
             is_final,
             clauses: self.watermarks.of_clauses().map(|own| own.instant()).collect(),
@@ -86,7 +87,8 @@ impl<P: Pipeline> Driver<'_, P> {
             tables: self.pipeline.pinned_tables().into_iter().map(|table| table.1).collect(),
             sink: self.pipeline.sink().map(|sink| sink.receipt()).filter(is_something),
             rejects: self.books.rejects.as_ref().map(|kept| kept.receipt()).filter(is_something),
-        })?;
+        };
+        checkpoint.commit(standing, &mut self.pipeline)?;
         self.pipeline.sink().map_or(Ok(()), |sink| sink.publish())?;
         self.books.rejects.as_mut().map_or(Ok(()), |kept| kept.publish())?;
         Ok(true)
@@ -147,7 +149,7 @@ impl<P: Pipeline> Driver<'_, P> {
                 }
             }
             if !poll.has_input {
-                self.link.state.update(|state| state.answered = asked);
+                self.link.answer(asked);
                 if poll.done.len() == poll.activity.len() {
                     break;
                 }
