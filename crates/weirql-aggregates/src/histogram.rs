@@ -101,6 +101,11 @@ impl Counting {
         let value = Value::from_slice(value);
         self.held += entry_size(&value);
         counts.of.insert(value, times);
+    }
+
+    /// Thins a group, if that is due.
+    fn bound(&mut self, group: usize) {
+        let counts = &mut self.groups[group];
         if let Some(width) = self.rules.width
             && counts.of.len() / 2 >= width.max(counts.thinned)
         {
@@ -131,7 +136,10 @@ impl Accumulator for Counting {
         let mut negative = None;
         rows.visit(rows.arguments, |row, group| match frequencies.map_or(1, |f| f.value(row)) {
             0 => {}
-            times @ 1.. => self.add(group, values.value(row), times),
+            times @ 1.. => {
+                self.add(group, values.value(row), times);
+                self.bound(group);
+            }
             times => negative = Some(times),
         });
         negative.map_or(Ok(()), |times| {
@@ -147,6 +155,8 @@ impl Accumulator for Counting {
         for (item, (group, count)) in item_groups(&state[0], groups).zip(counts).enumerate() {
             self.add(group, values.value(item), *count);
         }
+        // A state's values come in no set order, so thinning among them would vary from run to run.
+        groups.iter().for_each(|group| self.bound(*group as usize));
         Ok(())
     }
 

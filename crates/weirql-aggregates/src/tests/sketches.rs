@@ -72,9 +72,11 @@ fn percentiles_keep_their_accuracy_in_bounded_state() {
     let mut values: Vec<_> = (1..=ROWS).collect();
     for piece in [ROWS as usize, 100, 5000] {
         let column = Arc::new(Int64Array::from(values.clone()));
-        let sketch =
-            merged("percentile_approx", column, &[fractions(&each), ACCURACY.into()], piece);
+        let constants = [fractions(&each), ACCURACY.into()];
+        let sketched = || merged("percentile_approx", column.clone(), &constants, piece);
+        let sketch = sketched();
         let found = sketch.evaluate(&[0]).unwrap().as_list::<i32>().value(0);
+        assert_eq!(&sketched().evaluate(&[0]).unwrap().as_list::<i32>().value(0), &found);
         for (fraction, rank) in each.iter().zip(found.as_primitive::<Int64Type>().values()) {
             let error = (rank - (fraction * ROWS as f64) as i64).abs();
             assert!(error <= ROWS / ACCURACY, "{fraction} is off by {error} in pieces of {piece}");
