@@ -103,7 +103,9 @@ fn the_tables_divide_each_batch_of_events_between_them() {
 #[test]
 fn times_stay_exact_after_a_trillion_events() {
     let mut source = open(&[("table", "person"), ("events", "1000000000150")], &["dateTime"]);
-    source.resume(&at(1_000_000_000_000), None).unwrap();
+    source
+        .resume(&Position::from([("person".to_owned(), json!(1_000_000_000_000u64))]), None)
+        .unwrap();
     let times = millis(&batch_at(source.as_mut(), 0), 0);
     assert_eq!(times, [100_000_000_000, 100_000_000_005, 100_000_000_010]);
 }

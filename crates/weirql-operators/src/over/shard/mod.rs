@@ -1,34 +1,23 @@
 //! The partitions of some keys, computed when a micro-batch ends.
-//!
-//! Table 0 of its saved state has the rows, each with a [`Standing`] and the results that the output
-//! has. Table 1 has, per key, the counts of rows and groups of peers dropped, and their running state.
+
+mod saved;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int8Array, UInt64Array};
-use arrow::datatypes::{DataType, Int8Type, Int32Type, UInt64Type};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::datatypes::{DataType, Int32Type};
 use arrow::row::{RowConverter, SortField};
 use weirql_types::Result;
 
 use super::functions::{Reach, Run, Runs};
 use super::partition::{Partition, Slot, Task};
 use super::{Function, OverSpec, Pace, Ranking};
-use crate::changes::in_pieces;
 use crate::kept::Kept;
 use crate::keys::{ABSENT, KeyMap};
 use crate::lateness::times_of;
 use crate::row_store::{RowStore, set_slot};
 use crate::timers::Timers;
 use crate::{BatchTime, Changes, Flow, Held, INSTALMENT_ROWS, Measure, Operator, Saved, Watermark};
-
-/// How a saved row stands. The numbers are stored.
-enum Standing {
-    New = 0,
-    Given = 1,
-    /// Given, in a partition that has changed since.
-    Doubtful = 2,
-    Settled = 3,
-}
 
 pub(super) struct Over {
     spec: Arc<OverSpec>,
@@ -298,44 +287,6 @@ impl Over {
             .filter(|seed| *seed != ABSENT)
             .for_each(|seed| self.seeds.remove(seed));
     }
-
-    fn load_rows(&mut self, saved: &Changes) -> Result<()> {
-        let width = self.spec.layout.types.len();
-        let (standings, results) = (
-            saved.rows.column(width).as_primitive::<Int8Type>(),
-            &saved.rows.columns()[width + 1..],
-        );
-        let is = |row: usize, standing: Standing| standings.value(row) == standing as i8;
-        let is_given =
-            |row: &u32| is(*row as usize, Standing::Given) || is(*row as usize, Standing::Doubtful);
-        let given: Vec<_> = (0..saved.len() as u32).filter(is_given).collect();
-        let added = self.add(&saved.first_columns(width)?)?;
-        for (results, row) in self.results.insert(results, &given)?.into_iter().zip(given) {
-            self.slots[added[row as usize].1 as usize].results = results;
-        }
-        for (row, (key, _)) in added.into_iter().enumerate() {
-            let partition = &mut self.partitions[key];
-            partition.settled += usize::from(is(row, Standing::Settled));
-            // The rows that are not new were saved first, and in order.
-            partition.sorted += usize::from(!is(row, Standing::New));
-            if is(row, Standing::Doubtful) {
-                partition.note_change(partition.settled);
-            }
-            if self.spec.retracts && (is(row, Standing::Doubtful) || is(row, Standing::New)) {
-                self.enqueue(key);
-            }
-        }
-        Ok(())
-    }
-
-    fn standing(&self, partition: &Partition, row: usize) -> Standing {
-        match self.slots[partition.rows[row] as usize].results {
-            _ if row < partition.settled => Standing::Settled,
-            ABSENT => Standing::New,
-            _ if partition.changed_from.is_some() => Standing::Doubtful,
-            _ => Standing::Given,
-        }
-    }
 }
 
 impl Operator for Over {
@@ -375,47 +326,11 @@ impl Operator for Over {
     }
 
     fn save(&self, to: &mut dyn FnMut(Saved) -> Result<()>) -> Result<()> {
-        let rows = self.partitions.iter().flat_map(|(_, partition)| {
-            partition
-                .rows
-                .iter()
-                .enumerate()
-                .map(|(row, id)| (*id, self.standing(partition, row) as i8))
-        });
-        in_pieces(rows.filter(|(id, _)| !self.slots[*id as usize].is_retracted), |piece| {
-            let (ids, standings): (Vec<_>, Vec<_>) = piece.iter().copied().unzip();
-            let results: Vec<_> = ids.iter().map(|id| self.slots[*id as usize].results).collect();
-            let standings = vec![Arc::new(Int8Array::from(standings)) as _];
-            let columns =
-                [self.kept.store.gather(&ids)?, standings, self.results.gather(&results)?];
-            to(Saved { table: 0, rows: Changes::from_columns(columns.concat(), ids.len())? })
-        })?;
-        let columns = |all: &[&Partition]| {
-            let counts = |count: fn(&&Partition) -> u64| {
-                Arc::new(UInt64Array::from_iter_values(all.iter().map(count))) as ArrayRef
-            };
-            let seeds: Vec<_> = all.iter().map(|partition| partition.seed).collect();
-            Ok([
-                vec![counts(|it| it.earlier.0), counts(|it| it.earlier.1)],
-                self.seeds.gather(&seeds)?,
-            ]
-            .concat())
-        };
-        self.partitions.save(1, columns, |partition| partition.seed != ABSENT, to)
+        self.save_tables(to)
     }
 
-    fn load(&mut self, Saved { table, rows }: Saved) -> Result<()> {
-        if table == 0 {
-            return self.load_rows(&rows);
-        }
-        let (keys, rest) = rows.rows.columns().split_at(self.spec.keys);
-        let seeds = self.seeds.insert(&rest[2..], &(0..rows.len() as u32).collect::<Vec<_>>())?;
-        for (row, key) in self.partitions.open(keys, rows.len())?.into_iter().enumerate() {
-            let count = |column: usize| rest[column].as_primitive::<UInt64Type>().value(row);
-            let partition = &mut self.partitions[key];
-            (partition.earlier, partition.seed) = ((count(0), count(1)), seeds[row]);
-        }
-        Ok(())
+    fn load(&mut self, saved: Saved) -> Result<()> {
+        self.load_table(saved)
     }
 
     fn measure(&self, _time: BatchTime) -> Measure {

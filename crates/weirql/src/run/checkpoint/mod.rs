@@ -150,7 +150,7 @@ impl Checkpoint {
         file.note(&intent.time)?;
         let room = match self.snapshot_every {
             // Every other snapshot of a test takes the place of a commit.
-            Some(batches) if (intent.time.batch + 1).is_multiple_of(2 * batches) => 0,
+            Some(batches) if (intent.time.batch + 1).is_multiple_of(batches.saturating_mul(2)) => 0,
             _ => self.log.snapshot_cost(state_bytes.max(LEAST_COMPACTED)),
         };
         let commit = match room <= self.most_held && !intent.time.is_end {
