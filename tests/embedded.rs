@@ -443,3 +443,21 @@ fn a_refused_script_declares_nothing() {
     );
     assert!(engine.execute("SELECT 1").is_err());
 }
+
+#[test]
+fn all_that_is_available_includes_lines_just_added_to_a_file() {
+    use std::io::Write;
+
+    let folder = tempfile::tempdir().unwrap();
+    let mut file = std::fs::File::create(folder.path().join("a.json")).unwrap();
+    let engine = Engine::new();
+    engine.set_base_directory(folder.path());
+    let sql = "CREATE STREAM s (v INT) USING json OPTIONS (path '.'); SELECT v FROM s";
+    let query = engine.query(sql, &RunOptions::default()).unwrap();
+    let query = query.for_each_batch(|_| Ok(())).unwrap();
+    for rows in 1..=5 {
+        file.write_all(b"{\"v\":1}\n").unwrap();
+        query.process_all_available().unwrap();
+        assert_eq!(query.status().rows_read, rows);
+    }
+}

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from harness import (
@@ -10,7 +11,6 @@ from harness import (
     Bench,
     Failure,
     Job,
-    batch_seconds,
     measure,
     memory,
     progress,
@@ -121,14 +121,15 @@ def long_run(bench: Bench) -> None:
             raise Failure("the long run failed")
     bench.check("the long run", f"SELECT start, sum(n) {written(folder)} GROUP BY 1", job.answer)
 
-    table(f"{batches:,} micro-batches", "Batches", "Median time", "Peak memory", "Peak checkpoint")
-    every = progress(folder)
+    table(f"{batches:,} micro-batches", "Batches", "Mean time", "Peak memory", "Peak checkpoint")
+    # From start to start, since a batch's own duration leaves out the wait for the disk.
+    starts = [datetime.fromisoformat(report["timestamp"]) for report in progress(folder)]
     for part in range(5):
         start, end = batches * part // 5, batches * (part + 1) // 5
         if seen := [sample for sample in samples if start <= sample[0] <= end]:
             row(
                 f"{start:,} to {end:,}",
-                f"{batch_seconds(every[start:end]) * 1000:.2f} ms",
+                f"{(starts[end - 1] - starts[start]).total_seconds() * 1e3 / (end - start):.2f} ms",
                 f"{max(sample[1] for sample in seen):,.0f} MB",
                 f"{max(sample[2] for sample in seen) / 1e3:,.0f} kB",
             )

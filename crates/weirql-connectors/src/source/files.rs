@@ -67,6 +67,8 @@ pub(super) struct FileSource {
     is_final: bool,
     /// The last listing, and when it was made.
     listed: Option<(Listing, i64)>,
+    /// Whether the next listing is due however recent that is.
+    is_urged: bool,
     ledger: Ledger,
     follower: Option<Follower>,
     /// The files of a batch that an earlier run began, until it begins again.
@@ -111,6 +113,7 @@ impl FileSource {
             set,
             decoder,
             listed: None,
+            is_urged: false,
             ledger: Ledger::default(),
             unfinished: None,
             queue: VecDeque::new(),
@@ -127,8 +130,10 @@ impl FileSource {
     /// Fills the queue if a listing is due. The files of an unfinished batch come first, and are
     /// those that the batch may take.
     fn look_for_files(&mut self, now: i64) -> Result<()> {
-        let is_due =
-            |(listing, at): &(Listing, i64)| !self.is_final && listing.is_stale(now.abs_diff(*at));
+        let is_urged = mem::take(&mut self.is_urged);
+        let is_due = |(listing, at): &(Listing, i64)| {
+            !self.is_final && (is_urged || listing.is_stale(now.abs_diff(*at)))
+        };
         if !self.listed.as_ref().is_none_or(is_due) {
             return Ok(());
         }
@@ -291,6 +296,10 @@ impl FileSource {
 impl Source for FileSource {
     fn is_replayable(&self) -> bool {
         true
+    }
+
+    fn urge(&mut self) {
+        self.is_urged = true;
     }
 
     fn resume(&mut self, position: &Position, unfinished: Option<&Value>) -> Result<()> {

@@ -18,6 +18,7 @@ use super::location::{Files, GlobStep};
 /// An unchanged directory is listed this seldom for each entry, which keeps an idle query's cost
 /// under a hundredth of a core. Only a listing shows that a file has grown.
 const PAUSE_MICROS_PER_ENTRY: u64 = 1000;
+const MIN_PAUSE_MICROS: u64 = 50_000;
 const MAX_PAUSE_MICROS: u64 = 10_000_000;
 
 /// How many of the most recently changed directories are checked for new files on every poll.
@@ -83,7 +84,8 @@ impl Listing {
         let has_changed = |(path, stamp): &(PathBuf, Stamp)| {
             fs::metadata(path).ok().is_none_or(|now| Stamp::of(&now) != *stamp)
         };
-        age_micros >= (self.entries * PAUSE_MICROS_PER_ENTRY).min(MAX_PAUSE_MICROS)
+        let least = if self.directories.is_empty() { 0 } else { MIN_PAUSE_MICROS };
+        age_micros >= (self.entries * PAUSE_MICROS_PER_ENTRY).clamp(least, MAX_PAUSE_MICROS)
             || self.directories.iter().any(has_changed)
     }
 

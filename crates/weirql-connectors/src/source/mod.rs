@@ -185,6 +185,9 @@ pub trait Source: Send {
         Ok(())
     }
 
+    /// Is told that someone waits for all that is available, so its next look must miss nothing.
+    fn urge(&mut self) {}
+
     /// Starts a micro-batch if there is input. It never waits.
     fn begin_batch(&mut self, now_micros: i64) -> Result<Availability>;
 

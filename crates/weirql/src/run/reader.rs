@@ -123,6 +123,10 @@ impl<P: Send + 'static> Reader<P> {
         self.opened.is_none() && self.queue.back().is_none_or(Result::is_ok)
     }
 
+    pub(super) fn urge(&mut self) {
+        self.feeds.iter_mut().for_each(|reading| reading.feed.source.urge());
+    }
+
     /// Opens a micro-batch, whose pieces go on `trip`, if any source that is asked has input.
     pub(super) fn poll(
         &mut self,

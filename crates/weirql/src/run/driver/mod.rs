@@ -169,7 +169,10 @@ impl<'a, P: Pipeline> Driver<'a, P> {
                     Duration::from_nanos((elapsed.as_nanos() % interval.as_nanos()) as u64);
                 self.due = (elapsed - overshoot).saturating_add(interval);
             }
-            let asked = self.link.state.read(|state| state.asked);
+            let (asked, answered) = self.link.state.read(|state| (state.asked, state.answered));
+            if asked > answered {
+                self.reader.urge();
+            }
             return Ok(Some((self.poll(self.next_batch)?, asked)));
         }
         Ok(None)
