@@ -70,7 +70,7 @@ fn one_batch(sandbox: &Sandbox, threads: usize) -> String {
     outcome.stdout
 }
 
-fn lay_out(text: &str, case: &Value) -> Sandbox {
+pub(crate) fn lay_out(text: &str, case: &Value) -> Sandbox {
     // Rows are copied as text, so that numbers keep their spelling.
     let members = |json| serde_json::from_str::<BTreeMap<String, &RawValue>>(json).unwrap();
     let sandbox = Sandbox::new();
@@ -101,7 +101,7 @@ fn lay_out(text: &str, case: &Value) -> Sandbox {
     sandbox
 }
 
-fn check_batches(case: &Value, stdout: &str) {
+pub(crate) fn check_batches(case: &Value, stdout: &str) {
     let (columns, wanted) =
         (&case["expect"]["columns"], case["expect"]["batches"].as_array().unwrap());
     let batches: Vec<Value> = stdout.lines().map(|l| serde_json::from_str(l).unwrap()).collect();

@@ -16,12 +16,18 @@ const ANSWERS: &[(&str, &str, &str)] = &[
     ("word_count.sql", "word,n the,4 river,2 weir,2", "read 2 rows"),
 ];
 
+/// The tests of their connectors run these.
+const NEED_SERVERS: &[&str] = &["kafka_sink.sql", "kafka_source.sql", "socket_word_count.sql"];
+
 #[test]
 fn gallery() {
     check_each("queries", "sql", |file| {
         let name = file.file_name().unwrap().to_str().unwrap();
         if name == "sliding_window.sql" {
             return counts_each_row_twice(&run(file, "batches"));
+        }
+        if NEED_SERVERS.contains(&name) {
+            return;
         }
         let (_, rows, message) =
             ANSWERS.iter().find(|(file, ..)| *file == name).expect("an answer");

@@ -1,16 +1,25 @@
 //! Tests of the whole product, through the binary and the public API.
 
 mod checkpoints;
+mod cluster;
 mod conformance;
 mod embedded;
 mod examples;
 mod flags;
 mod gallery;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod memory;
+mod metrics;
 mod oracle;
 mod process;
 mod repl;
 mod resuming;
+mod running;
+#[cfg(feature = "s3")]
+mod s3;
 mod sandbox;
 mod scripts;
+mod secrets;
+mod socket;
 mod terminal;

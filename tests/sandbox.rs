@@ -1,11 +1,12 @@
 //! A scratch directory in which to run the binary.
 
 use std::cell::Cell;
+use std::ffi::OsString;
 use std::fs;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::{Duration, UNIX_EPOCH};
 
 pub(crate) struct Sandbox {
@@ -42,7 +43,7 @@ impl Sandbox {
     /// The binary, set to run here with all three streams piped.
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_weirql"));
-        command.current_dir(self.path());
+        command.current_dir(self.path()).env_clear().envs(environment());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -55,11 +56,31 @@ impl Sandbox {
             scope.spawn(move || _ = pipe.write_all(stdin.as_bytes()));
             child.wait_with_output().unwrap()
         });
+        Outcome::of(output)
+    }
+}
+
+impl Outcome {
+    pub(crate) fn of(output: Output) -> Self {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         let (stdout, stderr) = (text(output.stdout), text(output.stderr));
         assert!(!stderr.contains("panicked"), "{stderr}");
-        Outcome { status: output.status.code().expect("not killed by a signal"), stdout, stderr }
+        Self { status: output.status.code().expect("not killed by a signal"), stdout, stderr }
     }
+}
+
+/// The environment of every run of the binary. Its own `AWS_*` settings take the place of the
+/// user's, so that an `s3://` address leads to a closed port on loopback, and nowhere else.
+pub(crate) fn environment() -> impl Iterator<Item = (OsString, OsString)> {
+    let own = [
+        ("AWS_ACCESS_KEY_ID", "no-such-key"),
+        ("AWS_SECRET_ACCESS_KEY", "no-such-secret"),
+        ("AWS_ENDPOINT_URL", "http://127.0.0.1:1"),
+        ("AWS_METADATA_ENDPOINT", "http://127.0.0.1:1"),
+    ];
+    let is_kept = |name: String| !name.starts_with("AWS_") && !name.ends_with("_PROXY");
+    let kept = std::env::vars_os().filter(move |it| is_kept(it.0.to_string_lossy().to_uppercase()));
+    kept.chain(own.map(|(name, value)| (name.into(), value.into())))
 }
 
 /// A path from the top of the repository.

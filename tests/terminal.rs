@@ -29,6 +29,8 @@ impl Terminal {
         let size = PtySize { rows, cols, ..PtySize::default() };
         let pair = portable_pty::native_pty_system().openpty(size).unwrap();
         let mut command = CommandBuilder::new(env!("CARGO_BIN_EXE_weirql"));
+        command.env_clear();
+        crate::sandbox::environment().for_each(|(name, value)| command.env(name, value));
         command.args(arguments);
         command.cwd(directory);
         command.env("XDG_STATE_HOME", home);

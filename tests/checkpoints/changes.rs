@@ -155,7 +155,7 @@ fn checkpoints_that_cannot_work_are_refused() {
     at("ev/saved").fails_with(2, &["would read what this query writes"]);
     at("ev.file").rows();
     at("ev.file/stdout/manifest").fails_with(1, &["cannot open the checkpoint"]);
-    at("s3://bucket/saved").fails_with(1, &["not supported", "local directory"]);
+    at("gs://bucket/saved").fails_with(1, &["not supported", "a local path"]);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The binary under SIGKILL.
 
+use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
@@ -11,8 +13,9 @@ use super::{EVENTS, TOTALS, event, files, resume, run};
 use crate::sandbox::Sandbox;
 
 const FILES: u32 = 300;
-const FLAGS: &str = "--once --rejects out/rejects";
-const JOB: &str = "CREATE SINK copied USING csv OPTIONS (path 'out/copied', header 'false');
+pub(crate) const FLAGS: &str = "--once --rejects out/rejects";
+pub(crate) const JOB: &str =
+    "CREATE SINK copied USING csv OPTIONS (path 'out/copied', header 'false');
     CREATE SINK closed USING json OPTIONS (path 'out/closed') PARTITIONED BY (k);
     CREATE SINK totals USING json OPTIONS (path 'out/totals');
     INSERT INTO copied SELECT v, batch_id() AS batch FROM ev;
@@ -22,7 +25,7 @@ const JOB: &str = "CREATE SINK copied USING csv OPTIONS (path 'out/copied', head
     INSERT INTO totals SELECT k, count(*) AS n, sum(v) AS total FROM ev GROUP BY k EMIT COMPLETE";
 
 /// Rows that are up to four minutes out of order, and some that are malformed.
-fn with_input() -> Sandbox {
+pub(crate) fn with_input() -> Sandbox {
     let (sandbox, mut random) = (Sandbox::new(), StdRng::seed_from_u64(1));
     for file in 0..FILES {
         let row = |line: u32| {
@@ -37,9 +40,20 @@ fn with_input() -> Sandbox {
 }
 
 /// Every line of the sinks and the rejects, after the name of its folder.
-fn output(sandbox: &Sandbox) -> Vec<String> {
+pub(crate) fn output(sandbox: &Sandbox) -> Vec<String> {
+    lines(files(&sandbox.path().join("out")))
+}
+
+/// The same without hidden files.
+pub(crate) fn shown(sandbox: &Sandbox) -> Vec<String> {
+    let mut files = files(&sandbox.path().join("out"));
+    files.retain(|path, _| !path.file_name().unwrap().to_str().unwrap().starts_with(['.', '_']));
+    lines(files)
+}
+
+fn lines(files: BTreeMap<PathBuf, Vec<u8>>) -> Vec<String> {
     let mut lines = Vec::new();
-    for (path, bytes) in files(&sandbox.path().join("out")) {
+    for (path, bytes) in files {
         let folder = path.parent().unwrap().display();
         lines
             .extend(str::from_utf8(&bytes).unwrap().lines().map(|line| format!("{folder} {line}")));

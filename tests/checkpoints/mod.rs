@@ -3,7 +3,7 @@
 mod changes;
 mod damage;
 mod endings;
-mod kills;
+pub(crate) mod kills;
 mod size;
 mod stored;
 
@@ -13,12 +13,12 @@ use std::path::{Path, PathBuf};
 
 use crate::sandbox::{Outcome, Sandbox};
 
-const EVENTS: &str = "CREATE STREAM ev (ts TIMESTAMP, k STRING, v BIGINT) USING json \
+pub(crate) const EVENTS: &str = "CREATE STREAM ev (ts TIMESTAMP, k STRING, v BIGINT) USING json \
     OPTIONS (path 'ev', maxFilesPerTrigger '1');";
 const TOTALS: &str = "SELECT k, count(*) AS n, sum(v) AS total FROM ev GROUP BY k EMIT UPDATE";
 
 /// A row at that minute past noon.
-fn event(minute: u32, key: &str, value: i64) -> String {
+pub(crate) fn event(minute: u32, key: &str, value: i64) -> String {
     format!("{{\"ts\":\"2025-03-03T12:{minute:02}:00Z\",\"k\":\"{key}\",\"v\":{value}}}\n")
 }
 
@@ -51,7 +51,7 @@ impl Outcome {
 }
 
 /// The files in and below a folder, by their paths from it.
-fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+pub(crate) fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let (mut found, mut pending) = (BTreeMap::new(), vec![folder.to_owned()]);
     while let Some(path) = pending.pop() {
         match fs::read_dir(&path) {

@@ -6,6 +6,7 @@
 //! - `snapshot PATH`: an input file that is in the checkpoint's snapshot. The first is a stream's.
 //! - `commit PATH`: one that is in a commit after the snapshot.
 //! - `new PATH`: one that comes after the restart.
+//! - `workers`: that the checkpoint is written by two workers.
 //! - `expected`: the sorted results after the restart.
 //!
 //! `WEIRQL_BLESS=1` writes the checkpoint of a case that has none, and never replaces one.
@@ -14,6 +15,7 @@ use std::fs;
 use std::path::Path;
 
 use super::{files, pad, restore, run};
+use crate::cluster::Crew;
 use crate::sandbox::{Sandbox, repository};
 
 struct Case(String);
@@ -31,30 +33,32 @@ impl Case {
         self.sections(kind).for_each(|(path, text)| sandbox.write(path, text));
     }
 
-    fn run(&self, sandbox: &Sandbox, threads: usize) -> Vec<String> {
+    fn run(&self, sandbox: &Sandbox, flags: &str) -> Vec<String> {
         let query = self.sections("query").next().unwrap().1;
-        let outcome = run(sandbox, query, &format!("--once --threads {threads}"));
+        let outcome = run(sandbox, query, &format!("--once {flags}"));
         assert_eq!(outcome.status, 0, "{query}{}", outcome.stderr);
         outcome.stdout.lines().map(String::from).collect()
     }
 
     /// A sandbox with the checkpoint as this build writes it.
     fn make(&self) -> Sandbox {
+        let crew = self.sections("workers").next().map(|_| Crew::of(2));
+        let flags = crew.as_ref().map_or("--threads=2".to_owned(), |crew| crew.flag(..));
         let sandbox = Sandbox::new();
         self.write("snapshot", &sandbox);
-        self.run(&sandbox, 2);
+        self.run(&sandbox, &flags);
         let first = self.sections("snapshot").next().unwrap().0;
         pad(&sandbox, first.split_once('/').unwrap().0);
-        self.run(&sandbox, 2);
+        self.run(&sandbox, &flags);
         assert!(!sandbox.path().join("saved/stdout/0.snapshot").exists());
         self.write("commit", &sandbox);
-        self.run(&sandbox, 2);
+        self.run(&sandbox, &flags);
         sandbox
     }
 
     fn check(&self, sandbox: &Sandbox, name: &Path) {
         self.write("new", sandbox);
-        let mut rows = self.run(sandbox, 3);
+        let mut rows = self.run(sandbox, "--threads=3");
         rows.sort();
         let expected: Vec<_> = self.sections("expected").next().unwrap().1.lines().collect();
         assert!(!expected.is_empty());

@@ -55,6 +55,7 @@ fn many_files_need_few_descriptors() {
         values.for_each(|v| sandbox.write(&format!("in/{}/{v}", v % 300), format!("a,{v}\n")));
         let script = r#"ulimit -n 256 && exec "$0" -c "$1" --once --checkpoint state --format csv"#;
         let mut shell = Command::new("sh");
+        shell.env_clear().envs(crate::sandbox::environment());
         shell.current_dir(sandbox.path()).args(["-c", script, env!("CARGO_BIN_EXE_weirql"), &sql]);
         let output = shell.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));

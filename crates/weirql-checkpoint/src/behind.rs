@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, lock, outage};
 
 use crate::writer::RESUME_HELP;
 use crate::{Storage, StoredFile};
@@ -66,9 +66,12 @@ impl WriteBehind {
     pub fn defer(&self) {
         let (mut worker, mut state) = (lock(&self.worker), lock(&self.queue.state));
         if worker.is_none() {
-            let queue = self.queue.clone();
-            *worker =
-                thread::Builder::new().name("weirql-disk".into()).spawn(move || queue.work()).ok();
+            let (queue, waiter) = (self.queue.clone(), outage::waiter());
+            let work = move || {
+                outage::work_for(waiter);
+                queue.work();
+            };
+            *worker = thread::Builder::new().name("weirql-disk".into()).spawn(work).ok();
             state.is_deferring = worker.is_some();
         }
     }
@@ -213,6 +216,10 @@ impl Storage for WriteBehind {
         self.caught_up()?.create_folder(path)
     }
 
+    fn create_folders(&self, path: &Path) -> io::Result<()> {
+        self.caught_up()?.create_folders(path)
+    }
+
     fn remove_folder(&self, path: &Path) -> io::Result<()> {
         self.caught_up()?.remove_folder(path)
     }
@@ -223,6 +230,19 @@ impl Storage for WriteBehind {
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
         self.caught_up()?.lock(path)
+    }
+
+    fn turn(&self) -> u64 {
+        self.storage.turn()
+    }
+
+    fn locate(&self, path: &Path) -> PathBuf {
+        self.storage.locate(path)
+    }
+
+    fn beside(&self, other: Arc<dyn Storage>) -> Arc<dyn Storage> {
+        let (storage, queue) = (self.storage.beside(other), self.queue.clone());
+        Arc::new(Self { storage, queue, worker: Mutex::default() })
     }
 }
 
@@ -262,10 +282,6 @@ impl StoredFile for QueuedFile {
     fn sync(&mut self) -> io::Result<()> {
         self.change(0, |file| file.sync())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn failed((path, cause): &(PathBuf, io::Error)) -> Result<()> {

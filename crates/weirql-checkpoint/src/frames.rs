@@ -15,6 +15,8 @@ pub(crate) enum Kind {
     Note,
     /// Rows, and the two numbers that say whose they are.
     Rows([u32; 2]),
+    /// JSON that names a file of rows, which count as standing here.
+    Part,
     End,
 }
 
@@ -73,6 +75,7 @@ impl<W: Write> Frames<W> {
             Kind::End => [0; 3],
             Kind::Note => [1, 0, 0],
             Kind::Rows([stage, part]) => [2, stage, part],
+            Kind::Part => [3, 0, 0],
         };
         let length = body.len() as u64;
         let mut head = words.map(u32::to_le_bytes).concat();
@@ -109,6 +112,7 @@ impl<R: Read> Frames<R> {
             0 => Kind::End,
             1 => Kind::Note,
             2 => Kind::Rows([word(&head, 4), word(&head, 8)]),
+            3 => Kind::Part,
             _ => return Err(Fault::Damaged),
         };
         Ok((kind, body))

@@ -2,18 +2,22 @@
 
 mod behind;
 mod frames;
+mod history;
 mod log;
 mod names;
 mod narrow;
+mod parts;
 mod reader;
 mod rows;
 mod storage;
 mod writer;
 
 pub use behind::{Mark, WriteBehind};
+pub use history::{History, Past};
 pub use log::{Log, manifests};
-pub use names::digest;
+pub use names::{digest, is_log_file};
+pub use parts::{Part, PartWriter, Shelf};
 pub use reader::{LabelledRows, Reader};
 pub use rows::{decode_rows, encode_rows};
-pub use storage::{Disk, Storage, StoredFile, create_folders};
+pub use storage::{Disk, Storage, StoredFile};
 pub use writer::Writer;

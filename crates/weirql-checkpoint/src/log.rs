@@ -1,6 +1,9 @@
 //! One query's folder: which files it has, and the order in which they come and go.
 
+use std::collections::HashSet;
 use std::io::ErrorKind;
+use std::mem::take;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,7 +14,7 @@ use weirql_types::{Error, Result};
 use crate::names::{Name, folder_name};
 use crate::reader::missing;
 use crate::writer::cannot_write;
-use crate::{Reader, Storage, Writer, create_folders};
+use crate::{Part, Past, Reader, Storage, Writer, parts};
 
 /// What a commit counts for beside its bytes, since each takes a block and time to replay.
 const COMMIT_WEIGHT: u64 = 16 << 10;
@@ -32,6 +35,8 @@ pub struct Log {
     intent: Option<u64>,
     snapshot_bytes: u64,
     journal_weight: u64,
+    /// The parts that the snapshot and the commits name.
+    parts: HashSet<String>,
 }
 
 impl Log {
@@ -40,10 +45,10 @@ impl Log {
         let folder = directory.join(folder_name(query));
         let fail = |cause| {
             Error::io(format_args!("cannot open the checkpoint at {}", folder.display()), cause)
-                .with_help("a checkpoint needs a directory that can be written in")
+                .with_help("a checkpoint needs a directory or a bucket that can be written in")
         };
-        create_folders(&*storage, directory).map_err(fail)?;
-        create_folders(&*storage, &folder).map_err(fail)?;
+        storage.create_folders(directory).map_err(fail)?;
+        storage.create_folders(&folder).map_err(fail)?;
         let lock = storage.lock(&folder.join("lock")).map_err(|cause| match cause.kind() {
             ErrorKind::WouldBlock => Error::io(
                 format_args!("cannot open the checkpoint at {}", folder.display()),
@@ -82,6 +87,7 @@ impl Log {
             intent,
             snapshot_bytes,
             journal_weight,
+            parts: HashSet::new(),
         })
     }
 
@@ -113,28 +119,9 @@ impl Log {
         self.write_note(Name::Manifest, manifest)
     }
 
-    /// Lets `load` read the snapshot to its end.
-    pub fn read_snapshot<T>(&mut self, load: impl FnOnce(&mut Reader) -> Result<T>) -> Result<T> {
-        if !self.has(Name::Snapshot(self.snapshot)) {
-            return Err(missing(&self.folder.join("*.snapshot"), &restore_help(&self.folder)));
-        }
-        let mut file = self.reader(Name::Snapshot(self.snapshot))?;
-        let loaded = load(&mut file)?;
-        self.snapshot_bytes = file.finish()?;
-        Ok(loaded)
-    }
-
-    /// Lets `replay` read each commit after the snapshot to its end, in order.
-    pub fn read_commits(
-        &mut self,
-        mut replay: impl FnMut(&mut Reader) -> Result<()>,
-    ) -> Result<()> {
-        for batch in self.snapshot..self.next {
-            let mut file = self.reader(Name::Commit(batch))?;
-            replay(&mut file)?;
-            self.journal_weight += file.finish()? + COMMIT_WEIGHT;
-        }
-        Ok(())
+    /// The batches that have been committed since the snapshot.
+    pub fn commits(&self) -> Range<u64> {
+        self.snapshot..self.next
     }
 
     /// The intent of a batch that began and was not committed.
@@ -145,7 +132,7 @@ impl Log {
 
     /// Deletes what an earlier run did not get to delete. Call it once all has been read.
     pub fn tidy(&mut self) -> Result<()> {
-        for (name, is_draft) in std::mem::take(&mut self.found) {
+        for (name, is_draft) in take(&mut self.found) {
             match name {
                 _ if is_draft => self.remove(format_args!("{name}.tmp"))?,
                 Name::Commit(batch) | Name::Snapshot(batch) if batch < self.snapshot => {
@@ -155,7 +142,7 @@ impl Log {
                 _ => {}
             }
         }
-        Ok(())
+        parts::sweep(&*self.storage, &self.folder, &self.parts)
     }
 
     /// Logs the intent of the next batch, and starts its commit.
@@ -167,8 +154,9 @@ impl Log {
     }
 
     /// Commits the batch that has begun.
-    pub fn commit(&mut self, commit: Writer) -> Result<()> {
-        self.journal_weight += commit.finish()? + COMMIT_WEIGHT;
+    pub fn commit(&mut self, mut commit: Writer) -> Result<()> {
+        let parts = take(&mut commit.parts);
+        self.journal_weight += commit.finish()? + COMMIT_WEIGHT + self.note_parts(parts);
         self.next += 1;
         Ok(())
     }
@@ -193,18 +181,28 @@ impl Log {
     pub fn compact(&mut self, save: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
         let mut file = self.writer(Name::Snapshot(self.next))?;
         save(&mut file)?;
-        (self.snapshot_bytes, self.journal_weight) = (file.finish()?, 0);
+        let (parts, bytes) = (take(&mut file.parts), file.finish()?);
+        let had_parts = !take(&mut self.parts).is_empty();
+        (self.snapshot_bytes, self.journal_weight) = (bytes + self.note_parts(parts), 0);
         let old = std::mem::replace(&mut self.snapshot, self.next);
         assert!(old < self.next, "a snapshot follows a commit");
         self.remove(Name::Snapshot(old))?;
-        (old..self.next).try_for_each(|batch| self.remove(Name::Commit(batch)))
+        (old..self.next).try_for_each(|batch| self.remove(Name::Commit(batch)))?;
+        if had_parts { parts::sweep(&*self.storage, &self.folder, &self.parts) } else { Ok(()) }
+    }
+
+    /// Keeps these parts from being deleted, and gives their weight.
+    fn note_parts(&mut self, parts: Vec<Part>) -> u64 {
+        let weight = parts.iter().map(|part| part.bytes + COMMIT_WEIGHT).sum();
+        self.parts.extend(parts.into_iter().map(|part| part.name));
+        weight
     }
 
     fn has(&self, name: Name) -> bool {
         self.found.contains(&(name, false))
     }
 
-    fn reader(&self, name: Name) -> Result<Reader> {
+    fn reader(&self, name: Name) -> Result<Reader<'_>> {
         let help = match name {
             Name::Intent(_) => "its batch was never committed, so delete the file".to_owned(),
             Name::Commit(batch) if self.intent == Some(batch) && batch + 1 == self.next => {
@@ -240,7 +238,33 @@ impl Log {
     }
 }
 
-fn restore_help(folder: &Path) -> String {
+impl Past for Log {
+    fn read_snapshot<T>(&mut self, load: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
+        if !self.has(Name::Snapshot(self.snapshot)) {
+            return Err(missing(&self.folder.join("*.snapshot"), &restore_help(&self.folder)));
+        }
+        let mut file = self.reader(Name::Snapshot(self.snapshot))?;
+        let loaded = load(&mut file)?;
+        let parts = take(&mut file.parts);
+        self.snapshot_bytes = file.finish()? + self.note_parts(parts);
+        Ok(loaded)
+    }
+
+    fn read_commits(
+        &mut self,
+        mut replay: impl FnMut(&mut Reader<'_>) -> Result<()>,
+    ) -> Result<()> {
+        for batch in self.commits() {
+            let mut file = self.reader(Name::Commit(batch))?;
+            replay(&mut file)?;
+            let parts = take(&mut file.parts);
+            self.journal_weight += file.finish()? + COMMIT_WEIGHT + self.note_parts(parts);
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn restore_help(folder: &Path) -> String {
     format!(
         "restore {} from a backup; or delete that folder and the query's output, to start again",
         folder.display()

@@ -33,6 +33,11 @@ impl fmt::Display for Name {
     }
 }
 
+/// Whether a file of this name in a query's folder is one that [`crate::Log`] keeps.
+pub fn is_log_file(name: &str) -> bool {
+    Name::parse(name).is_some()
+}
+
 /// A query's name as that of a folder, which only names that differ in case share.
 pub(crate) fn folder_name(query: &str) -> String {
     let spell = |byte: u8| match byte {

@@ -9,45 +9,96 @@ use weirql_types::{Error, Result};
 
 use crate::frames::{Fault, Frames, Kind, VERSION};
 use crate::narrow::widen;
-use crate::{Storage, decode_rows};
+use crate::parts::PARTS;
+use crate::{Part, Storage, decode_rows};
 
 /// A checkpoint's file, to be read in the order in which it was written.
-pub struct Reader {
+pub struct Reader<'a> {
+    storage: &'a dyn Storage,
     path: PathBuf,
     /// The way forward if it is damaged.
     help: String,
     frames: Frames<BufReader<Box<dyn Read + Send>>>,
     next: (Kind, Vec<u8>),
+    /// The parts that it has named so far, and the one whose rows are being given.
+    pub(crate) parts: Vec<Part>,
+    within: Option<Box<Self>>,
 }
 
 /// What [`crate::Writer::rows`] was given.
 pub type LabelledRows = ([usize; 2], RecordBatch, Option<Int32Array>);
 
-impl Reader {
+impl<'a> Reader<'a> {
     pub(crate) fn open(
-        storage: &dyn Storage,
+        storage: &'a dyn Storage,
         folder: &Path,
         name: &str,
         help: String,
     ) -> Result<Self> {
-        let path = folder.join(name);
+        Self::open_as(storage, folder.join(name), name, help)
+    }
+
+    /// Opens the file of this `name`, which is stored at `path`.
+    pub(crate) fn open_as(
+        storage: &'a dyn Storage,
+        path: PathBuf,
+        name: &str,
+        help: String,
+    ) -> Result<Self> {
         let open = || {
             let mut frames = Frames::open(BufReader::new(storage.open(&path)?), name)?;
             Ok((frames.read()?, frames))
         };
         let (next, frames) = open().map_err(|fault| explain(fault, &path, &help))?;
-        Ok(Self { path, help, frames, next })
+        Ok(Self { storage, path, help, frames, next, parts: Vec::new(), within: None })
     }
 
     /// The value that comes next.
     pub fn note<T: DeserializeOwned>(&mut self) -> Result<T> {
-        let body = (self.next.0 == Kind::Note).then(|| self.advance()).transpose()?;
+        self.json(Kind::Note)
+    }
+
+    fn json<T: DeserializeOwned>(&mut self, kind: Kind) -> Result<T> {
+        let body = (self.next.0 == kind).then(|| self.advance()).transpose()?;
         let note = body.and_then(|body| serde_json::from_slice(&body).ok());
         note.ok_or_else(|| self.explain(Fault::Damaged))
     }
 
-    /// The rows that come next, unless something else does.
+    /// Passes over the rows that come next, and opens no part.
+    pub fn skip_rows(&mut self) -> Result<()> {
+        loop {
+            match self.next.0 {
+                Kind::Rows(_) => _ = self.advance()?,
+                Kind::Part => _ = self.part()?,
+                Kind::Note | Kind::End => return Ok(()),
+            }
+        }
+    }
+
+    /// The name of the part that comes next.
+    fn part(&mut self) -> Result<String> {
+        let part: Part = self.json(Kind::Part)?;
+        self.parts.push(part.clone());
+        Ok(part.name)
+    }
+
+    /// The rows that come next, here or in a part, unless something else does.
     pub fn rows(&mut self) -> Result<Option<LabelledRows>> {
+        loop {
+            if let Some(mut part) = self.within.take() {
+                if let Some(rows) = part.rows()? {
+                    self.within = Some(part);
+                    return Ok(Some(rows));
+                }
+                part.finish()?;
+            }
+            if self.next.0 != Kind::Part {
+                break;
+            }
+            let (name, folder) = (self.part()?, self.path.with_file_name(PARTS));
+            self.within =
+                Some(Box::new(Self::open(self.storage, &folder, &name, self.help.clone())?));
+        }
         let Kind::Rows(label) = self.next.0 else { return Ok(None) };
         let (rows, weights) =
             decode_rows(self.advance()?).map_err(|_| self.explain(Fault::Damaged))?;

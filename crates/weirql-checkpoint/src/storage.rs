@@ -3,8 +3,9 @@
 use std::ffi::OsString;
 use std::fmt::Debug;
 use std::fs::{self, File};
-use std::io::{Read, Result, Write};
-use std::path::Path;
+use std::io::{ErrorKind, Read, Result, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 /// A file system with POSIX's promises: after a loss of power, only what was synced is there.
 pub trait Storage: Send + Sync + Debug {
@@ -29,6 +30,20 @@ pub trait Storage: Send + Sync + Debug {
     /// Makes a folder in one that exists.
     fn create_folder(&self, path: &Path) -> Result<()>;
 
+    /// Makes a folder and those above it, so that they survive.
+    fn create_folders(&self, path: &Path) -> Result<()> {
+        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+        if !self.exists(path)? {
+            parent.map_or(Ok(()), |parent| self.create_folders(parent))?;
+            match self.create_folder(path) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => {}
+            }
+        }
+        // A run that was killed may have made the folder and not synced it.
+        self.sync_folder(parent.unwrap_or(Path::new(".")))
+    }
+
     /// Deletes an empty folder.
     fn remove_folder(&self, path: &Path) -> Result<()>;
 
@@ -38,11 +53,28 @@ pub trait Storage: Send + Sync + Debug {
     /// Locks a file, made if missing, until the result is dropped or the process dies. It fails at
     /// once with `WouldBlock` if the file is locked.
     fn lock(&self, path: &Path) -> Result<Box<dyn Send + Sync>>;
+
+    /// Where a lock can be taken from a holder that only seemed dead, the number of this holder's
+    /// turn, which is above that of all before it. Elsewhere it is 0.
+    fn turn(&self) -> u64 {
+        0
+    }
+
+    /// The path under which a process with no lock finds a file of the locked folder.
+    fn locate(&self, path: &Path) -> PathBuf {
+        path.to_owned()
+    }
+
+    /// `other`, with its changes made in one order with those of this storage.
+    fn beside(&self, other: Arc<dyn Storage>) -> Arc<dyn Storage> {
+        other
+    }
 }
 
 /// A file that is being written.
 pub trait StoredFile: Write + Send {
-    /// Makes its content survive. Its name survives once its folder is synced.
+    /// Makes its content survive. Its name survives once its folder is synced. An object store
+    /// shows the file only from now on, and takes no more writes to it.
     fn sync(&mut self) -> Result<()>;
 }
 
@@ -98,18 +130,4 @@ impl StoredFile for File {
     fn sync(&mut self) -> Result<()> {
         self.sync_data()
     }
-}
-
-/// Makes a folder and those above it, so that they survive.
-pub fn create_folders(storage: &dyn Storage, path: &Path) -> Result<()> {
-    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
-    if !storage.exists(path)? {
-        parent.map_or(Ok(()), |parent| create_folders(storage, parent))?;
-        match storage.create_folder(path) {
-            Err(error) if error.kind() != std::io::ErrorKind::AlreadyExists => return Err(error),
-            _ => {}
-        }
-    }
-    // A run that was killed may have made the folder and not synced it.
-    storage.sync_folder(parent.unwrap_or(Path::new(".")))
 }

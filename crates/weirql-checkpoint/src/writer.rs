@@ -10,7 +10,7 @@ use weirql_types::{Error, Result};
 
 use crate::frames::{Frames, Kind};
 use crate::narrow::narrow;
-use crate::{Storage, StoredFile, encode_rows};
+use crate::{Part, Storage, StoredFile, encode_rows};
 
 /// Small records are gathered into writes of this size.
 const BUFFER_BYTES: usize = 256 << 10;
@@ -26,24 +26,58 @@ pub struct Writer {
     draft: Option<PathBuf>,
     frames: Frames<BufWriter<Box<dyn StoredFile>>>,
     body: Vec<u8>,
+    /// The parts that it names.
+    pub(crate) parts: Vec<Part>,
 }
 
 impl Writer {
     pub(crate) fn create(storage: &Arc<dyn Storage>, folder: &Path, name: &str) -> Result<Self> {
-        let (path, draft) = (folder.join(name), folder.join(format!("{name}.tmp")));
+        Self::drafted(storage, folder, name, folder.join(format!("{name}.tmp")))
+    }
+
+    /// For a name that means nothing until another file gives it.
+    pub(crate) fn in_place(storage: &Arc<dyn Storage>, folder: &Path, name: &str) -> Result<Self> {
+        Self::drafted(storage, folder, name, folder.join(name))
+    }
+
+    fn drafted(
+        storage: &Arc<dyn Storage>,
+        folder: &Path,
+        name: &str,
+        draft: PathBuf,
+    ) -> Result<Self> {
+        let path = folder.join(name);
         let frames = storage
             .create(&draft)
             .and_then(|file| Frames::create(BufWriter::with_capacity(BUFFER_BYTES, file), name))
             .map_err(|cause| cannot_write(&path, &cause))?;
-        Ok(Self { storage: storage.clone(), path, draft: Some(draft), frames, body: Vec::new() })
+        Ok(Self {
+            storage: storage.clone(),
+            path,
+            draft: Some(draft),
+            frames,
+            body: Vec::new(),
+            parts: Vec::new(),
+        })
     }
 
     /// Adds a value, as JSON.
     pub fn note(&mut self, note: &impl Serialize) -> Result<()> {
+        self.json(Kind::Note, note)
+    }
+
+    /// Adds the rows of a part, by naming it.
+    pub fn part(&mut self, part: Part) -> Result<()> {
+        self.json(Kind::Part, &part)?;
+        self.parts.push(part);
+        Ok(())
+    }
+
+    fn json(&mut self, kind: Kind, note: &impl Serialize) -> Result<()> {
         self.body.clear();
         serde_json::to_writer(&mut self.body, note)
             .map_err(|cause| Error::internal(format!("a checkpoint cannot store this: {cause}")))?;
-        self.write(Kind::Note)
+        self.write(kind)
     }
 
     /// Adds rows, under two numbers that say whose they are.
@@ -73,7 +107,8 @@ impl Writer {
         let file = self.frames.file();
         file.flush()?;
         file.get_mut().sync()?;
-        self.draft.iter().try_for_each(|draft| self.storage.rename(draft, &self.path))?;
+        let mut draft = self.draft.iter().filter(|draft| **draft != self.path);
+        draft.try_for_each(|draft| self.storage.rename(draft, &self.path))?;
         self.draft = None;
         self.storage.sync_folder(self.path.parent().expect("it lies in a folder"))
     }

@@ -1,14 +1,17 @@
 //! The command line.
 
 use std::io::IsTerminal;
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
-use weirql::{Engine, Error, Format, RunOptions, Until};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum, ValueHint};
+use weirql::{BoxError, Engine, Error, Format, RunOptions, Until};
 
-/// Streaming SQL over files, directories and pipes.
+use crate::worker::{ClusterFlags, WorkerFlags};
+
+/// Streaming SQL over files, pipes, sockets and Kafka.
 ///
 /// With no command and no -c, starts the REPL, or runs the SQL that is piped in. Results go to
 /// stdout and all else to stderr. The exit status is 0 when done or stopped, 1 after a failure
@@ -66,6 +69,10 @@ pub(crate) struct Arguments {
     #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub(crate) progress: Option<PathBuf>,
 
+    /// Serve Prometheus metrics at /metrics, and /healthz; a bare port is on loopback
+    #[arg(long, global = true, value_name = "ADDR", value_parser = crate::metrics::parse_address)]
+    pub(crate) metrics: Option<SocketAddr>,
+
     /// Keep malformed and late rows in this directory, as *.jsonl
     #[arg(long, global = true, value_name = "DIR", value_hint = ValueHint::DirPath)]
     rejects: Option<PathBuf>,
@@ -73,6 +80,9 @@ pub(crate) struct Arguments {
     /// Print no status or summary; warnings and errors still show
     #[arg(long, global = true)]
     pub(crate) quiet: bool,
+
+    #[command(flatten)]
+    pub(crate) cluster: ClusterFlags,
 }
 
 // These are not global flags, of which those after a command would replace those before it.
@@ -103,6 +113,8 @@ pub(crate) enum Command {
         #[command(flatten)]
         assignments: Assignments,
     },
+    /// Take part in the queries that name this process in --workers
+    Worker(WorkerFlags),
     /// Print a script that makes a shell complete weirql's commands and flags
     Completions {
         /// The shell
@@ -130,6 +142,16 @@ impl From<FormatName> for Format {
 }
 
 impl Arguments {
+    /// Parses the command line, or exits as clap does.
+    pub(crate) fn read() -> Result<Self, BoxError> {
+        let mut command = Self::command();
+        let matches = command.get_matches_mut();
+        if matches.subcommand_name() == Some("worker") {
+            crate::worker::refuse_query_flags(&command, &matches)?;
+        }
+        Ok(Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()))
+    }
+
     /// An engine with the parameters and settings.
     pub(crate) fn engine(&self) -> Result<Engine, Error> {
         let engine = Engine::new();
@@ -166,6 +188,7 @@ impl Arguments {
         options.rejects.clone_from(&self.rejects);
         options.checkpoint.clone_from(&self.checkpoint);
         options.memory_limit = self.memory_limit;
+        options.workers = self.cluster.workers();
         options
     }
 }

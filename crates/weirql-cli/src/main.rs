@@ -2,6 +2,8 @@
 
 mod allocator;
 mod arguments;
+mod metrics;
+mod observers;
 mod progress;
 mod repl;
 mod report;
@@ -10,16 +12,17 @@ mod schedule;
 mod signals;
 mod size;
 mod terminal;
+mod worker;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 use weirql::BoxError;
 
 use crate::arguments::{Arguments, Command};
-use crate::progress::ProgressFile;
+use crate::observers::{Observers, serve_metrics};
 use crate::terminal::Screen;
 
 #[global_allocator]
@@ -32,7 +35,8 @@ const REFUSED: u8 = 2;
 
 fn main() -> ExitCode {
     let screen = Screen::new();
-    dispatch(&Arguments::parse(), &screen).unwrap_or_else(|refusal| {
+    let outcome = Arguments::read().and_then(|arguments| dispatch(&arguments, &screen));
+    outcome.unwrap_or_else(|refusal| {
         screen.tell(format_args!("error: {refusal}"));
         ExitCode::from(REFUSED)
     })
@@ -42,8 +46,10 @@ fn main() -> ExitCode {
 fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError> {
     arguments.memory_limit.into_iter().for_each(allocator::keep_within);
     let engine = arguments.engine()?;
-    let progress =
-        || ProgressFile::create(arguments.progress.as_deref(), arguments.checkpoint.is_some());
+    // Planning may read input, to infer columns, so a port that is in use has to show first.
+    let runs_queries = matches!(arguments.command, None | Some(Command::Run { .. }));
+    let metrics = if runs_queries { serve_metrics(arguments, screen)? } else { None };
+    let observers = || Observers::new(arguments, metrics);
     let here = Path::new("");
     let (sql, directory) = match (&arguments.command, &arguments.sql) {
         (Some(_), Some(_)) => {
@@ -56,6 +62,9 @@ fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError
             _ = io::stdout().write_all(&script);
             return Ok(ExitCode::SUCCESS);
         }
+        (Some(Command::Worker(flags)), None) => {
+            return worker::serve(flags, &arguments.cluster, &arguments.run_options(), screen);
+        }
         (Some(Command::Run { file, .. } | Command::Check { file, .. }), None) => read_file(file)?,
         (None, Some(sql)) => (sql.clone(), here),
         (None, None) if !io::stdin().is_terminal() => {
@@ -63,7 +72,7 @@ fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError
             (sql.map_err(|cause| format!("cannot read SQL from stdin: {cause}"))?, here)
         }
         (None, None) if io::stdout().is_terminal() && io::stderr().is_terminal() => {
-            return Ok(repl::run(engine, arguments, progress()?, screen));
+            return Ok(repl::run(engine, arguments, observers()?, screen));
         }
         (None, None) => {
             let help = "to redirect results, use weirql run FILE.sql or weirql -c \"SQL\"";
@@ -73,7 +82,7 @@ fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError
     engine.set_base_directory(directory);
     let actions = engine.plan(&sql, &arguments.run_options())?;
     let Some(Command::Check { file, .. }) = &arguments.command else {
-        return Ok(run::run(actions, arguments, progress()?, screen));
+        return Ok(run::run(actions, arguments, observers()?, screen));
     };
     if !arguments.quiet {
         screen.tell(format_args!("{}: every statement plans", file.display()));

@@ -1,13 +1,14 @@
 //! `--progress`: a file with one line of JSON for each micro-batch.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use weirql::PlannedQuery;
+use weirql::Progress;
 
 /// Shared by all queries. It holds no file without the flag, or after a write has failed.
+#[derive(Clone)]
 pub(crate) struct ProgressFile(Option<Arc<Mutex<Option<File>>>>);
 
 impl ProgressFile {
@@ -30,22 +31,13 @@ impl ProgressFile {
         Ok(Self(Some(Arc::new(Mutex::new(Some(file))))))
     }
 
-    /// Sends the query's progress to the file, and its warnings to `warn`.
-    pub(crate) fn observe(
-        &self,
-        query: PlannedQuery,
-        warn: impl Fn(&str) + Clone + Send + 'static,
-    ) -> PlannedQuery {
-        let query = query.on_warning(warn.clone());
-        let Some(shared) = self.0.clone() else { return query };
-        query.on_progress(move |progress| {
-            let line = progress.to_json() + "\n";
-            let mut file = shared.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Some(Err(cause)) = file.as_mut().map(|file| file.write_all(line.as_bytes())) {
-                *file = None;
-                warn(&format!("the progress file ends here, as it cannot be written: {cause}"));
-            }
-        })
+    /// Adds a line. After a failure, it writes no more.
+    pub(crate) fn write(&self, progress: &Progress) -> io::Result<()> {
+        let Some(shared) = &self.0 else { return Ok(()) };
+        let line = progress.to_json() + "\n";
+        let mut file = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let written = file.as_mut().map_or(Ok(()), |file| file.write_all(line.as_bytes()));
+        written.inspect_err(|_| *file = None)
     }
 }
 

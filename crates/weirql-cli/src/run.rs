@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use weirql::{Action, BoxError, Query, Reply};
+use weirql::{Action, BoxError, Reply};
 
 use crate::arguments::Arguments;
-use crate::progress::ProgressFile;
+use crate::observers::{Observers, Started};
 use crate::report::summary;
 use crate::schedule::{self, Schedule, Ticket};
 use crate::terminal::text::escape_lines;
@@ -21,7 +21,7 @@ const SAME_SIGNAL: Duration = Duration::from_millis(250);
 
 struct Run<'a> {
     arguments: &'a Arguments,
-    progress: ProgressFile,
+    observers: Observers,
     screen: Screen,
     /// Whether messages have to say which query they are about.
     has_many: bool,
@@ -32,20 +32,20 @@ struct Run<'a> {
 
 struct Job {
     ticket: Ticket,
-    query: Query,
+    query: Started,
     is_analyzed: bool,
 }
 
 pub(crate) fn run(
     actions: Vec<Action>,
     arguments: &Arguments,
-    progress: ProgressFile,
+    observers: Observers,
     screen: &Screen,
 ) -> ExitCode {
     let (running, finished, failures) = Default::default();
     let has_many = actions.iter().filter_map(schedule::query).count() > 1;
     let mut run =
-        Run { arguments, progress, screen: screen.clone(), has_many, running, finished, failures };
+        Run { arguments, observers, screen: screen.clone(), has_many, running, finished, failures };
     match watch_signals(screen.clone()) {
         Ok(is_signalled) => run.supervise(Schedule::new(actions), &is_signalled),
         Err(cause) => run.failures.push(format!("cannot watch for signals: {cause}").into()),
@@ -115,13 +115,12 @@ impl Run<'_> {
             _ => return Err("the command line cannot run this kind of statement".into()),
         };
         let (screen, label) = (self.screen.clone(), self.label(query.name()));
-        let query = self
-            .progress
-            .observe(query, move |text| screen.tell(format!("warning: {label}{text}")));
-        let query = match is_analyzed || query.has_sink() {
-            true => query.start()?,
-            false => query.write_to(out, format)?,
-        };
+        let warn = move |text: &str| screen.tell(format!("warning: {label}{text}"));
+        let query =
+            self.observers.start(query, warn, |query| match is_analyzed || query.has_sink() {
+                true => query.start(),
+                false => query.write_to(out, format),
+            })?;
         self.running.push(Job { ticket, query, is_analyzed });
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use weirql_types::Result;
 
 use crate::{BatchTime, Changes};
@@ -109,7 +110,7 @@ pub struct Saved {
 }
 
 /// An operator's state in figures.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Measure {
     /// The rows of state.
     pub rows: u64,
@@ -133,7 +134,7 @@ impl std::iter::Sum for Measure {
 }
 
 /// Results that are waiting for the watermark.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Held {
     /// The numbers of the open windows. The ranges may overlap.
     pub windows: Vec<Range<i64>>,

@@ -2,10 +2,11 @@
 
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::TimestampMicrosecondType;
+use serde::{Deserialize, Serialize};
 use weirql_expr::Moment;
 
 /// The event time, in microseconds, up to which the input counts as complete.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Watermark {
     /// Nothing is known yet.
     #[default]
@@ -40,7 +41,7 @@ impl Watermark {
 ///
 /// As in Spark, lateness trails eviction by one batch, so a row can still join a group in the
 /// batch that closes it.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct BatchTime {
     /// The batch's number.
     pub batch_id: u64,

@@ -132,6 +132,13 @@ pub(crate) fn join(parts: impl Iterator<Item = String>, separator: &str) -> Stri
     parts.collect::<Vec<_>>().join(separator)
 }
 
+impl Plan {
+    /// The line by which `EXPLAIN` knows its top node.
+    pub fn title(&self) -> String {
+        title(self)
+    }
+}
+
 fn title(plan: &Plan) -> String {
     let name = |column: usize| plan.columns[column].name.clone();
     match &plan.node {

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 
 use arrow::datatypes::{DataType, Schema};
+use serde::{Deserialize, Serialize};
 use weirql_aggregates::{AggregateFunction, Argument};
 use weirql_expr::{Expr, Named};
 use weirql_operators::{Generator, SortKey, Step, Windows};
@@ -35,6 +36,8 @@ pub struct Column {
     pub(crate) is_event_time: bool,
     /// Whether `*` leaves it out, and a name means it only if it means no other.
     pub(crate) is_hidden: bool,
+    /// Whether it is hidden by its source, so that `relation.*` leaves it out too.
+    pub(crate) is_metadata: bool,
 }
 
 /// An operation. Expressions refer to the input's columns by position.
@@ -91,7 +94,7 @@ pub enum Node {
 }
 
 /// A stream or table, as the planner knows it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SourceRef {
     /// The catalog's number for it.
     pub id: usize,
@@ -179,7 +182,14 @@ impl Call {
 
 impl Column {
     pub(crate) fn new(name: impl Into<String>, data_type: DataType, is_event_time: bool) -> Self {
-        Self { name: name.into(), data_type, qualifier: None, is_event_time, is_hidden: false }
+        Self {
+            name: name.into(),
+            data_type,
+            qualifier: None,
+            is_event_time,
+            is_hidden: false,
+            is_metadata: false,
+        }
     }
 
     /// Whether this is the column `name`. Names ignore case.
@@ -200,7 +210,11 @@ impl Plan {
     pub fn scan(source: SourceRef, schema: &Schema) -> Self {
         let fields = schema.fields().iter();
         let columns: Vec<_> = fields
-            .map(|field| Column::new(field.name(), field.data_type().clone(), false))
+            .map(|field| {
+                let is_hidden = field.metadata().contains_key(weirql_types::HIDDEN_FIELD);
+                let column = Column::new(field.name(), field.data_type().clone(), false);
+                Column { is_hidden, is_metadata: is_hidden, ..column }
+            })
             .collect();
         let node = Node::Scan { source, columns: (0..columns.len()).collect() };
         Self { node, inputs: Vec::new(), columns }

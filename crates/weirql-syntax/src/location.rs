@@ -62,3 +62,25 @@ fn split_location(text: &str) -> (&str, Option<Location>) {
 pub fn name_span(name: &Ident) -> Option<Span> {
     convert(name.span)
 }
+
+/// Finds the bytes at which the tokenizer's locations lie, if they are asked for in order.
+pub(crate) struct Offsets<'a> {
+    rest: std::str::CharIndices<'a>,
+    at: (u64, u64),
+}
+
+impl<'a> Offsets<'a> {
+    pub(crate) fn new(text: &'a str) -> Self {
+        Self { rest: text.char_indices(), at: (1, 1) }
+    }
+
+    pub(crate) fn of(&mut self, location: sqlparser::tokenizer::Location) -> usize {
+        while self.at < (location.line, location.column)
+            && let Some((_, character)) = self.rest.next()
+        {
+            self.at =
+                if character == '\n' { (self.at.0 + 1, 1) } else { (self.at.0, self.at.1 + 1) };
+        }
+        self.rest.offset()
+    }
+}

@@ -10,7 +10,7 @@ use crate::driver::{Parsed, parse_all, restart};
 use crate::lateral_view::mark_missing_names;
 use crate::layout::Layout;
 use crate::lexer::{is_word, tokenize};
-use crate::location::{convert, error_at};
+use crate::location::{Offsets, convert, error_at};
 use crate::statement::{
     ColumnDefinition, Emit, Explain, ObjectKind, OutputMode, Query, ShowKind, SinkDefinition,
     SourceDefinition, Statement, StatementKind,
@@ -42,6 +42,7 @@ const MODES: &[(&str, OutputMode)] = &[
 
 /// Parses statements separated by semicolons.
 pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
+    let mut offsets = Offsets::new(text);
     tokenize(text)?
         .split(|token| token.token == Token::SemiColon)
         .filter(|tokens| !tokens.is_empty())
@@ -53,7 +54,9 @@ pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
                     .with_help("move parts of it into views")
                     .at(span));
             }
-            Ok(Statement { kind: parse_all(tokens.to_vec(), statement)?, span })
+            let (start, end) = (tokens[0].span.start, tokens[tokens.len() - 1].span.end);
+            let text = text[offsets.of(start)..offsets.of(end)].to_owned();
+            Ok(Statement { kind: parse_all(tokens.to_vec(), statement)?, text, span })
         })
         .collect()
 }

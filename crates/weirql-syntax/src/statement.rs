@@ -3,6 +3,7 @@
 use std::fmt;
 
 use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
 use sqlparser::ast::{self, Expr, Ident, TableAlias};
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer;
@@ -15,6 +16,8 @@ use crate::layout::Layout;
 pub struct Statement {
     /// What it says.
     pub kind: StatementKind,
+    /// As it was written, from its first token to its last.
+    pub text: String,
     /// Its first word.
     pub span: Option<Span>,
 }
@@ -175,7 +178,7 @@ pub struct Emit {
 }
 
 /// What each micro-batch of a query gives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum OutputMode {
     /// Rows that will never change.
     Append,

@@ -57,7 +57,8 @@ struct Details {
 }
 
 impl Error {
-    fn new(kind: ErrorKind, message: String) -> Self {
+    /// An error of this kind, with no help.
+    pub fn new(kind: ErrorKind, message: String) -> Self {
         Self(Box::new(Details { kind, message, help: None, span: None, label: None, cause: None }))
     }
 
@@ -119,6 +120,14 @@ impl Error {
     #[must_use]
     pub fn context(mut self, context: impl fmt::Display) -> Self {
         self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    /// Rewrites the message, the help and the label.
+    #[must_use]
+    pub fn map_text(mut self, change: impl Fn(&str) -> String) -> Self {
+        let Details { message, help, label, .. } = &mut *self.0;
+        [message].into_iter().chain(help).chain(label).for_each(|text| *text = change(text));
         self
     }
 

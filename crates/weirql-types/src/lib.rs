@@ -7,12 +7,15 @@ mod error;
 mod floats;
 pub mod hash;
 mod interval;
+mod lock;
 mod nearest;
 mod options;
+pub mod outage;
 mod panics;
 pub mod parse;
 mod pattern;
 mod scanner;
+pub mod secret;
 mod types;
 mod zone;
 
@@ -21,12 +24,13 @@ pub use convert::convert_strictly;
 pub use error::{Error, ErrorKind, Position, Result, Span};
 pub use floats::normalize_floats;
 pub use interval::Interval;
+pub use lock::lock;
 pub use nearest::nearest;
 pub use options::Options;
 pub use panics::{blame_panic, catch_panic};
 pub use pattern::DatePattern;
 pub use types::{
-    array_type, ddl_type, map_type, sql_type, struct_type, timestamp_ntz_type, timestamp_type,
-    type_name,
+    HIDDEN_FIELD, array_type, ddl_type, map_type, sql_type, struct_type, timestamp_ntz_type,
+    timestamp_type, type_name,
 };
 pub use zone::Zone;

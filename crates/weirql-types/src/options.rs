@@ -1,15 +1,20 @@
 //! The `OPTIONS (key 'value', ...)` of a source or sink.
 
-use crate::{Error, Result, Span, nearest};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, Span, nearest, secret};
 
 /// Options by name, ignoring case. Errors about one point at its place in the SQL.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Options(Vec<Entry>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Entry {
     key: String,
     value: String,
+    #[serde(skip)]
     span: Option<Span>,
 }
 
@@ -35,10 +40,12 @@ impl Options {
         self.0.iter().map(|entry| (entry.key.as_str(), entry.value.as_str()))
     }
 
-    /// The same options, with each value as `change` gives it.
+    /// The same options, with each value as `change` gives it. From then on, messages hide the
+    /// secrets among those.
     pub fn map_values(&self, change: impl Fn(&str) -> Result<String>) -> Result<Self> {
         let changed = |entry: &Entry| {
             let value = change(&entry.value).map_err(|error| error.at(entry.span))?;
+            secret::remember(&entry.key, &value);
             Ok(Entry { value, ..entry.clone() })
         };
         self.0.iter().map(changed).collect::<Result<_>>().map(Self)
@@ -60,6 +67,7 @@ impl Options {
             return Ok(None);
         };
         parse(value).map(Some).ok_or_else(|| {
+            let value = secret::shown(key, value);
             Error::query(format!("the option `{key}` cannot be '{value}'"))
                 .with_help(format!("it must be {expected}"))
                 .at(*span)
@@ -88,5 +96,12 @@ impl Options {
 
     fn entry(&self, key: &str) -> Option<&Entry> {
         self.0.iter().find(|entry| entry.key.eq_ignore_ascii_case(key))
+    }
+}
+
+impl fmt::Debug for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = self.pairs().map(|(key, value)| (key, secret::shown(key, value)));
+        f.debug_map().entries(shown).finish()
     }
 }

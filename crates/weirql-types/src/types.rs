@@ -4,6 +4,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, IntervalUnit, TimeUnit};
 
+/// The metadata key of a source's field that `*` leaves out. Such fields come last.
+pub const HIDDEN_FIELD: &str = "weirql.hidden";
+
 /// `TIMESTAMP`: an instant. It is labelled UTC whatever the SQL time zone.
 pub fn timestamp_type() -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))

@@ -4,13 +4,15 @@ use std::fmt;
 
 use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::{OffsetName, TZ_VARIANTS, Tz, TzOffset};
+use serde::{Deserialize, Serialize};
 
 use crate::calendar::{DAY, Date, MIN_TIMESTAMP, SECOND};
 use crate::scanner::Scanner;
 use crate::{Error, Result, nearest};
 
 /// A region, such as `Europe/Berlin`, or a fixed offset from UTC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Zone(Rules);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -161,6 +163,20 @@ fn within_tables(instant_micros: i64) -> i64 {
     let start = march(date.year - i64::from(date.month < 3));
     let shift = (2088..=2098).map(|year| start - march(year)).find(|days| days % 7 == 0);
     instant_micros - shift.expect("in eleven years a date falls on every weekday") * DAY
+}
+
+impl From<Zone> for String {
+    fn from(zone: Zone) -> Self {
+        zone.to_string()
+    }
+}
+
+impl TryFrom<String> for Zone {
+    type Error = Error;
+
+    fn try_from(name: String) -> Result<Self> {
+        Self::parse(&name)
+    }
 }
 
 impl fmt::Display for Zone {

@@ -1,5 +1,6 @@
 //! The way in.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -17,7 +18,7 @@ use crate::{Action, BoxError, Error, PlannedQuery, RunOptions, Sink, Source};
 /// Holds streams, tables, views, sinks and settings, and plans SQL against them.
 ///
 /// Clones share everything. A query does not need its engine to stay alive.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Engine {
     session: Arc<Mutex<Session>>,
 }
@@ -113,6 +114,7 @@ impl Engine {
     ///
     /// In an expression it is a string literal, which the usual rules cast. It is never read as SQL.
     pub fn set_parameter(&self, name: &str, value: &str) {
+        weirql_types::secret::remember(name, value);
         self.session().registry_mut().parameters.insert(name.to_lowercase(), value.to_owned());
     }
 
@@ -201,7 +203,14 @@ impl Engine {
         }
     }
 
-    fn session(&self) -> MutexGuard<'_, Session> {
+    pub(crate) fn session(&self) -> MutexGuard<'_, Session> {
         self.session.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Its declarations and parameters are left out, since they may hold secrets.
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use weirql_types::display::upsets_terminal;
-use weirql_types::{ErrorKind, Span};
+use weirql_types::{ErrorKind, Span, secret};
 
 /// A longer line of SQL is shown only around the fault.
 const EXCERPT_CHARS: usize = 120;
@@ -22,11 +22,25 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(inner: weirql_types::Error) -> Self {
-        Self { inner, excerpt: None }
+        Self { inner: inner.map_text(secret::hide), excerpt: None }
     }
 
     pub(crate) fn in_sql(inner: weirql_types::Error, sql: &str) -> Self {
-        let excerpt = inner.span().and_then(|span| excerpt(sql, span, inner.label()));
+        let Self { mut inner, .. } = Self::new(inner);
+        let Some((span, line)) = inner.span().and_then(|span| Some((span, line_of(sql, span)?)))
+        else {
+            return Self { inner, excerpt: None };
+        };
+        // The token that a syntax error quotes may be a secret, or the rest of one.
+        let at_fault = line.iter().skip(span.start.column.saturating_sub(1));
+        let length = match span.end.line == span.start.line {
+            true => span.end.column.saturating_sub(span.start.column),
+            false => usize::MAX,
+        };
+        if at_fault.take(length).any(Option::is_none) {
+            inner = inner.map_text(|text| text.split(", found ").next().unwrap_or(text).to_owned());
+        }
+        let excerpt = Some(excerpt(&line, span, inner.label()));
         Self { inner, excerpt }
     }
 
@@ -80,22 +94,53 @@ pub(crate) fn printable(text: &str) -> String {
     safe
 }
 
-fn excerpt(sql: &str, span: Span, label: Option<&str>) -> Option<String> {
-    let line = sql.lines().nth(span.start.line.checked_sub(1)?)?;
-    let line: Vec<char> = line.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
+/// `sql` with `***` in the place of each secret, fit for a log or a history.
+///
+/// Secrets are the values of options whose names say so, and passwords in URLs. The SQL need not
+/// be valid.
+///
+/// ```
+/// let sql = "CREATE SINK s USING kafka OPTIONS (kafka.sasl.password 'hunter2')";
+/// assert!(weirql::hide_secrets(sql).ends_with("(kafka.sasl.password '***')"));
+/// ```
+pub fn hide_secrets(sql: &str) -> String {
+    secret::hide_in_sql(sql)
+}
+
+/// The characters of the line on which `span` starts. Those of a secret are `None`.
+fn line_of(sql: &str, span: Span) -> Option<Vec<Option<char>>> {
+    let above = span.start.line.checked_sub(1)?;
+    let start: usize = sql.split_inclusive('\n').take(above).map(str::len).sum();
+    let line = sql[start..].lines().next()?;
+    let mut is_secret = vec![false; sql.len()];
+    secret::places_in_sql(sql).into_iter().for_each(|place| is_secret[place].fill(true));
+    let shown = |(at, c): (usize, char)| {
+        (!is_secret[start + at]).then_some(if c.is_control() { ' ' } else { c })
+    };
+    Some(line.char_indices().map(shown).collect())
+}
+
+fn excerpt(line: &[Option<char>], span: Span, label: Option<&str>) -> String {
     let start = span.start.column.saturating_sub(1).min(line.len());
     let from = if line.len() > EXCERPT_CHARS { start.saturating_sub(EXCERPT_CHARS / 2) } else { 0 };
     let to = line.len().min(from + EXCERPT_CHARS);
     let end = if span.end.line == span.start.line { span.end.column.saturating_sub(1) } else { to };
-    let text = |from: usize, to: usize| line[from..to].iter().collect::<String>();
+    let text = |from: usize, to: usize| {
+        let runs = line[from..to].chunk_by(|a, b| a.is_some() == b.is_some());
+        let texts = runs.map(|run| run.iter().copied().collect::<Option<String>>());
+        texts.map(|text| text.unwrap_or_else(|| secret::MASK.to_owned())).collect::<String>()
+    };
+    // A caret within a secret goes under all of its mask.
+    let is_within = |at: &usize| line[at - 1].is_none() && line.get(*at) == Some(&None);
+    let start = start - (from + 1..=start).rev().take_while(is_within).count();
     let width = |text: String| unicode_width::UnicodeWidthStr::width(text.as_str());
     let number = format!("{:>3}", span.start.line);
-    Some(format!(
+    format!(
         "{number} | {}\n{} | {}{}{}",
         text(from, to),
         " ".repeat(number.len()),
         " ".repeat(width(text(from, start))),
         "^".repeat(width(text(start, end.clamp(start, to))).max(1)),
         label.map(|label| format!(" {}", printable(label))).unwrap_or_default(),
-    ))
+    )
 }

@@ -35,12 +35,14 @@
 //! The crate prints nothing by itself. Warnings and progress are `tracing` events.
 
 /// Runs the examples in the manual.
-#[cfg(doctest)]
+#[cfg(all(doctest, feature = "cluster"))]
 #[doc = include_str!("../../../docs/embedding.md")]
 struct Manual;
 
 mod action;
 mod batch;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod connect;
 mod dataflow;
 mod engine;
@@ -54,10 +56,12 @@ pub mod typed;
 
 pub use action::{Action, Command, Reply};
 pub use batch::Batch;
+#[cfg(feature = "cluster")]
+pub use cluster::{Worker, WorkerOptions};
 pub use connect::{Input, Sink, Source, StreamWriter};
 pub use engine::{Engine, Name, NameKind};
-pub use error::{BoxError, Error};
-pub use options::{Format, OutputMode, RunOptions, Until};
+pub use error::{BoxError, Error, hide_secrets};
+pub use options::{Format, OutputMode, RunOptions, Until, Workers};
 pub use query::{BlockingResults, PlannedQuery, Progress, Query, Results, Status};
 pub use weirql_types::ErrorKind;
 pub use {arrow, chrono, datafusion_common, datafusion_expr};

@@ -15,6 +15,10 @@ pub(crate) struct Monitor<T> {
 type Guard<'a, T> = MutexGuard<'a, (T, Vec<Waker>)>;
 
 impl<T> Monitor<T> {
+    pub(crate) fn new(state: T) -> Self {
+        Self { inner: Mutex::new((state, Vec::new())), changed: Condvar::new() }
+    }
+
     pub(crate) fn read<R>(&self, look: impl FnOnce(&T) -> R) -> R {
         look(&self.lock().0)
     }

@@ -1,10 +1,12 @@
 //! How queries run.
 
+use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use weirql_connectors::sink::ConsoleFormat;
+use weirql_types::secret;
 
 /// How queries run and stop.
 ///
@@ -13,7 +15,7 @@ use weirql_connectors::sink::ConsoleFormat;
 /// options.output_mode = Some(weirql::OutputMode::Complete);
 /// options.trigger = Some(std::time::Duration::from_secs(5));
 /// ```
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct RunOptions {
     /// How much input to process.
@@ -26,16 +28,51 @@ pub struct RunOptions {
     pub threads: Option<NonZeroUsize>,
     /// The mode of a query that has no `EMIT` clause. By default it goes by the query's shape.
     pub output_mode: Option<OutputMode>,
-    /// A directory in which to keep malformed, late and timeless rows, as `*.jsonl`.
+    /// A directory or `s3://` address at which to keep malformed, late and timeless rows, as `*.jsonl`.
     pub rejects: Option<PathBuf>,
-    /// A directory to resume from and commit to. Each query has a folder in it, by its name.
+    /// A directory or `s3://` address to resume from and commit to. Each query has a folder in it,
+    /// by its name.
     pub checkpoint: Option<PathBuf>,
     /// The most bytes of memory that the process's queries take; state beyond it spills to disk.
     /// The default is half of the machine's or container's memory.
     pub memory_limit: Option<u64>,
+    /// The workers that SQL queries run on, in place of this process. They need the feature `cluster`.
+    pub workers: Option<Workers>,
     /// What stands in for the disk, and the batches between two snapshots.
     #[cfg(test)]
     pub(crate) simulated: Option<(std::sync::Arc<dyn weirql_checkpoint::Storage>, u64)>,
+}
+
+/// The workers of a cluster, and how to call them.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Workers {
+    /// Each is `HOST:PORT`, or a bare port on loopback. The workers call each other by these too.
+    pub addresses: Vec<String>,
+    /// The secret that they ask for, if they do; by default that in `WEIRQL_TOKEN`.
+    pub token: Option<String>,
+    /// The PEM file of the authority that has signed their certificates. It turns TLS on.
+    pub tls_ca: Option<PathBuf>,
+    /// A worker that does not answer for this long counts as dead. The default is 10 seconds.
+    pub timeout: Duration,
+}
+
+impl Workers {
+    /// These workers, without TLS.
+    pub fn new(addresses: impl IntoIterator<Item = impl ToString>) -> Self {
+        let addresses = addresses.into_iter().map(|address| address.to_string()).collect();
+        Self { addresses, token: None, tls_ca: None, timeout: Duration::from_secs(10) }
+    }
+}
+
+/// The token is left out.
+impl fmt::Debug for Workers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Workers").field("addresses", &self.addresses))
+            .field("tls_ca", &self.tls_ca)
+            .field("timeout", &self.timeout)
+            .finish_non_exhaustive()
+    }
 }
 
 /// What each micro-batch of a query gives.
@@ -97,8 +134,37 @@ pub enum Format {
 }
 
 impl RunOptions {
+    pub(crate) fn check_workers(&self) -> weirql_types::Result<()> {
+        match &self.workers {
+            None => Ok(()),
+            #[cfg(feature = "cluster")]
+            Some(workers) => crate::cluster::check_workers(workers),
+            #[cfg(not(feature = "cluster"))]
+            Some(_) => Err(weirql_types::Error::query("this build of weirql cannot use workers")
+                .with_help("build it with the cargo feature `cluster`")),
+        }
+    }
+
     pub(crate) fn thread_count(&self) -> usize {
         self.threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+}
+
+/// A folder may be a URL with a password.
+impl fmt::Debug for RunOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = |path: &PathBuf| secret::hide(&path.to_string_lossy());
+        f.debug_struct("RunOptions")
+            .field("until", &self.until)
+            .field("max_batches", &self.max_batches)
+            .field("trigger", &self.trigger)
+            .field("threads", &self.threads)
+            .field("output_mode", &self.output_mode)
+            .field("rejects", &self.rejects.as_ref().map(shown))
+            .field("checkpoint", &self.checkpoint.as_ref().map(shown))
+            .field("memory_limit", &self.memory_limit)
+            .field("workers", &self.workers)
+            .finish_non_exhaustive()
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use reedline::ExternalOutput;
-use weirql::Query;
 
+use crate::observers::Started;
 use crate::report::summary;
 use crate::terminal::text::escape_lines;
 
@@ -25,7 +25,7 @@ struct State {
 }
 
 struct Job {
-    query: Arc<Query>,
+    query: Arc<Started>,
     is_live: bool,
 }
 
@@ -34,7 +34,7 @@ impl Background {
         Self { state: Arc::default(), time_limit, is_quiet }
     }
 
-    pub(super) fn add(&self, query: Query, is_live: bool) {
+    pub(super) fn add(&self, query: Started, is_live: bool) {
         self.state().jobs.push(Job { query: Arc::new(query), is_live });
     }
 
@@ -43,7 +43,7 @@ impl Background {
     }
 
     /// The queries that may go on for ever, or else those that end by themselves.
-    pub(super) fn queries(&self, live: bool) -> Vec<Arc<Query>> {
+    pub(super) fn queries(&self, live: bool) -> Vec<Arc<Started>> {
         let state = self.state();
         state.jobs.iter().filter(|job| job.is_live == live).map(|job| job.query.clone()).collect()
     }

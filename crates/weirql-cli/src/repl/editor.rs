@@ -1,27 +1,23 @@
 //! The line editor: its keys, prompt and history.
 
 use std::borrow::Cow;
-use std::fs::DirBuilder;
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use reedline::{
-    Color, ColumnarMenu, EditCommand, Emacs, ExternalOutput, FileBackedHistory, KeyCode,
-    KeyModifiers, MenuBuilder, Prompt, PromptEditMode, PromptHistorySearch,
-    PromptHistorySearchStatus, Reedline, ReedlineEvent, ReedlineMenu, Signal, ValidationResult,
-    Validator,
+    Color, ColumnarMenu, EditCommand, Emacs, ExternalOutput, KeyCode, KeyModifiers, MenuBuilder,
+    Prompt, PromptEditMode, PromptHistorySearch, PromptHistorySearchStatus, Reedline,
+    ReedlineEvent, ReedlineMenu, Signal, ValidationResult, Validator,
 };
 use weirql::Engine;
 
 use super::complete::SqlCompleter;
 use super::highlight::SqlHighlighter;
+use super::history::DiscreetHistory;
 use super::scan;
 use crate::terminal::{Screen, text};
 
-const HISTORY_ENTRIES: usize = 10_000;
 const MENU: &str = "completions";
 
 pub(super) struct Editor(Reedline);
@@ -51,13 +47,11 @@ impl Editor {
             .with_partial_completions(true)
             .with_external_printer(notices)
             .with_break_signal(quit);
-        Self(match history() {
-            Ok(history) => editor.with_history(Box::new(history)),
-            Err(cause) => {
-                screen.tell(format_args!("warning: history lasts only for this session: {cause}"));
-                editor
-            }
-        })
+        let history = DiscreetHistory::open().unwrap_or_else(|cause| {
+            screen.tell(format_args!("warning: history lasts only for this session: {cause}"));
+            DiscreetHistory::in_memory()
+        });
+        Self(editor.with_history(Box::new(history)))
     }
 
     /// The next complete input, or none when the user leaves. It starts with what was typed ahead.
@@ -83,18 +77,6 @@ impl Editor {
             _ => Some(String::new()),
         })
     }
-}
-
-fn history() -> Result<FileBackedHistory, String> {
-    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let state = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
-    let directory = state.ok_or("neither XDG_STATE_HOME nor HOME is set")?.join("weirql");
-    // Statements may hold secrets, so the directory is the user's alone.
-    let created = DirBuilder::new().recursive(true).mode(0o700).create(&directory);
-    created.map_err(|cause| format!("cannot create {}: {cause}", directory.display()))?;
-    let file = directory.join("history");
-    FileBackedHistory::with_file(HISTORY_ENTRIES, file.clone())
-        .map_err(|cause| format!("cannot use {}: {cause}", file.display()))
 }
 
 struct UntilSemicolon;

@@ -9,6 +9,7 @@ use weirql::{Batch, Error, Format, OutputMode, PlannedQuery, Query};
 use super::Shell;
 use super::keyboard::RawMode;
 use super::view::{Behaviour, View};
+use crate::observers::Started;
 use crate::report::summary;
 use crate::terminal::text::dim;
 use crate::terminal::{FRAME, Size, TICK, status_lines};
@@ -52,7 +53,8 @@ impl Shell {
         let (sender, receiver) = mpsc::sync_channel(1);
         let is_live = query.is_live();
         if self.format != Format::Table {
-            let query = query.write_to(TextSender(sender), self.format)?;
+            let query =
+                self.start(query, |query| query.write_to(TextSender(sender), self.format))?;
             let ending = self.watch(&query, Some(receiver), None)?;
             return self.conclude(query, ending, is_live);
         }
@@ -64,11 +66,12 @@ impl Shell {
             _ => Behaviour::Collect(self.max_rows),
         };
         let mut view = View::new(&query.schema(), behaviour);
-        let query = query.for_each_batch(move |batch| {
+        let post = move |batch| {
             // Nobody listens once the query is abandoned.
             _ = sender.send(Output::Rows(batch));
             Ok(())
-        })?;
+        };
+        let query = self.start(query, |query| query.for_each_batch(post))?;
         let ending = self.watch(&query, Some(receiver), Some(&mut view))?;
         let has_failed = ending != Ending::Abandoned && query.wait().is_err();
         if !has_failed || query.status().rows_written > 0 {
@@ -79,7 +82,7 @@ impl Shell {
 
     /// Runs a query for its measurements.
     pub(super) fn analyze(&mut self, query: PlannedQuery) -> Result<Ending, Error> {
-        let query = query.start()?;
+        let query = self.start(query, PlannedQuery::start)?;
         let ending = self.watch(&query, None, None)?;
         self.print_text(&query.explain());
         self.conclude(query, ending, false)
@@ -159,7 +162,7 @@ impl Shell {
     }
 
     /// Sums up a live or stopped query, and any that did not use all its rows.
-    fn conclude(&mut self, query: Query, ending: Ending, is_live: bool) -> Result<Ending, Error> {
+    fn conclude(&mut self, query: Started, ending: Ending, is_live: bool) -> Result<Ending, Error> {
         if ending == Ending::Abandoned {
             self.background.add(query, true);
             return Ok(ending);

@@ -7,6 +7,7 @@ mod editor;
 mod foreground;
 mod grid;
 mod highlight;
+mod history;
 mod keyboard;
 mod scan;
 mod view;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use crossterm::style::Stylize;
-use weirql::{Action, BoxError, Engine, Format, PlannedQuery, Reply, RunOptions};
+use weirql::{Action, BoxError, Engine, Error, Format, PlannedQuery, Query, Reply, RunOptions};
 
 use self::background::Background;
 use self::dot::DotCommand;
@@ -27,7 +28,7 @@ use self::foreground::Ending;
 use self::keyboard::Keyboard;
 use self::view::{Behaviour, View};
 use crate::arguments::Arguments;
-use crate::progress::ProgressFile;
+use crate::observers::{Observers, Started};
 use crate::terminal::Screen;
 use crate::terminal::text::{dim, escape_lines, has_color};
 use crate::{FAILED, read_file, schedule};
@@ -37,7 +38,7 @@ const DEFAULT_MAX_ROWS: usize = 100;
 struct Shell {
     engine: Engine,
     options: RunOptions,
-    progress: ProgressFile,
+    observers: Observers,
     screen: Screen,
     keyboard: Keyboard,
     background: Background,
@@ -52,14 +53,14 @@ struct Shell {
 pub(crate) fn run(
     engine: Engine,
     arguments: &Arguments,
-    progress: ProgressFile,
+    observers: Observers,
     screen: &Screen,
 ) -> ExitCode {
     let conversation = || -> Result<(), BoxError> {
         let mut shell = Shell {
             engine,
             options: arguments.run_options(),
-            progress,
+            observers,
             screen: screen.clone(),
             keyboard: Keyboard::new()?,
             background: Background::new(arguments.duration, arguments.quiet),
@@ -152,10 +153,8 @@ impl Shell {
                 _ if self.keyboard.take_signal() || !self.await_inputs(&action)? => Ending::Stopped,
                 Action::Command(command) => self.print_reply(command.run()?)?,
                 Action::Query(query) if query.has_sink() => self.insert(query)?,
-                Action::Query(query) => {
-                    self.select(self.observed(query), scan::asks_for_changes(sql))?
-                }
-                Action::Analyze(query) => self.analyze(self.observed(query))?,
+                Action::Query(query) => self.select(query, scan::asks_for_changes(sql))?,
+                Action::Analyze(query) => self.analyze(query)?,
                 _ => return Err("the shell cannot run this kind of statement".into()),
             };
             if ending != Ending::Finished {
@@ -181,7 +180,7 @@ impl Shell {
 
     fn insert(&mut self, query: PlannedQuery) -> Result<Ending, BoxError> {
         let is_live = query.is_live();
-        let query = self.observed(query).start()?;
+        let query = self.start(query, PlannedQuery::start)?;
         if !self.is_quiet {
             self.note(&format!("query {} ({}) runs in the background", query.id(), query.name()));
         }
@@ -189,11 +188,15 @@ impl Shell {
         Ok(Ending::Finished)
     }
 
-    fn observed(&self, query: PlannedQuery) -> PlannedQuery {
+    fn start(
+        &self,
+        query: PlannedQuery,
+        launch: impl FnOnce(PlannedQuery) -> Result<Query, Error>,
+    ) -> Result<Started, Error> {
         let background = self.background.clone();
         let label = if query.has_sink() { format!("{}: ", query.name()) } else { String::new() };
-        self.progress
-            .observe(query, move |text| background.post(&format!("warning: {label}{text}")))
+        let warn = move |text: &str| background.post(&format!("warning: {label}{text}"));
+        self.observers.start(query, warn, launch)
     }
 
     /// Stops the live queries, and lets the others finish unless the user will not wait.

@@ -37,10 +37,14 @@ fn facts(status: &Status) -> Vec<String> {
         humantime::format_duration(Duration::from_secs(status.elapsed.as_secs())).to_string(),
     );
     let rate = grouped(status.rows_per_second.round() as u64);
-    facts.push(match status.rows_read {
-        0 => "waiting for input".to_owned(),
-        rows => format!("read {} ({rate}/s)", counted(rows, "row")),
-    });
+    match &status.waiting_for {
+        Some(peer) => facts.push(format!("waiting for {peer}")),
+        None if status.rows_read == 0 => facts.push("waiting for input".to_owned()),
+        None => {}
+    }
+    if status.rows_read > 0 {
+        facts.push(format!("read {} ({rate}/s)", counted(status.rows_read, "row")));
+    }
     facts.push(format!("{} late, {} malformed", grouped(status.late), grouped(status.malformed)));
     if status.no_event_time > 0 {
         facts.push(format!("{} with no event time", grouped(status.no_event_time)));

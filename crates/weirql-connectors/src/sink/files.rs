@@ -1,7 +1,7 @@
 //! The sink that writes a folder of JSON, CSV or Parquet files.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
@@ -12,6 +12,7 @@ use weirql_types::{Error, Result, Zone};
 use super::partition::Partitions;
 use super::staging::Staging;
 use super::{BatchInfo, Resumption, Sink, SinkFactory, SinkSpec};
+use crate::store;
 
 /// Partitioned rows are written out once this many bytes of them wait.
 const MAX_WAITING: usize = 64 << 20;
@@ -19,6 +20,7 @@ const MAX_WAITING: usize = 64 << 20;
 #[derive(Clone, Debug)]
 pub(super) struct Folder {
     path: PathBuf,
+    endpoint: Option<String>,
     format: FileFormat,
     partitioned_by: Vec<String>,
     zone: Zone,
@@ -29,8 +31,8 @@ pub(super) struct Folder {
 impl Folder {
     pub(super) fn new(spec: SinkSpec, format: FileFormat) -> Result<Self> {
         let SinkSpec { format: name, options, partitioned_by, base_dir, zone } = spec;
-        let path = options.parse("path", "a folder on this machine", |path| {
-            (!matches!(path, "" | "-") && !path.contains("://")).then(|| path.to_owned())
+        let path = options.parse("path", "a folder or an s3:// address", |path| {
+            (!matches!(path, "" | "-")).then(|| path.to_owned())
         })?;
         let path = path.ok_or_else(|| {
             Error::query(format!("the {name} sink needs a folder"))
@@ -40,8 +42,11 @@ impl Folder {
         if !partitioned_by.is_empty() {
             description += &format!(", partitioned by {}", partitioned_by.join(", "));
         }
-        let path = base_dir.join(path);
-        Ok(Self { path, format, partitioned_by, zone, description, max_waiting: MAX_WAITING })
+        let endpoint = store::endpoint(&options, &path)?.map(str::to_owned);
+        let base_dir = if store::is_remote(Path::new(&path)) { PathBuf::new() } else { base_dir };
+        let (path, max_waiting) = (base_dir.join(path), MAX_WAITING);
+        store::storage_at(&path, endpoint.as_deref()).map_err(|it| it.at(options.span("path")))?;
+        Ok(Self { path, endpoint, format, partitioned_by, zone, description, max_waiting })
     }
 
     /// Checks the columns, and splits them into those of the folders and those of the files.
@@ -58,6 +63,22 @@ impl Folder {
         let partitions = Partitions::new(&self.partitioned_by, schema, self.zone)?;
         self.format.check(partitions.file_schema())?;
         Ok(partitions)
+    }
+
+    fn start(&self, schema: SchemaRef, replace: bool) -> Result<FileSink> {
+        let partitions = self.partitions(&schema)?;
+        let output = Output {
+            open: None,
+            staging: Staging::new(
+                &self.path,
+                self.endpoint.clone(),
+                self.format.extension(),
+                replace,
+            )?,
+            folder: self.clone(),
+            schema: partitions.file_schema().clone(),
+        };
+        Ok(FileSink { schema, partitions, output, warnings: Vec::new() })
     }
 
     fn in_context(&self, error: Error) -> Error {
@@ -79,14 +100,28 @@ impl SinkFactory for Folder {
     }
 
     fn open(&self, schema: SchemaRef, replace: bool) -> Result<Box<dyn Sink>> {
-        let partitions = self.partitions(&schema)?;
-        let output = Output {
-            open: None,
-            staging: Staging::new(&self.path, self.format.extension(), replace)?,
-            folder: self.clone(),
-            schema: partitions.file_schema().clone(),
-        };
-        Ok(Box::new(FileSink { schema, partitions, output, warnings: Vec::new() }))
+        Ok(Box::new(self.start(schema, replace)?))
+    }
+
+    fn can_be_shared(&self) -> bool {
+        true
+    }
+
+    fn reach(&self) -> Result<()> {
+        store::reach(&self.path, self.endpoint.as_deref())
+    }
+
+    fn open_share(&self, schema: SchemaRef, terms: &Value, author: &str) -> Result<Box<dyn Sink>> {
+        if !store::is_remote(&self.path) && !self.path.is_dir() {
+            return Err(Error::io(
+                format_args!("a worker cannot write to {}", self.path.display()),
+                "it is missing there",
+            )
+            .with_help("give every worker the sink's folder under the same path, or use S3"));
+        }
+        let mut sink = self.start(schema, false)?;
+        sink.output.staging.share(terms, author)?;
+        Ok(Box::new(sink))
     }
 }
 
@@ -109,7 +144,8 @@ impl Output {
                 none.insert(self.folder.format.writer(file, &self.schema)?)
             }
         };
-        writer.write(rows).map_err(|error| self.folder.in_context(error))
+        writer.write(rows).map_err(|error| self.folder.in_context(error))?;
+        if self.staging.is_full() { self.close() } else { Ok(()) }
     }
 
     fn close(&mut self) -> Result<()> {
@@ -185,6 +221,14 @@ impl Sink for FileSink {
 
     fn receipt(&self) -> Value {
         self.output.staging.receipt()
+    }
+
+    fn terms(&self) -> Option<Value> {
+        Some(self.output.staging.terms())
+    }
+
+    fn adopt(&mut self, receipt: &Value) -> Result<()> {
+        self.output.staging.adopt(receipt)
     }
 
     fn publish(&mut self) -> Result<()> {

@@ -19,13 +19,14 @@ pub use console::{ConsoleFormat, console};
 pub use names::new_owner;
 pub use receipt::publish_receipt;
 pub use rejects::{Rejects, rejects};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weirql_checkpoint::Storage;
 use weirql_formats::write::FileFormat;
 use weirql_types::{Error, Options, Result, Zone, nearest};
 
 /// A sink as `CREATE SINK` declares it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SinkSpec {
     /// The name after `USING`, in lower case.
     pub format: String,
@@ -54,10 +55,31 @@ pub trait SinkFactory: Send + Sync + Debug {
 
     /// Starts a run. With `replace`, each micro-batch takes the place of the run's result so far.
     fn open(&self, schema: SchemaRef, replace: bool) -> Result<Box<dyn Sink>>;
+
+    /// Whether its runs have [`Sink::terms`].
+    fn can_be_shared(&self) -> bool {
+        false
+    }
+
+    /// Fails unless the server that it writes to, if any, answers this process.
+    fn reach(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts to write some of the rows of a run in another process, on its `terms`. No other
+    /// share ever has the same `author`. After each commit, that run adopts the share's receipt.
+    fn open_share(
+        &self,
+        schema: SchemaRef,
+        _terms: &Value,
+        _author: &str,
+    ) -> Result<Box<dyn Sink>> {
+        self.open(schema, false)
+    }
 }
 
 /// The micro-batch that rows belong to.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct BatchInfo {
     /// Its number, from 0.
     pub id: u64,
@@ -68,7 +90,7 @@ pub struct BatchInfo {
 /// The checkpoint that a sink commits with.
 #[derive(Clone, Debug)]
 pub struct Resumption {
-    /// What the sink's files are written through.
+    /// The checkpoint's, [`Storage::beside`] which the sink's files are written.
     pub storage: Arc<dyn Storage>,
     /// Letters and digits that tell this checkpoint from any other, and never change.
     pub owner: String,
@@ -76,6 +98,8 @@ pub struct Resumption {
     pub receipt: Option<Value>,
     /// The number of the first batch that the checkpoint has not committed.
     pub next_batch: u64,
+    /// Whether an earlier run began that batch, so that it is redone with the same input.
+    pub is_unfinished: bool,
 }
 
 /// Takes each micro-batch as a `begin`, any number of `write`s, and a `commit`.
@@ -105,8 +129,21 @@ pub trait Sink: Send {
     }
 
     /// What the checkpoint must keep of the batch just committed, for [`Self::resume`].
+    ///
+    /// With one, batches may run before their intents are durable. So only a sink that shows
+    /// nothing but through [`Resumption::storage`] may give one.
     fn receipt(&self) -> Value {
         Value::Null
+    }
+
+    /// What other processes must know to write rows for it, if they can. It is asked once resumed.
+    fn terms(&self) -> Option<Value> {
+        None
+    }
+
+    /// Adds to the micro-batch what a share has committed, given its receipt.
+    fn adopt(&mut self, _receipt: &Value) -> Result<()> {
+        Ok(())
     }
 
     /// Is told that the checkpoint has committed the batch.
@@ -125,11 +162,13 @@ pub trait Sink: Send {
 
 /// Checks a declaration, and touches no file. A `console` sink comes from [`console`] instead.
 pub fn define(spec: SinkSpec) -> Result<Arc<dyn SinkFactory>> {
-    const FORMATS: [&str; 5] = ["json", "csv", "parquet", "console", "noop"];
+    const FORMATS: [&str; 6] = ["json", "csv", "parquet", "kafka", "console", "noop"];
     if spec.format == "noop" {
         return Ok(Arc::new(noop::Noop::new(&spec)?));
     }
-    if let Some(format) = FileFormat::new(&spec.format, &spec.options, &["path"], spec.zone)? {
+    if let Some(format) =
+        FileFormat::new(&spec.format, &spec.options, &["path", crate::store::ENDPOINT], spec.zone)?
+    {
         return Ok(Arc::new(files::Folder::new(spec, format)?));
     }
     let help = match nearest(&spec.format, FORMATS) {
@@ -137,6 +176,11 @@ pub fn define(spec: SinkSpec) -> Result<Arc<dyn SinkFactory>> {
         None => format!("the formats are {}", FORMATS.join(", ")),
     };
     Err(Error::query(format!("there is no sink format `{}`", spec.format)).with_help(help))
+}
+
+/// A sink that discards its rows.
+pub fn nowhere() -> Box<dyn Sink> {
+    Box::new(noop::Noop)
 }
 
 /// `rows` under the column names that the sink was opened with.

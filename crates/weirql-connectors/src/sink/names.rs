@@ -1,5 +1,6 @@
 //! The names of a run's files, and finding those that a folder holds.
 
+use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -15,6 +16,10 @@ pub(super) const REJECTS: &str = "jsonl";
 pub(super) struct Names {
     /// The checkpoint's owner, or else what tells this run from all others.
     pub(super) owner: String,
+    /// The run's [`Storage::turn`]. Above 0, an earlier or a later run may be writing too.
+    pub(super) turn: u64,
+    /// In a process that writes a share of the rows, what tells it from all others.
+    pub(super) author: Option<String>,
     extension: String,
 }
 
@@ -28,20 +33,37 @@ pub fn new_owner() -> String {
 
 impl Names {
     pub(super) fn new(extension: String) -> Self {
-        Self { owner: new_owner(), extension }
+        Self { owner: new_owner(), turn: 0, author: None, extension }
     }
 
     pub(super) fn published(&self, folder: &str, batch: u64, count: usize) -> String {
-        let Self { owner, extension } = self;
+        let Self { owner, extension, .. } = self;
         below(folder, &format!("part-{owner}-{batch:010}-{count:05}.{extension}"))
     }
 
-    pub(super) fn hidden(&self, batch: u64, count: usize) -> String {
-        format!("{}{batch}-{count}.tmp", self.hidden_start())
+    /// The one of the `shown` files that differs from a [`Self::published`] only in its batch.
+    pub(super) fn among(
+        &self,
+        shown: &BTreeSet<String>,
+        folder: &str,
+        count: usize,
+    ) -> Option<String> {
+        let start = below(folder, &format!("part-{}-", self.owner));
+        let end = format!("-{count:05}.{}", self.extension);
+        let mut alike = shown.range(start.clone()..).take_while(|file| file.starts_with(&start));
+        alike.find(|file| file.ends_with(&end)).cloned()
     }
 
+    pub(super) fn hidden(&self, batch: u64, count: usize) -> String {
+        let turn = if self.turn > 0 { format!("@{}", self.turn) } else { String::new() };
+        let author = self.author.as_ref().map(|it| format!("-{it}")).unwrap_or_default();
+        format!("{}{batch}-{count}{author}{turn}.tmp", self.hidden_start())
+    }
+
+    /// Whether it is a hidden file of this owner, and not of a run that has taken over from this.
     pub(super) fn is_own_hidden(&self, file: &str) -> bool {
-        file.starts_with(&self.hidden_start())
+        let turn = || file.strip_suffix(".tmp")?.rsplit_once('@')?.1.parse().ok();
+        file.starts_with(&self.hidden_start()) && turn().is_none_or(|turn: u64| turn <= self.turn)
     }
 
     /// The owner and the batch of a published file, if it is of this kind: results or rejects.
@@ -87,7 +109,9 @@ pub(super) fn files_under(storage: &dyn Storage, root: &Path) -> Result<Vec<Stri
 
 /// The path of `name` below `root`, which is `root` itself for an empty one.
 pub(super) fn within(root: &Path, name: impl AsRef<Path>) -> PathBuf {
-    root.components().chain(name.as_ref().components()).collect()
+    let mut path = root.components().as_path().to_owned();
+    path.extend(name.as_ref());
+    path
 }
 
 fn below(folder: &str, name: &str) -> String {

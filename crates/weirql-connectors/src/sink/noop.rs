@@ -2,6 +2,7 @@
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use serde_json::Value;
 use weirql_types::{Error, Result};
 
 use super::{BatchInfo, Sink, SinkFactory, SinkSpec};
@@ -32,6 +33,10 @@ impl SinkFactory for Noop {
     fn open(&self, _: SchemaRef, _: bool) -> Result<Box<dyn Sink>> {
         Ok(Box::new(Self))
     }
+
+    fn can_be_shared(&self) -> bool {
+        true
+    }
 }
 
 impl Sink for Noop {
@@ -45,6 +50,10 @@ impl Sink for Noop {
 
     fn commit(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    fn terms(&self) -> Option<Value> {
+        Some(Value::Null)
     }
 
     fn is_closed(&self) -> bool {

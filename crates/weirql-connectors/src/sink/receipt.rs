@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -10,12 +11,14 @@ use weirql_checkpoint::Storage;
 use weirql_types::{Error, Result};
 
 use super::names::within;
-use crate::path_text;
+use crate::{path_text, store};
 
 /// The files of one micro-batch.
 #[derive(Clone, Debug)]
 pub(super) struct Receipt {
     pub(super) root: PathBuf,
+    /// The server of a root on S3, if an option names it.
+    pub(super) endpoint: Option<String>,
     /// Each file's hidden name and its target, as paths from the root.
     pub(super) files: Vec<(String, String)>,
 }
@@ -23,12 +26,15 @@ pub(super) struct Receipt {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     root: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    endpoint: Option<String>,
     files: Vec<(String, String)>,
 }
 
 /// Shows the files of a committed batch whose sink, or folder of rejects, is no longer in use.
 pub fn publish_receipt(storage: &dyn Storage, receipt: &Value) -> Result<()> {
-    Receipt::read(receipt)?.map_or(Ok(()), |receipt| receipt.publish_rest(storage))
+    Receipt::read(receipt)?
+        .map_or(Ok(()), |receipt| receipt.publish_rest(&*receipt.storage(storage)?))
 }
 
 impl Receipt {
@@ -37,13 +43,28 @@ impl Receipt {
         let stored = Option::<Stored>::deserialize(stored).map_err(|cause| {
             Error::data(format!("the checkpoint's list of a sink's files cannot be read: {cause}"))
         })?;
-        Ok(stored.map(|Stored { root, files }| Self { root: path_text::decode(&root), files }))
+        Ok(stored.map(|Stored { root, endpoint, files }| Self {
+            root: path_text::decode(&root),
+            endpoint,
+            files,
+        }))
     }
 
     pub(super) fn to_value(&self) -> Value {
         // The next run may start in another directory.
-        let root = path::absolute(&self.root).unwrap_or_else(|_| self.root.clone());
-        json!(Stored { root: path_text::encode(&root), files: self.files.clone() })
+        let root = path::absolute(&self.root).ok().filter(|_| !store::is_remote(&self.root));
+        let root = path_text::encode(root.as_ref().unwrap_or(&self.root));
+        json!(Stored { root, endpoint: self.endpoint.clone(), files: self.files.clone() })
+    }
+
+    /// The storage of its files, in step with the `checkpoint`'s.
+    pub(super) fn storage(&self, checkpoint: &dyn Storage) -> Result<Arc<dyn Storage>> {
+        Ok(checkpoint.beside(store::storage_at(&self.root, self.endpoint.as_deref())?))
+    }
+
+    /// Other files in the same place.
+    pub(super) fn with(&self, files: Vec<(String, String)>) -> Self {
+        Self { root: self.root.clone(), endpoint: self.endpoint.clone(), files }
     }
 
     pub(super) fn targets(&self) -> impl Iterator<Item = &String> {
@@ -88,7 +109,7 @@ impl Receipt {
                 sync(storage, folder)?;
             }
         }
-        let mut rest = Self { root: self.root.clone(), files: Vec::new() };
+        let mut rest = self.with(Vec::new());
         for file in &self.files {
             if exists(storage, &self.root.join(&file.0))? {
                 rest.files.push(file.clone());

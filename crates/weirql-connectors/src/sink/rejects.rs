@@ -18,7 +18,7 @@ pub struct Rejects {
 
 /// Starts to keep rejects in `dir`, which is created if it is missing, and may be shared.
 pub fn rejects(dir: &Path) -> Result<Rejects> {
-    let staging = Staging::new(dir, REJECTS.to_owned(), false)?;
+    let staging = Staging::new(dir, None, REJECTS.to_owned(), false)?;
     Ok(Rejects { dir: dir.to_owned(), open: None, staging, batch: 0 })
 }
 
@@ -28,6 +28,7 @@ impl Rejects {
         if json_lines.is_empty() {
             return Ok(());
         }
+        self.open.take_if(|_| self.staging.is_full());
         let file = match &mut self.open {
             Some(file) => file,
             none => none.insert(self.staging.create("")?),
@@ -56,7 +57,7 @@ impl Rejects {
         self.staging.publish()
     }
 
-    /// As [`super::Sink::commit`], once for every micro-batch. Its rejects, if any, are one file.
+    /// As [`super::Sink::commit`], once for every micro-batch.
     pub fn commit(&mut self) -> Result<()> {
         self.open = None;
         self.staging.commit()?;

@@ -6,20 +6,28 @@ use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde_json::Value;
-use weirql_checkpoint::{Disk, Storage, StoredFile, create_folders};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use weirql_checkpoint::{Storage, StoredFile};
 use weirql_types::{Error, Result};
 
 use super::Resumption;
 use super::names::{Names, files_under};
 use super::receipt::{self, Receipt, failure};
+use crate::store;
+
+/// An object is closed once it has this many bytes. It is shown by a copy, which S3 limits to 5 GiB.
+const FULL_BYTES: u64 = 512 << 20;
 
 /// Names and publishes the files of one run. Dropping it deletes those that are not committed.
 pub(super) struct Staging {
     storage: Arc<dyn Storage>,
+    /// The same place, without a checkpoint's queue of changes in between.
+    direct: Arc<dyn Storage>,
     names: Names,
     /// Whether a checkpoint commits between [`Self::commit`] and [`Self::publish`].
     is_resumed: bool,
+    is_remote: bool,
     batch: u64,
     staged: Receipt,
     /// The newest staged file, until it is synced.
@@ -34,18 +42,33 @@ pub(super) struct Staging {
 
 /// A file that its writer owns, and that is synced once the writer is done with it.
 #[derive(Clone)]
-pub(super) struct StagedFile(Arc<Mutex<Box<dyn StoredFile>>>);
+pub(super) struct StagedFile(Arc<Mutex<Counted>>);
+
+struct Counted {
+    file: Box<dyn StoredFile>,
+    bytes: u64,
+}
 
 impl Staging {
-    pub(super) fn new(root: &Path, extension: String, replace: bool) -> Result<Self> {
-        if !root.is_dir() {
-            create_folders(&Disk, root)
-                .and_then(|()| Disk.list(root))
-                .map_err(failure("create the folder", root))?;
+    pub(super) fn new(
+        root: &Path,
+        endpoint: Option<String>,
+        extension: String,
+        replace: bool,
+    ) -> Result<Self> {
+        let (storage, is_remote) =
+            (store::storage_at(root, endpoint.as_deref())?, store::is_remote(root));
+        if is_remote {
+            storage.create_folders(root).map_err(failure("write to", root))?;
+        } else if !root.is_dir() {
+            let made = storage.create_folders(root).and_then(|()| storage.list(root));
+            made.map_err(failure("create the folder", root))?;
         }
-        let empty = Receipt { root: root.to_owned(), files: Vec::new() };
+        let empty = Receipt { root: root.to_owned(), endpoint, files: Vec::new() };
         Ok(Self {
-            storage: Arc::new(Disk),
+            direct: storage.clone(),
+            storage,
+            is_remote,
             names: Names::new(extension),
             is_resumed: false,
             batch: 0,
@@ -59,10 +82,11 @@ impl Staging {
 
     /// Brings the folder in line with the checkpoint, and says whether it has files of others.
     pub(super) fn resume(&mut self, from: &Resumption) -> Result<bool> {
-        (self.storage, self.is_resumed) = (from.storage.clone(), true);
+        (self.storage, self.is_resumed) = (from.storage.beside(self.storage.clone()), true);
+        self.names.turn = from.storage.turn();
         self.names.owner.clone_from(&from.owner);
-        let (storage, root) = (&*from.storage, self.staged.root.clone());
-        create_folders(storage, &root).map_err(failure("create the folder", &root))?;
+        let (storage, root) = (&*self.storage.clone(), self.staged.root.clone());
+        storage.create_folders(&root).map_err(failure("create the folder", &root))?;
         let files = files_under(storage, &root)?;
         let origins = files.iter().filter_map(|file| Some((file, self.names.origin(file)?)));
         let (own, others): (Vec<_>, Vec<_>) = origins.partition(|(_, it)| it.0 == from.owner);
@@ -71,18 +95,21 @@ impl Staging {
             return Err(lost_commit(&root.join(file), *batch, from.next_batch));
         }
         if let Some(replaced) = &mut self.replaced {
-            replaced.extend(own.iter().map(|(file, _)| (*file).clone()));
+            // The others are those of a run that has taken over from this one.
+            let earlier =
+                own.iter().filter(|(_, it)| self.names.turn == 0 || it.1 < from.next_batch);
+            replaced.extend(earlier.map(|(file, _)| (*file).clone()));
         }
 
         if let Some(last) = from.receipt.as_ref().map(Receipt::read).transpose()?.flatten() {
             // The folder may have been moved with its files, or another may have taken its place.
             let has = |name| files.binary_search(name).is_ok();
             if last.files.is_empty() || last.files.iter().any(|it| has(&it.0) || has(&it.1)) {
-                let last = Receipt { root: root.clone(), ..last };
+                let last = self.staged.with(last.files);
                 last.publish_rest(storage)?;
                 self.replace_with(&last)?;
             } else {
-                last.publish_rest(storage)?;
+                last.publish_rest(&*last.storage(&*from.storage)?)?;
             }
         }
         for leftover in files.iter().filter(|file| self.names.is_own_hidden(file)) {
@@ -100,24 +127,76 @@ impl Staging {
     /// before it must be whole.
     pub(super) fn create(&mut self, folder: &str) -> Result<StagedFile> {
         self.close()?;
-        let count = self.counts.entry(folder.to_owned()).or_default();
-        // A file that keeps its name is replaced in one step, so no reader sees both versions.
-        let batch = if self.replaced.is_some() { 0 } else { self.batch };
-        let target = self.names.published(folder, batch, *count);
-        *count += 1;
+        // A share leaves the name to the run that adopts the file.
+        let target =
+            if self.names.author.is_some() { folder.to_owned() } else { self.target(folder) };
         // It lies in the root, so that a failed micro-batch leaves no folders either.
         let hidden = self.names.hidden(self.batch, self.staged.files.len());
         let path = self.staged.root.join(&hidden);
         self.staged.files.push((hidden, target));
         let file = self.storage.create(&path).map_err(failure("create", &path))?;
-        let file = StagedFile(Arc::new(Mutex::new(file)));
+        let file = StagedFile(Arc::new(Mutex::new(Counted { file, bytes: 0 })));
         self.open = Some((path, file.clone()));
         Ok(file)
+    }
+
+    /// What the micro-batch's next file in `folder` is to become.
+    fn target(&mut self, folder: &str) -> String {
+        let count = self.counts.entry(folder.to_owned()).or_default();
+        let target = match &self.replaced {
+            None => self.names.published(folder, self.batch, *count),
+            // A file that keeps its name is replaced in one step, so no reader sees both versions.
+            Some(_) if self.names.turn == 0 => self.names.published(folder, 0, *count),
+            // A run that has been taken over may yet delete a name that once fell out of use.
+            Some(shown) => (self.names.among(shown, folder, *count))
+                .unwrap_or_else(|| self.names.published(folder, self.batch, *count)),
+        };
+        *count += 1;
+        target
+    }
+
+    /// What [`Self::share`] takes in another process.
+    pub(super) fn terms(&self) -> Value {
+        json!((&self.names.owner, self.names.turn, self.is_resumed))
+    }
+
+    /// Only writes hidden files, for the run with these terms to [`Self::adopt`].
+    pub(super) fn share(&mut self, terms: &Value, author: &str) -> Result<()> {
+        let terms = Deserialize::deserialize(terms);
+        (self.names.owner, self.names.turn, self.is_resumed) =
+            terms.map_err(|cause| Error::internal(format!("a sink has no terms: {cause}")))?;
+        self.names.author = Some(author.to_owned());
+        Ok(())
+    }
+
+    /// Takes the files of a share as if they had been created here.
+    pub(super) fn adopt(&mut self, receipt: &Value) -> Result<()> {
+        let files = Receipt::read(receipt)?.map_or(Vec::new(), |it| it.files);
+        // After a commit, a file that is not there would pass for one that its reader has taken.
+        if let Some(path) = files.first().map(|(hidden, _)| self.staged.root.join(hidden))
+            && !receipt::exists(&*self.direct, &path)?
+        {
+            return Err(store::not_shared(&self.staged.root));
+        }
+        for (hidden, folder) in files {
+            let target = self.target(&folder);
+            self.staged.files.push((hidden, target));
+        }
+        Ok(())
+    }
+
+    /// Whether further rows belong in another file than the newest.
+    pub(super) fn is_full(&self) -> bool {
+        self.is_remote && self.open.as_ref().is_some_and(|it| it.1.lock().bytes >= FULL_BYTES)
     }
 
     /// Shows the micro-batch's files, which must be whole. Once resumed, it makes them durable.
     pub(super) fn commit(&mut self) -> Result<()> {
         self.close()?;
+        if self.names.author.is_some() {
+            self.committed.files = mem::take(&mut self.staged.files);
+            return Ok(());
+        }
         let (storage, staged) = (&*self.storage, &self.staged);
         // A partition value may be too long for a name, which has to show before any file does.
         staged.create_folders(storage)?;
@@ -133,8 +212,8 @@ impl Staging {
                 }
             })?;
         }
-        let shown = Receipt { root: staged.root.clone(), files: mem::take(&mut self.staged.files) };
-        self.replace_with(&shown)
+        let shown = mem::take(&mut self.staged.files);
+        self.replace_with(&self.staged.with(shown))
     }
 
     pub(super) fn receipt(&self) -> Value {
@@ -167,10 +246,14 @@ impl Staging {
     }
 
     fn close(&mut self) -> Result<()> {
-        let Some((path, file)) = self.open.take().filter(|_| self.is_resumed) else {
+        let Some((path, file)) = self.open.take().filter(|_| self.is_resumed || self.is_remote)
+        else {
             return Ok(());
         };
-        file.lock().sync().map_err(failure("sync", &path))
+        file.lock()
+            .file
+            .sync()
+            .map_err(failure(if self.is_remote { "write" } else { "sync" }, &path))
     }
 
     fn discard(&mut self) {
@@ -193,18 +276,19 @@ impl Drop for Staging {
 }
 
 impl StagedFile {
-    fn lock(&self) -> MutexGuard<'_, Box<dyn StoredFile>> {
+    fn lock(&self) -> MutexGuard<'_, Counted> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Write for StagedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.lock().write(bytes)
+        let mut counted = self.lock();
+        counted.file.write(bytes).inspect(|written| counted.bytes += *written as u64)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.lock().flush()
+        self.lock().file.flush()
     }
 }
 

@@ -47,8 +47,22 @@ pub(super) struct Progress {
     pub(super) is_whole: bool,
 }
 
-/// The length of a file when it was read, and a hash of its first and last bytes then.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Progress {
+    /// About how much is left of a file of `len` bytes, of which this much has been `read`.
+    pub(super) fn unread(read: Option<&Self>, len: u64) -> u64 {
+        match read {
+            Some(read) if read.is_whole && read.fingerprint.len < len => len - read.fingerprint.len,
+            Some(read) if !read.is_whole && !read.is_packed => {
+                len.saturating_sub(read.position.offset())
+            }
+            _ => len,
+        }
+    }
+}
+
+/// The length of a file when it was read, and a hash of its first and last bytes then. For an
+/// object, the hash is that of its ETag.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Fingerprint {
     pub(super) len: u64,
     hash: u64,
@@ -56,6 +70,9 @@ pub(super) struct Fingerprint {
 
 impl Fingerprint {
     pub(super) fn of(file: &OpenFile, len: u64) -> Result<Self> {
+        if let Some(hash) = file.file.version() {
+            return Ok(Self { len, hash });
+        }
         let part = len.min(FINGERPRINT_BYTES);
         let mut ends = file.reader(0).take(part).chain(file.reader(len - part).take(part));
         let mut bytes = Vec::with_capacity(2 * part as usize);

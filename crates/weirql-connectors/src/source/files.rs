@@ -1,27 +1,31 @@
 //! A query's reading of a file, a directory or a glob.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use weirql_formats::read::{Cut, Decoder, FileReader, Folder, OpenFile, Step};
+use weirql_formats::read::{Cut, Decoder, FileReader, Folder, Objects, OpenFile, Step};
 use weirql_types::{Error, Result};
 
 use super::entry::{Entry, Fingerprint, Progress, Wait};
+use super::fetch::{Original, addressed};
 use super::follow::Follower;
 use super::ledger::{Job, Ledger};
 use super::listing::{self, Listing, Stamp};
 use super::location::Files;
+use super::objects::Opener;
 use super::ranges::{Range, Redo};
-use super::{Availability, Moves, Piece, Position, Source};
+use super::{Availability, Backlog, Moves, Piece, Position, Source};
 use crate::path_text;
 
 /// Which files to read, and in what batches.
 #[derive(Clone, Debug)]
 pub(super) struct FileSet {
     pub(super) files: Files,
+    /// Where they are, unless they are on this machine.
+    pub(super) bucket: Option<Arc<dyn Objects>>,
     pub(super) base_dir: PathBuf,
     pub(super) files_per_batch: Option<usize>,
     /// Without a number of files, a batch ends after about this much input.
@@ -67,20 +71,24 @@ pub(super) struct FileSource {
     is_final: bool,
     /// The last listing, and when it was made.
     listed: Option<(Listing, i64)>,
+    /// When a listing last had anything new.
+    news_micros: i64,
     /// Whether the next listing is due however recent that is.
     is_urged: bool,
     ledger: Ledger,
     follower: Option<Follower>,
+    opener: Option<Opener>,
     /// The files of a batch that an earlier run began, until it begins again.
     unfinished: Option<Vec<Range>>,
     queue: VecDeque<Job>,
     current: Option<Reading>,
+    files_opened: u64,
     /// A piece that was cut to learn whether there is one.
     ahead: Option<Cut>,
     /// What the batch may still take.
     files_left: usize,
     bytes_left: u64,
-    /// The stored bytes of the files last found due, and of those that are still queued.
+    /// The stored bytes that were unread at the last listing, and those of them still queued.
     bytes_due: u64,
     bytes_queued: u64,
     warnings: Vec<String>,
@@ -90,11 +98,17 @@ struct Reading {
     job: Job,
     fingerprint: Fingerprint,
     reader: FileReader,
+    /// None if it is followed, since its name may pass to another file at any time.
+    original: Option<Arc<Original>>,
     /// The place before the reader's last step, and so before a piece that is cut ahead.
     before: weirql_formats::read::Position,
 }
 
 impl Reading {
+    fn bytes_left(&self) -> u64 {
+        self.job.stamp.len.saturating_sub(self.reader.bytes_cut()).min(self.job.unread)
+    }
+
     fn progress(&self, wait: Wait) -> Progress {
         Progress {
             fingerprint: self.fingerprint,
@@ -110,6 +124,8 @@ impl FileSource {
         Self {
             is_final: set.ends || available_now,
             follower: set.follows.then(Follower::default),
+            opener: set.bucket.clone().map(Opener::new),
+            news_micros: 0,
             set,
             decoder,
             listed: None,
@@ -118,6 +134,7 @@ impl FileSource {
             unfinished: None,
             queue: VecDeque::new(),
             current: None,
+            files_opened: 0,
             ahead: None,
             files_left: 0,
             bytes_left: 0,
@@ -132,15 +149,21 @@ impl FileSource {
     fn look_for_files(&mut self, now: i64) -> Result<()> {
         let is_urged = mem::take(&mut self.is_urged);
         let is_due = |(listing, at): &(Listing, i64)| {
-            !self.is_final && (is_urged || listing.is_stale(now.abs_diff(*at)))
+            !self.is_final
+                && (is_urged || listing.is_stale(now.abs_diff(*at), now.abs_diff(self.news_micros)))
         };
         if !self.listed.as_ref().is_none_or(is_due) {
             return Ok(());
         }
-        let mut listing = Listing::of(&self.set.files)?;
+        let mut listing = Listing::of(&self.set)?;
         let mut files = mem::take(&mut listing.files);
         if let (Files::One(path), [], None) = (&self.set.files, &files[..], &self.follower) {
             return Err(self.deleted(path));
+        }
+        if self.listed.is_none() && self.opener.is_some() && files.is_empty() {
+            // A prefix need not exist, so this is all that shows a misspelt one.
+            let root = listing::display_name(self.set.root(), Path::new(""));
+            self.warnings.push(format!("there is nothing to read yet under {root}"));
         }
         let Self { ledger, follower, set, .. } = self;
         if let Some(follower) = follower.as_mut().filter(|_| self.listed.is_none()) {
@@ -150,7 +173,11 @@ impl FileSource {
             follower.as_mut().map(|it| it.adjust(&mut files, ledger, &set.base_dir, now));
         let finished = finished.transpose()?;
         let may_end = |path: &Path| finished.as_ref().is_none_or(|all| all.contains(path));
-        let due = ledger.due(&files, now, self.is_final, may_end);
+        // An object is whole as soon as it is there.
+        let due = ledger.due(&files, now, self.is_final || set.bucket.is_some(), may_end);
+        if !due.is_empty() || self.listed.is_none() {
+            self.news_micros = now;
+        }
         let redo = self.unfinished.take().map(|ranges| Redo::find(&ranges, &files, set, ledger));
         let Redo { jobs, covered, missing } = redo.unwrap_or_default();
         let mut warned = HashSet::new();
@@ -159,17 +186,19 @@ impl FileSource {
                 self.warn_of_loss(path);
             }
         }
-        let redone: HashSet<_> = jobs.iter().map(|job| job.path.clone()).collect();
+        let redone: HashMap<_, _> =
+            jobs.iter().map(|job| (job.path.clone(), job.stamp.len)).collect();
         self.files_left = jobs.len();
         self.queue = jobs.into();
         for job in due.into_iter().filter(|job| !covered.contains(&job.path)) {
-            if redone.contains(&job.path) {
-                self.queue.push_back(Job { is_new: false, ..job });
+            if redone.contains_key(&job.path) {
+                let unread = job.stamp.len.saturating_sub(redone[&job.path]);
+                self.queue.push_back(Job { is_new: false, unread, ..job });
             } else if !self.settle_if_same(&job)? {
                 self.queue.push_back(job);
             }
         }
-        self.bytes_due = self.queue.iter().map(|job| job.stamp.len).sum();
+        self.bytes_due = self.queue.iter().map(|job| job.unread).sum();
         self.bytes_queued = self.bytes_due;
         self.listed = Some((listing, now));
         Ok(())
@@ -182,7 +211,7 @@ impl FileSource {
         let Some(read) = self.ledger.progress(&job.path).filter(is_all).cloned() else {
             return Ok(false);
         };
-        let Some((file, _)) = self.open_file(&job.path)? else { return Ok(false) };
+        let Some((file, _)) = self.open_file(job)? else { return Ok(false) };
         let is_same = read.fingerprint.fits(&file)?;
         if is_same {
             self.ledger.record(job, read, Wait::Change);
@@ -226,14 +255,15 @@ impl FileSource {
                     return Ok(None);
                 };
                 self.files_left -= 1;
-                self.bytes_queued -= job.stamp.len;
+                self.bytes_queued -= job.unread;
                 self.current = self.open(job)?;
+                self.opener.iter_mut().for_each(|opener| opener.expect(self.queue.iter()));
                 continue;
             };
             reading.before = reading.reader.position();
             let job = &reading.job;
             let wait = match reading.reader.step()? {
-                Step::Cut(cut) => return Ok(Some(cut)),
+                Step::Cut(cut) => return Ok(Some(reading.original.iter().fold(cut, addressed))),
                 Step::CutShort(error) if job.is_abandoned => return Err(error),
                 Step::CutShort(_) => Wait::Completion,
                 Step::LineWaits if self.is_final && self.set.follows => {
@@ -251,15 +281,16 @@ impl FileSource {
         }
     }
 
-    fn open_file(&mut self, path: &Path) -> Result<Option<(OpenFile, Stamp)>> {
-        match &mut self.follower {
-            Some(follower) => follower.open(path, &self.set.base_dir),
-            None => listing::open(path, &self.set.base_dir),
+    fn open_file(&mut self, job: &Job) -> Result<Option<(OpenFile, Stamp)>> {
+        match (&mut self.opener, &mut self.follower) {
+            (Some(opener), _) => opener.open(&job.path, job.stamp),
+            (None, Some(follower)) => follower.open(&job.path, &self.set.base_dir),
+            (None, None) => listing::open(&job.path, &self.set.base_dir),
         }
     }
 
     fn open(&mut self, job: Job) -> Result<Option<Reading>> {
-        let Some((mut file, stamp)) = self.open_file(&job.path)? else {
+        let Some((mut file, stamp)) = self.open_file(&job)? else {
             if matches!(self.set.files, Files::One(_)) && !self.set.follows {
                 return Err(self.deleted(&job.path));
             }
@@ -289,7 +320,11 @@ impl FileSource {
         let decoder = self.decoder.within(&self.set.folders(&job.path));
         let decoder = decoder.map_err(|error| error.context(&file.name))?;
         let reader = FileReader::new(decoder, file, resumption.position, job.ends_line);
-        Ok(Some(Reading { job, fingerprint, before: reader.position(), reader }))
+        let (key, number) = (self.set.key(&job.path), self.files_opened);
+        let original =
+            (!self.set.follows).then(|| Arc::new(Original { key, stamp, fingerprint, number }));
+        self.files_opened += 1;
+        Ok(Some(Reading { job, fingerprint, original, before: reader.position(), reader }))
     }
 }
 
@@ -368,12 +403,20 @@ impl Source for FileSource {
     }
 
     fn extent(&self) -> Option<(u64, u64)> {
-        let rest = |it: &Reading| it.job.stamp.len.saturating_sub(it.reader.bytes_cut());
-        let left = self.bytes_queued + self.current.as_ref().map_or(0, rest);
+        let left = self.bytes_queued + self.current.as_ref().map_or(0, Reading::bytes_left);
         (self.is_final && self.listed.is_some()).then(|| (self.bytes_due - left, self.bytes_due))
     }
 
     fn has_unread(&self) -> bool {
         self.ahead.is_some() || !self.queue.is_empty() || self.ledger.has_waiting()
+    }
+
+    fn backlog(&self) -> Backlog {
+        // A piece that is cut ahead has not been handed out. Only plain text tells its stored size.
+        let open = self.current.as_ref().map_or(0, |reading| {
+            let ahead = self.ahead.as_ref().map_or(0, |cut| cut.bytes);
+            (reading.bytes_left() + ahead).min(reading.job.unread)
+        });
+        Backlog { rows: None, bytes: self.listed.is_some().then_some(self.bytes_queued + open) }
     }
 }

@@ -191,7 +191,8 @@ impl Follower {
 impl Held {
     /// The file as it is now.
     fn look(&self) -> Result<(OpenFile, Stamp)> {
-        let stamp = Stamp::of(&self.file.file.metadata().map_err(|cause| self.file.error(cause))?);
+        let local = self.file.file.as_file().expect("only local files are followed");
+        let stamp = Stamp::of(&local.metadata().map_err(|cause| self.file.error(cause))?);
         Ok((OpenFile { len: stamp.len, ..self.file.clone() }, stamp))
     }
 }

@@ -26,6 +26,8 @@ const FORGOTTEN_MICROS: i64 = 7 * 24 * 3600 * 1_000_000;
 pub(super) struct Job {
     pub(super) path: PathBuf,
     pub(super) stamp: Stamp,
+    /// About how many of its bytes have not been read.
+    pub(super) unread: u64,
     /// Whether it has never been read, and so counts towards a batch even if it is empty.
     pub(super) is_new: bool,
     /// Whether its last line needs no line break.
@@ -120,6 +122,7 @@ impl Ledger {
             is_due.then_some(Job {
                 path,
                 stamp,
+                unread: Progress::unread(entry.read.as_ref(), stamp.len),
                 is_new: entry.read.is_none(),
                 ends_line,
                 is_abandoned,

@@ -10,10 +10,13 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
-use weirql_formats::read::OpenFile;
+use weirql_formats::read::{ObjectInfo, OpenFile};
 use weirql_types::{Error, Result};
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::files::FileSet;
 use super::location::{Files, GlobStep};
+use super::objects;
 
 /// An unchanged directory is listed this seldom for each entry, which keeps an idle query's cost
 /// under a hundredth of a core. Only a listing shows that a file has grown.
@@ -25,12 +28,19 @@ const MAX_PAUSE_MICROS: u64 = 10_000_000;
 const WATCHED_DIRECTORIES: usize = 8;
 
 /// What stays the same when a file is renamed: its device, its inode and, since inode numbers are
-/// reused, its time of birth in nanoseconds.
+/// reused, its time of birth in nanoseconds. An object has hashes of its address and its ETag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct FileId(u64, u64, Option<u64>);
 
+impl FileId {
+    /// The part that a shared file system shows alike on every machine, as a rule.
+    pub(super) fn inode(self) -> u64 {
+        self.1
+    }
+}
+
 /// A file as it was at one moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamp {
     pub(super) id: FileId,
     pub(super) len: u64,
@@ -47,6 +57,18 @@ impl Stamp {
             modified_micros: micros.saturating_add(metadata.mtime_nsec() / 1000),
         }
     }
+
+    pub(super) fn of_object(object: &ObjectInfo) -> Self {
+        let address = xxh3_64(object.path.as_os_str().as_encoded_bytes());
+        let ObjectInfo { len, modified_micros, version, .. } = *object;
+        Self { id: FileId(address, version, None), len, modified_micros }
+    }
+
+    /// The object at `path` that this was taken of.
+    pub(super) fn object(self, path: &Path) -> ObjectInfo {
+        let Self { id: FileId(_, version, _), len, modified_micros } = self;
+        ObjectInfo { path: path.to_owned(), len, modified_micros, version }
+    }
 }
 
 /// A source's files at one moment.
@@ -56,13 +78,19 @@ pub(super) struct Listing {
     pub(super) files: Vec<(PathBuf, Stamp)>,
     directories: Vec<(PathBuf, Stamp)>,
     entries: u64,
+    /// In a bucket, the least time until the next listing.
+    pause_micros: Option<u64>,
 }
 
 impl Listing {
-    pub(super) fn of(files: &Files) -> Result<Self> {
+    pub(super) fn of(set: &FileSet) -> Result<Self> {
         let mut listing = Self::default();
 
-        match files {
+        match &set.files {
+            files if let Some(bucket) = &set.bucket => {
+                let (files, pause_micros) = objects::list(&**bucket, files)?;
+                (listing.files, listing.pause_micros) = (files, Some(pause_micros));
+            }
             Files::One(path) => {
                 let found = unless_gone(path, fs::metadata(path))?;
                 listing.files.extend(found.map(|found| (path.clone(), Stamp::of(&found))));
@@ -79,8 +107,12 @@ impl Listing {
         Ok(listing)
     }
 
-    /// Whether to list again, `age_micros` after this listing was made.
-    pub(super) fn is_stale(&self, age_micros: u64) -> bool {
+    /// Whether to list again, `age_micros` after this listing was made, and `quiet_micros` after
+    /// the last that had anything new.
+    pub(super) fn is_stale(&self, age_micros: u64, quiet_micros: u64) -> bool {
+        if let Some(pause_micros) = self.pause_micros {
+            return age_micros >= pause_micros.max(objects::quiet_pause(quiet_micros));
+        }
         let has_changed = |(path, stamp): &(PathBuf, Stamp)| {
             fs::metadata(path).ok().is_none_or(|now| Stamp::of(&now) != *stamp)
         };
@@ -135,7 +167,7 @@ pub(super) fn covers(files: &Files, path: &Path) -> bool {
 }
 
 /// Whether `steps` lead to the relative `path`, or through it unless it `is_file`.
-fn leads_to(steps: &[GlobStep], path: &Path, is_file: bool) -> bool {
+pub(super) fn leads_to(steps: &[GlobStep], path: &Path, is_file: bool) -> bool {
     let is_any_depth = steps.first().is_some_and(|step| step.spells("**"));
     if is_any_depth && leads_to(&steps[1..], path, is_file) {
         return true;
@@ -193,6 +225,6 @@ fn unless_gone<T>(path: &Path, outcome: io::Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn open_error(path: &Path, cause: impl std::fmt::Display) -> Error {
+pub(super) fn open_error(path: &Path, cause: impl std::fmt::Display) -> Error {
     Error::io(format!("cannot open {}", display_name(path, Path::new(""))), cause)
 }

@@ -1,10 +1,18 @@
 //! What the option `path` points at.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use glob::Pattern;
+use weirql_formats::read::Objects;
 use weirql_types::{Error, Result, nearest};
+
+use super::{SourceSpec, objects};
+use crate::store;
+
+pub(super) const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 
 #[derive(Clone, Debug)]
 pub(super) enum Location {
@@ -12,6 +20,7 @@ pub(super) enum Location {
     /// A named pipe or a device, which can be read only once.
     Pipe(PathBuf),
     Files(Files),
+    Bucket(Files, Arc<dyn Objects>),
 }
 
 #[derive(Clone, Debug)]
@@ -57,13 +66,27 @@ impl GlobStep {
         self.0.iter().any(|pattern| pattern.as_str() == text)
     }
 
+    /// What every name that it matches begins with.
+    pub(super) fn fixed_start(&self) -> &str {
+        let mut starts = self.0.iter().filter_map(|it| it.as_str().split(WILDCARDS).next());
+        let first = starts.next().unwrap_or_default();
+        starts.fold(first, |shared, start| {
+            let pairs = shared.chars().zip(start.chars()).take_while(|(a, b)| a == b);
+            &shared[..pairs.map(|(a, _)| a.len_utf8()).sum()]
+        })
+    }
+
     pub(super) fn matches(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| pattern.matches(name))
     }
 }
 
 impl Location {
-    pub(super) fn find(path: &str, base_dir: &Path) -> Result<Self> {
+    pub(super) fn find(path: &str, spec: &SourceSpec) -> Result<Self> {
+        let (base_dir, endpoint) = (
+            spec.base_dir.as_path(),
+            store::endpoint(&spec.options, path.trim_start_matches("file://"))?,
+        );
         if path == "-" || path == "/dev/stdin" {
             return Ok(Self::Stdin);
         }
@@ -72,9 +95,8 @@ impl Location {
                 .with_help("give a file, a directory, a glob, or '-' for stdin"));
         }
         let path = path.strip_prefix("file://").unwrap_or(path);
-        if let Some((scheme, _)) = path.split_once("://") {
-            return Err(Error::query(format!("reading from {scheme}:// is not supported yet"))
-                .with_help("copy the files to a local directory, or pipe them to the path '-'"));
+        if let Some(bucket) = store::objects_at(Path::new(path), endpoint)? {
+            return Ok(Self::Bucket(objects::locate(&*bucket, path, spec.is_table)?, bucket));
         }
         let home = path.strip_prefix("~/").zip(std::env::home_dir());
         let (base_dir, path) = home.map_or((base_dir.into(), path), |(rest, home)| (home, rest));
@@ -93,20 +115,27 @@ impl Location {
 }
 
 fn has_wildcard(text: &str) -> bool {
-    text.contains(['*', '?', '[', '{'])
+    text.contains(WILDCARDS)
+}
+
+/// The steps for some `names` of the glob `path`.
+pub(super) fn glob_steps<'a>(
+    path: &str,
+    names: impl Iterator<Item = &'a OsStr>,
+) -> Result<Vec<GlobStep>> {
+    let steps = names.map(|name| GlobStep::new(&name.to_string_lossy()));
+    steps.collect::<Result<_, _>>().map_err(|cause| {
+        Error::query(format!("'{path}' is not a valid glob: {cause}"))
+            .with_help("a glob takes *, ?, [a-z], {a,b}, and ** for any depth of directories")
+    })
 }
 
 fn glob(path: &str, base_dir: &Path) -> Result<Files> {
-    let invalid = |cause: &str| {
-        Error::query(format!("'{path}' is not a valid glob: {cause}"))
-            .with_help("a glob takes *, ?, [a-z], {a,b}, and ** for any depth of directories")
-    };
     let parts = Path::new(path).iter();
     let fixed = parts.clone().take_while(|part| !has_wildcard(&part.to_string_lossy())).count();
     let root = base_dir.join(parts.clone().take(fixed).collect::<PathBuf>());
     let root = if root.as_os_str().is_empty() { PathBuf::from(".") } else { root };
-    let steps = parts.skip(fixed).map(|part| GlobStep::new(&part.to_string_lossy()));
-    let steps = steps.collect::<Result<_, _>>().map_err(invalid)?;
+    let steps = glob_steps(path, parts.skip(fixed))?;
     if !root.is_dir() {
         return Err(missing(&root));
     }

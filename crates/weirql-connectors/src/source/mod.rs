@@ -1,16 +1,19 @@
 //! Sources: where input comes from, and how it is divided into micro-batches.
 
 mod entry;
+mod fetch;
 mod files;
 mod follow;
 mod ledger;
 mod listing;
 mod location;
 mod nexmark;
+mod objects;
 mod pipe;
 mod piped;
 mod ranges;
 mod rate;
+mod socket;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -21,27 +24,28 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use weirql_formats::read::Format;
-pub use weirql_formats::read::{Malformed, Piece, PieceReport, ScanColumn};
+pub use weirql_formats::read::{Address, Malformed, Piece, PieceReport, ScanColumn};
 use weirql_types::{Error, Options, Result, Zone, nearest};
 
 /// The most bytes in a record, unless a setting says otherwise.
 pub const DEFAULT_RECORD_SIZE: usize = 16 << 20;
 
 /// A micro-batch ends after about this much input, unless an option sets its size.
-const BATCH_BYTES: u64 = 64 << 20;
+pub const BATCH_BYTES: u64 = 64 << 20;
 
 /// The option that every source accepts, and that the caller obeys.
 const IDLE_TIMEOUT: &str = "idleTimeout";
 
 /// What `CREATE STREAM`, `CREATE TABLE` or `FROM 'path'` says about a source.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SourceSpec {
     /// The name after `USING`, in lower case. With `None`, the path and the content decide.
     pub format: Option<String>,
     /// The declared columns. With `None`, they are inferred.
+    #[serde(with = "crate::schema_text")]
     pub columns: Option<SchemaRef>,
     /// The options, `path` among them.
     pub options: Options,
@@ -62,10 +66,15 @@ pub struct SourceSpec {
 ///
 /// Inference from stdin waits for a first line, and keeps what it saw for the queries.
 pub fn define(spec: SourceSpec) -> Result<Arc<dyn SourceFactory>> {
-    const KNOWN: [&str; 6] = ["json", "csv", "parquet", "text", "rate", "nexmark"];
+    // The caller defines `kafka`, which has a crate of its own.
+    const KNOWN: [&str; 8] =
+        ["json", "csv", "parquet", "text", "kafka", "socket", "rate", "nexmark"];
     let Some(name) = spec.format.as_deref() else { return stored::define(&spec, None) };
     if name == "rate" {
         return rate::define(&spec);
+    }
+    if name == "socket" {
+        return socket::define(&spec);
     }
     if name == "nexmark" {
         return nexmark::define(&spec);
@@ -74,13 +83,8 @@ pub fn define(spec: SourceSpec) -> Result<Arc<dyn SourceFactory>> {
         return stored::define(&spec, Some(format));
     }
     let known = format!("the sources are {}", KNOWN.join(", "));
-    Err(match name {
-        "kafka" | "socket" => Error::query(format!("the {name} source is not supported yet"))
-            .with_help(format!("{known}; the path '-' reads what another program pipes in")),
-        _ => Error::query(format!("there is no source `{name}`")).with_help(
-            nearest(name, KNOWN).map_or(known, |near| format!("did you mean `{near}`?")),
-        ),
-    })
+    let help = nearest(name, KNOWN).map_or(known, |near| format!("did you mean `{near}`?"));
+    Err(Error::query(format!("there is no source `{name}`")).with_help(help))
 }
 
 /// The `keys` that `options` has, with their values.
@@ -89,11 +93,12 @@ fn given(options: &Options, keys: &[&str]) -> Vec<(String, String)> {
 }
 
 /// Reads what a source gave a checkpoint to keep.
-fn recall<'a, T: Deserialize<'a>>(stored: &'a Value) -> Result<T> {
+pub fn recall<'a, T: Deserialize<'a>>(stored: &'a Value) -> Result<T> {
     T::deserialize(stored).map_err(unreadable)
 }
 
-fn unreadable(cause: impl Display) -> Error {
+/// The error for a record that a source cannot read back.
+pub fn unreadable(cause: impl Display) -> Error {
     Error::data(format!("the checkpoint's record of a source does not fit that source: {cause}"))
         .with_help("declare the source as it was, or start anew with another checkpoint")
 }
@@ -135,6 +140,32 @@ pub trait SourceFactory: Send + Sync + Debug {
     /// Readings of stdin each get all of it if they are all opened before any begins a batch. They
     /// then keep pace with the slowest, so drop one that is no longer read.
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>>;
+
+    /// Whether the pieces of its readings have a [`Piece::address`], as a rule.
+    fn can_be_fetched(&self) -> bool {
+        false
+    }
+
+    /// Finds the pieces that a reading in another process has handed out, with the same `scan`.
+    fn fetcher(&self, _scan: Scan) -> Result<Box<dyn Fetcher>> {
+        Err(Error::internal("a piece has an address, and its source cannot follow it"))
+    }
+}
+
+/// Turns addresses back into pieces.
+pub trait Fetcher: Send {
+    /// Fails unless the servers that it reads from answer. Defining its source has asked a store.
+    fn reach(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The piece at an [`Address::place`]. The pieces of a group are asked for in order.
+    fn fetch(&mut self, place: &Value) -> Result<Box<dyn Piece>>;
+
+    /// The warnings that its pieces have raised since the last call.
+    fn take_warnings(&mut self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// What a query wants from a source.
@@ -147,6 +178,8 @@ pub struct Scan {
     pub available_now: bool,
     /// Whether to fill [`PieceReport::rejects`].
     pub keep_rejects: bool,
+    /// Whether the pieces that have an address are decoded in other processes.
+    pub only_cuts: bool,
 }
 
 /// How far a source has been read, in entries of its own choosing, such as one per file.
@@ -196,6 +229,16 @@ pub trait Source: Send {
     /// The next batch may begin while they are being decoded.
     fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>>;
 
+    /// Is given the report of each piece that it handed out, in order. When a batch begins, it has
+    /// had those of all the batches but the one before.
+    fn learn(&mut self, _report: &PieceReport) {}
+
+    /// The lanes ([`PieceReport::lane`]) that have a backlog beyond the batch that began last.
+    /// The watermark waits for each of them.
+    fn lagging_lanes(&self) -> Vec<u64> {
+        Vec::new()
+    }
+
     /// The warnings raised since the last call. Decoding a piece can raise them too.
     fn take_warnings(&mut self) -> Vec<String>;
 
@@ -209,6 +252,20 @@ pub trait Source: Send {
     fn has_unread(&self) -> bool {
         false
     }
+
+    /// The input that it knows to be there and has not handed out. It asks no server or disk.
+    fn backlog(&self) -> Backlog {
+        Backlog::default()
+    }
+}
+
+/// Input that waits to be read, in whichever unit a source can tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Backlog {
+    /// Records, or offsets.
+    pub rows: Option<u64>,
+    /// Stored bytes.
+    pub bytes: Option<u64>,
 }
 
 /// Whether a source has a micro-batch.

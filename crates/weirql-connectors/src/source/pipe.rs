@@ -1,4 +1,5 @@
-//! Input that can be read only once, such as stdin: one thread reads it for all who want it.
+//! Input that can be read only once, such as stdin or a socket: one thread reads it for all who
+//! want it.
 
 use std::collections::{HashMap, VecDeque};
 use std::fmt;
@@ -18,7 +19,8 @@ const CAPACITY: usize = 16 << 20;
 /// What a block costs apart from its text, so that many tiny ones fill the capacity too.
 const BLOCK_OVERHEAD: usize = 64;
 
-type Opener = Box<dyn FnOnce() -> io::Result<Box<dyn Read + Send>> + Send>;
+/// Fills a pipe until its input ends.
+type Producer = Box<dyn FnOnce(&Pipe) -> Result<()> + Send>;
 
 /// The text of a pipe, in blocks.
 pub(super) struct Pipe {
@@ -33,16 +35,20 @@ pub(super) struct Pipe {
 #[derive(Default)]
 struct State {
     /// Present until the first read, so that a query that is only planned leaves the input alone.
-    opener: Option<Opener>,
-    blocks: VecDeque<Arc<[u8]>>,
+    producer: Option<Producer>,
+    blocks: VecDeque<Flow>,
     /// The number of the first block that is held.
     first: usize,
     held_bytes: usize,
+    /// All the text that there has been.
+    total_bytes: u64,
     /// The number of the block that each tap takes next.
     taps: HashMap<usize, usize>,
     taps_made: usize,
     guess: Option<&'static Encoding>,
     end: Option<Result<()>>,
+    /// Whether nobody will read any more.
+    is_closed: bool,
 }
 
 /// One reader's place in a pipe.
@@ -51,10 +57,21 @@ pub(super) struct Tap {
     id: usize,
 }
 
+#[derive(Clone)]
 pub(super) enum Flow {
     Text(Arc<[u8]>),
+    /// The text is cut off here, perhaps within a line. Any that follows is a new one.
+    Break,
+    /// The server is out of reach for this cause, or else it is back.
+    News(Option<Error>),
     Quiet,
     Ended,
+}
+
+impl Flow {
+    fn len(&self) -> usize {
+        if let Self::Text(text) = self { text.len() } else { 0 }
+    }
 }
 
 impl Pipe {
@@ -64,8 +81,19 @@ impl Pipe {
         is_file: bool,
         open: impl FnOnce() -> io::Result<R> + Send + 'static,
     ) -> Arc<Self> {
-        let opener: Opener = Box::new(|| Ok(Box::new(open()?)));
-        let state = Mutex::new(State { opener: Some(opener), ..State::default() });
+        Self::fed_by(name, encoding, is_file, |pipe| {
+            open().and_then(|input| pipe.pump(input)).map_err(|cause| read_error(&pipe.name, cause))
+        })
+    }
+
+    /// A pipe that `producer` fills, on a thread of its own, once it is first read.
+    pub(super) fn fed_by(
+        name: &str,
+        encoding: Option<&'static Encoding>,
+        is_file: bool,
+        producer: impl FnOnce(&Self) -> Result<()> + Send + 'static,
+    ) -> Arc<Self> {
+        let state = Mutex::new(State { producer: Some(Box::new(producer)), ..State::default() });
         Arc::new(Self { name: name.to_owned(), encoding, is_file, state, changed: Condvar::new() })
     }
 
@@ -86,6 +114,16 @@ impl Pipe {
     ///
     /// It waits for `lines` lines, and then only briefly for more.
     pub(super) fn peek(self: &Arc<Self>, len: usize, lines: usize) -> Result<(Vec<u8>, bool)> {
+        self.peek_within(len, lines, Duration::MAX)
+    }
+
+    /// As [`Self::peek`], but it waits for no longer than `limit` in all.
+    pub(super) fn peek_within(
+        self: &Arc<Self>,
+        len: usize,
+        lines: usize,
+        limit: Duration,
+    ) -> Result<(Vec<u8>, bool)> {
         const PATIENCE: Duration = Duration::from_millis(300);
         // This one stays at the start, so that nothing is let go.
         let _anchor = self.tap()?;
@@ -93,7 +131,8 @@ impl Pipe {
         let mut text = Vec::new();
         let mut breaks = 0;
         let mut deadline: Option<Instant> = None;
-        while text.len() < len && !tap.is_held_up() {
+        let started = Instant::now();
+        while text.len() < len && !tap.is_held_up() && started.elapsed() < limit {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             match tap.take(left.unwrap_or(PATIENCE))? {
                 Flow::Text(block) => {
@@ -101,8 +140,9 @@ impl Pipe {
                     text.extend_from_slice(&block);
                 }
                 Flow::Ended => return Ok((text, true)),
+                Flow::Break => break,
                 Flow::Quiet if deadline.is_some() => break,
-                Flow::Quiet => {}
+                Flow::Quiet | Flow::News(_) => {}
             }
             if breaks >= lines && !self.is_file && !text.trim_ascii().is_empty() {
                 deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
@@ -116,14 +156,31 @@ impl Pipe {
         self.lock().guess
     }
 
+    /// All the text that has come in.
+    pub(super) fn total_bytes(&self) -> u64 {
+        self.lock().total_bytes
+    }
+
+    /// Tells the producer that nobody will read any more.
+    pub(super) fn close(&self) {
+        self.lock().is_closed = true;
+        self.changed.notify_all();
+    }
+
+    /// Waits for `pause`, unless it is closed first, and says whether it is still open.
+    pub(super) fn stays_open(&self, pause: Duration) -> bool {
+        let waited = self.changed.wait_timeout_while(self.lock(), pause, |state| !state.is_closed);
+        !waited.unwrap_or_else(PoisonError::into_inner).0.is_closed
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn start(self: &Arc<Self>, opener: Opener) -> Result<()> {
+    fn start(self: &Arc<Self>, producer: Producer) -> Result<()> {
         let pipe = self.clone();
         let read = move || {
-            let end = pipe.pump(opener).map_err(|cause| read_error(&pipe.name, cause));
+            let end = producer(&pipe);
             pipe.lock().end = Some(end);
             pipe.changed.notify_all();
         };
@@ -132,23 +189,31 @@ impl Pipe {
         spawned.map(drop).map_err(|cause| Error::io("cannot start a thread", cause))
     }
 
-    fn pump(&self, opener: Opener) -> io::Result<()> {
-        let mut text = Unpacked::new(opener()?, self.encoding)?;
+    /// Passes on the text of `input` until that ends.
+    pub(super) fn pump(&self, input: impl Read + Send + 'static) -> io::Result<()> {
+        let mut text = Unpacked::new(input, self.encoding)?;
         self.lock().guess = text.guess();
         let mut buffer = vec![0; BLOCK];
         loop {
-            let block: Arc<[u8]> = match text.read(&mut buffer) {
-                Ok(0) => return Ok(()),
-                Ok(len) => buffer[..len].into(),
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+            match text.read(&mut buffer) {
+                Ok(len) if len > 0 && self.put(Flow::Text(buffer[..len].into())) => {}
+                Ok(_) => return Ok(()),
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
                 Err(cause) => return Err(cause),
-            };
-            let room = self.changed.wait_while(self.lock(), |state| !state.make_room());
-            let mut state = room.unwrap_or_else(PoisonError::into_inner);
-            state.held_bytes += block.len() + BLOCK_OVERHEAD;
-            state.blocks.push_back(block);
-            self.changed.notify_all();
+            }
         }
+    }
+
+    /// Adds a block once there is room, and says whether the pipe is still open.
+    pub(super) fn put(&self, block: Flow) -> bool {
+        let is_full = |state: &mut State| !state.is_closed && !state.make_room();
+        let room = self.changed.wait_while(self.lock(), is_full);
+        let mut state = room.unwrap_or_else(PoisonError::into_inner);
+        state.held_bytes += block.len() + BLOCK_OVERHEAD;
+        state.total_bytes += block.len() as u64;
+        state.blocks.push_back(block);
+        self.changed.notify_all();
+        !state.is_closed
     }
 }
 
@@ -165,7 +230,7 @@ impl State {
         self.held_bytes < CAPACITY
     }
 
-    fn block_for(&self, tap: usize) -> Option<&Arc<[u8]>> {
+    fn block_for(&self, tap: usize) -> Option<&Flow> {
         self.blocks.get(self.taps[&tap] - self.first)
     }
 }
@@ -175,8 +240,8 @@ impl Tap {
     pub(super) fn take(&self, patience: Duration) -> Result<Flow> {
         let pipe = &self.pipe;
         let mut state = pipe.lock();
-        if let Some(opener) = state.opener.take() {
-            pipe.start(opener)?;
+        if let Some(producer) = state.producer.take() {
+            pipe.start(producer)?;
         }
         let is_quiet =
             |state: &mut State| state.block_for(self.id).is_none() && state.end.is_none();
@@ -187,13 +252,18 @@ impl Tap {
         };
         state.taps.entry(self.id).and_modify(|next| *next += 1);
         pipe.changed.notify_all();
-        Ok(Flow::Text(block))
+        Ok(block)
     }
 
     /// Whether this tap has all that is held, and a slower one keeps the pipe from being read on.
     pub(super) fn is_held_up(&self) -> bool {
         let mut state = self.pipe.lock();
         state.block_for(self.id).is_none() && !state.make_room()
+    }
+
+    /// Whether it is held up by a tap that has taken nothing at all.
+    pub(super) fn awaits_a_start(&self) -> bool {
+        self.is_held_up() && self.pipe.lock().first == 0
     }
 }
 

@@ -1,13 +1,13 @@
-//! A query's reading of stdin or a named pipe.
+//! A query's reading of stdin, a named pipe or a socket.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weirql_formats::read::{Cut, Cutter, Decoder};
-use weirql_types::Result;
+use weirql_types::{Error, Result};
 
 use super::pipe::{Flow, Pipe, Tap};
-use super::{Availability, BATCH_BYTES, Piece, Source};
+use super::{Availability, BATCH_BYTES, Backlog, Piece, Source};
 
 /// A batch ends when its producer pauses for this long,
 const PAUSE: Duration = Duration::from_millis(20);
@@ -16,7 +16,7 @@ const PAUSE: Duration = Duration::from_millis(20);
 const PIECE_PATIENCE: Duration = Duration::from_millis(60);
 
 pub(super) struct PipeSource {
-    tap: Tap,
+    pub(super) tap: Tap,
     is_file: bool,
     decoder: Arc<Decoder>,
     cutter: Cutter,
@@ -24,6 +24,11 @@ pub(super) struct PipeSource {
     ahead: Option<Cut>,
     /// What the batch may still take.
     bytes_left: u64,
+    taken_bytes: u64,
+    /// Whether the cutter has the last of a text that was cut off.
+    is_cut_off: bool,
+    /// The [`Flow::News`] that it has come across.
+    pub(super) news: Vec<Option<Error>>,
     has_ended: bool,
     has_had_batch: bool,
 }
@@ -37,9 +42,17 @@ impl PipeSource {
             decoder,
             ahead: None,
             bytes_left: 0,
+            taken_bytes: 0,
+            is_cut_off: false,
+            news: Vec::new(),
             has_ended: false,
             has_had_batch: false,
         })
+    }
+
+    /// The text that has come in, and that it has yet to take from the pipe.
+    pub(super) fn untaken_bytes(&self) -> u64 {
+        self.tap.pipe.total_bytes() - self.taken_bytes
     }
 
     /// Cuts a piece of what arrives within `patience`, and says whether the producer kept up.
@@ -47,14 +60,27 @@ impl PipeSource {
         let deadline = Instant::now() + patience;
         loop {
             let mut keeps_up = true;
-            while keeps_up && !self.has_ended && self.cutter.room() > 0 {
+            while keeps_up && !self.has_ended && !self.is_cut_off && self.cutter.room() > 0 {
                 let left = deadline.saturating_duration_since(Instant::now());
                 match self.tap.take(if self.is_file { PAUSE } else { left.min(PAUSE) })? {
-                    Flow::Text(text) => self.cutter.push(&text),
+                    Flow::Text(text) => {
+                        self.taken_bytes += text.len() as u64;
+                        self.cutter.push(&text);
+                    }
+                    Flow::Break => self.is_cut_off = true,
+                    Flow::News(news) => self.news.push(news),
                     Flow::Ended => self.has_ended = true,
                     // A file's batches do not depend on timing.
                     Flow::Quiet => keeps_up = self.is_file && !self.tap.is_held_up(),
                 }
+            }
+            if self.is_cut_off {
+                if let Some(cut) = self.cutter.cut_off()? {
+                    return Ok((Some(cut), true));
+                }
+                self.cutter = Cutter::new(self.decoder.clone(), &self.tap.pipe.name);
+                self.is_cut_off = false;
+                continue;
             }
             let cut = self.cutter.cut(self.has_ended)?;
             if cut.is_some() || self.has_ended || !keeps_up {
@@ -98,5 +124,10 @@ impl Source for PipeSource {
 
     fn has_unread(&self) -> bool {
         self.ahead.is_some() || self.cutter.has_unread()
+    }
+
+    fn backlog(&self) -> Backlog {
+        let ahead = self.ahead.as_ref().map_or(0, |cut| cut.bytes);
+        Backlog { rows: None, bytes: Some(self.untaken_bytes() + self.cutter.held_bytes() + ahead) }
     }
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::entry::Progress;
 use super::files::FileSet;
 use super::ledger::{Job, Ledger};
 use super::listing::{FileId, Stamp};
@@ -60,6 +61,7 @@ impl Redo {
             redo.jobs.push(Job {
                 path: path.clone(),
                 stamp: Stamp { len, ..*stamp },
+                unread: Progress::unread(read, len),
                 is_new: read.is_none(),
                 ends_line: is_same && *ends_line,
                 is_abandoned: is_same && *is_abandoned,

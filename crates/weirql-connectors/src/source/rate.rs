@@ -13,7 +13,8 @@ use weirql_formats::read::{BATCH_ROWS, Output};
 use weirql_types::{Error, Result, timestamp_type};
 
 use super::{
-    Availability, Moves, Piece, PieceReport, Position, Scan, Source, SourceFactory, SourceSpec,
+    Availability, Backlog, Moves, Piece, PieceReport, Position, Scan, Source, SourceFactory,
+    SourceSpec,
 };
 
 const ROWS_PER_PIECE: i64 = 1 << 17;
@@ -86,6 +87,7 @@ impl SourceFactory for Rate {
             first_millis: None,
             pace: None,
             values: 0..0,
+            due: 0,
             has_moved: false,
         }))
     }
@@ -122,6 +124,8 @@ struct RateSource {
     pace: Option<Pace>,
     /// The values that the batch has yet to hand out.
     values: Range<i64>,
+    /// The first value that was not yet due when it was last asked for a batch.
+    due: i64,
     has_moved: bool,
 }
 
@@ -171,8 +175,8 @@ impl Source for RateSource {
             // As in Spark, a second's rows come when it is over.
             let until = if self.available_now { first_millis } else { now_millis };
             let seconds = (until - pace.start_millis) / 1000;
-            let due = pace.first_value.saturating_add(seconds.saturating_mul(rows_per_second));
-            self.values.end = due.clamp(next, next.saturating_add(MAX_ROWS_PER_BATCH));
+            self.due = pace.first_value.saturating_add(seconds.saturating_mul(rows_per_second));
+            self.values.end = self.due.clamp(next, next.saturating_add(MAX_ROWS_PER_BATCH));
         }
         self.has_moved |= !self.values.is_empty();
         Ok(match (self.values.is_empty(), self.available_now) {
@@ -191,6 +195,11 @@ impl Source for RateSource {
 
     fn take_warnings(&mut self) -> Vec<String> {
         Vec::new()
+    }
+
+    fn backlog(&self) -> Backlog {
+        let rows = self.due.max(self.values.end).abs_diff(self.values.start);
+        Backlog { rows: Some(rows), bytes: None }
     }
 }
 

@@ -15,12 +15,15 @@ use weirql_formats::read::{
 };
 use weirql_types::{Error, Result};
 
+use super::fetch::FileFetcher;
 use super::files::{FileSet, FileSource};
 use super::listing::{self, Listing};
 use super::location::{Files, Location};
+use super::objects::Opener;
 use super::pipe::Pipe;
 use super::piped::PipeSource;
-use super::{BATCH_BYTES, Scan, Source, SourceFactory, SourceSpec};
+use super::{BATCH_BYTES, Fetcher, Scan, Source, SourceFactory, SourceSpec};
+use crate::store;
 
 /// Columns are inferred from this much text, taken from at most this many files.
 const SAMPLE_BYTES: usize = 4 << 20;
@@ -30,7 +33,8 @@ const SAMPLE_FILES: usize = 64;
 const HEAD_BYTES: usize = 64 << 10;
 
 /// The options that do not depend on the format.
-const OPTIONS: [&str; 5] = ["path", "maxFilesPerTrigger", "follow", "refresh", super::IDLE_TIMEOUT];
+const OPTIONS: [&str; 6] =
+    ["path", store::ENDPOINT, "maxFilesPerTrigger", "follow", "refresh", super::IDLE_TIMEOUT];
 
 #[derive(Debug)]
 struct Stored {
@@ -66,7 +70,7 @@ pub(super) fn define(spec: &SourceSpec, format: Option<Format>) -> Result<Arc<dy
     };
     let given = format.map(|format| read_options(spec, format)).transpose()?;
     let at_path = |error: Error| error.at(options.span("path"));
-    let mut input = Input::new(spec, Location::find(path, &spec.base_dir).map_err(at_path)?)?;
+    let mut input = Input::new(spec, Location::find(path, spec).map_err(at_path)?)?;
     let earlier: Option<Findings> = spec.inferred.as_ref().map(super::recall).transpose()?;
     let earlier = earlier.filter(|it| format.is_none_or(|given| given.to_string() == it.format));
     let is_recalled = earlier.is_some();
@@ -133,23 +137,27 @@ impl Input {
             value.parse().ok().filter(|count| *count > 0)
         })?;
         let follows = options.flag("follow")?.unwrap_or(false);
+        let in_files = |files: Files, bucket| {
+            Self::Files(FileSet {
+                ends: spec.is_table || (matches!(files, Files::One(_)) && !follows),
+                files,
+                bucket,
+                base_dir: spec.base_dir.clone(),
+                files_per_batch,
+                batch_bytes: BATCH_BYTES,
+                follows,
+                reads_folders: false,
+            })
+        };
         let (pipe, is_stdin) = match location {
             _ if follows && spec.is_table => {
                 return Err(cannot_follow(spec, "a table is read once"));
             }
-            Location::Files(files) => {
-                let ends = spec.is_table || (matches!(files, Files::One(_)) && !follows);
-                let base_dir = spec.base_dir.clone();
-                return Ok(Self::Files(FileSet {
-                    files,
-                    base_dir,
-                    files_per_batch,
-                    batch_bytes: BATCH_BYTES,
-                    ends,
-                    follows,
-                    reads_folders: false,
-                }));
+            Location::Files(files) => return Ok(in_files(files, None)),
+            Location::Bucket(..) if follows => {
+                return Err(cannot_follow(spec, "an object does not grow"));
             }
+            Location::Bucket(files, bucket) => return Ok(in_files(files, Some(bucket))),
             _ if follows => return Err(cannot_follow(spec, "a pipe is read until it is closed")),
             _ if files_per_batch.is_some() => {
                 return Err(Error::query("a pipe has no files for `maxFilesPerTrigger` to count")
@@ -197,7 +205,7 @@ impl Input {
                 inference.add_text(&pipe.name, &text, is_all)?;
             }
             Self::Files(set) => {
-                for (path, _) in Listing::of(&set.files)?.files {
+                for (path, _) in Listing::of(set)?.files {
                     inference.add_folders(&set.folders(&path));
                 }
                 let mut room = SAMPLE_BYTES;
@@ -256,10 +264,13 @@ fn stdin(encoding: Option<&'static Encoding>) -> Result<Arc<Pipe>> {
 }
 
 fn first_files(set: &FileSet) -> Result<impl Iterator<Item = Result<OpenFile>>> {
-    let mut files = Listing::of(&set.files)?.files;
+    let mut files = Listing::of(set)?.files;
     files.sort_by_key(|(_, stamp)| stamp.len == 0);
-    let opened =
-        files.into_iter().filter_map(|(path, _)| listing::open(&path, &set.base_dir).transpose());
+    let mut opener = set.bucket.clone().map(Opener::new);
+    let opened = files.into_iter().filter_map(move |(path, stamp)| match &mut opener {
+        Some(opener) => opener.open(&path, stamp).transpose(),
+        None => listing::open(&path, &set.base_dir).transpose(),
+    });
     Ok(opened.take(SAMPLE_FILES).map(|opened| opened.map(|(file, _)| file)))
 }
 
@@ -298,7 +309,8 @@ impl SourceFactory for Stored {
     }
 
     fn covers(&self, path: &Path) -> bool {
-        matches!(&self.input, Input::Files(set) if listing::covers(&set.files, path))
+        let Input::Files(set) = &self.input else { return false };
+        set.bucket.is_some() == store::is_remote(path) && listing::covers(&set.files, path)
     }
 
     fn describe(&self) -> String {
@@ -314,17 +326,40 @@ impl SourceFactory for Stored {
     }
 
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
-        let decoder = |has_one_input| {
-            let may_shrink = matches!(&self.input, Input::Files(set) if set.follows);
-            let usage = Usage { has_one_input, keeps_rejects: scan.keep_rejects, may_shrink };
-            Decoder::new(self.layout.clone(), scan.columns, usage)
-        };
+        let (available_now, decoder) = (scan.available_now, self.decoder(scan)?);
         Ok(match &self.input {
-            Input::Pipe { pipe, .. } => Box::new(PipeSource::new(pipe, decoder(true)?)?),
-            Input::Files(set) => {
-                let decoder = decoder(matches!(set.files, Files::One(_)))?;
-                Box::new(FileSource::new(set.clone(), decoder, scan.available_now))
-            }
+            Input::Pipe { pipe, .. } => Box::new(PipeSource::new(pipe, decoder)?),
+            Input::Files(set) => Box::new(FileSource::new(set.clone(), decoder, available_now)),
         })
+    }
+
+    fn can_be_fetched(&self) -> bool {
+        matches!(&self.input, Input::Files(set) if !set.follows)
+    }
+
+    fn fetcher(&self, scan: Scan) -> Result<Box<dyn Fetcher>> {
+        let Input::Files(set) = &self.input else {
+            return Err(Error::io(
+                format_args!("a worker cannot read '{}'", self.path),
+                "it is a pipe there",
+            ));
+        };
+        Ok(Box::new(FileFetcher::new(set.clone(), self.decoder(scan)?)))
+    }
+}
+
+impl Stored {
+    fn decoder(&self, scan: Scan) -> Result<Arc<Decoder>> {
+        let (has_one_input, may_shrink) = match &self.input {
+            Input::Pipe { .. } => (true, false),
+            Input::Files(set) => (matches!(set.files, Files::One(_)), set.follows),
+        };
+        let usage = Usage {
+            has_one_input,
+            keeps_rejects: scan.keep_rejects,
+            may_shrink,
+            only_cuts: scan.only_cuts,
+        };
+        Decoder::new(self.layout.clone(), scan.columns, usage)
     }
 }

@@ -1,8 +1,6 @@
 //! A piece of text input: whole records, in memory or still in their file.
 
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use weirql_types::{Error, Result};
@@ -27,7 +25,7 @@ pub(super) struct Chunk {
 /// Where in its input a chunk starts.
 pub(super) enum Start {
     Line(u64),
-    InFile { file: Arc<File>, offset: u64, counter: LineCounter },
+    InFile { file: Arc<dyn super::Content>, offset: u64, counter: LineCounter },
 }
 
 pub(super) enum Content {
@@ -42,7 +40,7 @@ impl Start {
     fn line(&self) -> u64 {
         match self {
             Self::Line(line) => *line,
-            Self::InFile { file, offset, counter } => counter.line_at(file, *offset),
+            Self::InFile { file, offset, counter } => counter.line_at(&**file, *offset),
         }
     }
 }
@@ -58,9 +56,10 @@ impl Chunk {
     fn breaks_within(&self, range: Range<usize>) -> u64 {
         match (&self.content, &self.start) {
             (Content::Text(text), _) => lines::count_breaks(&text[range]),
-            (_, Start::InFile { file, offset, .. }) => {
-                lines::count_breaks_in(file, offset + range.start as u64..offset + range.end as u64)
-            }
+            (_, Start::InFile { file, offset, .. }) => lines::count_breaks_in(
+                &**file,
+                offset + range.start as u64..offset + range.end as u64,
+            ),
             (_, Start::Line(_)) => 0,
         }
     }
@@ -90,7 +89,7 @@ impl Piece for Chunk {
                 let mut block = vec![0; BLOCK.min(*len)];
                 while rows.base < *len {
                     block.truncate(len - rows.base);
-                    file.read_exact_at(&mut block, offset + rows.base as u64)
+                    file.read_all(&mut block, offset + rows.base as u64)
                         .map_err(|cause| Error::io(format!("cannot read {}", self.input), cause))?;
                     let is_last = rows.base + block.len() == *len;
                     let whole = if is_last { block.len() } else { lines::whole_lines(&block) };

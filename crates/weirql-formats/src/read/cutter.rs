@@ -1,6 +1,5 @@
 //! Cutting text into pieces of whole records. This is the serial part of reading.
 
-use std::fs::File;
 use std::mem;
 use std::sync::Arc;
 
@@ -9,8 +8,9 @@ use weirql_types::{Error, Result};
 use super::chunk::{Chunk, Content, Start};
 use super::framing::Framing;
 use super::position::{Head, Line, Position};
+use super::recut::Form;
 use super::report::Fault;
-use super::{Cut, Decoder, lines, unpack};
+use super::{Cut, Decoder, Extent, Format, lines, unpack};
 
 /// A file's framing is judged by this much of it.
 const HEAD: usize = 64 << 10;
@@ -20,7 +20,7 @@ pub struct Cutter {
     decoder: Arc<Decoder>,
     input: Arc<str>,
     /// The file whose bytes the text is, if there is one.
-    file: Option<Arc<File>>,
+    file: Option<Arc<dyn super::Content>>,
     /// Where the buffer starts.
     position: Position,
     pub(super) buffer: Vec<u8>,
@@ -37,7 +37,7 @@ impl Cutter {
     pub(super) fn resume(
         decoder: Arc<Decoder>,
         input: Arc<str>,
-        file: Option<Arc<File>>,
+        file: Option<Arc<dyn super::Content>>,
         position: Position,
     ) -> Self {
         Self { decoder, input, file, position, buffer: Vec::new(), stalled_at: 0 }
@@ -73,6 +73,34 @@ impl Cutter {
         }
         self.stalled_at = self.buffer.len();
         Ok(None)
+    }
+
+    /// The next piece of a text that was cut off. Half a line at its end is a malformed row.
+    pub fn cut_off(&mut self) -> Result<Option<Cut>> {
+        // Half a JSON object shows by itself, so a whole one needs no line break.
+        let is_json = self.decoder.options().format == Format::Json;
+        let whole = if is_json { self.buffer.len() } else { lines::whole_lines(&self.buffer) };
+        let half = self.buffer.split_off(whole);
+        let cut = self.cut(true)?;
+        if cut.is_some() {
+            self.buffer.extend(half);
+            return Ok(cut);
+        }
+        self.take(self.buffer.len());
+        if half.trim_ascii().is_empty() || self.position.line == Line::Reported {
+            return Ok(None);
+        }
+        let fault = Fault::new(
+            &half,
+            "has no line break, and the connection ended, so it may be half a line",
+            "have the server end every line with a line break",
+        );
+        Ok(Some(self.chunk(self.start(), Content::broken(fault, &half), half.len())))
+    }
+
+    /// The bytes of text that are in no piece yet.
+    pub fn held_bytes(&self) -> u64 {
+        self.buffer.len() as u64
     }
 
     /// Whether it holds the start of a record that has yet to end.
@@ -230,7 +258,20 @@ impl Cutter {
     fn chunk(&self, start: Start, content: Content, len: usize) -> Cut {
         let framing = self.position.framing.clone().unwrap_or(Framing::TextLines);
         let (decoder, input) = (self.decoder.clone(), self.input.clone());
+        let form = match (&content, &start) {
+            (Content::Broken(..), _) => None,
+            (Content::Unread(_), _) => Some(Form::Lines),
+            (Content::Text(_), Start::InFile { .. }) => Some(Form::Records),
+            (Content::Text(_), Start::Line(_)) => Some(Form::Packed),
+        };
+        // Text that is in memory has been taken, so the position lies after it.
+        let (offset, breaks) = match &start {
+            Start::InFile { offset, .. } => (*offset, 0),
+            Start::Line(line) => (self.position.offset.saturating_sub(len as u64), line - 1),
+        };
+        let at = Position { offset, breaks, ..self.position.clone() };
         Cut {
+            extent: form.map(|form| Extent { start: at, len: len as u64, form }),
             piece: Box::new(Chunk { decoder, input, framing, start, content }),
             bytes: len as u64,
         }

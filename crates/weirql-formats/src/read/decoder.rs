@@ -36,6 +36,8 @@ pub struct Usage {
     pub keeps_rejects: bool,
     /// Whether a file may be truncated at any time, so that a piece has to hold its text.
     pub may_shrink: bool,
+    /// Whether other processes decode the pieces, so that no more is read here than cutting takes.
+    pub only_cuts: bool,
 }
 
 /// Decodes some of a source's columns. All the pieces of one query share it.

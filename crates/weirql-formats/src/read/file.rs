@@ -1,15 +1,15 @@
 //! Reading a file of any format, from where it was left.
 
-use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use weirql_types::{Error, Result};
 
+use super::content::Fetched;
 use super::parquet::ParquetReader;
-use super::{Cut, Cutter, Decoder, Format, Position, Unpacked, lines};
+use super::{Content, Cut, Cutter, Decoder, Format, Position, Unpacked, lines};
 
 /// A cut is looked for in this many bytes before the end of a full piece.
 const PROBE: u64 = 16 << 10;
@@ -19,8 +19,8 @@ const PROBE: u64 = 16 << 10;
 pub struct OpenFile {
     /// What messages call it.
     pub name: Arc<str>,
-    /// The file, which stays readable if it is renamed or deleted.
-    pub file: Arc<File>,
+    /// Its bytes. A local file stays readable if it is renamed or deleted.
+    pub file: Arc<dyn Content>,
     /// How much of it to read.
     pub len: u64,
 }
@@ -29,6 +29,17 @@ impl OpenFile {
     /// A reader of the bytes from `start` on, which leaves the file's cursor alone.
     pub fn reader(&self, start: u64) -> FileRange {
         FileRange { file: self.file.clone(), at: start, end: self.len }
+    }
+
+    /// The same file, with these stretches in memory if reading them bit by bit would be dear.
+    pub fn with_fetched(&self, mut ranges: Vec<Range<u64>>) -> Result<Self> {
+        ranges.retain(|range| !range.is_empty() && range.end <= self.len);
+        ranges.sort_by_key(|range| range.start);
+        let Some(bytes) = self.file.fetch(&ranges).map_err(|cause| self.error(cause))? else {
+            return Ok(self.clone());
+        };
+        let stretches = ranges.iter().map(|range| range.start).zip(bytes).collect();
+        Ok(Self { file: Arc::new(Fetched { stretches, rest: self.file.clone() }), ..self.clone() })
     }
 
     /// The error for a failure to read the file.
@@ -53,7 +64,7 @@ pub(super) fn cut_short(input: &str, sign: &str) -> Error {
 
 /// A stretch of a file.
 pub struct FileRange {
-    file: Arc<File>,
+    file: Arc<dyn Content>,
     at: u64,
     end: u64,
 }
@@ -61,7 +72,7 @@ pub struct FileRange {
 impl Read for FileRange {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let len = self.end.saturating_sub(self.at).min(buffer.len() as u64);
-        let read = self.file.read_at(&mut buffer[..len as usize], self.at)?;
+        let read = self.file.read_some(&mut buffer[..len as usize], self.at)?;
         self.at += read as u64;
         Ok(read)
     }
@@ -200,7 +211,8 @@ impl TextReader {
         let stays = self.unpacked.is_none() && !decoder.usage.may_shrink;
         if stays && self.end.is_none() && self.cutter.is_by_line() {
             let piece_size = decoder.options().piece_size as u64;
-            let found = probe(file, self.cutter.position().offset, piece_size);
+            let found =
+                probe(file, self.cutter.position().offset, piece_size, decoder.usage.only_cuts);
             if let Some(len) =
                 found.map_err(|cause| Error::io(format!("cannot read {}", file.name), cause))?
             {
@@ -234,23 +246,36 @@ impl TextReader {
             buffer.reserve(room as usize);
             text.take(room).read_to_end(buffer)?
         } else {
-            // Unlike a positioned read, this does not clear the buffer first.
             let len = room.min(file.len.saturating_sub(at));
-            let mut plain = &*file.file;
             buffer.reserve(len as usize);
-            plain.seek(SeekFrom::Start(at))?;
-            plain.take(len).read_to_end(buffer)?
+            match file.file.as_file() {
+                // Unlike a positioned read, this does not clear the buffer first.
+                Some(mut plain) => {
+                    plain.seek(SeekFrom::Start(at))?;
+                    plain.take(len).read_to_end(buffer)?
+                }
+                None => file.reader(at).take(len).read_to_end(buffer)?,
+            }
         };
         Ok(read as u64 == room)
     }
 }
 
 /// The length of a piece from `start` that ends in a line break, if there is one near its end.
-fn probe(file: &OpenFile, start: u64, piece_size: u64) -> io::Result<Option<usize>> {
+fn probe(
+    file: &OpenFile,
+    start: u64,
+    piece_size: u64,
+    is_sparing: bool,
+) -> io::Result<Option<usize>> {
     let len = file.len.saturating_sub(start).min(piece_size);
     let before = len.saturating_sub(PROBE);
-    let mut window = vec![0; (len - before) as usize];
-    file.file.read_exact_at(&mut window, start + before)?;
+    let (range, mut window) = (start + before..start + len, vec![0; (len - before) as usize]);
+    let fetched = (is_sparing && len > 0).then(|| file.file.fetch(std::slice::from_ref(&range)));
+    match fetched.transpose()?.flatten() {
+        Some(stretches) => window = stretches.concat(),
+        None => file.file.read_all(&mut window, range.start)?,
+    }
     let whole = lines::whole_lines(&window);
     Ok((whole > 0).then_some(before as usize + whole))
 }

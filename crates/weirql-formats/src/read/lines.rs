@@ -1,12 +1,11 @@
 //! Lines: finding their ends, reading them as rows, and numbering them.
 
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use weirql_types::Result;
 
+use super::Content;
 use super::report::Fault;
 use super::rows::Rows;
 
@@ -31,14 +30,18 @@ pub(super) fn count_breaks(text: &[u8]) -> u64 {
 }
 
 /// The line breaks in a stretch of a file, as far as it can still be read.
-pub(super) fn count_breaks_in(file: &File, range: Range<u64>) -> u64 {
-    const BLOCK: u64 = 256 << 10;
+pub(super) fn count_breaks_in(file: &dyn Content, range: Range<u64>) -> u64 {
+    let step: u64 = if file.as_file().is_some() { 256 << 10 } else { 16 << 20 };
     let mut block = Vec::new();
     let count = |at: u64| {
-        block.resize(BLOCK.min(range.end - at) as usize, 0);
-        file.read_exact_at(&mut block, at).map_or(0, |()| count_breaks(&block))
+        let part = at..range.end.min(at + step);
+        if let Ok(Some(fetched)) = file.fetch(std::slice::from_ref(&part)) {
+            return fetched.iter().map(|bytes| count_breaks(bytes)).sum();
+        }
+        block.resize((part.end - at) as usize, 0);
+        file.read_all(&mut block, at).map_or(0, |()| count_breaks(&block))
     };
-    range.clone().step_by(BLOCK as usize).map(count).sum()
+    range.clone().step_by(step as usize).map(count).sum()
 }
 
 pub(super) fn without_break(record: &[u8]) -> &[u8] {
@@ -104,7 +107,7 @@ struct Counted {
 
 impl LineCounter {
     /// The line that byte `offset` is on. It is a guess if the file has since been cut short.
-    pub(super) fn line_at(&self, file: &File, offset: u64) -> u64 {
+    pub(super) fn line_at(&self, file: &dyn Content, offset: u64) -> u64 {
         let mut counted = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let between = count_breaks_in(file, offset.min(counted.offset)..offset.max(counted.offset));
         let breaks = if offset >= counted.offset {

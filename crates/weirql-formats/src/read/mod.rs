@@ -6,6 +6,7 @@
 
 mod chunk;
 mod column;
+mod content;
 mod csv;
 mod cutter;
 mod decoder;
@@ -20,12 +21,14 @@ mod inferred;
 mod json;
 mod layout;
 mod lines;
+mod messages;
 mod names;
 mod notation;
 mod options;
 mod parquet;
 mod pattern;
 mod position;
+mod recut;
 mod report;
 mod rows;
 mod rules;
@@ -40,6 +43,7 @@ use arrow::array::RecordBatch;
 pub use encoding_rs::Encoding;
 use weirql_types::Result;
 
+pub use self::content::{Content, ObjectInfo, Objects};
 pub use self::cutter::Cutter;
 pub use self::decoder::{Decoder, ScanColumn, Usage};
 pub use self::file::{FileRange, FileReader, OpenFile, Step, read_error};
@@ -48,9 +52,11 @@ pub use self::format::{COMPRESSIONS, Format};
 pub use self::infer::Inference;
 pub use self::inferred::Inferred;
 pub use self::layout::Layout;
+pub use self::messages::{MessageDecoder, MessageRows, Messages, Stored};
 pub use self::options::ReadOptions;
 pub use self::parquet::is_parquet;
 pub use self::position::Position;
+pub use self::recut::{Extent, Recutter};
 pub use self::report::{Malformed, PieceReport};
 pub use self::unpack::Unpacked;
 
@@ -65,6 +71,21 @@ pub trait Piece: Send {
     /// Gives the rows to `out` in input order. Under `mode 'failfast'`, a malformed one
     /// is an error.
     fn decode(self: Box<Self>, out: Output) -> Result<PieceReport>;
+
+    /// Where another process finds it, if one can.
+    fn address(&self) -> Option<Address> {
+        None
+    }
+}
+
+/// A piece, as it is handed to another process.
+pub struct Address {
+    /// What that process gives to its own definition of the source.
+    pub place: serde_json::Value,
+    /// The pieces of a group are cheaper to read in one process, in order. Groups are numbered densely.
+    pub group: Option<u64>,
+    /// About how much input it is.
+    pub bytes: u64,
 }
 
 /// A piece and its size.
@@ -73,4 +94,6 @@ pub struct Cut {
     pub piece: Box<dyn Piece>,
     /// How much input it stands for, uncompressed.
     pub bytes: u64,
+    /// Where in its input it lies, unless it is a record that was found broken while cutting.
+    pub extent: Option<Extent>,
 }

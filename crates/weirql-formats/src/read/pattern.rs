@@ -12,7 +12,7 @@ use super::names::Names;
 use super::report::{Fault, shorten};
 use super::rows::Rows;
 use super::rules::Rules;
-use super::{field, lines};
+use super::{Decoder, field, lines};
 
 /// The option `pattern`.
 #[derive(Clone, Debug)]
@@ -77,14 +77,21 @@ r"it was read as '{}'; name each column's group, and write r'...' to keep backsl
     }
 
     pub(super) fn decode(&self, text: &[u8], rows: &mut Rows) -> Result<()> {
-        let decoder = rows.decoder;
+        lines::each_valid(text, true, rows, self.matcher(rows.decoder)?)
+    }
+
+    /// What reads one line of UTF-8, which starts at the given byte, as a row.
+    pub(super) fn matcher<'a>(
+        &self,
+        decoder: &'a Decoder,
+    ) -> Result<impl FnMut(&[u8], usize, &mut Rows) -> Result<()> + use<'a>> {
         let rules = &decoder.options().rules;
         let groups = self.groups_for(decoder.output.fields())?;
         // A copy has a cache of its own, which threads would otherwise queue for.
         let regex = self.regex.clone();
         let mut places = regex.capture_locations();
         let (cause, help) = self.mismatch();
-        lines::each_valid(text, true, rows, |line, at, rows| {
+        Ok(move |line: &[u8], at: usize, rows: &mut Rows| {
             if line.trim_ascii().is_empty() {
                 return Ok(());
             }

@@ -50,6 +50,11 @@ pub(super) enum Line {
 }
 
 impl Position {
+    /// The bytes of text, or the rows of Parquet, that lie before it.
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
     /// Finds the framing of a position that was stored, from the same text as at first.
     pub(super) fn recall_framing(&mut self, decoder: &Decoder, file: &OpenFile) -> Result<()> {
         let (None, Some(head)) = (&self.framing, self.head) else { return Ok(()) };

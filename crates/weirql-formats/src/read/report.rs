@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Deserializer, Serialize};
 use weirql_types::display::json_string;
 use weirql_types::{Error, Result};
 
@@ -35,12 +36,14 @@ impl Mode {
 }
 
 /// The account of one decoded piece.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PieceReport {
     /// Rows given out.
     pub rows: u64,
     /// Rows set aside.
     pub malformed: u64,
+    /// Messages with no value, which give no row.
+    pub tombstones: u64,
     /// Rows among those given out that `mode 'permissive'` kept with nulls.
     pub nulled: u64,
     /// The first few rows that were set aside or kept with nulls.
@@ -49,6 +52,10 @@ pub struct PieceReport {
     pub leading_malformed: u64,
     /// If they are asked for, a line of JSON for each row set aside.
     pub rejects: Vec<u8>,
+    /// The part of its source that it is from, such as a partition, if each part has its own order.
+    pub lane: Option<u64>,
+    /// The size of its input, if its source cannot know that beforehand.
+    pub bytes: u64,
 }
 
 impl PieceReport {
@@ -83,7 +90,7 @@ impl PieceReport {
 }
 
 /// What is wrong with a row, apart from where it is.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Fault {
     column: Option<String>,
     value: String,
@@ -153,19 +160,26 @@ pub(super) fn shorten(value: &[u8]) -> String {
     shown
 }
 
-/// Where a row is in its input, counting from 1.
-#[derive(Clone, Copy, Debug)]
+/// Where a row is in its input. Lines and rows count from 1.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) enum Place {
     Line(u64),
     Row(u64),
+    /// A partition and an offset, where the input is a topic.
+    Message(i32, u64),
 }
 
 /// A row that could not be read. It displays as one line.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Malformed {
+    #[serde(serialize_with = "str::serialize", deserialize_with = "shared_text")]
     pub(super) input: Arc<str>,
     pub(super) place: Place,
     pub(super) fault: Fault,
+}
+
+fn shared_text<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<str>, D::Error> {
+    String::deserialize(from).map(Arc::from)
 }
 
 impl Malformed {
@@ -179,7 +193,12 @@ impl Malformed {
             out.extend_from_slice(start.as_bytes());
             json_string(value, out);
         };
-        let (Place::Line(line) | Place::Row(line)) = self.place;
+        let (kind, place) = match self.place {
+            Place::Line(line) | Place::Row(line) => ("file", format!(r#""line":{line}"#)),
+            Place::Message(partition, offset) => {
+                ("topic", format!(r#""partition":{partition},"offset":{offset}"#))
+            }
+        };
         let Fault { column, value, cause, is_too_long, .. } = &self.fault;
         let column = column.as_ref().map(|name| format!("column `{name}`: ")).unwrap_or_default();
         let record = self.fault.kept(record);
@@ -188,8 +207,8 @@ impl Malformed {
             raw.push_str(chunk.valid());
             raw.extend(chunk.invalid().escape_ascii().map(char::from));
         }
-        member(r#"{"reason":"malformed","file":"#, &self.input, out);
-        member(&format!(r#","line":{line},"error":"#), &format!("{column}'{value}' {cause}"), out);
+        member(&format!(r#"{{"reason":"malformed","{kind}":"#), &self.input, out);
+        member(&format!(r#",{place},"error":"#), &format!("{column}'{value}' {cause}"), out);
         member(r#","raw":"#, &raw, out);
         // An escaped byte cannot be told from text that spells the escape.
         if raw.len() != record.len() {
@@ -207,6 +226,9 @@ impl fmt::Display for Malformed {
         match self.place {
             Place::Line(line) => write!(f, "{}, line {line}", self.input)?,
             Place::Row(row) => write!(f, "{}, row {row}", self.input)?,
+            Place::Message(partition, offset) => {
+                write!(f, "topic {}, partition {partition}, offset {offset}", self.input)?
+            }
         }
         if let Some(column) = &self.fault.column {
             write!(f, ", column `{column}`")?;

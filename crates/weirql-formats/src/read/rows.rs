@@ -20,9 +20,11 @@ pub(super) struct Rows<'a> {
     pub(super) len: usize,
     /// How far into the piece the text being decoded starts.
     pub(super) base: usize,
+    /// If the input is a topic, the partition. `line_at` then gives offsets.
+    pub(super) partition: Option<i32>,
     line_at: &'a mut dyn FnMut(usize) -> u64,
     out: Output<'a>,
-    report: PieceReport,
+    pub(super) report: PieceReport,
 }
 
 impl<'a> Rows<'a> {
@@ -36,7 +38,7 @@ impl<'a> Rows<'a> {
         let columns = decoder.output.fields().iter().map(|field| Column::new(field.data_type()));
         let columns = columns.collect::<Result<_>>()?;
         let report = PieceReport::default();
-        Ok(Self { decoder, input, columns, len: 0, base: 0, line_at, out, report })
+        Ok(Self { decoder, input, columns, len: 0, base: 0, partition: None, line_at, out, report })
     }
 
     /// Ends a row that has a value in every column.
@@ -51,7 +53,8 @@ impl<'a> Rows<'a> {
     #[cold]
     pub(super) fn misfit(&mut self, at: usize, record: &[u8], fault: Fault) -> Result<()> {
         let describe = || {
-            let place = Place::Line((self.line_at)(self.base + at));
+            let line = (self.line_at)(self.base + at);
+            let place = self.partition.map_or(Place::Line(line), |it| Place::Message(it, line));
             (Malformed { input: self.input.clone(), place, fault }, record)
         };
         if self.report.count_bad_row(self.decoder, describe)? {

@@ -1,6 +1,6 @@
 //! Rows as CSV, quoted as in RFC 4180.
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::{DataType, Schema};
 use weirql_types::display::{self, Cells};
 use weirql_types::{Options, Result, Zone};
@@ -21,7 +21,7 @@ impl Csv {
     }
 
     /// Obeys the options `sep`, `nullValue` and `escapeFormulas`.
-    pub(super) fn from_options(options: &Options, zone: Zone) -> Result<Self> {
+    pub fn from_options(options: &Options, zone: Zone) -> Result<Self> {
         let is_structural = |c| matches!(c, '"' | '\r' | '\n');
         let separator =
             options.parse("sep", "one character, not a quote or a line break", |text| {
@@ -50,19 +50,29 @@ impl Csv {
                 escape_formula(start, out);
             }
         });
+        out.push(b'\n');
     }
 
     /// Appends a line for each row.
     pub fn rows(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let columns = rows.columns().iter().map(|c| Ok((c.logical_nulls(), self.cells(c)?)));
-        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let record = self.records(rows.columns())?;
         for row in 0..rows.num_rows() {
+            record(row, out);
+            out.push(b'\n');
+        }
+        Ok(())
+    }
+
+    /// A writer that appends a row of `columns`, without a line break.
+    pub fn records<'a>(&'a self, columns: &'a [ArrayRef]) -> Result<Cells<'a>> {
+        let columns = columns.iter().map(|c| Ok((c.logical_nulls(), self.cells(c)?)));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        Ok(Box::new(move |row, out| {
             let fields = columns.iter().map(|(nulls, cells)| {
                 nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then_some(cells)
             });
             self.line(fields, out, |cells, out| cells(row, out));
-        }
-        Ok(())
+        }))
     }
 
     fn cells<'a>(&self, column: &'a dyn Array) -> Result<Cells<'a>> {
@@ -105,7 +115,6 @@ impl Csv {
         if out.len() == line {
             quote(line, out);
         }
-        out.push(b'\n');
     }
 
     fn needs_quotes(&self, text: &[u8], separator: u8) -> bool {

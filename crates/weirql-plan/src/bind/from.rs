@@ -207,6 +207,8 @@ pub fn rename_columns(mut plan: Plan, names: &[Ident]) -> Result<Plan> {
 
 pub(super) fn rename(columns: &mut [Column], names: &[Ident]) -> Result<()> {
     let Some(first) = names.first() else { return Ok(()) };
+    let shown = columns.iter().rposition(|column| !column.is_hidden).map_or(0, |last| last + 1);
+    let columns = &mut columns[..shown];
     if names.len() != columns.len() {
         let own: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
         return Err(Error::query(format!(

@@ -129,7 +129,8 @@ fn shared_columns(
             .collect(),
         JoinConstraint::Natural => {
             let is_shared = |own: &&Column| {
-                !own.is_hidden && right.columns.iter().any(|it| it.is_named(&own.name))
+                !own.is_hidden
+                    && right.columns.iter().any(|it| !it.is_metadata && it.is_named(&own.name))
             };
             left.columns.iter().filter(is_shared).map(|column| Ident::new(&column.name)).collect()
         }

@@ -291,7 +291,7 @@ impl Binder<'_> {
         let span = span_of(&options.wildcard_token.0);
         let is_meant = |column: &Column| match prefix {
             [] => !column.is_hidden,
-            [relation] => is_qualified(column, relation),
+            [relation] => is_qualified(column, relation) && !column.is_metadata,
             _ => false,
         };
         let meant = self.columns.iter().enumerate().filter(|(_, column)| is_meant(column));

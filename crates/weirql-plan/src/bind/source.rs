@@ -16,7 +16,8 @@ pub fn bind_source(scan: Plan, definition: &SourceDefinition, settings: Settings
     let computed = definition.columns.iter().filter(|column| !is_stored(column)).count();
     check_depth(computed)?;
     let mut budget = Budget::new();
-    let inferred = if definition.columns.iter().any(is_stored) { 0 } else { scan.columns.len() };
+    let hidden = scan.columns.partition_point(|column| !column.is_hidden)..scan.columns.len();
+    let inferred = if definition.columns.iter().any(is_stored) { 0 } else { hidden.start };
     let (mut plan, mut order, mut stored) = (scan, (0..inferred).collect::<Vec<_>>(), 0..);
     for column in &definition.columns {
         match column {
@@ -30,6 +31,7 @@ pub fn bind_source(scan: Plan, definition: &SourceDefinition, settings: Settings
             }
         }
     }
+    order.extend(hidden);
     let plan = plan.select(&order);
     match &definition.watermark {
         Some(clause) => add_watermark(plan, clause, true, settings),
@@ -38,7 +40,7 @@ pub fn bind_source(scan: Plan, definition: &SourceDefinition, settings: Settings
 }
 
 fn with_column(plan: Plan, value: Named, name: &ast::Ident) -> Result<Plan> {
-    if plan.columns.iter().any(|column| column.is_named(&name.value)) {
+    if plan.columns.iter().any(|column| !column.is_hidden && column.is_named(&name.value)) {
         return Err(Error::query(format!("there is already a column `{}`", name.value))
             .with_help("give the computed column another name")
             .at(weirql_syntax::name_span(name)));

@@ -1,16 +1,20 @@
-//! Sources and sinks that live in the embedding program.
+//! Sources and sinks that live in the embedding program, and the choice among the others.
 
 mod conform;
+mod declared;
 mod memory;
 mod pushed;
 mod rows;
 mod sink;
 mod source;
 
+pub(crate) use declared::{define_sink, define_source};
 pub(crate) use memory::{MemoryTable, table};
 pub use pushed::StreamWriter;
 pub(crate) use pushed::pushed;
 pub(crate) use rows::one_row;
+#[cfg(feature = "cluster")]
+pub(crate) use rows::{decoded_piece, stand_in};
 pub use sink::Sink;
 pub(crate) use sink::{Collector, OpenSink, custom_sink};
 pub(crate) use source::custom_source;

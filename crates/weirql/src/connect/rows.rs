@@ -72,6 +72,18 @@ pub(crate) fn one_row() -> Result<Arc<dyn SourceFactory>> {
     })))
 }
 
+/// The columns of a source that another process reads.
+#[cfg(feature = "cluster")]
+pub(crate) fn stand_in(schema: SchemaRef) -> Arc<dyn SourceFactory> {
+    Arc::new(RowsFactory::snapshot(schema, "the coordinator's", Vec::new))
+}
+
+/// A piece that another process has decoded.
+#[cfg(feature = "cluster")]
+pub(crate) fn decoded_piece(rows: Vec<RecordBatch>) -> Box<dyn Piece> {
+    Box::new(Slices(rows))
+}
+
 impl SourceFactory for RowsFactory {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()

@@ -5,10 +5,10 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, lock};
 
 /// Half of the memory of the machine, or of the control group if that has less.
 static DEFAULT_LIMIT: LazyLock<u64> = LazyLock::new(|| {
@@ -24,19 +24,31 @@ static DEFAULT_LIMIT: LazyLock<u64> = LazyLock::new(|| {
     known.min().unwrap_or(u64::MAX) / 2
 });
 
-/// The budgets of one engine's queries.
+/// The accounts of one engine's queries.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct SharedMemory(Arc<Mutex<Vec<Weak<Budget>>>>);
+pub(crate) struct SharedMemory {
+    accounts: Arc<Mutex<Vec<Weak<Account>>>>,
+    /// On a worker, the one that all the rounds of a query draw on.
+    joint: Option<Arc<Account>>,
+}
 
-/// One query's share.
+/// What one query holds in memory.
+#[derive(Debug, Default)]
+struct Account {
+    /// The bytes of the operators, by dataflow.
+    states: Mutex<Vec<u64>>,
+    /// The bytes of the static tables.
+    tables: AtomicU64,
+}
+
+/// One dataflow's share.
 #[derive(Debug)]
 pub(super) struct Budget {
     shared: SharedMemory,
     limit: Option<u64>,
-    /// The bytes that its operators hold in memory.
-    state: AtomicU64,
-    /// The bytes of its static tables.
-    tables: AtomicU64,
+    account: Arc<Account>,
+    /// Its place among the account's states.
+    slot: usize,
 }
 
 /// The memory of a static table, which counts against a budget until this is dropped.
@@ -48,28 +60,39 @@ pub(super) struct Charge {
 
 impl SharedMemory {
     pub(super) fn budget(&self, limit: Option<u64>) -> Arc<Budget> {
-        let (state, tables) = Default::default();
-        let budget = Arc::new(Budget { shared: self.clone(), limit, state, tables });
-        let mut all = self.lock();
-        all.retain(|budget| budget.strong_count() > 0);
-        all.push(Arc::downgrade(&budget));
-        budget
+        let account = self.joint.clone().unwrap_or_else(|| self.open_account());
+        let mut states = lock(&account.states);
+        let slot = states.len();
+        states.push(0);
+        Arc::new(Budget { shared: self.clone(), limit, account: account.clone(), slot })
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Weak<Budget>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// The same memory, in which all budgets are those of one query.
+    #[cfg(any(test, feature = "cluster"))]
+    pub(crate) fn for_rounds(&self) -> Self {
+        Self { accounts: self.accounts.clone(), joint: Some(self.open_account()) }
+    }
+
+    fn open_account(&self) -> Arc<Account> {
+        let (account, mut all) = (Arc::default(), lock(&self.accounts));
+        all.retain(|account| account.strong_count() > 0);
+        all.push(Arc::downgrade(&account));
+        account
     }
 }
 
 impl Budget {
-    /// The bytes that the query's operators may hold now.
+    /// The bytes that the dataflow's operators may hold now.
     pub(super) fn room(&self) -> u64 {
-        self.share().saturating_sub(self.tables.load(Relaxed))
+        let whole = self.share().saturating_sub(self.account.tables.load(Relaxed));
+        let states = lock(&self.account.states);
+        let others = states.iter().enumerate().filter(|(slot, _)| *slot != self.slot);
+        portion(whole, others.map(|(_, bytes)| *bytes))
     }
 
     /// Records the bytes that they do hold.
     pub(super) fn note_state(&self, bytes: u64) {
-        self.state.store(bytes, Relaxed);
+        lock(&self.account.states)[self.slot] = bytes;
     }
 
     /// A charge, of nothing so far, for the table with this name.
@@ -80,9 +103,10 @@ impl Budget {
     /// The error for something that has to fit, and does not. `remedy` is another way out.
     pub(super) fn exceeded(&self, what: &str, remedy: &str) -> Error {
         let (share, limit) = (size(self.share()), size(self.limit()));
+        let whose = if self.shared.joint.is_some() { "the workers' " } else { "" };
         Error::data(format!("{what} cannot spill to disk, and has outgrown the memory limit"))
             .with_help(format!(
-                "this query's state may take {share} of the {limit}; raise --memory-limit, or {remedy}"
+                "this query's state may take {share} of the {limit}; raise {whose}--memory-limit, or {remedy}"
             ))
     }
 
@@ -90,23 +114,35 @@ impl Budget {
         self.limit.unwrap_or_else(|| *DEFAULT_LIMIT)
     }
 
-    /// What the other queries leave over, or an equal part if that is more.
+    /// What the whole query may hold.
     fn share(&self) -> u64 {
-        let (whole, mut taken, mut queries) = (self.limit() / 2, 0, 1);
-        for other in self.shared.lock().iter().filter_map(Weak::upgrade) {
-            let bytes = other.state.load(Relaxed) + other.tables.load(Relaxed);
-            if bytes > 0 && !std::ptr::eq(&*other, self) {
-                (taken, queries) = (taken + bytes, queries + 1);
-            }
-        }
-        whole.saturating_sub(taken).max(whole / queries)
+        let all = lock(&self.shared.accounts);
+        let others =
+            all.iter().filter_map(Weak::upgrade).filter(|it| !Arc::ptr_eq(it, &self.account));
+        let held =
+            |it: Arc<Account>| it.tables.load(Relaxed) + lock(&it.states).iter().sum::<u64>();
+        portion(self.limit() / 2, others.map(held))
     }
+}
+
+impl Drop for Budget {
+    fn drop(&mut self) {
+        self.note_state(0);
+    }
+}
+
+/// What the `others` leave over, or an equal part if that is more.
+fn portion(whole: u64, others: impl Iterator<Item = u64>) -> u64 {
+    let held = others.filter(|bytes| *bytes > 0);
+    let (taken, parties) =
+        held.fold((0, 1), |(taken, parties), bytes| (taken + bytes, parties + 1));
+    whole.saturating_sub(taken).max(whole / parties)
 }
 
 impl Charge {
     /// Says how much the table takes by now, and fails if the query's tables no longer fit.
     pub(super) fn set(&mut self, bytes: u64) -> Result<()> {
-        let tables = &self.budget.tables;
+        let tables = &self.budget.account.tables;
         tables.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);
         if tables.fetch_add(bytes, Relaxed) + bytes <= self.budget.share() {
             return Ok(());
@@ -118,7 +154,7 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.budget.tables.fetch_sub(self.bytes, Relaxed);
+        self.budget.account.tables.fetch_sub(self.bytes, Relaxed);
     }
 }
 
@@ -144,6 +180,16 @@ mod tests {
         assert_eq!(first.room(), 500);
         drop(second);
         assert_eq!(first.room(), 1000);
+    }
+
+    #[test]
+    fn the_state_of_one_round_makes_way_for_the_table_of_another() {
+        let shared = SharedMemory::default().for_rounds();
+        let [first, second] = [(); 2].map(|()| shared.budget(Some(2000)));
+        second.note_state(1000);
+        let mut charge = first.charge("users");
+        charge.set(800).unwrap();
+        assert_eq!((first.room(), second.room()), (100, 200));
     }
 
     #[test]

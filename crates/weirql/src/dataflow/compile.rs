@@ -22,7 +22,7 @@ use super::meters::{Meter, Meters};
 use super::route::{Entrance, Intake, Leg, Target};
 use super::shards::Shards;
 use super::tables::Loader;
-use super::{Dataflow, Environment, Inlet, Output, Route, Stage};
+use super::{Dataflow, Environment, Inlet, Output, Route, Share, Stage};
 use crate::run::WatermarkClause;
 use crate::{RunOptions, Until};
 
@@ -101,6 +101,7 @@ impl Dataflow {
             tables,
             warning: query.warning(),
             budget: environment.memory.budget(options.memory_limit),
+            share: environment.share.unwrap_or(Share::ALL),
             output: output(query),
             meters: Arc::new(meters),
             follows_watermark: query.plan.any_part(&follows_watermark),
@@ -241,9 +242,12 @@ impl Compiler<'_> {
         spec: Arc<dyn OperatorSpec>,
         route: Route,
     ) -> Entrance {
-        let shards = Shards::new(name, spec, self.options.thread_count(), route.origin.clone());
-        let (stage, split) = (self.stages.len(), shards.split());
-        self.stages.push(Stage { shards, lag: plan.input_lag(), route: Arc::new(route) });
+        let (share, threads) = (self.environment.share, self.options.thread_count());
+        let shards =
+            Shards::new(name, spec, share.unwrap_or(Share::ALL), threads, route.origin.clone());
+        let split = share.map_or(shards.split(), |share| shards.split_among(share.workers));
+        let (stage, title, lag) = (self.stages.len(), plan.title(), plan.input_lag());
+        self.stages.push(Stage { title, shards, lag, route: Arc::new(route) });
         Entrance { stage, port: 0, split, intake: None }
     }
 

@@ -49,6 +49,21 @@ impl Meter {
     }
 }
 
+#[cfg(feature = "cluster")]
+impl Meter {
+    /// The rows and time since the last call, and the peaks, for [`Self::add`] in another process.
+    pub(super) fn take(&self) -> [u64; 4] {
+        let peaks = [&self.peak_state_rows, &self.peak_state_bytes].map(|peak| peak.load(Relaxed));
+        [self.rows.swap(0, Relaxed), self.nanos.swap(0, Relaxed), peaks[0], peaks[1]]
+    }
+
+    pub(super) fn add(&self, [rows, nanos, peak_rows, bytes]: [u64; 4]) {
+        self.count(rows as usize);
+        self.charge(Duration::from_nanos(nanos));
+        self.note_state(Measure { rows: peak_rows, bytes, ..Measure::default() });
+    }
+}
+
 /// Time that a node spent waiting for those after it.
 pub(super) struct Elsewhere(Duration);
 

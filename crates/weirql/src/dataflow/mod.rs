@@ -3,6 +3,7 @@
 mod budget;
 mod compile;
 mod dropped;
+mod exchange;
 mod gate;
 mod journal;
 mod meters;
@@ -18,17 +19,20 @@ use std::time::Duration;
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use weirql_connectors::sink::Sink;
-use weirql_connectors::source::{Scan, ScanColumn, SourceFactory};
+use weirql_connectors::source::{Scan, ScanColumn, SourceFactory, SourceSpec};
 use weirql_expr::Moment;
 use weirql_operators::Changes;
 use weirql_types::{Result, Zone};
 
 use self::budget::Budget;
 pub(crate) use self::budget::SharedMemory;
+pub(crate) use self::exchange::{Door, Exchange, Share};
 use self::meters::Meters;
 use self::route::Route;
 use self::shards::Shards;
-use self::stages::Stages;
+#[cfg(feature = "cluster")]
+pub(crate) use self::stages::Figures;
+pub(crate) use self::stages::Stages;
 use self::tables::Loader;
 use crate::connect::one_row;
 use crate::run::{Feed, WatermarkClause};
@@ -43,6 +47,8 @@ pub(crate) struct Environment {
     pub(crate) max_lead: Option<i64>,
     pub(crate) zone: Zone,
     pub(crate) memory: SharedMemory,
+    /// On a worker, its part of the state.
+    pub(crate) share: Option<Share>,
 }
 
 #[derive(Clone, Debug)]
@@ -52,11 +58,14 @@ pub(crate) struct NamedSource {
     pub(crate) idle_timeout: Option<Duration>,
     /// How often a table is read again.
     pub(crate) refresh: Option<Duration>,
+    /// What defines it in another process, if SQL has declared it.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    pub(crate) spec: Option<Arc<SourceSpec>>,
 }
 
 impl NamedSource {
     pub(crate) fn new(name: &str, factory: Arc<dyn SourceFactory>) -> Self {
-        Self { name: name.to_owned(), factory, idle_timeout: None, refresh: None }
+        Self { name: name.to_owned(), factory, idle_timeout: None, refresh: None, spec: None }
     }
 }
 
@@ -69,6 +78,7 @@ pub(crate) struct Dataflow {
     /// What is to be said before the first batch.
     warning: Option<String>,
     budget: Arc<Budget>,
+    share: Share,
     pub(crate) output: Output,
     pub(crate) meters: Arc<Meters>,
     /// Whether a watermark that moves is worth a micro-batch, even without input.
@@ -89,6 +99,9 @@ struct Inlet {
 
 /// A stateful operator, in one or more shards.
 struct Stage {
+    /// Its line in `EXPLAIN`.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    title: String,
     shards: Shards,
     /// By how many microseconds its watermark trails the query's.
     lag: i64,
@@ -119,15 +132,10 @@ impl Dataflow {
         let open = |inlet: &Inlet| {
             let named = inlet.source.map(|id| &environment.sources[&id]);
             let factory = named.map_or_else(one_row, |named| Ok(named.factory.clone()))?;
-            let scan = Scan {
-                columns: inlet.columns.clone(),
-                available_now: options.until != Until::Stopped,
-                keep_rejects: options.rejects.is_some(),
-            };
             Ok(Feed {
                 name: named.map(|named| named.name.clone()),
                 description: factory.describe(),
-                source: factory.open(scan)?,
+                source: factory.open(inlet.scan(options))?,
                 idle_timeout: named.and_then(|named| named.idle_timeout),
             })
         };
@@ -143,13 +151,28 @@ impl Dataflow {
         Ok(warnings)
     }
 
+    pub(crate) fn take_clauses(&mut self) -> Vec<WatermarkClause> {
+        std::mem::take(&mut self.clauses)
+    }
+
     pub(crate) fn into_pipeline(
         mut self,
         sink: Box<dyn Sink>,
         options: &RunOptions,
     ) -> (Stages, Vec<WatermarkClause>) {
-        let clauses = std::mem::take(&mut self.clauses);
+        let clauses = self.take_clauses();
         (Stages::new(self, sink, options), clauses)
+    }
+}
+
+impl Inlet {
+    fn scan(&self, options: &RunOptions) -> Scan {
+        Scan {
+            columns: self.columns.clone(),
+            available_now: options.until != Until::Stopped,
+            keep_rejects: options.rejects.is_some(),
+            only_cuts: options.workers.is_some(),
+        }
     }
 }
 

@@ -97,6 +97,14 @@ pub(crate) struct Parcel {
     pub(super) tally: Tally,
 }
 
+impl Route {
+    /// Whether it leads to the sink, and needs nothing but the rows themselves.
+    pub(super) fn only_computes_output(&self) -> bool {
+        matches!(self.target, Target::Output)
+            && self.legs.iter().all(|(leg, _)| matches!(leg, Leg::Step(..) | Leg::Pass))
+    }
+}
+
 impl Target {
     pub(super) fn intake(&self) -> Option<&Intake> {
         let Self::Stage(entrance) = self else { return None };

@@ -42,6 +42,8 @@ pub(super) struct Loader {
     /// Of the rows of a pinned table, once it is read.
     pub(super) digest: Option<u64>,
     pub(super) name: String,
+    /// On a coordinator, its readings are kept for the workers, as in [`Joined`], and not hashed.
+    pub(super) exports: Option<Vec<(u64, Arc<[Changes]>)>>,
     query: StreamingPlan,
     environment: Environment,
     options: RunOptions,
@@ -90,6 +92,7 @@ impl Loader {
             read_at: None,
             is_pinned: false,
             digest: None,
+            exports: None,
             sources,
             query,
             options,
@@ -98,21 +101,16 @@ impl Loader {
 
     /// Reads the table for the batch at `moment`, if that is due, and gives warnings.
     pub(super) fn load(&mut self, moment: Moment, budget: &Arc<Budget>) -> Result<Vec<String>> {
-        self.joined.readings.update(|all| {
-            let in_use = all.iter().rposition(|(from, _)| *from < moment.batch_id);
-            all.drain(..in_use.unwrap_or(0));
-        });
+        self.joined.readings.update(|all| drop_outdated(all, moment));
+        self.exports.iter_mut().for_each(|all| drop_outdated(all, moment));
         let age = |at: i64| Duration::from_micros(moment.now_micros.abs_diff(at));
         if self.read_at.is_some_and(|at| self.refresh.is_none_or(|refresh| age(at) < refresh)) {
             return Ok(Vec::new());
         }
         let (is_first, mut warnings) =
             (self.read_at.replace(moment.now_micros).is_none(), Vec::new());
-        match self.read(moment, budget, &mut warnings) {
-            Ok(reading) => self.joined.readings.update(|all| {
-                all.pop_if(|(from, _)| *from == moment.batch_id);
-                all.push((moment.batch_id, Arc::new(reading)));
-            }),
+        match self.read(budget, &mut warnings).and_then(|parts| self.keep(parts, moment, budget)) {
+            Ok(()) => {}
             Err(error) if is_first => return Err(error),
             // It may be being replaced just now.
             Err(error) => warnings.push(format!(
@@ -124,13 +122,34 @@ impl Loader {
         Ok(warnings)
     }
 
-    fn read(
-        &mut self,
+    fn keep(&mut self, parts: Vec<Changes>, moment: Moment, budget: &Arc<Budget>) -> Result<()> {
+        self.digest = self.is_pinned.then(|| digest(&parts)).transpose()?;
+        match &mut self.exports {
+            Some(all) => put_in_force(all, parts.into(), moment),
+            None => self.install(&parts, moment, budget)?,
+        }
+        Ok(())
+    }
+
+    /// Hashes these rows, for the batch at `moment` and those after it.
+    pub(super) fn install(
+        &self,
+        parts: &[Changes],
         moment: Moment,
         budget: &Arc<Budget>,
-        warnings: &mut Vec<String>,
-    ) -> Result<Reading> {
-        let Self { query, environment, options, name, .. } = &*self;
+    ) -> Result<()> {
+        let (table, mut charge) =
+            (self.joined.lookup.table(parts, moment)?, budget.charge(&self.name));
+        charge.set(table.bytes() as u64)?;
+        self.joined.readings.update(|all| {
+            drop_outdated(all, moment);
+            put_in_force(all, Arc::new(Reading { table, _charge: charge }), moment);
+        });
+        Ok(())
+    }
+
+    fn read(&self, budget: &Arc<Budget>, warnings: &mut Vec<String>) -> Result<Vec<Changes>> {
+        let Self { query, environment, options, name, .. } = self;
         let dataflow = Dataflow::compile(query, environment, options)?;
         let mut feeds = dataflow.open_feeds(environment, options)?;
         feeds.iter_mut().try_for_each(|feed| feed.source.start())?;
@@ -145,8 +164,10 @@ impl Loader {
         };
         let sink = Collector::boxed(dataflow.output.schema.clone(), environment.zone, collect);
         let warning = Box::new(move |warning: &str| _ = warnings_out.send(warning.to_owned()));
-        let (link, listeners) =
-            (Link::new(0, name.clone()), Listeners { progress: None, warning: Some(warning) });
+        let (link, listeners) = (
+            Arc::new(Link::new(0, name.clone())),
+            Listeners { progress: None, warning: Some(warning) },
+        );
         let (pipeline, clauses) = dataflow.into_pipeline(sink, options);
         let outcome =
             Driver::new(pipeline, feeds, clauses, options, listeners, &link, &SystemClock::new())?
@@ -158,12 +179,19 @@ impl Loader {
             warnings
                 .push(format!("the table `{name}` lacks its malformed rows: {}", link.status()));
         }
-        let parts: Vec<_> = parts.into_iter().flatten().map(Changes::from).collect();
-        let (table, mut charge) = (self.joined.lookup.table(&parts, moment)?, budget.charge(name));
-        charge.set(table.bytes() as u64)?;
-        self.digest = self.is_pinned.then(|| digest(&parts)).transpose()?;
-        Ok(Reading { table, _charge: charge })
+        Ok(parts.into_iter().flatten().map(Changes::from).collect())
     }
+}
+
+/// Drops the readings that neither the batch at `moment` nor the one before it uses.
+fn drop_outdated<T>(readings: &mut Vec<(u64, T)>, moment: Moment) {
+    let in_use = readings.iter().rposition(|(from, _)| *from < moment.batch_id);
+    readings.drain(..in_use.unwrap_or(0));
+}
+
+fn put_in_force<T>(readings: &mut Vec<(u64, T)>, reading: T, moment: Moment) {
+    readings.pop_if(|(from, _)| *from == moment.batch_id);
+    readings.push((moment.batch_id, reading));
 }
 
 /// The sum of the rows' hashes, which no order or column name changes. Checkpoints store it.

@@ -24,7 +24,7 @@ impl Query {
     pub(crate) fn spawn(
         link: Arc<Link>,
         explain: impl Fn() -> String + Send + Sync + 'static,
-        run: impl FnOnce(&Link) -> weirql_types::Result<()> + Send + 'static,
+        run: impl FnOnce(&Arc<Link>) -> weirql_types::Result<()> + Send + 'static,
     ) -> Result<Self, Error> {
         let (own, finished) = (link.clone(), link.clone());
         let query = Arc::as_ptr(&link).addr();
@@ -66,7 +66,7 @@ impl Query {
 
     /// Its plan, with each operator's rows, time and state so far, as `EXPLAIN ANALYZE` shows it.
     pub fn explain(&self) -> String {
-        (self.explain)()
+        weirql_types::secret::hide(&(self.explain)())
     }
 
     /// Waits until the input that is available now has been processed and its results committed.

@@ -23,6 +23,8 @@ pub(crate) struct LinkState {
     /// Set when the query has stopped, and let go of its sources, sink and threads.
     pub(crate) outcome: Option<Result<(), Error>>,
     pub(crate) is_stopping: bool,
+    /// The servers that it has lost, once for each call that waits for one.
+    pub(crate) awaited: Vec<String>,
     /// The thread to wake when there is something new for the query to notice.
     pub(crate) driver: Option<Thread>,
     /// The number of requests to process all that is available, and of those that have been met.
@@ -49,7 +51,11 @@ impl Link {
     pub(crate) fn status(&self) -> Status {
         self.state.read(|state| match state.outcome {
             Some(_) => state.status.clone(),
-            None => Status { elapsed: self.started.elapsed(), ..state.status.clone() },
+            None => Status {
+                elapsed: self.started.elapsed(),
+                waiting_for: state.awaited.first().cloned(),
+                ..state.status.clone()
+            },
         })
     }
 

@@ -6,15 +6,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use weirql_connectors::sink::{self, SinkFactory};
+use weirql_connectors::sink::{self, SinkFactory, SinkSpec};
 use weirql_plan::StreamingPlan;
 use weirql_types::Zone;
 
 use super::results::post;
-use super::{Link, Roster};
+use super::{Link, Roster, explain_stages};
+#[cfg(feature = "cluster")]
+use crate::cluster::{Coordinator, Crew};
 use crate::connect::{Collector, MemoryTable, OpenSink};
 use crate::dataflow::{Dataflow, Environment};
 use crate::run::{Checkpoint, Driver, Feed, Inferred, Listeners, SystemClock};
+use crate::session::QueryRecipe;
 use crate::{
     Batch, BoxError, Error, Format, OutputMode, Progress, Query, Results, RunOptions, Sink, Until,
 };
@@ -36,6 +39,8 @@ pub(crate) struct Blueprint {
     pub(crate) destination: Destination,
     pub(crate) zone: Zone,
     pub(crate) plan: StreamingPlan,
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    pub(crate) recipe: QueryRecipe,
     pub(crate) dataflow: Dataflow,
     pub(crate) environment: Environment,
     /// They name a checkpoint only if this query has one.
@@ -53,7 +58,11 @@ pub(crate) enum Destination {
     Console,
     /// The rows of `EXPLAIN ANALYZE`.
     Nowhere,
-    Connector(Arc<dyn SinkFactory>),
+    /// With what defines it in another process.
+    Connector(
+        Arc<dyn SinkFactory>,
+        #[cfg_attr(not(feature = "cluster"), expect(dead_code))] Arc<SinkSpec>,
+    ),
     Memory(MemoryTable),
     Program(OpenSink),
 }
@@ -61,7 +70,7 @@ pub(crate) enum Destination {
 impl Destination {
     pub(crate) fn folder(&self) -> Option<PathBuf> {
         match self {
-            Self::Connector(factory) => factory.folder(),
+            Self::Connector(factory, _) => factory.folder(),
             _ => None,
         }
     }
@@ -147,7 +156,7 @@ impl PlannedQuery {
         self
     }
 
-    /// Calls `listener`, on the query's thread, with each warning, such as of a malformed row.
+    /// Calls `listener`, on one of the query's threads, with each warning, such as of a malformed row.
     pub fn on_warning(mut self, listener: impl FnMut(&str) + Send + 'static) -> Self {
         self.listeners.warning = Some(Box::new(listener));
         self
@@ -170,17 +179,8 @@ impl PlannedQuery {
                 zone,
                 true,
             ),
-            Destination::Nowhere => {
-                let spec = sink::SinkSpec {
-                    format: "noop".to_owned(),
-                    options: Default::default(),
-                    partitioned_by: Vec::new(),
-                    base_dir: Default::default(),
-                    zone,
-                };
-                sink::define(spec)?.open(schema, replaces)
-            }
-            Destination::Connector(factory) => factory.open(schema, replaces),
+            Destination::Nowhere => Ok(sink::nowhere()),
+            Destination::Connector(factory, _) => factory.open(schema, replaces),
             Destination::Memory(table) => Ok(table.sink(schema, replaces)),
             Destination::Program(OpenSink(open)) => open(schema, zone),
         })
@@ -252,6 +252,12 @@ impl PlannedQuery {
             self.blueprint.roster.check_sink_is_free(self.name()).map_err(Error::new)?;
         }
         let Self { blueprint, mut feeds, listeners, .. } = self;
+        #[cfg(feature = "cluster")]
+        let crew = blueprint.options.workers.as_ref().map(|it| Crew::hire(it, &blueprint));
+        #[cfg(feature = "cluster")]
+        let crew = crew.transpose().map_err(Error::new)?;
+        let Blueprint { dataflow, environment, destination, options, .. } = &*blueprint;
+        let stages = explain_stages(dataflow, environment, destination, options);
         let Blueprint { name, zone, plan, dataflow, options, inferred, roster, .. } = *blueprint;
         let checkpoint =
             Checkpoint::open(&options, &name, plan.meaning(), inferred).map_err(Error::new)?;
@@ -262,10 +268,18 @@ impl PlannedQuery {
         let sink = open(dataflow.output.schema.clone(), zone, link.clone());
         let sink = sink.map_err(Error::new).inspect_err(|error| link.finish(Err(error.clone())))?;
         let meters = dataflow.meters.clone();
-        let explain = move || plan.explain(&name, &meters.lines());
+        let explain = move || plan.explain(&name, &meters.lines()) + &stages;
         Query::spawn(link, explain, move |link| {
+            let clock = SystemClock::new();
+            #[cfg(feature = "cluster")]
+            if let Some(crew) = crew {
+                let (pipeline, clauses) = Coordinator::new(crew, dataflow, sink, &options);
+                let driver =
+                    Driver::new(pipeline, feeds, clauses, &options, listeners, link, &clock)?;
+                return driver.with_checkpoint(checkpoint).run();
+            }
             let (pipeline, clauses) = dataflow.into_pipeline(sink, &options);
-            Driver::new(pipeline, feeds, clauses, &options, listeners, link, &SystemClock::new())?
+            Driver::new(pipeline, feeds, clauses, &options, listeners, link, &clock)?
                 .with_checkpoint(checkpoint)
                 .run()
         })
@@ -277,7 +291,7 @@ impl PlannedQuery {
     /// Runs the query to its end on this thread, under the test's clock.
     pub(crate) fn run_here(
         mut self,
-        link: &Link,
+        link: &Arc<Link>,
         clock: &dyn crate::run::Clock,
         sink: impl Sink,
     ) -> weirql_types::Result<()> {

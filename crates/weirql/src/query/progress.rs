@@ -27,6 +27,18 @@ pub struct Progress {
     /// Each source's description and rows.
     pub(crate) sources: Vec<(String, u64)>,
     pub(crate) state: Vec<StateProgress>,
+    pub(crate) workers: Vec<WorkerProgress>,
+}
+
+/// One worker's share of a micro-batch.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct WorkerProgress {
+    pub(crate) address: String,
+    pub(crate) input_rows: u64,
+    pub(crate) state_rows: u64,
+    pub(crate) state_bytes: u64,
+    /// What it has sent to other workers.
+    pub(crate) shuffled_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +76,16 @@ impl Progress {
             })
         };
         let ((id, name), millis) = (&self.query, self.duration.as_millis() as u64);
-        json!({
+        let worker = |worker: &WorkerProgress| {
+            json!({
+                "address": worker.address,
+                "numInputRows": worker.input_rows,
+                "numStateRows": worker.state_rows,
+                "memoryUsedBytes": worker.state_bytes,
+                "shuffleBytesWritten": worker.shuffled_bytes,
+            })
+        };
+        let mut report = json!({
             "id": id.to_string(),
             "name": name,
             "timestamp": instant(self.timestamp),
@@ -78,7 +99,10 @@ impl Progress {
             "stateOperators": self.state.iter().map(operator).collect::<Vec<_>>(),
             "sources": self.sources.iter().map(source).collect::<Vec<_>>(),
             "sink": { "description": name, "numOutputRows": self.output_rows },
-        })
-        .to_string()
+        });
+        if !self.workers.is_empty() {
+            report["workers"] = self.workers.iter().map(worker).collect();
+        }
+        report.to_string()
     }
 }

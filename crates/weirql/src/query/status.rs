@@ -32,6 +32,10 @@ pub struct Status {
     pub malformed: u64,
     /// The malformed rows that `mode 'permissive'` kept, with nulls.
     pub kept_with_nulls: u64,
+    /// The Kafka records with a null value, which give no row when values are decoded.
+    pub tombstones: u64,
+    /// The server that it has lost and is trying to reach again, if any.
+    pub waiting_for: Option<String>,
     /// The watermark, once there is one.
     pub watermark: Option<DateTime<Utc>>,
     /// The stream that is furthest behind, and so sets the watermark or keeps it unset.
@@ -44,6 +48,10 @@ pub struct Status {
     pub state_bytes: u64,
     /// How much of the input has been read, from 0 to 1, if its end is known.
     pub fraction_done: Option<f64>,
+    /// The rows that wait to be read, in the sources that count rows or offsets, if any does.
+    pub backlog_rows: Option<u64>,
+    /// The bytes that wait to be read, in the sources that count bytes, if any does.
+    pub backlog_bytes: Option<u64>,
     /// Once the query has stopped, the windows that it had not emitted.
     pub open_windows: u64,
     /// Likewise the groups that are in no window.
@@ -75,6 +83,9 @@ impl fmt::Display for Status {
             [(self.no_event_time, "with no event time"), (self.kept_with_nulls, "kept with nulls")];
         for (rows, fate) in others.into_iter().filter(|(rows, _)| *rows > 0) {
             write!(f, ", {rows} {fate}")?;
+        }
+        if self.tombstones > 0 {
+            write!(f, ", {}", count(self.tombstones, "tombstone"))?;
         }
         let open = [(self.open_windows, "window"), (self.open_groups, "group")];
         for (n, noun) in open.into_iter().filter(|(n, _)| *n > 0) {

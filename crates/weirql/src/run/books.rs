@@ -1,18 +1,20 @@
 //! Accounts for every row: counts, warnings, rejects and progress reports.
 
 use std::mem::take;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use weirql_connectors::sink::{self, BatchInfo, Rejects, Resumption};
-use weirql_connectors::source::PieceReport;
+use weirql_connectors::source::{Backlog, PieceReport};
 use weirql_operators::{Held, Measure};
-use weirql_types::Result;
+use weirql_types::{Result, secret};
 
 use super::checkpoint::Place;
 use super::health::Health;
+use super::voice::Speaking;
 use super::{Feed, Tally, call_user};
-use crate::query::{Link, StateProgress};
+use crate::query::{Link, StateProgress, WorkerProgress};
 use crate::{Progress, RunOptions, Status};
 
 /// Of each kind of bad row, this many are reported in full.
@@ -21,7 +23,7 @@ const REPORTED: usize = 5;
 const RATE_PERIOD: Duration = Duration::from_secs(2);
 const SECOND: i64 = 1_000_000;
 
-type Listener<T> = Option<Box<dyn FnMut(&T) + Send>>;
+pub(super) type Listener<T> = Option<Box<dyn FnMut(&T) + Send>>;
 
 #[derive(Default)]
 pub(crate) struct Listeners {
@@ -31,7 +33,8 @@ pub(crate) struct Listeners {
 
 pub(super) struct Books<'a> {
     link: &'a Link,
-    listeners: Listeners,
+    progress: Listener<Progress>,
+    pub(super) voice: Speaking,
     pub(super) rejects: Option<Rejects>,
     pub(super) status: Status,
     /// What has become of the current batch's rows.
@@ -60,6 +63,7 @@ pub(super) struct Committed {
     /// From its start to its end, on the query's own clock.
     pub(super) span: std::ops::Range<Duration>,
     pub(super) state: (Measure, Vec<StateProgress>),
+    pub(super) workers: Vec<WorkerProgress>,
     /// The longest delay of any `WATERMARK` clause.
     pub(super) delay_micros: i64,
 }
@@ -72,16 +76,20 @@ impl<'a> Books<'a> {
         feeds: &[Feed],
         options: &RunOptions,
         listeners: Listeners,
-        link: &'a Link,
+        link: &'a Arc<Link>,
     ) -> Result<Self> {
         let account = |feed: &Feed| FeedAccount {
-            description: feed.name.as_ref().map(|name| format!("{name} ({})", feed.description)),
+            description: feed
+                .name
+                .as_ref()
+                .map(|name| secret::hide(&format!("{name} ({})", feed.description))),
             health: Health::default(),
             rows_in_batch: 0,
         };
         Ok(Self {
             link,
-            listeners,
+            progress: listeners.progress,
+            voice: Speaking::new(link.clone(), listeners.warning),
             rejects: options.rejects.as_deref().map(sink::rejects).transpose()?,
             status: Status::default(),
             tally: Tally::default(),
@@ -112,18 +120,18 @@ impl<'a> Books<'a> {
     }
 
     pub(super) fn warn(&mut self, warning: &str) -> Result<()> {
-        let warning = crate::error::printable(warning);
-        tracing::warn!(query = self.link.name, "{warning}");
-        notify(&mut self.listeners.warning, "the warning listener", &warning)
+        self.voice.say(warning)
     }
 
     pub(super) fn record_piece(&mut self, feed: usize, piece: &PieceReport) -> Result<()> {
         let account = &mut self.feeds[feed];
-        let rows = if account.description.is_some() { piece.rows + piece.malformed } else { 0 };
+        let rows = piece.rows + piece.malformed + piece.tombstones;
+        let rows = if account.description.is_some() { rows } else { 0 };
         account.rows_in_batch += rows;
         self.status.rows_read += rows;
         self.status.malformed += piece.malformed;
         self.status.kept_with_nulls += piece.nulled;
+        self.status.tombstones += piece.tombstones;
         account.health.record(piece)?;
         let examples = piece.examples.iter().map(|example| format!("malformed row: {example}"));
         self.reported_malformed = self.report(examples, self.reported_malformed, "malformed")?;
@@ -182,6 +190,10 @@ impl<'a> Books<'a> {
         (self.status.state_rows, self.status.state_bytes) = (measure.rows, measure.bytes);
     }
 
+    pub(super) fn record_backlog(&mut self, Backlog { rows, bytes }: Backlog) {
+        (self.status.backlog_rows, self.status.backlog_bytes) = (rows, bytes);
+    }
+
     /// Closes the counts of a batch, and starts the next one's.
     pub(super) fn take_counts(&mut self) -> Counts {
         let sources = self.feeds.iter_mut();
@@ -221,6 +233,7 @@ impl<'a> Books<'a> {
             latest_event_time: instant(tally.event_times.iter().map(|(_, time)| *time).max()),
             sources,
             state,
+            workers: batch.workers,
         };
         tracing::debug!(
             query = self.link.name,
@@ -229,7 +242,7 @@ impl<'a> Books<'a> {
         );
         self.link.state.update(|shared| shared.progress = Some(progress.clone()));
         self.publish(batch.span.end);
-        notify(&mut self.listeners.progress, "the progress listener", &progress)
+        notify(&mut self.progress, "the progress listener", &progress)
     }
 
     /// Counts the results that were never released.
@@ -256,7 +269,7 @@ fn instant(micros: Option<i64>) -> Option<DateTime<Utc>> {
     DateTime::from_timestamp_micros(micros?)
 }
 
-fn notify<T: ?Sized>(listener: &mut Listener<T>, name: &str, news: &T) -> Result<()> {
+pub(super) fn notify<T: ?Sized>(listener: &mut Listener<T>, name: &str, news: &T) -> Result<()> {
     let Some(listener) = listener else { return Ok(()) };
     call_user(name, || {
         listener(news);

@@ -14,14 +14,22 @@ mod reader;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod voice;
 mod watermarks;
 
 pub(crate) use books::Listeners;
-pub(crate) use checkpoint::{Checkpoint, Inferred};
+pub(crate) use checkpoint::{Archive, Checkpoint, Inferred};
 pub(crate) use clock::{Clock, SystemClock};
 pub(crate) use driver::Driver;
-pub(crate) use pipeline::{Carry, Journal, Pipeline, Record, Records, Tally, Trip};
+pub(crate) use pipeline::{Carry, Journal, Pipeline, Read, Record, Records, Tally, Trip};
 pub(crate) use pool::Pool;
 pub(crate) use reader::Feed;
 pub(crate) use threads::{call_user, current_query, on_own_thread, spawn_driver};
 pub(crate) use watermarks::WatermarkClause;
+#[cfg(feature = "cluster")]
+pub(crate) use {
+    checkpoint::restore,
+    pipeline::{News, Scattered},
+    reader::PIECES_PER_THREAD,
+    threads::{contain, spawn},
+};

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use weirql_checkpoint::Part;
 use weirql_connectors::sink::{BatchInfo, Sink};
 use weirql_connectors::source::{Piece, PieceReport};
 use weirql_expr::Moment;
 use weirql_operators::{BatchTime, Changes, Held, Measure, Watermark};
 use weirql_types::Result;
 
-use super::Pool;
-use crate::query::StateProgress;
+use super::{Archive, Pool};
+use crate::query::{StateProgress, WorkerProgress};
 
 /// Work in two halves: one on each piece of input, on any thread and perhaps a batch early, and
 /// one on the results, in input order on the driver's thread.
@@ -117,9 +119,52 @@ pub(crate) trait Pipeline {
     }
 
     /// Per operator, the results that have not been released.
-    fn held(&self) -> Vec<Held> {
-        Vec::new()
+    fn held(&mut self) -> Result<Vec<Held>> {
+        Ok(Vec::new())
     }
+
+    /// Itself, if other processes decode its pieces and keep its state.
+    fn scattered(&mut self) -> Option<&mut dyn Scattered> {
+        None
+    }
+}
+
+/// Work that other processes do. They account for the pieces, in place of [`Pipeline::carry`], and
+/// read and write the checkpoint's rows, in place of [`Pipeline::load`] and its like.
+pub(crate) trait Scattered {
+    /// Has them take up the state after the last commit, now and whenever one of them is lost.
+    fn restore(&mut self, archive: Archive) -> Result<()>;
+
+    /// The journal of the batch that has just ended.
+    fn take_parts(&mut self) -> Vec<Part>;
+
+    /// Has them write all the state, which is that before `batch`.
+    fn save_parts(&mut self, batch: u64) -> Result<Vec<Part>>;
+
+    /// Has [`Pipeline::carry`] decode every piece and account for it, since none will be delivered.
+    fn read_here(&mut self);
+
+    /// What they have told since the last call.
+    fn take_news(&mut self) -> News;
+
+    /// Each one's share of the batch that has just ended.
+    fn workers(&self) -> Vec<WorkerProgress>;
+}
+
+#[derive(Default)]
+pub(crate) struct News {
+    /// In input order.
+    pub(crate) pieces: Vec<Read>,
+    pub(crate) warnings: Vec<String>,
+}
+
+/// The account of a piece that another process has read.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Read {
+    pub(crate) feed: usize,
+    pub(crate) report: PieceReport,
+    /// As in a [`Tally`], which has them too.
+    pub(crate) event_times: Vec<(usize, i64)>,
 }
 
 /// Rows that a checkpoint keeps for a pipeline.
@@ -151,7 +196,7 @@ pub(crate) struct Trip {
 }
 
 /// What became of the rows of a piece or a micro-batch.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tally {
     pub(crate) written: u64,
     pub(crate) late: u64,

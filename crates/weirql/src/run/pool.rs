@@ -33,10 +33,10 @@ struct Queues {
 }
 
 /// The result of a job, to come.
-pub(super) struct Pending<T>(Receiver<Result<T>>);
+pub(crate) struct Pending<T>(Receiver<Result<T>>);
 
 impl Pool {
-    pub(super) fn new(threads: usize) -> Result<Self> {
+    pub(crate) fn new(threads: usize) -> Result<Self> {
         let mut pool = Self { shared: Arc::default(), workers: Vec::new() };
         for _ in 1..threads {
             let shared = pool.shared.clone();
@@ -45,14 +45,14 @@ impl Pool {
         Ok(pool)
     }
 
-    pub(super) fn spawn<T: Send + 'static>(
+    pub(crate) fn spawn<T: Send + 'static>(
         &self,
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Pending<T> {
         self.enqueue(|queues| &mut queues.ordinary, job)
     }
 
-    pub(super) fn wait<T>(&self, pending: Pending<T>) -> Result<T> {
+    pub(crate) fn wait<T>(&self, pending: Pending<T>) -> Result<T> {
         self.help_until(pending, Queues::next)
     }
 

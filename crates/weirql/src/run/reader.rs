@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use serde_json::Value;
-use weirql_connectors::source::{Availability, Moves, PieceReport, Source};
+use weirql_connectors::source::{Availability, Backlog, Moves, PieceReport, Source};
 use weirql_types::Result;
 
 use super::checkpoint::{Intent, Standing};
@@ -13,7 +13,7 @@ use super::watermarks::Activity;
 use super::{Carry, Trip};
 
 /// Pieces in flight per thread: enough to keep the pool busy while the driver ends a batch.
-const PIECES_PER_THREAD: usize = 3;
+pub(crate) const PIECES_PER_THREAD: usize = 3;
 
 /// One reading of a source, shared by all its uses in the query.
 pub(crate) struct Feed {
@@ -57,6 +57,8 @@ pub(super) struct Poll {
     pub(super) done: Vec<usize>,
     /// With a checkpoint, what each feed that has input and can give it again will read.
     pub(super) ranges: BTreeMap<usize, Value>,
+    /// By feed, the lanes that have a backlog beyond this batch.
+    pub(super) lagging: Vec<Vec<u64>>,
 }
 
 /// A piece of input, decoded and carried as far as it can go without shared state.
@@ -155,6 +157,7 @@ impl<P: Send + 'static> Reader<P> {
             activity: self.feeds.iter().map(|feed| feed.activity(self.drains, elapsed)).collect(),
             done: feeds.filter(|feed| self.feeds[*feed].is_done()).collect(),
             ranges,
+            lagging: self.feeds.iter().map(|reading| reading.feed.source.lagging_lanes()).collect(),
         };
         self.opened = poll.has_input.then_some((trip, ready));
         Ok(poll)
@@ -201,6 +204,11 @@ impl<P: Send + 'static> Reader<P> {
         pending.map(|pending| pool.wait(pending)).transpose()
     }
 
+    /// Tells a source what has become of the oldest piece that it has not heard of.
+    pub(super) fn learn(&mut self, feed: usize, report: &PieceReport) {
+        self.feeds[feed].feed.source.learn(report);
+    }
+
     pub(super) fn take_warnings(&mut self) -> impl Iterator<Item = String> {
         self.feeds.iter_mut().flat_map(|reading| reading.feed.source.take_warnings())
     }
@@ -212,6 +220,15 @@ impl<P: Send + 'static> Reader<P> {
             .iter()
             .filter(|reading| !reading.is_done() && reading.feed.source.has_unread());
         unread.filter_map(|reading| reading.feed.name.clone()).collect()
+    }
+
+    /// The backlog of all the sources.
+    pub(super) fn backlog(&self) -> Backlog {
+        let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);
+        self.feeds.iter().fold(Backlog::default(), |all, reading| {
+            let Backlog { rows, bytes } = reading.feed.source.backlog();
+            Backlog { rows: sum(all.rows, rows), bytes: sum(all.bytes, bytes) }
+        })
     }
 
     pub(super) fn name(&self, feed: usize) -> Option<String> {

@@ -68,7 +68,7 @@ impl Scene {
         let query = self.engine.query(sql, &self.options).unwrap();
         let query =
             query.on_progress(move |p| times_out.send(p.timestamp.timestamp() - NOON).unwrap());
-        let link = crate::query::Link::new(1, String::new());
+        let link = std::sync::Arc::new(crate::query::Link::new(1, String::new()));
         let script = |second: u64| {
             for (_, input) in inputs.iter().filter(|(at, _)| *at == second) {
                 self.writer.push(rows(input)).unwrap();

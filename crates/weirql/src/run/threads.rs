@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::thread::{Builder, JoinHandle};
 
-use weirql_types::{Error, Result, blame_panic, catch_panic};
+use weirql_types::{Error, Result, blame_panic, catch_panic, outage};
 
 use crate::BoxError;
 
@@ -32,8 +32,12 @@ pub(crate) fn spawn_driver(
 }
 
 /// Starts another thread for the query that this thread works for.
-pub(super) fn spawn(job: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
-    spawn_for(current_query(), job)
+pub(crate) fn spawn(job: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    let waiter = outage::waiter();
+    spawn_for(current_query(), move || {
+        outage::work_for(waiter);
+        job();
+    })
 }
 
 /// Identifies the query that this thread works for. It is 0 on other threads.
@@ -58,7 +62,7 @@ fn cannot_spawn(cause: std::io::Error) -> Error {
 }
 
 /// Runs our own code, in which a panic is a bug.
-pub(super) fn contain<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(crate) fn contain<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
     catch_panic(job).unwrap_or_else(|text| Err(Error::internal(format!("internal error: {text}"))))
 }
 

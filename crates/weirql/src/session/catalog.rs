@@ -7,6 +7,7 @@ use weirql_plan::{Node, Plan};
 use weirql_syntax::{ObjectKind, name_span};
 use weirql_types::{Error, Result, nearest};
 
+use super::recipe::Recipe;
 use crate::query::Destination;
 use crate::{Name, NameKind};
 
@@ -23,16 +24,22 @@ pub(super) struct Entry {
 
 #[derive(Clone, Debug)]
 pub(super) enum Object {
-    Relation(Plan),
+    Relation(Relation),
     Sink(Destination),
     /// A memory sink, which is a table too once a query writes to it.
-    Memory(Option<Plan>),
+    Memory(Option<Relation>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Relation {
+    pub(super) plan: Plan,
+    pub(super) recipe: Recipe,
 }
 
 impl Object {
     fn plan(&self) -> Option<&Plan> {
         match self {
-            Self::Relation(plan) | Self::Memory(Some(plan)) => Some(plan),
+            Self::Relation(it) | Self::Memory(Some(it)) => Some(&it.plan),
             Self::Memory(None) | Self::Sink(_) => None,
         }
     }
@@ -80,9 +87,9 @@ impl Names {
         self.0.values().filter(move |entry| entry.kind == kind)
     }
 
-    pub(super) fn relation(&self, name: &Ident) -> Result<Plan> {
+    pub(super) fn relation(&self, name: &Ident) -> Result<Relation> {
         match self.0.get(&name.value.to_lowercase()).map(|entry| &entry.object) {
-            Some(Object::Relation(plan) | Object::Memory(Some(plan))) => Ok(plan.clone()),
+            Some(Object::Relation(it) | Object::Memory(Some(it))) => Ok(it.clone()),
             Some(Object::Memory(None)) => {
                 Err(Error::query(format!("the memory sink `{}` has no columns yet", name.value))
                     .with_help("INSERT INTO it first")
@@ -100,7 +107,7 @@ impl Names {
     }
 
     /// Makes a memory sink readable, as the table that its latest query fills.
-    pub(super) fn fill_memory_sink(&mut self, name: &str, table: Plan) {
+    pub(super) fn fill_memory_sink(&mut self, name: &str, table: Relation) {
         if let Some(entry) = self.0.get_mut(&name.to_lowercase()) {
             entry.object = Object::Memory(Some(table));
         }

@@ -8,7 +8,7 @@ use weirql_aggregates::AggregateFunction;
 use weirql_connectors::source::SourceFactory;
 use weirql_plan::{GENERATOR_FUNCTIONS, GROUPING_FUNCTIONS, OVER_FUNCTIONS};
 use weirql_syntax::ShowKind;
-use weirql_types::{Error, Result, Zone, ddl_type, type_name};
+use weirql_types::{Error, Result, Zone, ddl_type, secret, type_name};
 
 use super::Session;
 use super::declare::is_path;
@@ -20,8 +20,10 @@ impl Session {
         Ok(Action::reply(match kind {
             ShowKind::Functions => two_columns(["name", "kind"], self.functions())?,
             ShowKind::Objects(kind) => {
-                let entries =
-                    self.names.of_kind(kind).map(|entry| (&entry.name, &entry.description));
+                let entries = self
+                    .names
+                    .of_kind(kind)
+                    .map(|entry| (entry.name.clone(), secret::hide(&entry.description)));
                 two_columns(["name", "definition"], entries)?
             }
             ShowKind::Queries => {
@@ -35,10 +37,10 @@ impl Session {
         if is_path(name) {
             return Ok(Action::reply(Reply::Text(declaration(
                 &name.value,
-                &*self.source_at(name)?.0,
+                &*self.source_at(name)?.0.factory,
             ))));
         }
-        let columns = self.names.relation(name)?.columns.into_iter();
+        let columns = self.names.relation(name)?.plan.columns.into_iter();
         let columns = columns.map(|column| (column.name, type_name(&column.data_type)));
         two_columns(["column", "type"], columns).map(Action::reply)
     }
@@ -88,6 +90,7 @@ impl Session {
 
 /// The `CREATE STREAM` that reads `path` as inference does.
 fn declaration(path: &str, source: &dyn SourceFactory) -> String {
+    let path = secret::hide(path);
     let file =
         path.rsplit('/').find(|part| part.starts_with(char::is_alphabetic)).unwrap_or("events");
     let name: String = file.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect();
@@ -104,7 +107,9 @@ fn declaration(path: &str, source: &dyn SourceFactory) -> String {
         .map(|f| format!("  {} {}", quote(f.name()), ddl_type(f.data_type())));
     let (format, options) = source.declaration();
     let literal = |text: &str| text.replace('\\', r"\\").replace('\'', r"\'").replace('\t', r"\t");
-    let options = options.iter().map(|(key, value)| format!("{key} '{}'", literal(value)));
+    let options = options
+        .iter()
+        .map(|(key, value)| format!("{key} '{}'", literal(&secret::shown(key, value))));
     let (columns, options) = (columns.collect::<Vec<_>>(), options.collect::<Vec<_>>());
     let text = format!(
         "CREATE STREAM {name} (\n{}\n) USING {format} OPTIONS ({});\n",
@@ -117,6 +122,7 @@ fn declaration(path: &str, source: &dyn SourceFactory) -> String {
 fn queries(links: &[Arc<Link>]) -> Result<Reply> {
     let state = |link: &Arc<Link>| {
         link.state.read(|state| match &state.outcome {
+            None if let Some(peer) = state.awaited.first() => format!("waiting for {peer}"),
             None => "running".to_owned(),
             Some(Ok(())) if state.is_stopping => "stopped".to_owned(),
             Some(Ok(())) => "finished".to_owned(),

@@ -4,24 +4,29 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use sqlparser::ast::Ident;
-use weirql_connectors::sink::{self, SinkSpec};
+use weirql_connectors::sink::SinkSpec;
 use weirql_connectors::source::{SourceFactory, SourceSpec};
 use weirql_plan::{Catalog, Plan, SourceRef, bind_query, bind_source, rename_columns};
 use weirql_syntax::{
     ColumnDefinition, ObjectKind, Query, SinkDefinition, SourceDefinition, name_span,
 };
-use weirql_types::{Error, Options, Result};
+use weirql_types::{Error, Options, Result, secret};
 
-use super::catalog::Object;
+use super::catalog::{Object, Relation};
 use super::inference::Finding;
+use super::recipe::Recipe;
 use super::settings::duration;
 use super::{Session, placeholders};
-use crate::connect::OpenSink;
+use crate::connect::{OpenSink, define_sink};
 use crate::dataflow::NamedSource;
 use crate::query::Destination;
 
 impl Session {
-    pub(super) fn create_source(&mut self, definition: &SourceDefinition) -> Result<()> {
+    pub(super) fn create_source(
+        &mut self,
+        definition: &SourceDefinition,
+        text: &str,
+    ) -> Result<()> {
         let SourceDefinition { kind, name, replace, format, options, .. } = definition;
         let spec = SourceSpec {
             format: Some(format.value.to_lowercase()),
@@ -38,16 +43,17 @@ impl Session {
                 .at(name_span(name)));
         }
         let is_table = spec.is_table;
-        let (factory, finding) = self
+        let (source, finding) = self
             .inference
             .define(&name.value, spec)
             .map_err(|error| error.at(name_span(format)))?;
-        let description = factory.describe();
-        let source =
-            NamedSource { idle_timeout, refresh, ..NamedSource::new(&name.value, factory) };
-        let scan = self.scan_inferred(source, is_table, finding);
+        let description = source.factory.describe();
+        let scan =
+            self.scan_inferred(NamedSource { idle_timeout, refresh, ..source }, is_table, finding);
+        let scan = self.ingredient(scan);
         let plan = self.with_settings(|_, settings| bind_source(scan, definition, settings))?;
-        self.names.add(name, *kind, *replace, description, Object::Relation(plan))
+        let relation = Relation { plan, recipe: self.recipe(text) };
+        self.names.add(name, *kind, *replace, description, Object::Relation(relation))
     }
 
     pub(super) fn create_view(
@@ -56,11 +62,19 @@ impl Session {
         columns: &[Ident],
         replace: bool,
         query: &Query,
+        text: &str,
     ) -> Result<()> {
         let plan = self.with_settings(|session, settings| bind_query(query, session, settings))?;
         let plan = rename_columns(plan, columns)?;
         let names: Vec<_> = plan.columns.iter().map(|column| column.name.as_str()).collect();
-        self.names.add(name, ObjectKind::View, replace, names.join(", "), Object::Relation(plan))
+        let (description, recipe) = (names.join(", "), self.recipe(text));
+        self.names.add(
+            name,
+            ObjectKind::View,
+            replace,
+            description,
+            Object::Relation(Relation { plan, recipe }),
+        )
     }
 
     pub(super) fn create_sink(&mut self, definition: &SinkDefinition) -> Result<()> {
@@ -85,8 +99,9 @@ impl Session {
             "console" => plain(Object::Sink(Destination::Console))?,
             "memory" => plain(Object::Memory(None))?,
             _ => {
-                let sink = sink::define(spec).map_err(|error| error.at(name_span(format)))?;
-                (sink.describe(), Object::Sink(Destination::Connector(sink)))
+                let sink =
+                    define_sink(spec.clone()).map_err(|error| error.at(name_span(format)))?;
+                (sink.describe(), Object::Sink(Destination::Connector(sink, Arc::new(spec))))
             }
         };
         self.names.add(name, ObjectKind::Sink, *replace, description, object)
@@ -112,10 +127,7 @@ impl Session {
     }
 
     /// The source at a quoted path, with its format and columns inferred.
-    pub(super) fn source_at(
-        &self,
-        path: &Ident,
-    ) -> Result<(Arc<dyn SourceFactory>, Option<Finding>)> {
+    pub(super) fn source_at(&self, path: &Ident) -> Result<(NamedSource, Option<Finding>)> {
         let mut options = Options::default();
         options.insert("path", &path.value, name_span(path))?;
         self.inference
@@ -137,6 +149,15 @@ impl Session {
     }
 
     fn filled(&self, options: &Options) -> Result<Options> {
+        let is_masked =
+            |(key, value): &(&str, &str)| secret::is_secret(key) && *value == secret::MASK;
+        if let Some((key, mask)) = options.pairs().find(is_masked) {
+            return Err(Error::query(format!(
+                "`{key}` is '{mask}', which stands for a hidden secret"
+            ))
+            .with_help("give the secret again, or write '${env:NAME}', which is not hidden")
+            .at(options.span(key)));
+        }
         options.map_values(|value| placeholders::fill(value, &self.registry.parameters))
     }
 
@@ -145,29 +166,39 @@ impl Session {
         source: NamedSource,
         is_table: bool,
         finding: Option<Finding>,
-    ) -> Plan {
+    ) -> Relation {
         let scan = self.scan(source, is_table);
         self.inference.findings.extend(finding.map(|finding| (self.sources_ever, finding)));
         scan
     }
 
-    pub(super) fn scan(&mut self, source: NamedSource, is_table: bool) -> Plan {
+    pub(super) fn scan(&mut self, source: NamedSource, is_table: bool) -> Relation {
         self.sources_ever += 1;
         let (id, name, factory) = (self.sources_ever, source.name.clone(), source.factory.clone());
         self.sources.insert(id, source);
         let (description, ends) = (factory.describe(), factory.ends());
         let is_whole = ends && !factory.reads_stdin();
-        Plan::scan(SourceRef { id, name, description, ends, is_table, is_whole }, &factory.schema())
+        let source = SourceRef { id, name, description, ends, is_table, is_whole };
+        let recipe = Recipe::scan(source.clone(), factory.schema());
+        Relation { plan: Plan::scan(source, &factory.schema()), recipe }
+    }
+
+    /// Notes that the statement which is being planned rests on `relation`.
+    fn ingredient(&mut self, Relation { plan, recipe }: Relation) -> Plan {
+        self.ingredients.0.push(recipe);
+        plan
     }
 }
 
 impl Catalog for Session {
     fn relation(&mut self, name: &Ident) -> Result<Plan> {
         if !is_path(name) {
-            return self.names.relation(name);
+            return self.names.relation(name).map(|relation| self.ingredient(relation));
         }
-        let (factory, finding) = self.source_at(name)?;
-        Ok(self.scan_inferred(NamedSource::new(&name.value, factory), false, finding))
+        let (source, finding) = self.source_at(name)?;
+        let source = NamedSource { name: secret::hide_in_urls(&name.value), ..source };
+        let scan = self.scan_inferred(source, false, finding);
+        Ok(self.ingredient(scan))
     }
 }
 

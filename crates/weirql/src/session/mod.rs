@@ -3,9 +3,12 @@
 mod catalog;
 mod commands;
 mod declare;
+#[cfg(feature = "cluster")]
+mod follow;
 mod inference;
 mod placeholders;
 mod queries;
+mod recipe;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -18,6 +21,8 @@ use weirql_types::Result;
 
 use self::catalog::Names;
 use self::inference::Inference;
+use self::recipe::Ingredients;
+pub(crate) use self::recipe::QueryRecipe;
 use self::settings::Settings;
 use crate::dataflow::{NamedSource, SharedMemory};
 use crate::query::Roster;
@@ -33,6 +38,7 @@ pub(crate) struct Session {
     sources: BTreeMap<usize, NamedSource>,
     sources_ever: usize,
     inference: Inference,
+    ingredients: Ingredients,
     roster: Roster,
     memory: SharedMemory,
 }
@@ -49,8 +55,10 @@ impl Session {
     ) -> Result<Vec<Action>> {
         self.inference.recall(options);
         let mut actions = Vec::new();
-        for Statement { kind, span } in script {
-            if let Some(action) = self.execute(kind, options).map_err(|error| error.at(*span))? {
+        for Statement { kind, text, span } in script {
+            if let Some(action) =
+                self.execute(kind, text, options).map_err(|error| error.at(*span))?
+            {
                 queries::check_beside(&action, &actions).map_err(|error| error.at(*span))?;
                 actions.push(action);
             }
@@ -64,12 +72,13 @@ impl Session {
     fn execute(
         &mut self,
         statement: &StatementKind,
+        text: &str,
         options: &RunOptions,
     ) -> Result<Option<Action>> {
         match statement {
-            StatementKind::CreateSource(definition) => self.create_source(definition)?,
+            StatementKind::CreateSource(definition) => self.create_source(definition, text)?,
             StatementKind::CreateView { name, columns, replace, query } => {
-                self.create_view(name, columns, *replace, query)?;
+                self.create_view(name, columns, *replace, query, text)?;
             }
             StatementKind::CreateSink(definition) => self.create_sink(definition)?,
             StatementKind::Drop { kind, name, if_exists } => {
@@ -80,7 +89,7 @@ impl Session {
             StatementKind::Show(kind) => return self.show(*kind).map(Some),
             StatementKind::StopQuery(id) => return Ok(Some(self.stop_query(id))),
             StatementKind::Run { explain, sink, query, emit } => {
-                return self.query(query, sink.as_ref(), *emit, *explain, options).map(Some);
+                return self.query(query, sink.as_ref(), *emit, *explain, text, options).map(Some);
             }
         }
         Ok(None)

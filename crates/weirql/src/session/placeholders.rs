@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, secret};
 
 /// `text` with its placeholders filled. What they are filled with is not searched for more.
 pub(super) fn fill(text: &str, parameters: &BTreeMap<String, String>) -> Result<String> {
@@ -19,8 +19,9 @@ pub(super) fn fill(text: &str, parameters: &BTreeMap<String, String>) -> Result<
                 Error::query(format!("the parameter `{name}` has no value"))
                     .with_help(format!("pass --param {name}=VALUE"))
             }),
-        };
-        filled.extend([before, &value?]);
+        }?;
+        secret::remember(name, &value);
+        filled.extend([before, &value]);
         rest = after;
     }
     Ok(filled + rest)

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use sqlparser::ast::Ident;
 use weirql_plan::{Node, Plan, Request, StreamingPlan, bind_query};
 use weirql_syntax::{Emit, Explain, ObjectKind, name_span};
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, secret};
 
-use super::Session;
 use super::catalog::Object;
+use super::{QueryRecipe, Session};
 use crate::connect::MemoryTable;
 use crate::dataflow::{Dataflow, Environment, NamedSource};
-use crate::query::{Blueprint, Destination, NO_SINK};
+use crate::query::{Blueprint, Destination, NO_SINK, explain_stages};
 use crate::{Action, PlannedQuery, Reply, RunOptions, Until};
 
 impl Session {
@@ -21,8 +21,10 @@ impl Session {
         into: Option<&Ident>,
         emit: Option<Emit>,
         explain: Option<Explain>,
+        text: &str,
         options: &RunOptions,
     ) -> Result<Action> {
+        options.check_workers()?;
         let sink = into.map(|name| self.names.sink(name).cloned()).transpose()?;
         let emit =
             emit.or(options.output_mode.map(|mode| Emit { mode: mode.in_sql(), span: None }));
@@ -31,11 +33,13 @@ impl Session {
         let plan = self.with_settings(|session, settings| bind_query(query, session, settings))?;
         let plan = StreamingPlan::new(plan, request)?;
         let (zone, max_lead) = (self.settings.zone, self.settings.max_lead);
+        let recipe = QueryRecipe::new(self.recipe(text), zone, request);
         let environment = Environment {
             sources: self.sources.clone(),
             max_lead,
             zone,
             memory: self.memory.clone(),
+            share: None,
         };
         let dataflow = Dataflow::compile(&plan, &environment, options)?;
 
@@ -46,14 +50,16 @@ impl Session {
             Some(Object::Memory(_)) => Destination::Memory(MemoryTable::default()),
             Some(Object::Relation(_)) | None => Destination::Caller,
         };
-        if let Destination::Connector(factory) = &destination {
+        if let Destination::Connector(factory, _) = &destination {
             factory.check(&dataflow.output.schema).map_err(at_sink)?;
         }
         match (explain, &destination) {
             (Some(Explain::Plan), _) => {
                 let name =
                     sink.map_or(name, |sink| format!("{} ({})", sink.name, sink.description));
-                return Ok(Action::reply(Reply::Text(plan.explain(&name, &[]))));
+                let stages = explain_stages(&dataflow, &environment, &destination, options);
+                let text = plan.explain(&name, &[]) + &stages;
+                return Ok(Action::reply(Reply::Text(secret::hide(&text))));
             }
             (Some(Explain::Analyze), _) => destination = Destination::Nowhere,
             (None, Destination::Caller | Destination::Console) => {}
@@ -85,6 +91,7 @@ impl Session {
             destination,
             zone,
             plan,
+            recipe,
             dataflow,
             environment,
             options,

@@ -93,7 +93,7 @@ impl StreamingContext {
         let checkpoint =
             Checkpoint::open(&options, NAME, meaning, Default::default()).map_err(Error::new)?;
         let link = Arc::new(Link::new(1, NAME.to_owned()));
-        let run = move |link: &Link| {
+        let run = move |link: &Arc<Link>| {
             let (pipeline, feeds) = Timetabled::new(circuit, interval, &clock);
             Driver::new(pipeline, feeds, Vec::new(), &options, Listeners::default(), link, &clock)?
                 .with_checkpoint(checkpoint)
@@ -107,6 +107,7 @@ fn check(options: &RunOptions) -> weirql_types::Result<()> {
     let (option, reason) = match options {
         RunOptions { trigger: Some(_), .. } => ("trigger", "the batch interval is the trigger"),
         RunOptions { output_mode: Some(_), .. } => ("output_mode", "outputs get whole batches"),
+        RunOptions { workers: Some(_), .. } => ("workers", "closures cannot be sent to them"),
         _ => return Ok(()),
     };
     Err(weirql_types::Error::query(format!("typed streams do not take the option `{option}`"))

@@ -208,8 +208,8 @@ impl Pipeline for Timetabled {
         self.stages.iter().any(|stage| stage.is_closed())
     }
 
-    fn held(&self) -> Vec<Held> {
-        self.stages.iter().map(|stage| stage.open_windows(self.batch)).collect()
+    fn held(&mut self) -> Result<Vec<Held>> {
+        Ok(self.stages.iter().map(|stage| stage.open_windows(self.batch)).collect())
     }
 
     fn measure(&self) -> (Measure, Vec<StateProgress>) {

@@ -38,6 +38,7 @@ pub(super) fn open(path: &Path, tap: Tap<String>, run: &RunOptions) -> Result<In
         columns: vec![ScanColumn { index: 0, dictionary: false }],
         available_now: run.until != Until::Stopped,
         keep_rejects: run.rejects.is_some(),
+        only_cuts: false,
     })?;
     let carry: Carry<Vec<Part>> = Arc::new(move |piece, _| {
         let mut parts = Vec::new();

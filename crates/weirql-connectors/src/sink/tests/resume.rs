@@ -10,7 +10,7 @@ use super::*;
 
 fn from(owner: &str, receipt: Option<&Value>, next_batch: u64) -> Resumption {
     let (storage, owner) = (Arc::new(Disk), owner.to_owned());
-    Resumption { storage, owner, receipt: receipt.cloned(), next_batch }
+    Resumption { storage, owner, receipt: receipt.cloned(), next_batch, is_unfinished: false }
 }
 
 fn resumed(base: &Path, replace: bool, from: &Resumption) -> Box<dyn Sink> {

@@ -13,11 +13,13 @@ use nexmark::event::{Event, EventType};
 use weirql_formats::read::{BATCH_ROWS, Output};
 use weirql_types::{Error, Result, timestamp_type};
 
-use crate::source::{Piece, PieceReport};
+use crate::source::{Address, Piece, PieceReport};
 
 /// The time of the first event: 2020-01-01 00:00:00 UTC.
 const BASE_MILLIS: u64 = 1_577_836_800_000;
 const EVENTS_PER_MILLI: u64 = 10;
+/// About what an event takes as a row.
+const BYTES_PER_EVENT: u64 = 150;
 
 /// The events of about 3,000 years, which keeps every time in range.
 pub(super) const MAX_EVENTS: u64 = 1_000_000_000_000_000;
@@ -181,6 +183,11 @@ pub(super) struct Events {
 }
 
 impl Piece for Events {
+    fn address(&self) -> Option<Address> {
+        let bytes = (self.numbers.end - self.numbers.start) * BYTES_PER_EVENT;
+        Some(Address { place: serde_json::json!(self.numbers), group: None, bytes })
+    }
+
     fn decode(self: Box<Self>, out: Output) -> Result<PieceReport> {
         let Self { table, schema, columns, numbers } = *self;
         // The generator computes times in `f32`, which is exact for some 600,000 events. Values

@@ -15,7 +15,9 @@ use serde_json::{Value, json};
 use weirql_types::{Error, Result};
 
 use self::events::{Column, Events, MAX_EVENTS, Table};
-use super::{Availability, Moves, Piece, Position, Scan, Source, SourceFactory, SourceSpec};
+use super::{
+    Availability, Fetcher, Moves, Piece, Position, Scan, Source, SourceFactory, SourceSpec,
+};
 
 const OPTIONS: [&str; 4] = ["table", "events", "rowsPerSecond", super::IDLE_TIMEOUT];
 const EVENTS_PER_PIECE: u64 = 25_000;
@@ -56,6 +58,27 @@ pub(super) fn define(spec: &SourceSpec) -> Result<Arc<dyn SourceFactory>> {
     Ok(Arc::new(Nexmark { table, events, events_per_second, schema, columns }))
 }
 
+impl Nexmark {
+    /// The same, with only the columns of `scan`.
+    fn scanned(&self, scan: &Scan) -> Result<Self> {
+        let indices: Vec<_> = scan.columns.iter().map(|column| column.index).collect();
+        let schema = Arc::new(self.schema.project(&indices)?);
+        let columns = indices.iter().map(|index| self.columns[*index]).collect();
+        Ok(Self { schema, columns, ..*self })
+    }
+
+    fn piece(&self, numbers: Range<u64>) -> Box<dyn Piece> {
+        let Self { table, schema, columns, .. } = self.clone();
+        Box::new(Events { table, schema, columns, numbers })
+    }
+}
+
+impl Fetcher for Nexmark {
+    fn fetch(&mut self, place: &Value) -> Result<Box<dyn Piece>> {
+        Ok(self.piece(super::recall(place)?))
+    }
+}
+
 impl SourceFactory for Nexmark {
     fn schema(&self) -> SchemaRef {
         self.schema.clone()
@@ -81,17 +104,22 @@ impl SourceFactory for Nexmark {
     }
 
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
-        let indices: Vec<_> = scan.columns.iter().map(|column| column.index).collect();
-        let schema = Arc::new(self.schema.project(&indices)?);
-        let columns = indices.iter().map(|index| self.columns[*index]).collect();
         Ok(Box::new(Reading {
-            nexmark: Self { schema, columns, ..*self },
+            nexmark: self.scanned(&scan)?,
             available_now: scan.available_now,
             origin: None,
             batch: 0..0,
             unfinished: None,
             reported: 0,
         }))
+    }
+
+    fn can_be_fetched(&self) -> bool {
+        true
+    }
+
+    fn fetcher(&self, scan: Scan) -> Result<Box<dyn Fetcher>> {
+        Ok(Box::new(self.scanned(&scan)?))
     }
 }
 
@@ -181,8 +209,7 @@ impl Source for Reading {
         }
         let numbers = self.batch.start..self.batch.end.min(self.batch.start + EVENTS_PER_PIECE);
         self.batch.start = numbers.end;
-        let Nexmark { table, schema, columns, .. } = self.nexmark.clone();
-        Ok(Some(Box::new(Events { table, schema, columns, numbers })))
+        Ok(Some(self.nexmark.piece(numbers)))
     }
 
     fn take_warnings(&mut self) -> Vec<String> {

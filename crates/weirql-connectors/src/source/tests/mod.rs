@@ -1,5 +1,6 @@
 //! Tests of sources as a driver sees them. Time is stepped, never waited for.
 
+mod fetch;
 mod folders;
 mod follow;
 mod replay;
@@ -142,6 +143,22 @@ fn files_come_by_time_then_name_and_an_empty_one_is_a_batch() {
     bench.append("b", "3,grown\n");
     bench.append("later", "c,3\n");
     assert_eq!(bench.polls(), ["", "b,2", "CaughtUp"]);
+}
+
+#[test]
+fn the_backlog_is_the_bytes_that_are_listed_and_not_handed_out() {
+    let mut bench = Bench::new();
+    let backlog = |bench: &Bench| bench.source.as_ref().unwrap().backlog().bytes;
+    bench.append("a", "a,1\n");
+    bench.append("b", "b,22\n");
+    bench.open(bench.spec(&[("path", "."), ("maxFilesPerTrigger", "1")]), false);
+    assert_eq!(backlog(&bench), None);
+    assert_eq!((bench.after(0).as_str(), backlog(&bench)), ("a,1", Some(5)));
+    assert_eq!((bench.after(0).as_str(), backlog(&bench)), ("b,22", Some(0)));
+    // Of a file that has grown, only the new part counts.
+    bench.append("a", "a,3\n");
+    bench.append("b", "b,4444\n");
+    assert_eq!((bench.after(100).as_str(), backlog(&bench)), ("a,3", Some(7)));
 }
 
 #[test]
@@ -301,7 +318,7 @@ fn refusals_name_the_cause() {
         (&[("pth", ".")], "did you mean `path`?"),
         (&[("path", "events.csv")], "events.csv has no column `v`"),
         (&[("path", "nowhere/*.csv")], "there is no file or directory"),
-        (&[("path", "s3://bucket/x")], "s3:// is not supported yet"),
+        (&[("path", "gs://bucket/x")], "gs:// addresses are not supported"),
         (&[("path", "{a,b/c}")], "braces have to close within one name"),
         (&[("path", "."), ("decimal", ","), ("thousands", ",")], "are the same mark"),
         (&[("path", "."), ("multiLine", "false")], "cannot be turned off"),

@@ -49,6 +49,7 @@ fn source(bench: &Bench, format: Format, piece_size: usize) -> Box<dyn Source> {
     let read = ReadOptions::new(format, &options, &[], Zone::UTC, 1 << 20).unwrap();
     let layout = Layout::declared(read.with_piece_size(piece_size), keys_and_values()).unwrap();
     let set = FileSet {
+        bucket: None,
         files: Files::Under { root: bench.dir.path().to_owned(), steps: Vec::new() },
         base_dir: bench.dir.path().to_owned(),
         files_per_batch: None,

@@ -30,6 +30,22 @@ pub(in crate::read) struct Table {
 }
 
 impl Table {
+    /// The table of messages, which have no header and no first rows to detect a dialect from.
+    pub(in crate::read) fn positional(decoder: &Decoder) -> Self {
+        let (options, width) = (decoder.options(), decoder.layout.schema.fields().len());
+        let separator = options.separator.clone().unwrap_or_else(|| b",".to_vec());
+        let (quote, escape) = (options.quote, options.escape);
+        Self {
+            dialect: Dialect { separator, quote, escape, is_padded: false },
+            width,
+            least_width: width,
+            sources: decoder.scan.iter().map(|column| Some(column.index)).collect(),
+            header: Vec::new(),
+            quotes_all: false,
+            rules: options.rules.clone(),
+        }
+    }
+
     /// Reads the start of `input`, and says how many bytes precede its rows.
     ///
     /// Gives `None` if that takes more text, unless this `is_all` there is to go by.

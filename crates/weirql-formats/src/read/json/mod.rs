@@ -12,6 +12,7 @@ use weirql_types::Result;
 
 pub(super) use self::documents::whole_documents;
 pub(super) use self::infer::{look_for_keys, observe};
+pub(super) use self::plain::row as decode_record;
 pub(super) use self::scanner::Scanner;
 use super::framing::Framing;
 use super::rows::Rows;

@@ -60,7 +60,7 @@ pub(super) fn is_too_deep(json: &[u8], outer: usize) -> bool {
 }
 
 /// Reads the record at byte `at` as a row, good or bad. A blank one is no row.
-pub(super) fn row(record: &[u8], at: usize, rows: &mut Rows) -> Result<()> {
+pub(in crate::read) fn row(record: &[u8], at: usize, rows: &mut Rows) -> Result<()> {
     const ONE_OBJECT: &str = "each line has to hold one whole JSON object, \
                               unless all the input is an array of them or is pretty-printed";
     let limit = rows.decoder.options().record_size;

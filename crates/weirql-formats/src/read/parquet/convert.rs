@@ -21,18 +21,22 @@ use crate::read::report::Fault;
 use crate::read::rules::{MICROS_PER_DAY, Rules};
 
 /// Converts the arrays of one batch. A value that does not fit becomes null and is noted.
-pub(super) struct Converter<'a> {
+pub(in crate::read) struct Converter<'a> {
     rules: &'a Rules,
     /// The rows with such a value.
-    pub(super) misfits: Vec<(usize, Fault)>,
+    pub(in crate::read) misfits: Vec<(usize, Fault)>,
 }
 
 impl<'a> Converter<'a> {
-    pub(super) fn new(rules: &'a Rules) -> Self {
+    pub(in crate::read) fn new(rules: &'a Rules) -> Self {
         Self { rules, misfits: Vec::new() }
     }
 
-    pub(super) fn convert_field(&mut self, array: &ArrayRef, to: &Field) -> Result<ArrayRef> {
+    pub(in crate::read) fn convert_field(
+        &mut self,
+        array: &ArrayRef,
+        to: &Field,
+    ) -> Result<ArrayRef> {
         let mut inner = Self::new(self.rules);
         let converted = inner.convert(array, to.data_type())?;
         let named = inner.misfits.into_iter().map(|(row, fault)| (row, fault.within(to.name())));

@@ -6,8 +6,7 @@ mod types;
 use std::collections::VecDeque;
 use std::io::{BufReader, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_empty_array, new_null_array,
@@ -24,10 +23,12 @@ use parquet::file::reader::{ChunkReader, Length};
 use weirql_types::display::json_string;
 use weirql_types::{Error, Result, catch_panic};
 
-use self::convert::Converter;
+pub(super) use self::convert::Converter;
+pub(super) use self::types::natural;
 use super::file::{FileRange, cut_short};
+use super::recut::Form;
 use super::report::{Malformed, Place};
-use super::{BATCH_ROWS, Cut, Decoder, OpenFile, Output, Piece, PieceReport};
+use super::{BATCH_ROWS, Cut, Decoder, Extent, OpenFile, Output, Piece, PieceReport, Position};
 
 /// A piece has at most one row for this many bytes of the piece size.
 const BYTES_PER_ROW: usize = 16;
@@ -35,7 +36,7 @@ const BYTES_PER_ROW: usize = 16;
 /// Whether the file starts as Parquet does.
 pub fn is_parquet(file: &OpenFile) -> bool {
     let mut start = [0; 4];
-    file.file.read_exact_at(&mut start, 0).is_ok() && start == *b"PAR1"
+    file.file.read_all(&mut start, 0).is_ok() && start == *b"PAR1"
 }
 
 /// Fails if the file is not Parquet, and gives an error if it only lacks its end.
@@ -108,6 +109,8 @@ struct Plan {
 struct Part {
     plan: Arc<Plan>,
     group: usize,
+    /// The file as [`Plan::file_for`] gives it, which the parts of a row group share.
+    file: Arc<OnceLock<Result<OpenFile>>>,
     rows: Range<usize>,
     /// The rows of the file before these.
     before: u64,
@@ -129,6 +132,7 @@ impl ParquetReader {
             let len = usize::try_from(metadata.num_rows()).unwrap_or(0);
             let count = len.div_ceil(max_rows).clamp(1, 1024);
             let bytes = metadata.total_byte_size().unsigned_abs() / count as u64;
+            let file = Arc::new(OnceLock::new());
             for start in (0..len).step_by(len.div_ceil(count).max(1)) {
                 let mut rows = start..len.min(start + len.div_ceil(count));
                 let before = reader.rows.max(rows_cut);
@@ -138,7 +142,8 @@ impl ParquetReader {
                     rows.start = rows.end - (reader.rows - before) as usize;
                     // Rows that compress to nothing still take memory once decoded.
                     let bytes = bytes.max((rows.len() * BYTES_PER_ROW) as u64);
-                    reader.parts.push_back(Part { plan: plan.clone(), group, rows, before, bytes });
+                    let (plan, file) = (plan.clone(), file.clone());
+                    reader.parts.push_back(Part { plan, group, file, rows, before, bytes });
                 }
             }
         }
@@ -147,7 +152,9 @@ impl ParquetReader {
 
     pub(super) fn cut(&mut self) -> Option<Cut> {
         let part = self.parts.pop_front()?;
-        Some(Cut { bytes: part.bytes, piece: Box::new(part) })
+        let start = Position { offset: part.before, ..Position::default() };
+        let extent = Some(Extent { start, len: part.rows.len() as u64, form: Form::Parquet });
+        Some(Cut { bytes: part.bytes, extent, piece: Box::new(part) })
     }
 
     /// The share of the rows that has been cut.
@@ -187,11 +194,20 @@ impl Plan {
         let (decoder, file) = (decoder.clone(), file.clone());
         Ok(Self { decoder, file, metadata, projection, sources, dictionaries })
     }
+
+    /// The file, ready for reading the columns that are used of one row group.
+    fn file_for(&self, group: usize) -> Result<OpenFile> {
+        let columns = self.metadata.metadata().row_group(group).columns().iter().enumerate();
+        let used = columns.filter(|(leaf, _)| self.projection.leaf_included(*leaf));
+        let ranges = used.map(|(_, column)| column.byte_range()).map(|(at, len)| at..at + len);
+        self.file.with_fetched(guard(&self.file, || Ok::<_, Error>(ranges.collect()))?)
+    }
 }
 
 impl Piece for Part {
     fn decode(self: Box<Self>, out: Output) -> Result<PieceReport> {
-        let Plan { file, metadata, projection, dictionaries, .. } = &*self.plan;
+        let Plan { metadata, projection, dictionaries, .. } = &*self.plan;
+        let file = &self.file.get_or_init(|| self.plan.file_for(self.group)).clone()?;
         let schema = types::with_dictionaries(metadata, self.group, dictionaries);
         let metadata = with_schema(file, metadata, schema)?;
         let mut builder =
@@ -315,7 +331,7 @@ impl ChunkReader for OpenFile {
             return Err(parquet::errors::ParquetError::EOF("a page lies past the end".to_owned()));
         }
         let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, start)?;
+        self.file.read_all(&mut bytes, start)?;
         Ok(bytes.into())
     }
 }

@@ -17,7 +17,7 @@ pub(super) fn dictionary() -> DataType {
 /// The SQL type that holds every value of a stored one.
 ///
 /// A time without a zone is a `TIMESTAMP` in the source's zone, as it is in CSV and JSON.
-pub(super) fn natural(stored: &DataType) -> DataType {
+pub(in crate::read) fn natural(stored: &DataType) -> DataType {
     use DataType::*;
     match stored {
         Null | Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 => stored.clone(),

@@ -140,7 +140,7 @@ impl Reading {
         };
         let all = (0..layout.schema().fields().len())
             .map(|index| ScanColumn { index, dictionary: false });
-        let usage = Usage { has_one_input: true, keeps_rejects: true, may_shrink: false };
+        let usage = Usage { has_one_input: true, keeps_rejects: true, ..Usage::default() };
         Decoder::new(layout, self.scan.clone().unwrap_or(all.collect()), usage)
     }
 }

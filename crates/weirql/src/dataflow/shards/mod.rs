@@ -19,6 +19,7 @@ use self::file::SpillFile;
 pub(super) use self::limiter::Limiter;
 use self::paged::{Paged, Paging};
 use self::pages::Sizes;
+use super::Share;
 use super::budget::Budget;
 use super::meters::Meter;
 use crate::run::Pool;
@@ -33,8 +34,9 @@ pub(super) struct Shards {
     /// The operator's name in reports and errors.
     pub(super) name: &'static str,
     pub(super) spec: Arc<dyn OperatorSpec>,
-    /// They are all resident, or all paged.
+    /// They are all resident, or all paged. There are none where the state is another's.
     operators: Vec<Shard>,
+    split: Split,
     meter: Arc<Meter>,
     time: BatchTime,
     /// As of the end of the last batch, and with what is on disk.
@@ -53,6 +55,9 @@ enum Shard {
 pub(super) struct Split {
     keys: usize,
     pub(super) shards: usize,
+    /// The shards before these, and all there are, if other workers had as many as this one.
+    before: usize,
+    of: usize,
 }
 
 /// What one shard does until it has an instalment to pass on.
@@ -79,11 +84,12 @@ impl DerefMut for Shard {
 }
 
 impl Split {
-    /// Per shard, its rows in order.
+    /// Per shard, its rows in order. Those of other workers are left out.
     pub(super) fn apply(self, pieces: Vec<Changes>) -> Result<Vec<Vec<Changes>>> {
         let mut shards = vec![Vec::new(); self.shards];
-        for piece in pieces {
-            let parts = shards.iter_mut().zip(split_by_key(&piece, self.keys, self.shards)?);
+        for piece in pieces.into_iter().filter(|_| self.shards > 0) {
+            let parts = split_by_key(&piece, self.keys, self.of)?.into_iter().skip(self.before);
+            let parts = shards.iter_mut().zip(parts);
             parts.filter(|(_, part)| !part.is_empty()).for_each(|(shard, part)| shard.push(part));
         }
         Ok(shards)
@@ -94,17 +100,37 @@ impl Shards {
     pub(super) fn new(
         name: &'static str,
         spec: Arc<dyn OperatorSpec>,
+        Share { worker, workers }: Share,
         threads: usize,
         meter: Arc<Meter>,
     ) -> Self {
-        let count = if spec.keys() == 0 { 1 } else { threads.clamp(1, KEY_GROUPS) };
-        let operators = (0..count).map(|_| Shard::Resident(spec.clone().start())).collect();
+        let split = match (spec.keys(), threads.clamp(1, KEY_GROUPS)) {
+            (0, _) => Split { keys: 0, shards: usize::from(worker == 0), before: 0, of: 1 },
+            (keys, shards) => Split { keys, shards, before: worker * shards, of: workers * shards },
+        };
+        let operators = (0..split.shards).map(|_| Shard::Resident(spec.clone().start())).collect();
         let (time, measure, resident_bytes) = Default::default();
-        Self { name, spec, operators, meter, time, measure, resident_bytes }
+        Self { name, spec, operators, split, meter, time, measure, resident_bytes }
     }
 
     pub(super) fn split(&self) -> Split {
-        Split { keys: self.spec.keys(), shards: self.operators.len() }
+        self.split
+    }
+
+    /// How rows are divided among the workers that have these shards.
+    pub(super) fn split_among(&self, workers: usize) -> Split {
+        let shards = if self.has_key() { workers } else { 1 };
+        Split { shards, before: 0, of: shards, ..self.split }
+    }
+
+    /// Leaves the state to another round.
+    #[cfg(feature = "cluster")]
+    pub(super) fn disown(&mut self) {
+        (self.operators, self.split.shards) = (Vec::new(), 0);
+    }
+
+    pub(super) fn is_disowned(&self) -> bool {
+        self.operators.is_empty()
     }
 
     pub(super) fn begin_batch(&mut self, time: BatchTime) {
@@ -157,12 +183,12 @@ impl Shards {
         Ok(())
     }
 
-    fn has_key(&self) -> bool {
+    pub(super) fn has_key(&self) -> bool {
         self.spec.keys() > 0
     }
 
     fn is_paged(&self) -> bool {
-        matches!(self.operators[0], Shard::Paged(_))
+        matches!(self.operators.first(), Some(Shard::Paged(_)))
     }
 
     /// Moves the state to disk, between two pieces of input or of saved state.
@@ -259,7 +285,7 @@ impl Shards {
     }
 
     pub(super) fn is_spent(&self) -> bool {
-        self.operators.iter().all(|operator| operator.is_spent())
+        !self.is_disowned() && self.operators.iter().all(|operator| operator.is_spent())
     }
 
     pub(super) fn measure(&self) -> Measure {

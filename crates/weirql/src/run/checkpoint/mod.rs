@@ -6,16 +6,18 @@
 mod commit;
 mod difference;
 mod notes;
+mod restore;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
-use weirql_checkpoint::{Disk, Log, Reader, Storage, WriteBehind, Writer};
+use weirql_checkpoint::{Log, Storage, WriteBehind, Writer};
 use weirql_connectors::sink::{Resumption, new_owner};
-use weirql_operators::{BatchTime, Changes};
+use weirql_connectors::store::checkpoint_storage;
 use weirql_plan::Meaning;
 use weirql_types::{Error, Result};
 
@@ -23,7 +25,8 @@ use self::commit::{Commit, write};
 pub(crate) use self::notes::Inferred;
 use self::notes::Manifest;
 pub(super) use self::notes::{Intent, Place, Standing, Time, watermark};
-use super::{Pipeline, Pool, Record};
+pub(crate) use self::restore::{Archive, restore};
+use super::{Pipeline, Pool};
 use crate::RunOptions;
 use crate::monitor::Monitor;
 
@@ -42,6 +45,8 @@ pub(crate) struct Checkpoint {
     /// The most that records may take while they wait in memory.
     most_held: u64,
     log: Log,
+    /// Those of the log, for an [`Archive`].
+    commits: Arc<Monitor<Range<u64>>>,
     pub(super) storage: Arc<WriteBehind>,
     /// For tests, the batches between snapshots, whatever they weigh.
     snapshot_every: Option<u64>,
@@ -60,8 +65,7 @@ impl Checkpoint {
         inferred: Inferred,
     ) -> Result<Option<Self>> {
         let Some(directory) = &options.checkpoint else { return Ok(None) };
-        check_is_local(directory)?;
-        let (storage, snapshot_every) = surroundings(options);
+        let (storage, snapshot_every) = surroundings(options, directory)?;
         let share = options.memory_limit.map_or(u64::MAX, |limit| limit / QUEUED_SHARE);
         let most_held = share.min(HELD_BYTES);
         let storage = Arc::new(WriteBehind::new(storage, share.min(QUEUED_BYTES) as usize));
@@ -73,14 +77,23 @@ impl Checkpoint {
             None => log.create(&Standing::default(), &manifest)?,
         }
         let (open, standing, owner) = (Arc::default(), Standing::default(), manifest.owner);
-        Ok(Some(Self { open, most_held, log, storage, snapshot_every, owner, standing }))
+        Ok(Some(Self {
+            open,
+            most_held,
+            log,
+            commits: Arc::default(),
+            storage,
+            snapshot_every,
+            owner,
+            standing,
+        }))
     }
 
     /// What the queries in the options' checkpoint directory inferred of their sources.
     pub(crate) fn inferred(options: &RunOptions) -> Inferred {
-        let storage = surroundings(options).0;
-        let all = options.checkpoint.iter();
-        let all = all.flat_map(|directory| weirql_checkpoint::manifests(&*storage, directory));
+        let Some(directory) = &options.checkpoint else { return Inferred::default() };
+        let Ok((storage, _)) = surroundings(options, directory) else { return Inferred::default() };
+        let all = weirql_checkpoint::manifests(&*storage, directory).into_iter();
         all.flat_map(|manifest: Manifest| manifest.inferred).collect()
     }
 
@@ -92,31 +105,18 @@ impl Checkpoint {
         feeds: usize,
         pool: &Pool,
     ) -> Result<Option<Intent>> {
-        self.standing = self.log.read_snapshot(|file| {
-            records(file).try_for_each(|record| pipeline.load(record?, pool))?;
-            file.note()
-        })?;
-        self.log.read_commits(|file| {
-            let time: Time = file.note()?;
-            let mut records = records(file);
-            // The end of input either changed nothing, or left state that is of no more use.
-            if !time.is_end {
-                pipeline.replay(BatchTime { is_muted: true, ..time.into() }, &mut records, pool)?;
-            }
-            records.try_for_each(|record| record.map(drop))?;
-            drop(records);
-            self.standing.advance(file.note()?);
-            Ok(())
-        })?;
-        if let Some(time) = self.standing.time {
-            if self.standing.feeds.len() != feeds {
-                return Err(changed(&self.log, "it reads another number of streams"));
-            }
-            pipeline.restored(Time { is_end: false, ..time }.into(), pool)?;
+        self.standing = restore(&mut self.log, pipeline, pool)?;
+        if self.standing.time.is_some() && self.standing.feeds.len() != feeds {
+            return Err(changed(&self.log, "it reads another number of streams"));
         }
         self.standing.feeds.resize_with(feeds, Place::default);
         let unfinished = self.log.unfinished()?;
         self.log.tidy()?;
+        self.note_commits();
+        if let Some(scattered) = pipeline.scattered() {
+            let (storage, folder) = (self.storage.clone(), self.log.folder().to_owned());
+            scattered.restore(Archive { storage, folder, commits: self.commits.clone() })?;
+        }
         let open = self.open.clone();
         pipeline.keep_journal(Arc::new(move |record| {
             open.update(|commit| commit.as_mut().expect("a batch is running").add(record))
@@ -137,7 +137,13 @@ impl Checkpoint {
     /// What a sink resumes from, given its last receipt.
     pub(super) fn resumption(&self, receipt: &Option<Value>) -> Resumption {
         let (storage, owner) = (self.storage.clone(), self.owner.clone());
-        Resumption { storage, owner, receipt: receipt.clone(), next_batch: self.next_batch() }
+        Resumption {
+            storage,
+            owner,
+            receipt: receipt.clone(),
+            next_batch: self.next_batch(),
+            is_unfinished: false,
+        }
     }
 
     pub(super) fn next_batch(&self) -> u64 {
@@ -172,10 +178,17 @@ impl Checkpoint {
             self.standing.advance(standing);
             return self.log.commit_snapshot(|file| save(file, pipeline, &self.standing));
         };
+        let mut parts = pipeline.scattered().into_iter().flat_map(|it| it.take_parts());
+        parts.try_for_each(|part| file.part(part))?;
         file.note(&standing)?;
         self.log.commit(file)?;
         self.standing.advance(standing);
+        self.note_commits();
         Ok(())
+    }
+
+    fn note_commits(&self) {
+        self.commits.update_quietly(|commits| *commits = self.log.commits());
     }
 
     /// Replaces the commits with a snapshot, if that is due.
@@ -189,7 +202,9 @@ impl Checkpoint {
         if !standing.is_final && (is_end || !is_due) {
             return Ok(());
         }
-        log.compact(|file| save(file, pipeline, standing))
+        log.compact(|file| save(file, pipeline, standing))?;
+        self.note_commits();
+        Ok(())
     }
 
     /// The refusal of input that comes once the checkpoint is final.
@@ -214,23 +229,19 @@ impl Drop for Checkpoint {
 }
 
 /// The storage, and the batches between snapshots if a test fixes them.
-fn surroundings(_options: &RunOptions) -> (Arc<dyn Storage>, Option<u64>) {
+fn surroundings(
+    _options: &RunOptions,
+    directory: &Path,
+) -> Result<(Arc<dyn Storage>, Option<u64>)> {
+    if directory.as_os_str().is_empty() {
+        return Err(Error::query("the checkpoint directory has no name")
+            .with_help("give the path of a local directory, or an s3:// address"));
+    }
     #[cfg(test)]
     if let Some((storage, snapshot_every)) = &_options.simulated {
-        return (storage.clone(), Some(*snapshot_every));
+        return Ok((storage.clone(), Some(*snapshot_every)));
     }
-    (Arc::new(Disk), None)
-}
-
-fn check_is_local(directory: &Path) -> Result<()> {
-    match directory.to_str() {
-        Some("") => Err(Error::query("the checkpoint directory has no name")),
-        Some(path) if path.contains("://") => {
-            Err(Error::query(format!("a checkpoint at {path} is not supported yet")))
-        }
-        _ => Ok(()),
-    }
-    .map_err(|error| error.with_help("give the path of a local directory"))
+    Ok((checkpoint_storage(directory)?, None))
 }
 
 /// Refuses a query that the stored state does not fit, and stores what is newly inferred.
@@ -271,17 +282,13 @@ fn changed(log: &Log, difference: &str) -> Error {
 }
 
 fn save(file: &mut Writer, pipeline: &mut impl Pipeline, standing: &Standing) -> Result<()> {
-    if !standing.is_final {
-        pipeline.save(&mut |record| write(file, &record))?;
+    match pipeline.scattered() {
+        _ if standing.is_final => {}
+        Some(scattered) => {
+            let batch = standing.time.map_or(0, |time| time.batch + 1);
+            scattered.save_parts(batch)?.into_iter().try_for_each(|part| file.part(part))?;
+        }
+        None => pipeline.save(&mut |record| write(file, &record))?,
     }
     file.note(standing)
-}
-
-fn records(file: &mut Reader) -> impl Iterator<Item = Result<Record>> {
-    let record = |([stage, part], rows, weights): weirql_checkpoint::LabelledRows| Record {
-        stage,
-        part,
-        rows: Changes { rows, weights },
-    };
-    std::iter::from_fn(|| file.rows().transpose()).map(move |rows| rows.map(record))
 }

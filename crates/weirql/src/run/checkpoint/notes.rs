@@ -69,6 +69,9 @@ pub(crate) struct Standing {
     pub(crate) is_final: bool,
     /// Each `WATERMARK` clause's own watermark.
     pub(crate) clauses: Vec<Option<i64>>,
+    /// By clause, the watermark that it would have, if a lagging lane holds it back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) withheld: BTreeMap<usize, i64>,
     pub(crate) feeds: Vec<Place>,
     /// The pieces read so far, and the pipeline's counter.
     pub(crate) pieces: u64,

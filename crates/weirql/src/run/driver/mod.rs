@@ -1,7 +1,10 @@
 //! Decides when micro-batches run, and at what watermark.
 
+mod pieces;
 mod resume;
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use weirql_checkpoint::Mark;
@@ -28,6 +31,8 @@ pub(crate) struct Driver<'a, P: Pipeline> {
     pipeline: P,
     watermarks: Watermarks,
     books: Books<'a>,
+    /// The first warnings about the input, which each worker that reads it may raise again.
+    said: HashSet<String>,
     /// The next batch, if it was opened while the one before it ran.
     ahead: Option<Result<Poll>>,
     /// The batch before this one, if it may still be on its way to the disk.
@@ -55,7 +60,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         clauses: Vec<WatermarkClause>,
         options: &'a RunOptions,
         listeners: Listeners,
-        link: &'a Link,
+        link: &'a Arc<Link>,
         clock: &'a dyn Clock,
     ) -> Result<Self> {
         let (threads, books) =
@@ -68,6 +73,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
             pipeline,
             watermarks: Watermarks::new(clauses),
             books,
+            said: HashSet::new(),
             ahead: None,
             behind: None,
             due: Duration::ZERO,
@@ -86,9 +92,6 @@ impl<'a, P: Pipeline> Driver<'a, P> {
     pub(crate) fn run(mut self) -> Result<()> {
         let outcome = self.resume().and_then(|()| self.run_batches());
         let outcome = self.settle().and(outcome).and_then(|()| self.finish());
-        if outcome.is_ok() && !self.is_final() {
-            self.books.record_open(&self.pipeline.held());
-        }
         self.books.publish(self.clock.elapsed());
         outcome
     }
@@ -98,10 +101,15 @@ impl<'a, P: Pipeline> Driver<'a, P> {
             self.books
                 .warn(&format!("the query stopped before it had read all the input of `{name}`"))?;
         }
-        self.pipeline.finish()
+        self.pipeline.finish()?;
+        if !self.is_final() {
+            self.books.record_open(&self.pipeline.held()?);
+        }
+        Ok(())
     }
 
     fn run_batches(&mut self) -> Result<()> {
+        self.books.voice.begin_running();
         if self.is_final() {
             return self.refuse_input();
         }
@@ -129,6 +137,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
             let slowest = self.watermarks.slowest(&poll.activity);
             self.books.status.watermark_held_by =
                 slowest.and_then(|(feed, _)| self.reader.name(feed));
+            self.books.record_backlog(self.reader.backlog());
             self.books.publish(self.clock.elapsed());
             if !poll.has_input {
                 self.link.answer(asked);
@@ -219,7 +228,7 @@ impl<'a, P: Pipeline> Driver<'a, P> {
             is_end,
         };
         (self.last, self.next_batch) = (Some(time), time.batch + 1);
-        let closes_results = is_end && self.has_open_results();
+        let closes_results = is_end && self.has_open_results()?;
         self.log_intent(poll, time)?;
 
         let info = BatchInfo { id: time.batch, watermark: time.watermark };
@@ -229,10 +238,9 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         }
         self.write_behind_a_backlog();
         self.pipeline.end_batch(&self.pool, &mut self.books.tally)?;
+        self.take_news()?;
         self.books.commit_rejects()?;
-        for (clause, event_time) in &self.books.tally.event_times {
-            self.watermarks.observe(*clause, *event_time);
-        }
+        self.watermarks.end_batch(&self.books.tally.event_times, &poll.lagging);
         let is_final = closes_results || is_end && self.books.tally.written > 0;
         let is_logged = self.commit(poll, is_final)?;
 
@@ -240,37 +248,11 @@ impl<'a, P: Pipeline> Driver<'a, P> {
         let (state_bytes, span) = (state.0.bytes, started..self.clock.elapsed());
         self.next_close = state.0.next_by_watermark;
         let counts = self.books.take_counts();
-        self.report(Committed { counts, info, now, span, state, delay_micros })?;
+        let workers = self.pipeline.scattered().map(|it| it.workers()).unwrap_or_default();
+        self.report(Committed { counts, info, now, span, state, workers, delay_micros })?;
         match &mut self.checkpoint {
             Some(checkpoint) if is_logged => checkpoint.compact(&mut self.pipeline, state_bytes),
             _ => Ok(()),
         }
-    }
-
-    fn take_input(&mut self) -> Result<()> {
-        let (next_batch, mut may_look_ahead) = (self.next_batch, self.options.trigger.is_none());
-        while !self.pipeline.is_closed() {
-            self.reader.fill(&self.pool);
-            // Rows of the next batch are late by this batch's watermark, which is already known,
-            // so they can be decoded and aggregated while this batch finishes.
-            if may_look_ahead && self.reader.can_poll() && self.may_start(1) {
-                may_look_ahead = false;
-                self.ahead =
-                    Some(self.poll(next_batch)).filter(|p| !p.as_ref().is_ok_and(|p| !p.has_input));
-            }
-            let Some(piece) = self.reader.next(&self.pool)? else { break };
-            self.pass_on_warnings()?;
-            self.books.record_piece(piece.feed, &piece.report)?;
-            self.pipeline.deliver(piece.parcel, &self.pool, &mut self.books.tally)?;
-            self.books.record_dropped()?;
-            self.books.status.fraction_done = self.reader.fraction_done();
-            self.books.publish(self.clock.elapsed());
-        }
-        self.reader.fill(&self.pool);
-        self.pass_on_warnings()
-    }
-
-    fn pass_on_warnings(&mut self) -> Result<()> {
-        self.reader.take_warnings().try_for_each(|warning| self.books.warn(&warning))
     }
 }

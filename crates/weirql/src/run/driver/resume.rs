@@ -1,6 +1,7 @@
 //! The driver's steps that only a query with a checkpoint takes.
 
 use serde_json::Value;
+use weirql_connectors::sink::Resumption;
 use weirql_operators::Held;
 use weirql_types::Result;
 
@@ -26,6 +27,7 @@ impl<P: Pipeline> Driver<'_, P> {
         self.now = self.last.map_or(self.now, |time| time.now);
         let current = watermark(self.last.and_then(|time| time.watermark));
         self.watermarks.restore(current, standing.clauses.iter().map(|own| watermark(*own)));
+        self.watermarks.restore_withheld(&standing.withheld);
         self.pipeline.counter().into_iter().for_each(|counter| *counter = standing.counter);
         let measure =
             if standing.is_final { Default::default() } else { self.pipeline.measure().0 };
@@ -33,7 +35,8 @@ impl<P: Pipeline> Driver<'_, P> {
         self.books.record_state(current.instant(), measure);
 
         if let Some(sink) = self.pipeline.sink() {
-            sink.resume(&checkpoint.resumption(&standing.sink))?;
+            let is_unfinished = unfinished.is_some();
+            sink.resume(&Resumption { is_unfinished, ..checkpoint.resumption(&standing.sink) })?;
             sink.take_warnings().iter().try_for_each(|warning| self.books.warn(warning))?;
         }
         self.books.resume(&checkpoint.resumption(&standing.rejects), &standing.feeds)?;
@@ -44,6 +47,7 @@ impl<P: Pipeline> Driver<'_, P> {
             ))?;
         }
         self.pass_on_warnings()?;
+        self.books.voice.begin_running();
         unfinished.filter(|_| self.may_start(0)).map_or(Ok(()), |intent| self.redo(&intent))
     }
 
@@ -62,9 +66,9 @@ impl<P: Pipeline> Driver<'_, P> {
     }
 
     /// Whether the end of input has any results to give out or state to free.
-    pub(super) fn has_open_results(&self) -> bool {
+    pub(super) fn has_open_results(&mut self) -> Result<bool> {
         let is_open = |held: &Held| held.window_count() + held.groups > 0;
-        self.pipeline.held().iter().any(is_open) || self.pipeline.measure().0.rows > 0
+        Ok(self.pipeline.measure().0.rows > 0 || self.pipeline.held()?.iter().any(is_open))
     }
 
     /// Commits a batch that the sink and the rejects have made durable, and lets them show it.
@@ -81,6 +85,7 @@ impl<P: Pipeline> Driver<'_, P> {
             time: self.last,
             is_final,
             clauses: self.watermarks.of_clauses().map(|own| own.instant()).collect(),
+            withheld: self.watermarks.withheld(),
             feeds: feeds.map(|(has_good_row, moves)| Place::new(has_good_row, moves)).collect(),
             pieces,
             counter: self.pipeline.counter().map_or(0, |counter| *counter),
@@ -137,10 +142,14 @@ impl<P: Pipeline> Driver<'_, P> {
 
     /// Reads on after the results are final, only to fail at the first row.
     pub(super) fn refuse_input(&mut self) -> Result<()> {
+        if let Some(scattered) = self.pipeline.scattered() {
+            scattered.read_here();
+        }
         while let Some((poll, asked)) = self.next_poll()? {
             while poll.has_input
                 && let Some(piece) = self.reader.next(&self.pool)?
             {
+                self.reader.learn(piece.feed, &piece.report);
                 if let Some(checkpoint) = &self.checkpoint
                     && piece.report.rows + piece.report.malformed > 0
                 {

@@ -18,7 +18,7 @@ fn names(
     let ((names_out, names), (warnings_out, warnings)) = (mpsc::channel(), mpsc::channel());
     let query = scene.engine.query(&sql, &scene.options).unwrap();
     let query = query.on_warning(move |warning| warnings_out.send(warning.to_owned()).unwrap());
-    let link = crate::query::Link::new(1, String::new());
+    let link = std::sync::Arc::new(crate::query::Link::new(1, String::new()));
     let script = |second: u64| {
         change(second, &path);
         if seconds.contains(&second) {

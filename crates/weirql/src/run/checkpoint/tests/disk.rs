@@ -129,6 +129,10 @@ fn apply(names: &mut Names, (path, node): (PathBuf, Option<Node>)) {
 }
 
 impl Storage for SimulatedDisk {
+    fn beside(&self, _: Arc<dyn Storage>) -> Arc<dyn Storage> {
+        Arc::new(self.clone())
+    }
+
     fn create(&self, path: &Path) -> Result<Box<dyn StoredFile>> {
         let mut state = self.call()?;
         let id = state.files.len();

@@ -1,5 +1,8 @@
 //! Delivers parcels, in input order, to the stateful operators and the sink.
 
+#[cfg(feature = "cluster")]
+mod rounds;
+
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -8,18 +11,26 @@ use weirql_expr::Moment;
 use weirql_operators::{BatchTime, Changes, Held, Measure, Saved};
 use weirql_types::{Error, Result};
 
+#[cfg(feature = "cluster")]
+pub(crate) use self::rounds::Figures;
 use super::journal::StageJournal;
 use super::meters::Elsewhere;
 use super::route::{Carrier, Parcel, Route, Target};
 use super::shards::Limiter;
-use super::{Dataflow, Output, Stage};
+use super::{Dataflow, Door, Exchange, Output, Stage};
 use crate::RunOptions;
 use crate::query::StateProgress;
 use crate::run::{Carry, Journal, Pipeline, Pool, Record, Records, Tally, Trip};
 
+/// So few rows of a stage are put in order with those of the other workers before they are printed.
+const GATHERED_ROWS: usize = 2048;
+
 pub(crate) struct Stages {
     flow: Dataflow,
     shared: Shared,
+    /// In a cluster, each stage's round.
+    #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+    rounds: Vec<usize>,
 }
 
 /// What every delivery needs, whichever stage it comes from.
@@ -35,24 +46,58 @@ struct Shared {
 }
 
 /// The stages that come after some point of the dataflow, and the sink.
-struct Downstream<'a> {
+struct Downstream<'a, 'x> {
     stages: &'a mut [Stage],
     shared: &'a mut Shared,
     output: &'a Output,
     pool: &'a Pool,
     tally: &'a mut Tally,
+    /// On a worker, it takes all that reaches a stage or the sink.
+    exchange: Option<&'a mut (dyn Exchange + 'x)>,
+    /// The step from the number of one carrier to the next.
+    stride: u64,
 }
 
 impl Stages {
     pub(super) fn new(flow: Dataflow, sink: Box<dyn Sink>, _options: &RunOptions) -> Self {
         let (journals, trip, late) = (Vec::new(), Trip::default(), vec![0; flow.stages.len()]);
         let limiter = Limiter::new(flow.budget.clone(), flow.stages.len());
-        Self { flow, shared: Shared { sink, journals, limiter, trip, late } }
+        Self { flow, shared: Shared { sink, journals, limiter, trip, late }, rounds: Vec::new() }
     }
 
-    fn downstream<'a>(&'a mut self, pool: &'a Pool, tally: &'a mut Tally) -> Downstream<'a> {
-        let Dataflow { stages, output, .. } = &mut self.flow;
-        Downstream { stages, shared: &mut self.shared, output, pool, tally }
+    fn downstream<'a, 'x>(
+        &'a mut self,
+        pool: &'a Pool,
+        tally: &'a mut Tally,
+        exchange: Option<&'a mut (dyn Exchange + 'x)>,
+    ) -> Downstream<'a, 'x> {
+        let Dataflow { stages, output, share, .. } = &mut self.flow;
+        let (shared, stride) = (&mut self.shared, share.workers as u64);
+        Downstream { stages, shared, output, pool, tally, exchange, stride }
+    }
+
+    pub(crate) fn deliver_through(
+        &mut self,
+        parcels: Vec<Parcel>,
+        pool: &Pool,
+        tally: &mut Tally,
+        exchange: Option<&mut dyn Exchange>,
+    ) -> Result<()> {
+        let mut all = self.downstream(pool, tally, exchange);
+        parcels.into_iter().try_for_each(|parcel| all.receive(parcel))
+    }
+
+    pub(crate) fn end_through(
+        &mut self,
+        pool: &Pool,
+        tally: &mut Tally,
+        exchange: Option<&mut dyn Exchange>,
+    ) -> Result<()> {
+        let mut all = self.downstream(pool, tally, exchange);
+        (0..all.stages.len()).rev().try_for_each(|index| all.end_stage(index))?;
+        self.shared.journals.iter_mut().try_for_each(StageJournal::end_batch)?;
+        self.shared.limiter.relax(&mut self.flow.stages, pool)?;
+        self.shared.sink.commit()
     }
 
     fn set_time(&mut self, time: BatchTime) {
@@ -66,40 +111,65 @@ impl Stages {
     }
 }
 
-impl Downstream<'_> {
+impl<'x> Downstream<'_, 'x> {
     /// A stage, and what comes after it.
-    fn split_at(&mut self, index: usize) -> (&mut Stage, Downstream<'_>) {
+    fn split_at(&mut self, index: usize) -> (&mut Stage, Downstream<'_, 'x>) {
         let (stages, rest) = self.stages.split_at_mut(index);
-        let (output, pool) = (self.output, self.pool);
-        (&mut rest[0], Downstream { stages, shared: self.shared, output, pool, tally: self.tally })
+        let Self { shared, output, pool, tally, exchange, stride, .. } = self;
+        let (exchange, stride) = (exchange.as_deref_mut(), *stride);
+        (&mut rest[0], Downstream { stages, shared, output, pool, tally, exchange, stride })
     }
 
     fn receive(&mut self, parcel: Parcel) -> Result<()> {
         let Parcel { target, contents, tally } = parcel;
-        let (late, pool) = (tally.late, self.pool);
+        let late = tally.late;
         self.tally.add(tally);
         match target {
             Target::Output => contents.iter().flatten().try_for_each(|changes| {
                 self.tally.written += changes.len() as u64;
-                self.shared.sink.write(&self.output.rows(changes)?)
+                let rows = self.output.rows(changes)?;
+                match &mut self.exchange {
+                    Some(exchange) => exchange.send(Door::Output, None, vec![rows.into()]),
+                    None => self.shared.sink.write(&rows),
+                }
             }),
             Target::Relay(route) => self.forward(&route, contents.concat()),
             Target::Stage(entrance) => {
-                let (index, part) = (entrance.stage, entrance.port);
-                self.shared.late[index] += late;
-                if let Some(journal) = self.shared.journals.get_mut(index) {
-                    journal.add(part, contents.concat())?;
-                }
-                let (Stage { shards, route, .. }, mut after) = self.split_at(index);
-                shards.push(part, contents, pool, &mut |rows| after.forward(route, rows))?;
-                self.shared.limiter.enforce(self.stages, pool)
+                let (stage, port) = (entrance.stage, entrance.port);
+                self.shared.late[stage] += late;
+                let Some(exchange) = &mut self.exchange else {
+                    return self.enter(stage, port, contents);
+                };
+                let mut shares = contents.into_iter().enumerate().filter(|it| !it.1.is_empty());
+                let door = Door::Stage { stage, port };
+                shares.try_for_each(|(worker, rows)| exchange.send(door, Some(worker), rows))
             }
         }
     }
 
+    /// Gives a stage each shard's rows.
+    fn enter(&mut self, index: usize, port: usize, contents: Vec<Vec<Changes>>) -> Result<()> {
+        if let Some(journal) = self.shared.journals.get_mut(index) {
+            journal.add(port, contents.concat())?;
+        }
+        let (Stage { shards, route, .. }, mut after) = self.split_at(index);
+        shards.push(port, contents, after.pool, &mut |rows| after.forward(route, rows))?;
+        self.shared.limiter.enforce(self.stages, self.pool)
+    }
+
     fn end_stage(&mut self, index: usize) -> Result<()> {
         let (Stage { shards, route, .. }, mut after) = self.split_at(index);
-        shards.end_batch(after.pool, &mut |rows| after.forward(route, rows))
+        let may_gather = shards.has_key() && route.only_computes_output();
+        shards.end_batch(after.pool, &mut |rows| match &mut after.exchange {
+            Some(exchange)
+                if may_gather
+                    && exchange.gathers()
+                    && rows.iter().map(Changes::len).sum::<usize>() <= GATHERED_ROWS =>
+            {
+                exchange.send(Door::After { stage: index }, None, rows)
+            }
+            _ => after.forward(route, rows),
+        })
     }
 
     /// Takes rows along a route on this thread, and delivers what comes of them as it comes.
@@ -109,7 +179,7 @@ impl Downstream<'_> {
         }
         let trip = &mut self.shared.trip;
         let mut carrier = Carrier::new(route, *trip, trip.number);
-        trip.number += 1;
+        trip.number += self.stride;
         for part in parts {
             carrier.push(part, &mut |rows| self.receive(route.target.parcel(vec![rows])?))?;
         }
@@ -163,16 +233,11 @@ impl Pipeline for Stages {
     }
 
     fn deliver(&mut self, parcels: Vec<Parcel>, pool: &Pool, tally: &mut Tally) -> Result<()> {
-        let mut all = self.downstream(pool, tally);
-        parcels.into_iter().try_for_each(|parcel| all.receive(parcel))
+        self.deliver_through(parcels, pool, tally, None)
     }
 
     fn end_batch(&mut self, pool: &Pool, tally: &mut Tally) -> Result<()> {
-        let mut all = self.downstream(pool, tally);
-        (0..all.stages.len()).rev().try_for_each(|index| all.end_stage(index))?;
-        self.shared.journals.iter_mut().try_for_each(StageJournal::end_batch)?;
-        self.shared.limiter.relax(&mut self.flow.stages, pool)?;
-        self.shared.sink.commit()
+        self.end_through(pool, tally, None)
     }
 
     fn sink(&mut self) -> Option<&mut dyn Sink> {
@@ -260,7 +325,7 @@ impl Pipeline for Stages {
         (measures.iter().copied().sum(), progress.collect())
     }
 
-    fn held(&self) -> Vec<Held> {
-        self.flow.stages.iter().map(|stage| stage.shards.held()).collect()
+    fn held(&mut self) -> Result<Vec<Held>> {
+        Ok(self.flow.stages.iter().map(|stage| stage.shards.held()).collect())
     }
 }

@@ -1,0 +1,71 @@
+//! Reading what a log has committed, in the process that has it open or in another.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use weirql_types::Result;
+
+use crate::log::restore_help;
+use crate::names::Name;
+use crate::{Reader, Storage};
+
+/// A snapshot, and the commits after it.
+pub trait Past {
+    /// Lets `load` read the snapshot to its end.
+    fn read_snapshot<T>(&mut self, load: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T>;
+
+    /// Lets `replay` read each commit after the snapshot to its end, in order.
+    fn read_commits(&mut self, replay: impl FnMut(&mut Reader<'_>) -> Result<()>) -> Result<()>;
+}
+
+/// Where another process finds the [`Past`] of a log. It holds until the next snapshot.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct History {
+    folder: PathBuf,
+    /// The name of each file, and what it is stored as. The snapshot comes first.
+    files: Vec<(String, PathBuf)>,
+}
+
+struct Visit<'a>(&'a History, &'a dyn Storage);
+
+impl History {
+    /// That of the log in `folder`, which is open on `storage` and has these [`crate::Log::commits`].
+    pub fn of(storage: &dyn Storage, folder: &Path, commits: Range<u64>) -> Self {
+        let names = [Name::Snapshot(commits.start)].into_iter().chain(commits.map(Name::Commit));
+        let files =
+            names.map(|name| (name.to_string(), storage.locate(&folder.join(name.to_string()))));
+        Self { folder: folder.to_owned(), files: files.collect() }
+    }
+
+    /// Reads it from `storage`, with no lock.
+    pub fn on<'a>(&'a self, storage: &'a dyn Storage) -> impl Past {
+        Visit(self, storage)
+    }
+}
+
+impl Visit<'_> {
+    fn read<T>(&self, index: usize, read: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
+        let (folder, (name, path)) = (&self.0.folder, &self.0.files[index]);
+        let help = format!(
+            "every worker needs the checkpoint under this path; if it has, {}",
+            restore_help(folder)
+        );
+        let mut file = Reader::open_as(self.1, path.clone(), name, help)?;
+        let value = read(&mut file)?;
+        file.finish().map(|_| value)
+    }
+}
+
+impl Past for Visit<'_> {
+    fn read_snapshot<T>(&mut self, load: impl FnOnce(&mut Reader<'_>) -> Result<T>) -> Result<T> {
+        self.read(0, load)
+    }
+
+    fn read_commits(
+        &mut self,
+        mut replay: impl FnMut(&mut Reader<'_>) -> Result<()>,
+    ) -> Result<()> {
+        (1..self.0.files.len()).try_for_each(|index| self.read(index, &mut replay))
+    }
+}

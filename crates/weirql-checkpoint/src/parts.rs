@@ -1,0 +1,111 @@
+//! The rows of a commit or a snapshot that workers write, each to a file of its own.
+//!
+//! A part means nothing until a commit or a snapshot names it, and no two attempts share a name. So a
+//! worker that was given up for dead can write what it likes.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrow::array::{Int32Array, RecordBatch};
+use serde::{Deserialize, Serialize};
+use weirql_types::Result;
+
+use crate::writer::cannot_write;
+use crate::{Storage, Writer};
+
+/// Their folder, within that of the query.
+pub(crate) const PARTS: &str = "parts";
+
+/// A part that is whole and durable.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    pub(crate) name: String,
+    pub(crate) bytes: u64,
+}
+
+/// Where the workers of one run put their parts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shelf {
+    folder: PathBuf,
+    turn: u64,
+}
+
+/// A part in the making. It has no file until it has rows, and dropping it leaves none.
+pub struct PartWriter {
+    storage: Arc<dyn Storage>,
+    folder: PathBuf,
+    name: String,
+    file: Option<Writer>,
+}
+
+impl Shelf {
+    /// Makes one in the `folder` of a log that is open on `storage`.
+    pub fn create(storage: &dyn Storage, folder: &Path) -> Result<Self> {
+        let parts = folder.join(PARTS);
+        storage.create_folders(&parts).map_err(|cause| cannot_write(&parts, &cause))?;
+        Ok(Self { folder: folder.to_owned(), turn: storage.turn() })
+    }
+
+    /// The query's folder.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Whether this process can see a part that another has written.
+    pub fn has(&self, storage: &dyn Storage, part: &Part) -> Result<bool> {
+        let path = self.folder.join(PARTS).join(&part.name);
+        storage.exists(&path).map_err(|cause| cannot_write(&path, &cause))
+    }
+
+    /// Starts a part for a batch. No other part ever has the same `author`.
+    pub fn writer(&self, storage: Arc<dyn Storage>, batch: u64, author: &str) -> PartWriter {
+        let name = format!("{batch}-{author}@{}", self.turn);
+        PartWriter { storage, folder: self.folder.join(PARTS), name, file: None }
+    }
+}
+
+impl PartWriter {
+    /// As [`Writer::rows`].
+    pub fn rows(
+        &mut self,
+        label: [usize; 2],
+        rows: &RecordBatch,
+        weights: Option<&Int32Array>,
+    ) -> Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(Writer::in_place(&self.storage, &self.folder, &self.name)?),
+        };
+        file.rows(label, rows, weights)
+    }
+
+    /// Makes it durable, unless it is empty.
+    pub fn finish(self) -> Result<Option<Part>> {
+        self.file.map(|file| Ok(Part { name: self.name, bytes: file.finish()? })).transpose()
+    }
+}
+
+/// Deletes the parts in a log's `folder` but those that are `named`, or of a run that has taken over.
+pub(crate) fn sweep(storage: &dyn Storage, folder: &Path, named: &HashSet<String>) -> Result<()> {
+    let folder = folder.join(PARTS);
+    let names = match storage.list(&folder) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(()),
+        names => names.map_err(|cause| cannot_write(&folder, &cause))?,
+    };
+    let is_outdated = |name: &&str| {
+        let turn = name.rsplit_once('@').and_then(|(_, turn)| turn.parse::<u64>().ok());
+        !named.contains(*name)
+            && turn.is_some_and(|turn| storage.turn() == 0 || turn <= storage.turn())
+    };
+    for name in names.iter().filter_map(|name| name.to_str()).filter(is_outdated) {
+        match storage.remove(&folder.join(name)) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                return Err(cannot_write(&folder.join(name), &cause));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,105 @@
+//! The flags of a cluster, and `weirql worker`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Args, Command, ValueHint};
+use weirql::{BoxError, RunOptions, Workers};
+
+use crate::terminal::Screen;
+
+/// The flags of a query that mean something to a worker too.
+const SHARED_FLAGS: [&str; 4] = ["threads", "memory-limit", "tls-ca", "quiet"];
+
+// The token has no flag, which would show it to everyone who lists the machine's processes.
+#[derive(Args)]
+#[command(next_help_heading = "Cluster (the shared token is read from WEIRQL_TOKEN)")]
+pub(crate) struct ClusterFlags {
+    /// Run on these workers, each HOST:PORT
+    #[arg(long, global = true, value_name = "ADDR,ADDR", value_delimiter = ',')]
+    workers: Vec<String>,
+
+    /// Give up on a worker that does not answer for this long [default: 10s]
+    #[arg(long, global = true, value_name = "DURATION", value_parser = humantime::parse_duration, requires = "workers")]
+    worker_timeout: Option<Duration>,
+
+    /// Call workers over TLS, and trust the authority in this PEM file
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    tls_ca: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub(crate) struct WorkerFlags {
+    /// Where to listen: HOST:PORT, or a bare port on loopback; any other host needs a token
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7077")]
+    listen: String,
+
+    /// Serve TLS with the certificate in this PEM file; it needs --tls-key and --tls-ca
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    tls_cert: Option<PathBuf>,
+
+    /// The PEM file of that certificate's key
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    tls_key: Option<PathBuf>,
+}
+
+impl ClusterFlags {
+    pub(crate) fn workers(&self) -> Option<Workers> {
+        let mut workers = Workers::new(self.workers.iter().map(|address| address.trim()));
+        workers.tls_ca.clone_from(&self.tls_ca);
+        workers.timeout = self.worker_timeout.unwrap_or(workers.timeout);
+        (!self.workers.is_empty()).then_some(workers)
+    }
+}
+
+/// A worker would ignore the flags that belong to a query.
+pub(crate) fn refuse_query_flags(command: &Command, matches: &ArgMatches) -> Result<(), BoxError> {
+    let is_given = |id: &str| {
+        matches.try_contains_id(id).is_ok_and(|is_there| is_there)
+            && matches.value_source(id) == Some(ValueSource::CommandLine)
+    };
+    let given = command.get_arguments().filter(|flag| is_given(flag.get_id().as_str()));
+    match given.filter_map(|flag| flag.get_long()).find(|flag| !SHARED_FLAGS.contains(flag)) {
+        Some(flag) => {
+            Err(format!("a worker has no use for --{flag}\nhelp: give it to the query").into())
+        }
+        None => Ok(()),
+    }
+}
+
+/// Serves until the process is signalled.
+#[cfg(feature = "cluster")]
+pub(crate) fn serve(
+    flags: &WorkerFlags,
+    cluster: &ClusterFlags,
+    own: &RunOptions,
+    screen: &Screen,
+) -> Result<ExitCode, BoxError> {
+    let mut options = weirql::WorkerOptions::default();
+    options.tls_ca.clone_from(&cluster.tls_ca);
+    (options.tls_cert, options.tls_key) = (flags.tls_cert.clone(), flags.tls_key.clone());
+    (options.threads, options.memory_limit) = (own.threads, own.memory_limit);
+    let (signal, signalled) = std::sync::mpsc::channel();
+    crate::signals::watch(move |_| _ = signal.send(()))?;
+    let worker = weirql::Engine::new().serve(&flags.listen, &options)?;
+    screen.tell(format_args!("listening on {}", worker.address()));
+    if options.tls_cert.is_none() && !worker.address().ip().is_loopback() {
+        screen
+            .tell("warning: without TLS, the token, the rows and the options travel in the clear");
+    }
+    _ = signalled.recv();
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(not(feature = "cluster"))]
+pub(crate) fn serve(
+    _: &WorkerFlags,
+    _: &ClusterFlags,
+    _: &RunOptions,
+    _: &Screen,
+) -> Result<ExitCode, BoxError> {
+    Err("this build of weirql cannot be a worker\nhelp: build it with the cargo feature `cluster`"
+        .into())
+}

@@ -1,0 +1,223 @@
+//! The `socket` source, which reads the lines that a TCP server sends.
+
+mod connection;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use arrow::datatypes::SchemaRef;
+use serde_json::{Value, json};
+use weirql_formats::read::{
+    Decoder, Encoding, Format, Inference, Inferred, Layout, ReadOptions, Usage,
+};
+use weirql_types::outage::Outage;
+use weirql_types::{Error, Options, Result};
+
+use self::connection::Connection;
+use super::piped::PipeSource;
+use super::{Availability, Backlog, Piece, Scan, Source, SourceFactory, SourceSpec};
+
+const OPTIONS: [&str; 4] = ["host", "port", "format", super::IDLE_TIMEOUT];
+
+/// Columns are inferred from at most this much text, which has to come within this time.
+const SAMPLE_BYTES: usize = 4 << 20;
+const SAMPLE_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+struct Socket {
+    server: Arc<Server>,
+    layout: Layout,
+    inferred: Option<Value>,
+}
+
+#[derive(Debug)]
+struct Server {
+    address: String,
+    encoding: Option<&'static Encoding>,
+    /// The connection of the queries that are being planned. It is theirs once one of them starts.
+    next: Mutex<Option<Arc<Connection>>>,
+}
+
+pub(super) fn define(spec: &SourceSpec) -> Result<Arc<dyn SourceFactory>> {
+    let options = &spec.options;
+    let format = options.parse("format", "'text', 'json' or 'csv'", |name| {
+        Format::named(&name.to_lowercase()).filter(|format| *format != Format::Parquet)
+    })?;
+    let format = format.unwrap_or(Format::Text);
+    let known = [&OPTIONS[..], &ReadOptions::keys(format, options)].concat();
+    options.allow_only(&known, &format!("the socket source of {format}"))?;
+    let read = ReadOptions::new(format, options, &OPTIONS, spec.zone, spec.record_size)?;
+    if spec.is_table {
+        return Err(Error::query("a socket never ends, so it cannot be a table")
+            .with_help("use CREATE STREAM"));
+    }
+    let (address, encoding) = (address(options)?, ReadOptions::encoding(options)?);
+    let server = Arc::new(Server { address, encoding, next: Mutex::default() });
+    let has_fixed_columns = read.is_whole_lines();
+    let layout = match (&spec.columns, &spec.inferred) {
+        (Some(columns), _) => Layout::declared(read, columns.clone())?,
+        _ if options.flag("inferSchema")? == Some(false) => {
+            return Err(Error::query("`inferSchema` is 'false', but no columns are declared")
+                .with_help("declare the columns, or leave it out")
+                .at(options.span("inferSchema")));
+        }
+        (None, Some(earlier)) => super::recall::<Inferred>(earlier)?.into_layout(read)?,
+        (None, None) => server.infer(read)?,
+    };
+    let inferred = Inferred::of(&layout)?.filter(|_| !has_fixed_columns).map(|it| json!(it));
+    Ok(Arc::new(Socket { server, layout, inferred }))
+}
+
+fn address(options: &Options) -> Result<String> {
+    let host = options.parse("host", "a name or an IP address, without the port", |host| {
+        let bare = host.trim_start_matches('[').trim_end_matches(']');
+        if bare.parse::<std::net::Ipv6Addr>().is_ok() {
+            return Some(format!("[{bare}]"));
+        }
+        let is_in_name = |c: char| c.is_alphanumeric() || "-._".contains(c);
+        (!host.is_empty() && host.chars().all(is_in_name)).then(|| host.to_owned())
+    })?;
+    let port = options.parse("port", "a number from 1 to 65535", |port| {
+        port.parse::<std::num::NonZeroU16>().ok()
+    })?;
+    host.zip(port).map(|(host, port)| format!("{host}:{port}")).ok_or_else(|| {
+        Error::query("the socket source needs the options `host` and `port`")
+            .with_help("add OPTIONS (host 'localhost', port '9999')")
+    })
+}
+
+impl Server {
+    fn next(&self) -> MutexGuard<'_, Option<Arc<Connection>>> {
+        self.next.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn connection(&self) -> Arc<Connection> {
+        let new = || Arc::new(Connection::new(&self.address, self.encoding));
+        self.next().get_or_insert_with(new).clone()
+    }
+
+    /// The queries still get the rows that it looks at.
+    fn infer(&self, read: ReadOptions) -> Result<Layout> {
+        let (is_whole_lines, lines) = (read.is_whole_lines(), read.lines_to_infer());
+        let mut inference = Inference::new(read)?;
+        if !is_whole_lines {
+            let connection = self.connection();
+            connection.open()?;
+            let (text, _) = connection.pipe.peek_within(SAMPLE_BYTES, lines, SAMPLE_TIME)?;
+            inference.add_text(&self.address, &text, text.ends_with(b"\n"))?;
+        }
+        inference.finish().ok_or_else(|| {
+            let (address, seconds) = (&self.address, SAMPLE_TIME.as_secs());
+            Error::query(format!(
+                "{address} sent no well-formed rows to infer columns from, within {seconds} s"
+            ))
+            .with_help(
+                "declare them, as in CREATE STREAM events (ts TIMESTAMP, n BIGINT) USING ...",
+            )
+        })
+    }
+}
+
+impl SourceFactory for Socket {
+    fn schema(&self) -> SchemaRef {
+        self.layout.schema().clone()
+    }
+
+    fn ends(&self) -> bool {
+        false
+    }
+
+    fn reads_stdin(&self) -> bool {
+        false
+    }
+
+    fn describe(&self) -> String {
+        format!("socket {} as {}", self.server.address, self.layout.format())
+    }
+
+    fn inferred(&self) -> Option<Value> {
+        self.inferred.clone()
+    }
+
+    fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
+        let usage =
+            Usage { has_one_input: true, keeps_rejects: scan.keep_rejects, ..Usage::default() };
+        let decoder = Decoder::new(self.layout.clone(), scan.columns, usage)?;
+        let connection = self.server.connection();
+        Ok(Box::new(SocketSource {
+            text: PipeSource::new(&connection.pipe, decoder)?,
+            outage: Outage::new(format!("the server at {}", self.server.address)),
+            server: self.server.clone(),
+            connection,
+            available_now: scan.available_now,
+            warnings: Vec::new(),
+            has_told_of_holdup: false,
+        }))
+    }
+}
+
+struct SocketSource {
+    text: PipeSource,
+    outage: Outage,
+    server: Arc<Server>,
+    connection: Arc<Connection>,
+    available_now: bool,
+    warnings: Vec<String>,
+    has_told_of_holdup: bool,
+}
+
+impl SocketSource {
+    /// Says what the query waits for.
+    fn pass_on_news(&mut self) -> Result<()> {
+        let address = &self.server.address;
+        for news in self.text.news.drain(..) {
+            match news {
+                Some(fault) if self.available_now => {
+                    self.warnings.push(format!("the server at {address}: {}", fault.message()));
+                }
+                Some(fault) => self.outage.failed(fault)?,
+                None => self.outage.succeeded(),
+            }
+        }
+        if self.outage.is_ongoing() && self.outage.pause().is_zero() {
+            self.connection.last_fault().map_or(Ok(()), |fault| self.outage.failed(fault))?;
+        }
+        if !self.has_told_of_holdup && self.text.tap.awaits_a_start() {
+            self.has_told_of_holdup = true;
+            self.warnings.push(format!(
+                "{address} is not read on until another query that reads it has started; if that \
+                 one waits for this one to end, have both INSERT INTO sinks"
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Source for SocketSource {
+    fn start(&mut self) -> Result<()> {
+        self.server.next().take_if(|next| Arc::ptr_eq(next, &self.connection));
+        self.connection.start(self.available_now)
+    }
+
+    fn begin_batch(&mut self, now_micros: i64) -> Result<Availability> {
+        let availability = self.text.begin_batch(now_micros)?;
+        self.pass_on_news()?;
+        Ok(if availability == Availability::Ended { Availability::CaughtUp } else { availability })
+    }
+
+    fn next_piece(&mut self) -> Result<Option<Box<dyn Piece>>> {
+        self.text.next_piece()
+    }
+
+    fn take_warnings(&mut self) -> Vec<String> {
+        self.warnings.drain(..).chain(self.text.take_warnings()).collect()
+    }
+
+    fn has_unread(&self) -> bool {
+        self.text.has_unread() || self.text.untaken_bytes() > 0
+    }
+
+    fn backlog(&self) -> Backlog {
+        self.text.backlog()
+    }
+}

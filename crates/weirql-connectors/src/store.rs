@@ -1,0 +1,111 @@
+//! Which store a path lies in: this machine's file system, or S3.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+
+use weirql_checkpoint::{Disk, Storage};
+use weirql_formats::read::{Objects, OpenFile};
+use weirql_types::{Error, Options, Result};
+
+/// The option that names the server of an `s3://` path.
+pub(crate) const ENDPOINT: &str = "endpoint";
+
+/// A bucket in each of its roles.
+struct Remote {
+    objects: Arc<dyn Objects>,
+    files: Arc<dyn Storage>,
+    checkpoint: Arc<dyn Storage>,
+}
+
+/// The storage that holds `path`. It needs no lock, and makes no request.
+///
+/// On S3 a file is there once it is synced, and `endpoint` overrules that of the environment.
+pub fn storage_at(path: &Path, endpoint: Option<&str>) -> Result<Arc<dyn Storage>> {
+    Ok(remote(path, endpoint)?.map_or(Arc::new(Disk), |remote| remote.files))
+}
+
+/// Fails unless the store that holds `folder` answers this process. A local folder is left alone.
+pub fn reach(folder: &Path, endpoint: Option<&str>) -> Result<()> {
+    let Some(Remote { files, .. }) = remote(folder, endpoint)? else { return Ok(()) };
+    let cannot = |cause| Error::io(format_args!("cannot write to {}", folder.display()), cause);
+    files.create_folders(folder).map_err(cannot)
+}
+
+/// The error for a worker whose `folder` is another than this process has under that name.
+pub fn not_shared(folder: &Path) -> Error {
+    Error::io(
+        format_args!("its {} is not the coordinator's", folder.display()),
+        "a file that it has written there is missing here",
+    )
+    .with_help("mount the same folder on every machine, or give all the same S3 endpoint")
+}
+
+/// The storage for one query's [`weirql_checkpoint::Log`] in `directory`.
+pub fn checkpoint_storage(directory: &Path) -> Result<Arc<dyn Storage>> {
+    Ok(remote(directory, None)?.map_or(Arc::new(Disk), |remote| remote.checkpoint))
+}
+
+/// Opens all of the file or object at `path`, as it is now.
+pub fn open_file(path: &Path, endpoint: Option<&str>) -> Result<OpenFile> {
+    let (name, objects) = (Arc::from(path.to_string_lossy()), objects_at(path, endpoint)?);
+    let open = || -> io::Result<_> {
+        let name = Arc::clone(&name);
+        let Some(objects) = objects else {
+            let file = File::open(path)?;
+            return Ok(OpenFile { name, len: file.metadata()?.len(), file: Arc::new(file) });
+        };
+        let object = objects.find(path)?.ok_or(ErrorKind::NotFound)?;
+        Ok(OpenFile { name, len: object.len, file: objects.content(&object)? })
+    };
+    open().map_err(|cause| Error::io(format_args!("cannot open {name}"), cause))
+}
+
+/// The objects of the bucket that `path` lies in, unless it is local.
+pub(crate) fn objects_at(path: &Path, endpoint: Option<&str>) -> Result<Option<Arc<dyn Objects>>> {
+    Ok(remote(path, endpoint)?.map(|remote| remote.objects))
+}
+
+/// Whether `path` is an address such as `s3://bucket/key`.
+pub fn is_remote(path: &Path) -> bool {
+    scheme(path).is_some()
+}
+
+/// The option `endpoint`, which is refused beside a local `path`.
+pub(crate) fn endpoint<'a>(options: &'a Options, path: &str) -> Result<Option<&'a str>> {
+    match options.get(ENDPOINT) {
+        Some(_) if !is_remote(Path::new(path)) => {
+            Err(Error::query("`endpoint` names the server of an s3:// path, and this is not one")
+                .with_help("leave the option out, or write the path as s3://bucket/key")
+                .at(options.span(ENDPOINT)))
+        }
+        endpoint => Ok(endpoint),
+    }
+}
+
+fn scheme(path: &Path) -> Option<&str> {
+    path.to_str()?.split_once("://").map(|(scheme, _)| scheme).filter(|it| !it.contains('/'))
+}
+
+fn remote(path: &Path, endpoint: Option<&str>) -> Result<Option<Remote>> {
+    match scheme(path) {
+        None => Ok(None),
+        Some("s3" | "s3a") => bucket(path, endpoint).map(Some),
+        Some(scheme) => Err(Error::query(format!("{scheme}:// addresses are not supported"))
+            .with_help("give a local path, or s3://bucket/key for a store that speaks S3")),
+    }
+}
+
+#[cfg(feature = "s3")]
+fn bucket(path: &Path, endpoint: Option<&str>) -> Result<Remote> {
+    let bucket = weirql_s3::Bucket::of(path, endpoint)?;
+    let checkpoint = Arc::new(weirql_s3::Fenced::new(bucket.clone()));
+    Ok(Remote { objects: Arc::new(bucket.clone()), files: Arc::new(bucket), checkpoint })
+}
+
+#[cfg(not(feature = "s3"))]
+fn bucket(_: &Path, _: Option<&str>) -> Result<Remote> {
+    Err(Error::query("this build of weirql cannot use s3:// addresses")
+        .with_help("turn on the cargo feature `s3` of the crate `weirql`"))
+}

@@ -1,0 +1,165 @@
+//! The Kafka sink: a record for each row, at least once or exactly once.
+
+mod columns;
+mod producer;
+mod reports;
+mod spool;
+mod transaction;
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use weirql_connectors::sink::{BatchInfo, Sink, SinkFactory, SinkSpec};
+use weirql_formats::write::Csv;
+use weirql_types::outage::Fault;
+use weirql_types::{Error, Options, Result};
+
+use self::columns::{Columns, Encoding};
+use self::producer::Producer;
+use self::transaction::ExactlyOnce;
+use crate::client;
+use crate::settings::{Owner, Settings};
+use crate::topic::{TOPIC_NAMES, is_topic};
+
+const CSV_OPTIONS: [&str; 3] = ["sep", "nullValue", "escapeFormulas"];
+const OPTIONS: [&str; 3] = ["topic", "format", "exactlyOnce"];
+const TRANSACTIONAL_ID: &str = "transactional.id";
+
+#[derive(Debug)]
+struct Kafka {
+    settings: Settings,
+    topic: Option<String>,
+    encoding: Option<Encoding>,
+    is_exact: bool,
+}
+
+/// Checks a declaration. It asks no server.
+pub fn define(spec: &SinkSpec) -> Result<Arc<dyn SinkFactory>> {
+    let options = &spec.options;
+    let csv = Csv::from_options(options, spec.zone)?;
+    let encoding =
+        options.parse("format", "'json' or 'csv'", |name| match name.to_lowercase().as_str() {
+            "json" => Some(Encoding::Json(spec.zone)),
+            "csv" => Some(Encoding::Csv(csv)),
+            _ => None,
+        })?;
+    let own: &[_] = if matches!(encoding, Some(Encoding::Csv(_))) { &CSV_OPTIONS } else { &[] };
+    let owner = Owner {
+        name: "the kafka sink",
+        options: &[&OPTIONS, own].concat(),
+        reserved: &[
+            ("delivery.report.only.error", "remove it; the sink counts acknowledgements"),
+            ("group.id", "remove it; only a source has a group"),
+        ],
+    };
+    let settings = Settings::read(options, &owner, &spec.base_dir)?;
+    if !spec.partitioned_by.is_empty() {
+        return Err(Error::query("the kafka sink has no folders to partition")
+            .with_help("remove PARTITIONED BY, and select a column `key` or `partition`"));
+    }
+    let topic = options.parse("topic", TOPIC_NAMES, |name| {
+        is_topic(name.trim()).then(|| name.trim().to_owned())
+    })?;
+    let is_exact = is_exact(options, &settings)?;
+    Ok(Arc::new(Kafka { settings, topic, encoding, is_exact }))
+}
+
+/// Whether transactions are asked for. Refuses settings that would break the guarantee.
+fn is_exact(options: &Options, settings: &Settings) -> Result<bool> {
+    // librdkafka reads many a text as zero, such as '00' and '0.5'.
+    let is_safe = |acks: &str| ["1", "-1", "all"].iter().any(|it| it.eq_ignore_ascii_case(acks));
+    if let Some(acks) = settings.get("acks").filter(|acks| !is_safe(acks)) {
+        return Err(Error::query(format!("the kafka sink does not take kafka.acks '{acks}'"))
+            .with_help(
+                "leave it out, or give '1' or 'all'; with '0', records could be lost unnoticed",
+            )
+            .at(options.span("kafka.acks")));
+    }
+    match (options.flag("exactlyOnce")?, settings.get(TRANSACTIONAL_ID)) {
+        (Some(false), Some(_)) => {
+            Err(Error::query("`kafka.transactional.id` is given, but `exactlyOnce` is 'false'")
+                .with_help("remove one of them")
+                .at(options.span("exactlyOnce")))
+        }
+        (given, id) => Ok(given.unwrap_or(id.is_some())),
+    }
+}
+
+impl Kafka {
+    fn columns(&self, schema: &SchemaRef) -> Result<Columns> {
+        Columns::find(schema, self.topic.clone(), self.encoding.clone())
+    }
+}
+
+impl SinkFactory for Kafka {
+    fn describe(&self) -> String {
+        let topic = self.topic.as_ref().map(|topic| format!(" '{topic}'")).unwrap_or_default();
+        let guarantee = if self.is_exact { "exactly" } else { "at least" };
+        format!("kafka{topic} at {}, {guarantee} once", self.settings.servers())
+    }
+
+    fn check(&self, schema: &SchemaRef) -> Result<()> {
+        self.columns(schema).map(drop)
+    }
+
+    /// A log cannot be replaced, so in complete mode each batch adds the whole result, as in Spark.
+    fn open(&self, schema: SchemaRef, _replace: bool) -> Result<Box<dyn Sink>> {
+        let (settings, columns) = (&self.settings, self.columns(&schema)?);
+        self.reach()?;
+        let mut producer = Producer::new(settings, None)?;
+        self.topic.iter().try_for_each(|topic| producer.check_topic(topic))?;
+        Ok(match self.is_exact {
+            true => Box::new(ExactlyOnce::new(settings.clone(), columns)),
+            false => Box::new(AtLeastOnce { producer, columns }),
+        })
+    }
+
+    /// A transaction has one producer.
+    fn can_be_shared(&self) -> bool {
+        !self.is_exact
+    }
+
+    fn reach(&self) -> Result<()> {
+        client::reach(&self.settings, self.topic.as_deref())
+    }
+}
+
+/// Sends rows as they come, and commits a batch when the brokers have acknowledged them all.
+///
+/// Neither sink gives a receipt. One would let the driver run ahead of the disk, and records would
+/// be out before the intent of their batch is durable.
+struct AtLeastOnce {
+    producer: Producer,
+    columns: Columns,
+}
+
+impl Sink for AtLeastOnce {
+    fn begin(&mut self, _: &BatchInfo) -> Result<()> {
+        Ok(())
+    }
+
+    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.columns.for_each(rows, |record| self.producer.send(record).map_err(cause))
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        self.producer.flush().map_err(cause)?;
+        self.producer.outage.succeeded();
+        Ok(())
+    }
+
+    fn terms(&self) -> Option<serde_json::Value> {
+        Some(serde_json::Value::Null)
+    }
+
+    fn is_closed(&self) -> bool {
+        false
+    }
+}
+
+/// The error of a fault that nothing can try again.
+fn cause(fault: Fault) -> Error {
+    let (Fault::Passing(error) | Fault::Lasting(error)) = fault;
+    error
+}

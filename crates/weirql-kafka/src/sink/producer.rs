@@ -1,0 +1,305 @@
+//! Sends records, waits for the brokers to acknowledge them, and says so when that takes long.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use rdkafka::ClientConfig;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
+use weirql_types::outage::{self, Fault, Outage};
+use weirql_types::{Error, Result};
+
+use super::columns::Record;
+use super::reports::{Failure, Reports};
+use super::{TRANSACTIONAL_ID, cause};
+use crate::client::Witness;
+use crate::settings::Settings;
+
+/// Silence is an outage after this long, and an error after the longer time at a query's start.
+const STALL: Duration = Duration::from_secs(2);
+const STALL_AT_START: Duration = Duration::from_secs(8);
+/// A topic that the brokers create on first use takes a moment to appear.
+const TOPIC_WAIT: Duration = Duration::from_secs(3);
+/// How long one call may block, so that a request to stop is noticed.
+pub(super) const CALL: Duration = Duration::from_millis(500);
+/// The time limit of a call that may ignore it, and when it is given up on.
+pub(super) const CALL_ASIDE: Duration = Duration::from_secs(5);
+const STUCK: Duration = Duration::from_secs(15);
+const NAP: Duration = Duration::from_millis(1);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// Acknowledgements are taken in after this many records.
+const SERVED_EVERY: u64 = 1024;
+
+const DEFAULTS: [(&str, &str); 3] = [
+    // The Java client's, so that a key goes to the partition that Spark gives it.
+    ("partitioner", "murmur2_random"),
+    ("queue.buffering.max.kbytes", "32768"),
+    ("topic.metadata.propagation.max.ms", "10000"),
+];
+
+pub(super) struct Producer {
+    pub(super) client: Arc<BaseProducer<Reports>>,
+    /// Whether a call has never returned, so that the client takes no other.
+    pub(super) is_stuck: bool,
+    pub(super) outage: Outage,
+    sent: u64,
+}
+
+impl Producer {
+    /// It connects when it is first used.
+    pub(super) fn new(settings: &Settings, transactional_id: Option<&str>) -> Result<Self> {
+        let reports = Reports::new(Witness::new(settings));
+        let client = config(settings, transactional_id).create_with_context(reports);
+        let client = Arc::new(client.map_err(|error| settings.refusal(&error))?);
+        Ok(Self { client, is_stuck: false, outage: Outage::new(settings.peer()), sent: 0 })
+    }
+
+    /// Refuses a topic that is not there and is not created on first use, or that is forbidden.
+    pub(super) fn check_topic(&mut self, topic: &str) -> Result<()> {
+        let (action, began) = (format!("cannot write to the topic `{topic}`"), Instant::now());
+        loop {
+            let ask = |client: &BaseProducer<_>| client.client().fetch_metadata(Some(topic), STALL);
+            let metadata = self.call(&action, ask).map_err(cause)?;
+            let Some(code) = metadata.topics().first().and_then(|found| found.error()) else {
+                return Ok(());
+            };
+            if began.elapsed() >= TOPIC_WAIT || Code::from(code) == Code::TopicAuthorizationFailed {
+                return Err(cause(self.fault(&action, &KafkaError::MetadataFetch(code.into()))));
+            }
+            std::thread::sleep(RETRY_PAUSE);
+        }
+    }
+
+    /// The names of all the topics that the user may see.
+    pub(super) fn topics(&mut self) -> Result<BTreeSet<String>> {
+        let ask = |client: &BaseProducer<_>| client.client().fetch_metadata(None, STALL);
+        let metadata = self.call("cannot list the topics", ask).map_err(cause)?;
+        Ok(metadata.topics().iter().map(|topic| topic.name().to_owned()).collect())
+    }
+
+    /// Queues a record, and waits for room if need be.
+    pub(super) fn send(&mut self, record: &Record) -> Result<(), Fault> {
+        let Record { topic, partition, key, value, .. } = *record;
+        let add = |all: OwnedHeaders, &(key, value): &_| all.insert::<[u8]>(Header { key, value });
+        let headers = (!record.headers.is_empty())
+            .then(|| record.headers.iter().fold(OwnedHeaders::new(), add));
+        let (payload, timestamp) = (value, None);
+        let mut next =
+            BaseRecord { topic, partition, payload, key, timestamp, headers, delivery_opaque: () };
+        while let Err((error, refused)) = self.client.send(next) {
+            let waiting = self.unsettled();
+            if error.rdkafka_error_code() != Some(Code::QueueFull) || waiting == 0 {
+                // An earlier record's failure may be why this one is refused.
+                self.serve()?;
+                let bytes = [key, value].into_iter().flatten().map(<[u8]>::len).sum();
+                return Err(self.explain(Failure {
+                    error,
+                    topic: topic.to_owned(),
+                    partition,
+                    bytes,
+                }));
+            }
+            self.wait_for_fewer_than(waiting)?;
+            next = refused;
+        }
+        self.sent += 1;
+        if self.sent.is_multiple_of(SERVED_EVERY) { self.serve() } else { Ok(()) }
+    }
+
+    /// Waits until every record is acknowledged.
+    pub(super) fn flush(&mut self) -> Result<(), Fault> {
+        self.wait_for_fewer_than(1)?;
+        self.client.context().witness.clear();
+        Ok(())
+    }
+
+    /// Makes a call until the brokers answer it. Its time limit is the caller's to keep short.
+    pub(super) fn call<T>(
+        &mut self,
+        action: &str,
+        call: impl Fn(&BaseProducer<Reports>) -> KafkaResult<T>,
+    ) -> Result<T, Fault> {
+        self.repeat(action, |producer| Ok(call(&producer.client)))
+    }
+
+    /// As [`Self::call`], on another thread, for a call that may block for ever.
+    pub(super) fn call_aside(
+        &mut self,
+        action: &str,
+        call: impl Fn(&BaseProducer<Reports>) -> KafkaResult<()> + Clone + Send + 'static,
+    ) -> Result<(), Fault> {
+        self.repeat(action, |producer| {
+            let ((sender, answer), began) = (mpsc::channel(), Instant::now());
+            let (client, call) = (producer.client.clone(), call.clone());
+            let spawned = std::thread::Builder::new().spawn(move || _ = sender.send(call(&client)));
+            spawned.map_err(|cause| Error::io("cannot start a thread", cause))?;
+            loop {
+                match answer.recv_timeout(RETRY_PAUSE) {
+                    Err(RecvTimeoutError::Timeout) if began.elapsed() < STUCK => producer.hear(),
+                    answer => {
+                        producer.is_stuck = answer.is_err();
+                        return answer.map_err(|_| producer.silence(action));
+                    }
+                }
+                producer.bear(began, |producer| producer.silence(action))?;
+            }
+        })
+    }
+
+    fn repeat<T>(
+        &mut self,
+        action: &str,
+        call: impl Fn(&mut Self) -> Result<KafkaResult<T>>,
+    ) -> Result<T, Fault> {
+        let began = Instant::now();
+        loop {
+            self.hear();
+            let error = match call(self)? {
+                Ok(answer) => return Ok(answer),
+                Err(error) => error,
+            };
+            self.hear();
+            match (&error, self.fault(action, &error)) {
+                (KafkaError::Transaction(failed), fault) if !failed.is_retriable() => {
+                    return Err(if failed.txn_requires_abort() {
+                        abortable(&error, fault)
+                    } else {
+                        cause(fault).into()
+                    });
+                }
+                (KafkaError::Transaction(_), fault) | (_, fault @ Fault::Passing(_)) => {
+                    self.bear(began, |_| cause(fault))?;
+                }
+                (_, fault) => return Err(fault),
+            }
+            std::thread::sleep(RETRY_PAUSE);
+        }
+    }
+
+    /// Forgets the failure of a record whose transaction is aborted.
+    pub(super) fn forget_failure(&self) {
+        self.hear();
+        self.client.context().take_failure();
+    }
+
+    fn silence(&self, action: &str) -> Error {
+        cause(self.fault(action, &KafkaError::Flush(Code::OperationTimedOut)))
+    }
+
+    fn fault(&self, action: &str, error: &KafkaError) -> Fault {
+        self.client.context().witness.fault(action, error)
+    }
+
+    fn unsettled(&self) -> u64 {
+        self.sent - self.client.context().settled()
+    }
+
+    fn wait_for_fewer_than(&mut self, records: u64) -> Result<(), Fault> {
+        let (mut waiting, mut since) = (self.unsettled(), Instant::now());
+        loop {
+            self.serve()?;
+            match self.unsettled() {
+                now if now < records => return Ok(()),
+                now if now < waiting => (waiting, since) = (now, Instant::now()),
+                _ => self.bear(since, |it| it.silence("records are not acknowledged"))?,
+            }
+            // The client's own wait does not return early, and spins through its last millisecond.
+            std::thread::sleep(NAP);
+        }
+    }
+
+    /// Puts up with the brokers' silence `since` then, as far as the query will.
+    fn bear(&mut self, since: Instant, error: impl FnOnce(&Self) -> Error) -> Result<()> {
+        let is_running = outage::waiter().is_some_and(|query| query.is_running());
+        let is_due = since.elapsed() >= if is_running { STALL } else { STALL_AT_START };
+        if is_due && (self.outage.pause().is_zero() || self.outage.is_past_grace()) {
+            let error = error(self);
+            self.outage.wait_out(error)?;
+        }
+        Ok(())
+    }
+
+    /// Takes in librdkafka's reports, and gives the first record's failure.
+    fn serve(&self) -> Result<(), Fault> {
+        self.hear();
+        self.client.context().take_failure().map_or(Ok(()), |failure| Err(self.explain(failure)))
+    }
+
+    fn hear(&self) {
+        // A poll takes one report, and does not tell whether there was one. The count includes them.
+        loop {
+            let before = self.client.in_flight_count();
+            self.client.poll(Duration::ZERO);
+            if self.client.in_flight_count() >= before {
+                return;
+            }
+        }
+    }
+
+    fn explain(&self, Failure { error, topic, partition, bytes }: Failure) -> Fault {
+        let action = format!("cannot write to the topic `{topic}`");
+        if let Some((_, reason)) = self.client.client().fatal_error() {
+            return Error::io(action, reason).into();
+        }
+        let refusal =
+            |cause: String, help| Error::data(cause).context(&action).with_help(help).into();
+        match (error.rdkafka_error_code(), partition) {
+            (Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge), _) => refusal(
+                format!("a record of {bytes} bytes, or the request that holds it, is too large"),
+                "raise kafka.message.max.bytes (1000000 by default) and the topic's \
+                 max.message.bytes; or, if the topic's limit is the lower, set kafka.batch.size to it",
+            ),
+            (Some(Code::QueueFull), _) => refusal(
+                format!("a record of {bytes} bytes is too large for the queue"),
+                "raise kafka.queue.buffering.max.kbytes",
+            ),
+            (Some(Code::UnknownPartition), Some(partition)) => refusal(
+                format!("it has no partition {partition}"),
+                "partitions count from 0; with a null `partition`, the key picks one",
+            ),
+            _ => abortable(&error, self.fault(&action, &error)),
+        }
+    }
+}
+
+/// Sorts a fault anew by whether another transaction may fare better.
+fn abortable(error: &KafkaError, fault: Fault) -> Fault {
+    use Code::*;
+    match error.rdkafka_error_code() {
+        Some(
+            State
+            | PurgeQueue
+            | PurgeInflight
+            | Inconsistent
+            | UnknownProducerId
+            | InvalidProducerIdMapping
+            | InvalidProducerEpoch
+            | OutOfOrderSequenceNumber,
+        ) => Fault::Passing(cause(fault)),
+        Some(UnknownTopic | UnknownTopicOrPartition) => Fault::Lasting(cause(fault)),
+        _ => fault,
+    }
+}
+
+fn config(settings: &Settings, transactional_id: Option<&str>) -> ClientConfig {
+    let mut defaults = DEFAULTS.to_vec();
+    if transactional_id.is_none() {
+        // A record is retried for as long as an outage lasts, and its retries are no duplicates.
+        let is_acked_by_all = settings.get("acks") != Some("1");
+        defaults.push(("message.timeout.ms", "0"));
+        defaults.extend(is_acked_by_all.then_some(("enable.idempotence", "true")));
+    } else {
+        // Starting over from the bootstrap servers leaves the client waiting for ever to reach a
+        // group's coordinator through a connection that it has retired.
+        defaults.push(("metadata.recovery.strategy", "none"));
+    }
+    let mut config = settings.config(&defaults);
+    match transactional_id {
+        Some(id) => config.set(TRANSACTIONAL_ID, id),
+        None => config.remove(TRANSACTIONAL_ID),
+    };
+    config
+}

@@ -1,0 +1,153 @@
+//! The Kafka source.
+//!
+//! A batch is planned from offsets alone: `survey` asks where the partitions end, `ledger` knows how
+//! far each is read, and `reading` cuts the difference into pieces. Records are fetched only when
+//! a `piece` is decoded.
+
+mod avro;
+mod avro_schema;
+mod columns;
+mod fetch;
+mod ledger;
+mod loss;
+mod native;
+mod piece;
+mod reading;
+mod records;
+mod registry;
+mod sizes;
+mod subscription;
+mod survey;
+mod told;
+mod values;
+mod watch;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use weirql_connectors::source::{Fetcher, Scan, Source, SourceFactory, SourceSpec};
+use weirql_types::Result;
+
+use self::columns::Columns;
+use self::reading::Reading;
+use self::subscription::{Start, Subscription};
+use self::told::Told;
+use self::values::Values;
+use crate::settings::{Owner, Settings};
+
+const OPTIONS: [&str; 9] = [
+    "subscribe",
+    "subscribePattern",
+    "assign",
+    "startingOffsets",
+    "maxOffsetsPerTrigger",
+    "failOnDataLoss",
+    "includeHeaders",
+    "format",
+    "idleTimeout",
+];
+
+const NO_GROUP: &str = "remove it; no consumer group is joined, and --checkpoint keeps the offsets";
+const RESERVED: [(&str, &str); 7] = [
+    ("auto.offset.reset", "use the options startingOffsets and failOnDataLoss"),
+    ("group.id", NO_GROUP),
+    ("group.instance.id", NO_GROUP),
+    ("enable.auto.commit", NO_GROUP),
+    ("enable.auto.offset.store", NO_GROUP),
+    ("enable.partition.eof", "remove it; the source needs to be told where a partition ends"),
+    ("max.poll.records", "use the option maxOffsetsPerTrigger"),
+];
+
+/// Checks the options of a stream or table that is `USING kafka`. It asks no server.
+pub fn define(spec: &SourceSpec) -> Result<Arc<dyn SourceFactory>> {
+    let options = &spec.options;
+    let mut known = [&OPTIONS[..], &Values::keys(options)?].concat();
+    known.extend(spec.is_table.then_some("refresh"));
+    let owner = Owner { name: "the kafka source", options: &known, reserved: &RESERVED };
+    let settings = Settings::read(options, &owner, &spec.base_dir)?;
+    let values = Values::read(spec)?;
+    let has_headers = options.flag("includeHeaders")?.unwrap_or(false);
+    let positive = |value: &str| value.parse().ok().filter(|offsets| *offsets > 0);
+    Ok(Arc::new(Kafka(Arc::new(Definition {
+        settings,
+        subscription: Subscription::read(options)?,
+        start: Start::read(options, spec.is_table)?,
+        most_offsets: options.parse("maxOffsetsPerTrigger", "a whole number above 0", positive)?,
+        fails_on_loss: options.flag("failOnDataLoss")?.unwrap_or(true),
+        is_table: spec.is_table,
+        columns: match &values {
+            Some(values) => Columns::beside(values.schema(), has_headers),
+            None => Columns::raw(spec.columns.as_ref(), has_headers)?,
+        },
+        values,
+    }))))
+}
+
+/// What the options say.
+#[derive(Debug)]
+struct Definition {
+    settings: Settings,
+    subscription: Subscription,
+    start: Start,
+    most_offsets: Option<u64>,
+    fails_on_loss: bool,
+    is_table: bool,
+    columns: Columns,
+    values: Option<Values>,
+}
+
+#[derive(Debug)]
+struct Kafka(Arc<Definition>);
+
+impl SourceFactory for Kafka {
+    fn schema(&self) -> SchemaRef {
+        self.0.columns.schema.clone()
+    }
+
+    fn ends(&self) -> bool {
+        self.0.is_table
+    }
+
+    fn reads_stdin(&self) -> bool {
+        false
+    }
+
+    fn describe(&self) -> String {
+        let format = self.0.values.as_ref().map(|values| format!(", as {}", values.format));
+        let (topics, servers) = (&self.0.subscription, self.0.settings.servers());
+        format!("kafka {topics} at {servers}{}", format.unwrap_or_default())
+    }
+
+    fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
+        Ok(Box::new(Reading::new(self.0.clone(), &scan)?))
+    }
+
+    fn can_be_fetched(&self) -> bool {
+        true
+    }
+
+    fn fetcher(&self, scan: Scan) -> Result<Box<dyn Fetcher>> {
+        Ok(Box::new(Told::new(self.0.clone(), &scan)?))
+    }
+}
+
+/// A partition of a topic.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Partition {
+    topic: Arc<str>,
+    number: i32,
+}
+
+impl Partition {
+    /// Its name among the lanes of a source, which is the same in every process.
+    fn lane(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64_with_seed(self.topic.as_bytes(), self.number as u64)
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "partition {} of the topic `{}`", self.number, self.topic)
+    }
+}

@@ -1,0 +1,90 @@
+//! A range of one partition's offsets, whose records are fetched when it is decoded.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde_json::json;
+use weirql_connectors::source::{Address, Piece, PieceReport, Scan};
+use weirql_formats::read::Output;
+use weirql_types::Result;
+
+use super::columns::Projection;
+use super::fetch::{Fetcher, Ticket};
+use super::records::Records;
+use super::values::ValueDecoder;
+use super::{Definition, Partition};
+
+/// What an offset counts for when pieces are shared out among processes.
+const NOMINAL_BYTES: u64 = 256;
+
+/// What the pieces of one query share in one process. It connects when the first is decoded.
+pub(super) struct Pieces {
+    pub(super) fetcher: Fetcher,
+    projection: Projection,
+    values: Option<ValueDecoder>,
+}
+
+impl Pieces {
+    pub(super) fn new(definition: &Definition, scan: &Scan) -> Result<Self> {
+        let projection = definition.columns.project(&scan.columns)?;
+        let values = definition.values.as_ref();
+        let values = values.map(|it| it.decoder(projection.decoded.clone(), scan.keep_rejects));
+        Ok(Self { fetcher: Fetcher::new(definition), projection, values: values.transpose()? })
+    }
+
+    /// The piece of these offsets. Those of a partition are fetched fastest in the order made.
+    pub(super) fn piece(self: &Arc<Self>, of: &Partition, offsets: Range<i64>) -> Box<dyn Piece> {
+        Box::new(Offsets { ticket: self.fetcher.ticket(of, offsets), pieces: self.clone() })
+    }
+
+    pub(super) fn take_warnings(&self) -> Vec<String> {
+        let of_values = self.values.iter().flat_map(ValueDecoder::take_warnings);
+        of_values.chain(self.fetcher.losses.take_warnings()).collect()
+    }
+
+    fn decode(&self, records: Records, report: &mut PieceReport, out: Output) -> Result<()> {
+        report.bytes += records.bytes as u64;
+        report.tombstones += records.tombstones;
+        let decoded = self.values.as_ref().zip(records.values.as_ref());
+        let decoded =
+            decoded.map(|(decoder, values)| decoder.decode(values, report)).transpose()?;
+        if decoded.is_none() {
+            report.rows += records.len as u64;
+        }
+        self.projection.assemble(records, decoded, out)
+    }
+}
+
+struct Offsets {
+    ticket: Ticket,
+    pieces: Arc<Pieces>,
+}
+
+impl Piece for Offsets {
+    fn address(&self) -> Option<Address> {
+        let (Partition { topic, number }, offsets) =
+            (self.ticket.partition(), self.ticket.offsets());
+        let first = Partition { topic: topic.clone(), number: 0 }.lane() >> 1;
+        Some(Address {
+            place: json!((&**topic, number, offsets, self.pieces.fetcher.expected())),
+            group: Some(first + u64::from(number.unsigned_abs())),
+            bytes: offsets.start.abs_diff(offsets.end) * NOMINAL_BYTES,
+        })
+    }
+
+    fn decode(self: Box<Self>, out: Output) -> Result<PieceReport> {
+        let Self { ticket, pieces } = *self;
+        let partition = ticket.partition().clone();
+        let mut report = PieceReport { lane: Some(partition.lane()), ..PieceReport::default() };
+        let new = || Records::new(&partition, &pieces.projection.metadata, pieces.values.is_some());
+        let (mut records, mut turn) = (new(), ticket.wait(&pieces.fetcher));
+        while !turn.fetch(&mut records)? {
+            pieces.decode(std::mem::replace(&mut records, new()), &mut report, out)?;
+        }
+        // The next piece of the partition is fetched while this one is decoded.
+        drop(turn);
+        drop(ticket);
+        pieces.decode(records, &mut report, out)?;
+        Ok(report)
+    }
+}

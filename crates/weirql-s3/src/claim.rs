@@ -1,0 +1,199 @@
+//! Whose turn it is to write a checkpoint. The highest number in its `lock/` has it.
+//!
+//! A claim is made by a create-only put, so no two runs get one number. Whether the run before is
+//! still alive is asked only out of courtesy: [`crate::Fenced`] is safe whatever the answer.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, ErrorKind};
+use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
+use std::sync::{LazyLock, Mutex};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use object_store::PutMode;
+use object_store::path::Path as Key;
+use weirql_types::lock;
+
+use crate::bucket::{Bucket, Depth, below, join};
+use crate::download::version;
+
+/// How often the holder looks for a knock, and how long one may go unanswered.
+const LISTEN_EVERY: Duration = Duration::from_secs(1);
+const KNOCK_TIME: Duration = Duration::from_secs(3);
+
+/// A claim begins with this name of its process, so that the queries of a script that was killed
+/// take one knock to restart, and not one each.
+static PROCESS: LazyLock<String> = LazyLock::new(random_name);
+/// The process that last left a knock unanswered, and when. It may only have stalled.
+static SILENT: Mutex<Option<(Vec<u8>, Instant)>> = Mutex::new(None);
+const SILENT_TIME: Duration = Duration::from_secs(30);
+
+/// The objects that a turn has in `lock/`, as `N.claim` and so on.
+pub(crate) const CLAIM: &str = "claim";
+/// The files that the turn has taken over from those before it.
+pub(crate) const INHERITED: &str = "inherited";
+/// A newcomer's question, which the holder answers by deleting it.
+const KNOCK: &str = "knock";
+const DONE: &str = "done";
+
+/// A checkpoint's `lock/`.
+#[derive(Clone)]
+pub(crate) struct Turns {
+    bucket: Bucket,
+    folder: Key,
+}
+
+/// What [`Turns`] held at one moment: each object's version, by its turn and its kind.
+pub(crate) struct Roll(BTreeMap<(u64, String), u64>);
+
+/// One run's turn.
+#[derive(Clone)]
+pub(crate) struct Claim {
+    turns: Turns,
+    pub(crate) turn: u64,
+    /// It tells this claim from one of that number in a checkpoint that was deleted and made anew.
+    version: Option<u64>,
+}
+
+impl Roll {
+    pub(crate) fn newest(&self, kind: &str) -> Option<u64> {
+        self.0.keys().rfind(|(_, found)| found == kind).map(|(turn, _)| *turn)
+    }
+
+    fn version(&self, turn: u64, kind: &str) -> Option<u64> {
+        self.0.get(&(turn, kind.to_owned())).copied()
+    }
+}
+
+impl Turns {
+    pub(crate) fn new(bucket: &Bucket, folder: Key) -> Self {
+        Self { bucket: bucket.clone(), folder }
+    }
+
+    pub(crate) fn key(&self, turn: u64, kind: &str) -> Key {
+        join(&self.folder, &format!("{turn}.{kind}")).expect("the name is plain")
+    }
+
+    pub(crate) fn roll(&self) -> io::Result<Roll> {
+        let objects = self.bucket.listing(&self.folder, "", Depth::All)?.objects;
+        let entries = objects.iter().filter_map(|object| {
+            let (turn, kind) = below(&self.folder, &object.location)?.split_once('.')?;
+            Some(((turn.parse().ok()?, kind.to_owned()), version(object)))
+        });
+        Ok(Roll(entries.collect()))
+    }
+
+    /// Takes a turn after `used`. It fails with `WouldBlock` if another run is alive or is faster.
+    pub(crate) fn claim(&self, used: u64) -> io::Result<(Claim, Roll)> {
+        let roll = self.roll()?;
+        let last = roll.newest(CLAIM);
+        if let Some(last) = last.filter(|last| roll.version(*last, DONE).is_none())
+            && self.is_answered(last)?
+        {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let turn = used.max(last.unwrap_or(0)).saturating_add(1);
+        let key = self.key(turn, CLAIM);
+        let own = Bytes::from(format!("{} {}\n", *PROCESS, random_name()));
+        // What is in the way is this run's own claim if the answer to an attempt was lost.
+        if !self.create(&key, &own)? && self.bucket.get(&key)? != own {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        if self.create(&key, &own)? {
+            let peer = &self.bucket.line.client.peer;
+            return Err(io::Error::other(format!(
+                "{peer} ignores If-None-Match, so it cannot keep a second writer out; \
+                 keep the checkpoint on another store, or on a disk"
+            )));
+        }
+        let roll = self.roll()?;
+        if roll.newest(CLAIM) != Some(turn) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        Ok((Claim { turns: self.clone(), turn, version: roll.version(turn, CLAIM) }, roll))
+    }
+
+    /// The objects of the turns before `turn`.
+    pub(crate) fn before(&self, turn: u64, roll: &Roll) -> Vec<Key> {
+        let earlier = roll.0.keys().filter(|(earlier, _)| *earlier < turn);
+        earlier
+            .filter_map(|(turn, kind)| join(&self.folder, &format!("{turn}.{kind}")).ok())
+            .collect()
+    }
+
+    /// Puts an object unless there is one, and says whether it did.
+    fn create(&self, key: &Key, bytes: &Bytes) -> io::Result<bool> {
+        match self.bucket.start_put(key, bytes.clone(), PutMode::Create).wait() {
+            Err(cause) if cause.kind() == ErrorKind::AlreadyExists => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    /// Knocks, and says whether the holder of `turn` answers.
+    fn is_answered(&self, turn: u64) -> io::Result<bool> {
+        let claim = match self.bucket.get(&self.key(turn, CLAIM)) {
+            // Another newcomer has taken over meanwhile.
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(true),
+            claim => claim?,
+        };
+        let holder = claim.split(|byte| *byte == b' ').next().unwrap_or_default();
+        let silent = || lock(&SILENT);
+        if silent().as_ref().is_some_and(|(name, at)| name == holder && at.elapsed() < SILENT_TIME)
+        {
+            return Ok(false);
+        }
+        let knock = self.key(turn, KNOCK);
+        self.bucket.put(&knock, "\n")?;
+        let since = Instant::now();
+        while since.elapsed() < KNOCK_TIME {
+            thread::sleep(KNOCK_TIME / 12);
+            if self.bucket.head(&knock)?.is_none() {
+                return Ok(true);
+            }
+        }
+        *silent() = Some((holder.to_vec(), Instant::now()));
+        Ok(false)
+    }
+}
+
+impl Claim {
+    /// Fails if a later turn has been claimed. If none has, any later one will see all that this
+    /// run has written so far.
+    pub(crate) fn confirm(&self) -> io::Result<()> {
+        let roll = self.turns.roll()?;
+        if roll.newest(CLAIM) == Some(self.turn) && roll.version(self.turn, CLAIM) == self.version {
+            return Ok(());
+        }
+        Err(io::Error::other(match roll.newest(CLAIM) {
+            Some(_) => "another run has taken the checkpoint over, so this one stops",
+            None => "the checkpoint has been deleted",
+        }))
+    }
+
+    /// Answers knocks until the result is dropped.
+    pub(crate) fn listen(&self) -> io::Result<Sender<()>> {
+        let (bucket, knock) = (self.turns.bucket.clone(), self.turns.key(self.turn, KNOCK));
+        let (alive, dropped) = channel();
+        thread::Builder::new().name("weirql-s3-lock".into()).spawn(move || {
+            while dropped.recv_timeout(LISTEN_EVERY) == Err(RecvTimeoutError::Timeout) {
+                if bucket.start_head(&knock).wait_briefly().flatten().is_some() {
+                    bucket.start_delete(vec![knock.clone()]).wait_briefly();
+                }
+            }
+        })?;
+        Ok(alive)
+    }
+
+    /// Spares the next run its knock.
+    pub(crate) fn release(&self) {
+        let done = self.turns.key(self.turn, DONE);
+        self.turns.bucket.start_put(&done, "\n".into(), PutMode::Overwrite).wait_briefly();
+    }
+}
+
+fn random_name() -> String {
+    let random = || RandomState::new().hash_one((std::process::id(), SystemTime::now()));
+    format!("{:016x}{:016x}", random(), random())
+}

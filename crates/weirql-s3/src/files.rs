@@ -1,0 +1,112 @@
+//! A bucket as sinks see it, a file system without folders, and as sources see it.
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use object_store::ObjectMeta;
+use object_store::path::Path as Key;
+use weirql_checkpoint::{Storage, StoredFile};
+use weirql_formats::read::{Content, ObjectInfo, Objects, OpenFile};
+
+use crate::bucket::{Bucket, Depth, below};
+use crate::download::{Download, version};
+use crate::upload::Upload;
+
+impl Bucket {
+    /// Reads an object from its start.
+    pub(crate) fn reader(&self, object: &ObjectMeta) -> Box<dyn Read + Send> {
+        let (key, len) = (object.location.clone(), object.size);
+        let file = Arc::new(Download::new(self, key, len, version(object)));
+        Box::new(OpenFile { name: object.location.as_ref().into(), file, len }.reader(0))
+    }
+
+    /// Fails unless the store answers, has the bucket and lets `folder` be listed.
+    pub(crate) fn reach(&self, folder: &Key) -> io::Result<bool> {
+        Ok(!self.listing(folder, "", Depth::Glance)?.objects.is_empty())
+    }
+}
+
+impl Storage for Bucket {
+    fn create(&self, path: &Path) -> io::Result<Box<dyn StoredFile>> {
+        Ok(Box::new(Upload::new(self, self.key(path)?)))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Box<dyn Read + Send>> {
+        Ok(self.reader(&self.head(&self.key(path)?)?.ok_or(ErrorKind::NotFound)?))
+    }
+
+    /// The new name appears in one step, and the old one goes in a second.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let (from, to) = (self.key(from)?, self.key(to)?);
+        if let Err(cause) = self.copy(&from, &to) {
+            // A run that is being taken over may have made the same move.
+            let is_done = self.head(&from)?.is_none() && self.head(&to)?.is_some();
+            return if is_done { Ok(()) } else { Err(cause) };
+        }
+        self.start_delete(vec![from]).wait()
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.start_delete(vec![self.key(path)?]).wait()
+    }
+
+    /// A folder is not there as such.
+    fn exists(&self, path: &Path) -> io::Result<bool> {
+        Ok(self.head(&self.key(path)?)?.is_some())
+    }
+
+    fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
+        let folder = self.key(folder)?;
+        let found = self.listing(&folder, "", Depth::Children)?;
+        let keys =
+            found.objects.iter().map(|object| &object.location).chain(&found.common_prefixes);
+        Ok(keys.filter_map(|key| below(&folder, key)).map(OsString::from).collect())
+    }
+
+    fn create_folder(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn create_folders(&self, path: &Path) -> io::Result<()> {
+        self.reach(&self.key(path)?).map(drop)
+    }
+
+    fn remove_folder(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sync_folder(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn lock(&self, _: &Path) -> io::Result<Box<dyn Send + Sync>> {
+        Err(ErrorKind::Unsupported.into())
+    }
+}
+
+impl Objects for Bucket {
+    fn find(&self, path: &Path) -> io::Result<Option<ObjectInfo>> {
+        Ok(self.head(&self.key(path)?)?.map(|object| describe(path.to_owned(), &object)))
+    }
+
+    fn has_any(&self, folder: &Path) -> io::Result<bool> {
+        self.reach(&self.key(folder)?)
+    }
+
+    fn list_all(&self, folder: &Path, start: &str) -> io::Result<Vec<ObjectInfo>> {
+        let key = self.key(folder)?;
+        let within = |it: &ObjectMeta| Some(describe(folder.join(below(&key, &it.location)?), it));
+        Ok(self.listing(&key, start, Depth::All)?.objects.iter().filter_map(within).collect())
+    }
+
+    fn content(&self, object: &ObjectInfo) -> io::Result<Arc<dyn Content>> {
+        Ok(Arc::new(Download::new(self, self.key(&object.path)?, object.len, object.version)))
+    }
+}
+
+fn describe(path: PathBuf, object: &ObjectMeta) -> ObjectInfo {
+    let modified_micros = object.last_modified.timestamp_micros();
+    ObjectInfo { path, len: object.size, modified_micros, version: version(object) }
+}

@@ -1,0 +1,123 @@
+//! Finds secrets in SQL text.
+//!
+//! The text is most often shown because it does not parse, and one missing quote turns strings
+//! inside out. So this looks for names and what follows them, without a lexer.
+
+use std::ops::Range;
+
+use super::{
+    ends_address, is_placeholder, is_secret, masked, place_in_bare_address, places_in_urls,
+};
+
+const QUOTES: [char; 3] = ['\'', '"', '`'];
+
+/// Which part of a statement the words so far suggest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Part {
+    /// Here `token = 'x'` is a comparison.
+    Query,
+    /// Here `password hunter2` is a value that lacks its quotes, and not a column and its type.
+    Options,
+    Other,
+}
+
+/// `sql` with a mask in the place of each secret.
+pub fn hide_in_sql(sql: &str) -> String {
+    masked(sql, places_in_sql(sql))
+}
+
+/// Where the secrets are in `sql`, in bytes. The places may overlap.
+pub fn places_in_sql(sql: &str) -> Vec<Range<usize>> {
+    let is_in_name = |c: char| c.is_alphanumeric() || "._-".contains(c);
+    let (mut places, mut part, mut end) = (places_in_urls(sql), Part::Other, 0);
+    let mut address_end = 0;
+    while let Some(gap) = sql[end..].find(is_in_name) {
+        let start = end + gap;
+        end = sql[start..].find(|c| !is_in_name(c)).map_or(sql.len(), |len| start + len);
+        let (before, word, after) = (&sql[..start], &sql[start..end], &sql[end..]);
+        let is = |keyword: &str| word.eq_ignore_ascii_case(keyword);
+        // In a query, such a string is more likely data, as 'mailto:a@b' is.
+        if part != Part::Query && start >= address_end {
+            let address = sql[start..].split(ends_address).next().unwrap_or_default();
+            let from = before.trim_end_matches(['$', '{', '/']).len();
+            address_end = start + address.len();
+            let found = place_in_bare_address(&sql[from..address_end]);
+            places.extend(found.map(|place| from + place.start..from + place.end));
+        }
+        if is("OPTIONS") && after.trim_start().starts_with('(') {
+            part = Part::Options;
+        } else if is("CREATE") || is("SET") {
+            part = if part == Part::Query || starts_statement(before) { Part::Other } else { part };
+        } else if is("SELECT") && (part != Part::Options || starts_statement(before)) {
+            part = Part::Query;
+        } else if part == Part::Options && (is("INSERT") || is("WITH") || is("EXPLAIN")) {
+            part = if starts_statement(before) { Part::Query } else { part };
+        } else if is_secret(word)
+            && let Some(value) = value_after(before, after, part)
+        {
+            let place = end + value.start..end + value.end;
+            end = place.end;
+            places.push(place);
+        }
+    }
+    places.retain(|place| !place.is_empty() && !is_placeholder(&sql[place.clone()]));
+    places
+}
+
+fn starts_statement(before: &str) -> bool {
+    let line = before.trim_end_matches([' ', '\t']);
+    line.ends_with([';', '\n'])
+}
+
+/// Where in the text `after` a secret's name its value is, if the name stands as an option's does.
+fn value_after(before: &str, after: &str, part: Part) -> Option<Range<usize>> {
+    let quote = before.chars().next_back().filter(|c| QUOTES.contains(c) && after.starts_with(*c));
+    let quotes = usize::from(quote.is_some());
+    let is_listed = before[..before.len() - quotes].trim_end().ends_with(['(', ',']);
+    let rest = skip_blanks(&after[quotes..]);
+    let value = skip_blanks(rest.trim_start_matches(['=', ':', '>']));
+    let has_sign = value.len() < rest.len();
+    let value = value.strip_prefix(['r', 'R']).filter(|it| it.starts_with(QUOTES)).unwrap_or(value);
+    let start = after.len() - value.len();
+    // A quote that touches the word more likely closes a string such as 'logs/tokens'.
+    if has_sign && part == Part::Query || start == 0 && (!is_listed || part == Part::Query) {
+        return None;
+    }
+    match value.chars().next()? {
+        quote if QUOTES.contains(&quote) => {
+            Some(start + 1..start + 1 + quoted_len(&value[1..], quote))
+        }
+        _ if has_sign || is_listed && part == Part::Options => {
+            Some(start..start + value.find([',', ')', ';', '\n']).unwrap_or(value.len()))
+        }
+        _ => None,
+    }
+}
+
+fn skip_blanks(mut text: &str) -> &str {
+    loop {
+        text = text.trim_start();
+        let line = text.strip_prefix("--").and_then(|rest| rest.split_once('\n'));
+        match line.or_else(|| text.strip_prefix("/*")?.split_once("*/")) {
+            Some((_, rest)) => text = rest,
+            None => return text,
+        }
+    }
+}
+
+/// The length up to the first quote at which an option can end. One before it is part of the secret.
+fn quoted_len(text: &str, quote: char) -> usize {
+    let mut characters = text.char_indices();
+    while let Some((at, character)) = characters.next() {
+        let rest = &text[at + character.len_utf8()..];
+        if character == '\\' || character == quote && rest.starts_with(quote) {
+            characters.next();
+        } else if character == quote {
+            let rest = skip_blanks(rest);
+            if rest.is_empty() || rest.starts_with([',', ')', ';']) {
+                return at;
+            }
+        }
+    }
+    text.len()
+}

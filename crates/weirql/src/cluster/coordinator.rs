@@ -1,0 +1,393 @@
+//! The pipeline that has workers do the work, and runs a batch again when one of them is lost.
+
+use std::collections::{BTreeMap, HashSet};
+use std::mem::take;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use weirql_checkpoint::{Part, Shelf};
+use weirql_connectors::sink::{BatchInfo, Sink};
+use weirql_connectors::source::{Address, PieceReport};
+use weirql_connectors::store;
+use weirql_expr::Moment;
+use weirql_operators::{BatchTime, Held, Measure};
+use weirql_types::{Result, outage};
+
+use super::assignment::{Assignment, Consignment};
+use super::crew::{Crew, Receiver, Trouble};
+use super::output::{Outlet, Output};
+use super::wire::{Content, Duty, Instalment, Report, Rows, Work};
+use crate::RunOptions;
+use crate::dataflow::{Dataflow, Door, Figures, Stages};
+use crate::query::{StateProgress, WorkerProgress};
+use crate::run::{Archive, Carry, News, Pipeline, Pool, Scattered, Tally, WatermarkClause};
+
+pub(crate) struct Coordinator {
+    /// The dataflow with no state. It reads the tables, and has the sink.
+    local: Stages,
+    crew: Crew,
+    archive: Option<Archive>,
+    /// Where the parts go, and the workers whose parts have been seen to arrive there.
+    shelf: Option<(Shelf, HashSet<String>)>,
+    reads_here: Arc<AtomicBool>,
+    /// By table, the first batch of the reading that the workers have.
+    tables: BTreeMap<usize, u64>,
+    counter: u64,
+    batch: Batch,
+    output: Output,
+    /// What the workers have told: of their state after the last job, and not yet taken by the driver.
+    figures: Figures,
+    news: News,
+    parts: Vec<Part>,
+    workers: Vec<WorkerProgress>,
+}
+
+/// The micro-batch that is running.
+#[derive(Default)]
+struct Batch {
+    info: BatchInfo,
+    time: BatchTime,
+    /// Its instalments so far. Those that have run are empty, unless they may have to run again.
+    instalments: Vec<Assignment>,
+    next: Assignment,
+}
+
+/// Takes in what a job of a batch sends.
+struct Intake<'a> {
+    output: &'a mut Output,
+    outlet: Outlet<'a>,
+    reports: Vec<(usize, Report)>,
+}
+
+impl Receiver for Intake<'_> {
+    fn rows(&mut self, worker: usize, door: Door, rest: &[u8]) -> Result<()> {
+        self.output.add(worker, door, rest, &mut self.outlet)
+    }
+
+    fn report(&mut self, worker: usize, mut report: Report) -> Result<()> {
+        // From now on the sink deletes the worker's files, should the batch fail.
+        if let Some((sink, written)) = self.outlet.stages.sink().zip(report.written.take()) {
+            sink.adopt(&written)?;
+        }
+        self.reports.report(worker, report)
+    }
+}
+
+impl Coordinator {
+    pub(crate) fn new(
+        crew: Crew,
+        mut dataflow: Dataflow,
+        sink: Box<dyn Sink>,
+        options: &RunOptions,
+    ) -> (Self, Vec<WatermarkClause>) {
+        let clauses = dataflow.take_clauses();
+        let (tables, counter, batch, output, figures, news, parts, workers) = Default::default();
+        let local = dataflow.into_round(None, Some(sink), options);
+        let coordinator = Self {
+            local,
+            crew,
+            archive: None,
+            shelf: None,
+            reads_here: Arc::default(),
+            tables,
+            counter,
+            batch,
+            output,
+            figures,
+            news,
+            parts,
+            workers,
+        };
+        (coordinator, clauses)
+    }
+
+    /// Makes `attempt` until no worker is lost during it. It is told whether one has been, in which
+    /// case the others have gone back to the last commit.
+    fn persist<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self, bool) -> Result<T, Trouble>,
+    ) -> Result<T> {
+        let mut outcome = attempt(self, false);
+        loop {
+            let broken = match outcome {
+                Ok(value) => {
+                    self.crew.note_progress();
+                    return Ok(value);
+                }
+                Err(Trouble::Failed(error)) => return Err(error),
+                Err(Trouble::Broken(broken)) => broken,
+            };
+            if self.archive.is_none() {
+                return Err(self.crew.blame(broken).context("a worker is lost, with its state").with_help(
+                    "run the query again; with --checkpoint it would go on with the other workers",
+                ));
+            }
+            for warning in self.crew.drop_the_dead(broken)? {
+                outage::waiter().inspect(|waiter| waiter.warn(&warning));
+            }
+            self.tables.clear();
+            let restored = self.crew.open().and_then(|()| self.restore_workers());
+            outcome = restored.and_then(|()| attempt(self, true));
+        }
+    }
+
+    fn restore_workers(&mut self) -> Result<(), Trouble> {
+        let archive = self.archive.as_ref().expect("there is a checkpoint");
+        let (history, shelf) = archive.describe()?;
+        self.shelf = Some((shelf.clone(), HashSet::new()));
+        self.ask(Duty::Restore(history, shelf)).map(drop)
+    }
+
+    /// Runs a job between two batches.
+    fn ask(&mut self, duty: Duty) -> Result<Vec<Report>, Trouble> {
+        let mut reports = Vec::new();
+        self.crew.run(duty, Vec::new(), &mut reports)?;
+        self.check_parts(&reports)?;
+        self.figures = reports.iter().map(|(_, report)| &report.figures).sum();
+        Ok(reports.into_iter().map(|(_, report)| report).collect())
+    }
+
+    /// Looks for each worker's first part, so that no commit names files which only it can see.
+    fn check_parts(&mut self, reports: &[(usize, Report)]) -> Result<()> {
+        let Some((shelf, seen)) = &mut self.shelf else { return Ok(()) };
+        for (worker, report) in reports {
+            let address = &self.crew.workers[*worker];
+            if let Some(part) = &report.part
+                && seen.insert(address.clone())
+                && !shelf.has(&*store::storage_at(shelf.folder(), None)?, part)?
+            {
+                return Err(self.crew.misfit(*worker, store::not_shared(shelf.folder())));
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the pieces that have gathered.
+    fn run_instalment(&mut self, is_last: bool, pool: &Pool, tally: &mut Tally) -> Result<()> {
+        let newest = self.batch.instalments.len();
+        self.batch.instalments.push(take(&mut self.batch.next));
+        let reports = self.persist(|this, is_again| {
+            if is_again {
+                this.begin_output(true)?;
+                // The books have these already.
+                for index in 0..newest {
+                    this.run_job(index, false, pool, &mut Tally::default())?;
+                }
+            }
+            this.run_job(newest, is_last, pool, tally)
+        })?;
+        self.check_parts(&reports)?;
+        let done = &mut self.batch.instalments[newest];
+        let mut pieces = Vec::new();
+        self.figures = reports.iter().map(|(_, report)| &report.figures).sum();
+        self.local.add_to_meters(&self.figures);
+        let mut before = take(&mut self.workers);
+        self.workers = (self.crew.workers.iter())
+            .map(|address| {
+                let own =
+                    before.extract_if(.., |it| it.address == *address).next().unwrap_or_default();
+                WorkerProgress { address: address.clone(), state_rows: 0, state_bytes: 0, ..own }
+            })
+            .collect();
+        for (worker, report) in reports {
+            let share = &mut self.workers[worker];
+            let state = report.figures.total();
+            share.state_rows += state.rows;
+            share.state_bytes += state.bytes;
+            share.shuffled_bytes += report.shuffled;
+            share.input_rows += report.pieces.iter().map(|it| it.1.report.rows).sum::<u64>();
+            tally.add(report.tally);
+            pieces.extend(report.pieces);
+            self.news.warnings.extend(report.warnings);
+            self.parts.extend(report.part);
+        }
+        pieces.sort_by_key(|(step, _)| *step);
+        for (step, mut read) in pieces {
+            read.report = done.take_report(step).unwrap_or(read.report);
+            self.news.pieces.push(read);
+        }
+        if self.archive.is_none() {
+            *done = Assignment::default();
+        }
+        Ok(())
+    }
+
+    fn run_job(
+        &mut self,
+        index: usize,
+        is_last: bool,
+        pool: &Pool,
+        tally: &mut Tally,
+    ) -> Result<Vec<(usize, Report)>, Trouble> {
+        let Batch { info, time, instalments, .. } = &self.batch;
+        let readings = self.local.table_readings(info.id).enumerate();
+        let new = readings.filter(|(table, it)| self.tables.insert(*table, it.0) != Some(it.0));
+        let mut tables = Vec::new();
+        for (table, (_, parts)) in new {
+            self.crew.send_table(table, parts)?;
+            tables.push(table);
+        }
+        let instalment = Instalment {
+            info: *info,
+            time: *time,
+            is_first: index == 0,
+            is_last,
+            counter: self.counter,
+            tables,
+            sink: self.terms(),
+        };
+        let inputs = instalments[index].inputs(self.crew.workers.len())?;
+        let outlet = Outlet { stages: &mut self.local, pool, tally };
+        let mut intake = Intake { output: &mut self.output, outlet, reports: Vec::new() };
+        self.crew.run(Duty::Run(Box::new(instalment)), inputs, &mut intake)?;
+        let counters = intake.reports.iter().map(|(_, report)| report.figures.counter);
+        self.counter = counters.fold(self.counter, u64::max);
+        Ok(intake.reports)
+    }
+
+    /// The terms on which the workers write to the sink, if they do.
+    fn terms(&self) -> Option<(serde_json::Value,)> {
+        self.local.sink_terms().filter(|_| self.crew.has_sink).map(|terms| (terms,))
+    }
+
+    fn begin_output(&mut self, is_again: bool) -> Result<()> {
+        self.output.begin(self.archive.is_some());
+        // A sink that only the coordinator writes to has been given nothing that it must forget.
+        match is_again && self.terms().is_none() {
+            true => Ok(()),
+            false => self.local.begin_batch(&self.batch.info, self.batch.time),
+        }
+    }
+}
+
+impl Pipeline for Coordinator {
+    type Parcel = Consignment;
+
+    fn carry(&self, feed: usize) -> Carry<Consignment> {
+        let (has_source, reads_here) = (self.crew.has_source[feed], self.reads_here.clone());
+        Arc::new(move |piece, trip| {
+            let work = |content| Work { step: 0, number: trip.number, feed, content };
+            let is_sent = has_source && !reads_here.load(Ordering::Relaxed);
+            if let Some(Address { place, group, bytes }) = piece.address().filter(|_| is_sent) {
+                let work = work(Content::At(place));
+                return Ok((
+                    PieceReport::default(),
+                    Consignment { work, group, bytes, report: None },
+                ));
+            }
+            let mut parts = Vec::new();
+            let report = piece.decode(&mut |rows| {
+                parts.push(Rows(rows.into()));
+                Ok(())
+            })?;
+            let bytes = parts.iter().map(|rows| rows.0.bytes() as u64).sum();
+            let work = work(Content::Rows(parts));
+            Ok((report.clone(), Consignment { work, group: None, bytes, report: Some(report) }))
+        })
+    }
+
+    fn scattered(&mut self) -> Option<&mut dyn Scattered> {
+        Some(self)
+    }
+
+    fn prepare(&mut self, moment: Moment) -> Result<Vec<String>> {
+        self.local.prepare(moment)
+    }
+
+    fn pinned_tables(&self) -> Vec<(&str, u64)> {
+        self.local.pinned_tables()
+    }
+
+    fn begin_batch(&mut self, info: &BatchInfo, time: BatchTime) -> Result<()> {
+        self.batch = Batch { info: *info, time, ..Batch::default() };
+        (self.parts, self.workers) = Default::default();
+        self.begin_output(false)
+    }
+
+    fn deliver(&mut self, piece: Consignment, pool: &Pool, tally: &mut Tally) -> Result<()> {
+        self.batch.next.add(piece);
+        match self.batch.next.is_full(self.crew.workers.len()) {
+            true => self.run_instalment(false, pool, tally),
+            false => Ok(()),
+        }
+    }
+
+    fn end_batch(&mut self, pool: &Pool, tally: &mut Tally) -> Result<()> {
+        self.run_instalment(true, pool, tally)?;
+        self.batch.instalments.clear();
+        self.output.end(&mut Outlet { stages: &mut self.local, pool, tally })?;
+        self.local.end_batch(pool, tally)
+    }
+
+    fn sink(&mut self) -> Option<&mut dyn Sink> {
+        self.local.sink()
+    }
+
+    fn counter(&mut self) -> Option<&mut u64> {
+        Some(&mut self.counter)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.local.finish()
+    }
+
+    fn is_due(&self, now: i64, watermark_moved: bool) -> bool {
+        self.local.is_due(now, watermark_moved)
+            || self.figures.total().next_by_clock.is_some_and(|due| due <= now)
+    }
+
+    fn flushes_at_end(&self) -> bool {
+        self.local.flushes_at_end()
+    }
+
+    fn is_closed(&self) -> bool {
+        self.local.is_closed() || self.figures.is_spent
+    }
+
+    fn measure(&self) -> (Measure, Vec<StateProgress>) {
+        let mut stages = self.local.measure().1;
+        for (stage, (state, late)) in stages.iter_mut().zip(&self.figures.stages) {
+            (stage.rows, stage.bytes, stage.late) = (state.rows, state.bytes, *late);
+        }
+        (self.figures.total(), stages)
+    }
+
+    fn held(&mut self) -> Result<Vec<Held>> {
+        let mut held = self.local.held()?;
+        if held.is_empty() {
+            return Ok(held);
+        }
+        for report in self.persist(|this, _| this.ask(Duty::Survey))? {
+            held.iter_mut().zip(report.held).for_each(|(all, own)| all.extend(own));
+        }
+        Ok(held)
+    }
+}
+
+impl Scattered for Coordinator {
+    fn restore(&mut self, archive: Archive) -> Result<()> {
+        self.archive = Some(archive);
+        self.persist(|this, is_restored| if is_restored { Ok(()) } else { this.restore_workers() })
+    }
+
+    fn take_parts(&mut self) -> Vec<Part> {
+        take(&mut self.parts)
+    }
+
+    fn save_parts(&mut self, batch: u64) -> Result<Vec<Part>> {
+        let reports = self.persist(|this, _| this.ask(Duty::Save(batch)))?;
+        Ok(reports.into_iter().filter_map(|report| report.part).collect())
+    }
+
+    fn read_here(&mut self) {
+        self.reads_here.store(true, Ordering::Relaxed);
+    }
+
+    fn take_news(&mut self) -> News {
+        take(&mut self.news)
+    }
+
+    fn workers(&self) -> Vec<WorkerProgress> {
+        self.workers.clone()
+    }
+}

@@ -1,0 +1,271 @@
+//! The workers of one query, as its coordinator sees them: who is left, and a job's way there and back.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use weirql_cluster::{Broken, Caller, Event, Job, Message, Running, Security, Session};
+use weirql_connectors::sink::new_owner;
+use weirql_connectors::store::is_remote;
+use weirql_operators::Changes;
+use weirql_types::{Error, Result};
+
+use super::briefing::brief;
+use super::relay::Relay;
+use super::wire::{self, Duty, Failure, Letter, Order, Report, Rows};
+use crate::Workers;
+use crate::dataflow::Door;
+use crate::query::Blueprint;
+use crate::run::on_own_thread;
+
+/// A job may break this often in a row although every worker answers.
+const MOST_UNEXPLAINED: usize = 3;
+/// A worker that was started along with the query has this long to open its port.
+const TIME_TO_LISTEN: Duration = Duration::from_secs(2);
+/// A job takes about this much of a table to the workers, in all. Each waits only ten seconds for
+/// its task to arrive.
+const STOCKED_BYTES: usize = 32 << 20;
+/// After a failure, the other workers have this long to tell of the files that they have written.
+const TIME_TO_REPORT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Crew {
+    /// It comes first, so that it is closed while there is a network to say so.
+    session: Option<Session>,
+    caller: Caller,
+    /// Those that are still trusted. A worker's number is its place here.
+    pub(super) workers: Vec<String>,
+    briefing: Vec<u8>,
+    /// Whether the workers can define each feed's source, and the sink.
+    pub(super) has_source: Vec<bool>,
+    pub(super) has_sink: bool,
+    rounds: usize,
+    relay: Relay,
+    unexplained: usize,
+}
+
+/// Why a job did not finish.
+pub(super) enum Trouble {
+    /// Nothing is wrong with the query, so the job may be tried again.
+    Broken(Broken),
+    Failed(Error),
+}
+
+impl From<Broken> for Trouble {
+    fn from(broken: Broken) -> Self {
+        Self::Broken(broken)
+    }
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// Takes what the last round of a job sends.
+pub(super) trait Receiver {
+    /// `rest` is as [`wire::read_rows`] takes it.
+    fn rows(&mut self, worker: usize, door: Door, rest: &[u8]) -> Result<()>;
+
+    fn report(&mut self, worker: usize, report: Report) -> Result<()>;
+}
+
+/// For the jobs that give no rows.
+impl Receiver for Vec<(usize, Report)> {
+    fn rows(&mut self, _: usize, _: Door, _: &[u8]) -> Result<()> {
+        Err(Error::internal("a worker sent rows between two batches"))
+    }
+
+    fn report(&mut self, worker: usize, report: Report) -> Result<()> {
+        self.push((worker, report));
+        Ok(())
+    }
+}
+
+impl Crew {
+    /// Has every worker plan the query, and fails unless all can take part.
+    pub(crate) fn hire(workers: &Workers, blueprint: &Blueprint) -> Result<Self> {
+        let Workers { addresses, token, tls_ca, timeout } = workers.clone();
+        let briefing = brief(blueprint)?;
+        let has_source = briefing.sources.iter().map(Option::is_some).collect();
+        let (has_sink, briefing) = (briefing.sink.is_some(), wire::write(&briefing, Vec::new())?);
+        let version = super::VERSION.to_owned();
+        let security = Security {
+            version,
+            token: super::token_or_usual(token),
+            authority: tls_ca,
+            identity: None,
+        };
+        let rounds = blueprint.dataflow.round_count();
+        let checkpoint = blueprint.options.checkpoint.clone().filter(|folder| is_remote(folder));
+        // The caller's thread may be one of an async runtime.
+        on_own_thread(move || {
+            let caller = Caller::new(&security, timeout)?;
+            caller.check(&addresses, TIME_TO_LISTEN).into_iter().collect::<Result<()>>()?;
+            let (session, relay) = Default::default();
+            let mut crew = Self {
+                session,
+                caller,
+                workers: addresses,
+                briefing,
+                has_source,
+                has_sink,
+                rounds,
+                relay,
+                unexplained: 0,
+            };
+            match crew.open().and_then(|()| crew.reach(checkpoint)) {
+                Ok(()) => Ok(crew),
+                Err(Trouble::Failed(error)) => Err(error),
+                Err(Trouble::Broken(broken)) => Err(crew.blame(broken)),
+            }
+        })
+    }
+
+    /// Has the workers start again, with no state.
+    pub(super) fn open(&mut self) -> Result<(), Trouble> {
+        match self.caller.open(&self.workers, self.briefing.clone().into())? {
+            Ok(session) => self.session = Some(session),
+            Err(Message { from, body, .. }) => {
+                let error = Error::from(wire::read::<Failure>(&mut body.as_slice())?);
+                let worker = &self.workers[from];
+                return Err(error
+                    .context(format!("the worker at {worker} refuses the query"))
+                    .into());
+            }
+        }
+        Ok(())
+    }
+
+    /// Has the workers call each other, and try all that they will read and write.
+    fn reach(&mut self, checkpoint: Option<PathBuf>) -> Result<(), Trouble> {
+        let mut reports: Vec<(usize, Report)> = Vec::new();
+        self.run(Duty::Reach(checkpoint), Vec::new(), &mut reports)?;
+        match reports.into_iter().find_map(|(worker, it)| Some((worker, it.obstacle?))) {
+            Some((worker, obstacle)) => Err(self.misfit(worker, obstacle.into()).into()),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs a job, in which each worker's first task has one of the `inputs`.
+    pub(super) fn run(
+        &mut self,
+        duty: Duty,
+        mut inputs: Vec<Vec<u8>>,
+        receiver: &mut dyn Receiver,
+    ) -> Result<(), Trouble> {
+        let writes = matches!(&duty, Duty::Run(it) if it.is_last && it.sink.is_some());
+        let order = wire::write(&Order { attempt: new_owner(), duty }, Vec::new())?;
+        inputs.resize(self.workers.len(), Vec::new());
+        let inputs = inputs.into_iter().map(Into::into).collect();
+        let session = self.session.as_ref().ok_or_else(|| Error::internal("no session is open"))?;
+        let mut job = session.start(Job { rounds: self.rounds, order: order.into(), inputs })?;
+        let outcome = self.follow(&mut job, receiver, None);
+        if writes && matches!(outcome, Err(Trouble::Failed(_))) {
+            // The sink deletes only the files that it has been told of.
+            let deadline = Some(Instant::now() + TIME_TO_REPORT);
+            _ = self.follow(&mut job, receiver, deadline);
+        }
+        outcome
+    }
+
+    /// Takes in what a job sends. With a `deadline` the job has failed, and only reports count.
+    fn follow(
+        &mut self,
+        job: &mut Running,
+        receiver: &mut dyn Receiver,
+        deadline: Option<Instant>,
+    ) -> Result<(), Trouble> {
+        while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            match self.session.as_mut().expect("the job has started in it").wait(job)? {
+                Event::Message(Message { from, body, .. }) => {
+                    let mut rest = body.as_slice();
+                    match wire::read(&mut rest)? {
+                        Letter::Report(report) => {
+                            receiver.report(from, *report).map_err(|it| self.misfit(from, it))?;
+                        }
+                        _ if deadline.is_some() => {}
+                        Letter::Rows(door) => receiver.rows(from, door, rest)?,
+                        Letter::Failed(failure) => return Err(Error::from(failure).into()),
+                    }
+                }
+                Event::Notice(Message { from, body, .. }) => {
+                    self.relay.pass_on(wire::read(&mut body.as_slice())?, &self.workers[from]);
+                }
+                Event::Tick => self.relay.check_patience()?,
+                Event::Done => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives every worker the rows of a static table, for its next batch.
+    pub(super) fn send_table(&mut self, table: usize, parts: &[Changes]) -> Result<(), Trouble> {
+        let mut pieces = parts.iter().flat_map(Changes::pieces).peekable();
+        while pieces.peek().is_some() {
+            let (mut rows, mut bytes) = (Vec::new(), 0);
+            while let Some(piece) = pieces.next_if(|_| bytes * self.workers.len() < STOCKED_BYTES) {
+                bytes += piece.bytes();
+                rows.push(Rows(piece));
+            }
+            let inputs = vec![wire::write(&rows, Vec::new())?; self.workers.len()];
+            self.run(Duty::Stock(table), inputs, &mut Vec::new())?;
+        }
+        Ok(())
+    }
+
+    /// Is told that the query has got further, which a job that is only run again does not show.
+    pub(super) fn note_progress(&mut self) {
+        self.unexplained = 0;
+    }
+
+    /// Names the worker whose set-up is the cause of `error`.
+    pub(super) fn misfit(&self, worker: usize, error: Error) -> Error {
+        error.context(format!("the worker at {} cannot take part", self.workers[worker]))
+    }
+
+    /// After a broken job, lets go of the workers that do not answer, and says what happens next.
+    pub(super) fn drop_the_dead(&mut self, broken: Broken) -> Result<Vec<String>> {
+        self.close();
+        let answers = self.caller.check(&self.workers, Duration::ZERO);
+        let Some(fault) = answers.iter().find_map(|answer| answer.clone().err()) else {
+            self.unexplained += 1;
+            return match self.unexplained > MOST_UNEXPLAINED {
+                true => Err(unexplained(broken)),
+                false => Ok(vec![format!("a job broke off ({}), and runs again", broken.0)]),
+            };
+        };
+        let mut alive = answers.iter().map(Result::is_ok);
+        self.workers.retain(|_| alive.next() == Some(true));
+        let rest = match self.workers.len() {
+            0 => {
+                let help =
+                    "start a worker and run the query again; it resumes from its last commit";
+                return Err(fault.context("no worker is left").with_help(help));
+            }
+            1 => "the one that is left".to_owned(),
+            count => format!("the {count} that are left"),
+        };
+        let faults = answers.into_iter().filter_map(Result::err);
+        Ok(faults.map(|it| format!("{}; its work goes to {rest}", it.message())).collect())
+    }
+
+    /// The error for a broken job that cannot be run again.
+    pub(super) fn blame(&mut self, broken: Broken) -> Error {
+        self.close();
+        let mut faults =
+            self.caller.check(&self.workers, Duration::ZERO).into_iter().filter_map(Result::err);
+        faults.next().unwrap_or_else(|| unexplained(broken))
+    }
+
+    fn close(&mut self) {
+        self.session = None;
+        self.relay.forget();
+    }
+}
+
+fn unexplained(Broken(cause): Broken) -> Error {
+    Error::io("a job broke off, though every worker answers", cause).with_help(
+        "workers call each other too: check that each can reach the others at these addresses, \
+         and that all have the same token and --tls-ca",
+    )
+}

@@ -1,0 +1,35 @@
+//! Runs a query's micro-batches on workers.
+//!
+//! The driver stays on the coordinator, and does all that it does on one machine: it fixes ranges
+//! and watermarks, keeps the books and commits. Its pipeline is a [`Coordinator`], which turns each
+//! batch into a job. Every worker plans the query again, and keeps a `Round` for each step between
+//! two shuffles: round 0 decodes, and each later one has the stages at one distance from the output.
+
+mod assignment;
+mod briefing;
+mod coordinator;
+mod crew;
+mod explain;
+mod member;
+mod output;
+mod post;
+mod relay;
+mod round;
+mod turn;
+mod wire;
+mod worker;
+
+pub(crate) use briefing::check_workers;
+pub(crate) use coordinator::Coordinator;
+pub(crate) use crew::Crew;
+pub(crate) use explain::explain_stages;
+pub use worker::{Worker, WorkerOptions};
+
+/// Processes of different versions do not work together.
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The token that is given, or else that of the environment.
+fn token_or_usual(given: Option<String>) -> Option<String> {
+    let usual = std::env::var_os("WEIRQL_TOKEN").filter(|token| !token.is_empty());
+    given.or(usual.map(|token| token.to_string_lossy().trim().to_owned()))
+}

@@ -1,0 +1,112 @@
+//! A process, or a part of one, that serves other processes' queries.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use weirql_cluster::{Host, Notices, Seat, Security, Server};
+
+use super::member::Member;
+use super::wire::{self, Failure};
+use crate::run::on_own_thread;
+use crate::{Engine, Error, RunOptions};
+
+/// How a [`Worker`] listens and computes.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct WorkerOptions {
+    /// The secret that callers must show; by default that in `WEIRQL_TOKEN`. Any address but
+    /// loopback needs one.
+    pub token: Option<String>,
+    /// The PEM file of its certificate, which turns TLS on and needs the next two.
+    pub tls_cert: Option<PathBuf>,
+    /// The PEM file of that certificate's key.
+    pub tls_key: Option<PathBuf>,
+    /// The PEM file of the authority that has signed the other workers' certificates.
+    pub tls_ca: Option<PathBuf>,
+    /// The threads that each query computes on. The default is one per core.
+    pub threads: Option<NonZeroUsize>,
+    /// As [`RunOptions::memory_limit`].
+    pub memory_limit: Option<u64>,
+}
+
+/// Takes part in the queries of those who name its address in [`crate::Workers`].
+///
+/// It reads and writes files for any caller that has its token. Dropping it stops it, without
+/// waiting: its port closes a moment later, and a task that has begun may still finish.
+#[must_use = "dropping a worker stops it"]
+pub struct Worker(Server);
+
+struct Planner {
+    engine: Engine,
+    options: RunOptions,
+}
+
+impl Engine {
+    /// Starts a worker at `HOST:PORT`, or at a bare port on loopback. Port 0 takes a free one.
+    ///
+    /// Its queries can call the functions that are registered here, and see nothing else of this
+    /// engine.
+    pub fn serve(&self, listen: &str, options: &WorkerOptions) -> Result<Worker, Error> {
+        let WorkerOptions { token, tls_cert, tls_key, tls_ca, threads, memory_limit } =
+            options.clone();
+        let given = [&tls_cert, &tls_key, &tls_ca].into_iter().flatten().count();
+        if !matches!(given, 0 | 3) {
+            let error = weirql_types::Error::query(
+                "a worker with TLS needs its certificate, its key, and the authority of the others",
+            );
+            return Err(Error::new(
+                error.with_help("give all of --tls-cert, --tls-key and --tls-ca"),
+            ));
+        }
+        let (version, identity) = (super::VERSION.to_owned(), tls_cert.zip(tls_key));
+        let security =
+            Security { version, token: super::token_or_usual(token), authority: tls_ca, identity };
+        let options = RunOptions { threads, memory_limit, ..RunOptions::default() };
+        let (threads, engine) = (options.thread_count(), self.clone());
+        Server::start(listen, &security, threads, Planner { engine, options })
+            .map(Worker)
+            .map_err(Error::new)
+    }
+}
+
+impl Worker {
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.0.address()
+    }
+}
+
+impl Host for Planner {
+    fn open(
+        &self,
+        mut order: &[u8],
+        seat: Seat,
+        notices: Notices,
+    ) -> Result<Arc<dyn weirql_cluster::Member>, Vec<u8>> {
+        let session = self.engine.session().clone();
+        let open = || Member::open(&session, &self.options, wire::read(&mut order)?, seat, notices);
+        match on_own_thread(open) {
+            Ok(member) => Ok(Arc::new(member)),
+            Err(error) => Err(wire::write(&Failure::from(error), Vec::new()).unwrap_or_default()),
+        }
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Worker").field(&self.address()).finish()
+    }
+}
+
+/// The token is left out.
+impl fmt::Debug for WorkerOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("WorkerOptions").field("tls_cert", &self.tls_cert))
+            .field("threads", &self.threads)
+            .field("memory_limit", &self.memory_limit)
+            .finish_non_exhaustive()
+    }
+}

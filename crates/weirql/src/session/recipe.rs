@@ -1,0 +1,99 @@
+//! How a plan was made, so that a worker can make it again.
+//!
+//! A plan holds compiled expressions and users' functions, which cannot be sent. Its recipe is the
+//! text of the statements that it rests on, each with the settings that it was planned under.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+use weirql_plan::{Request, SourceRef};
+use weirql_syntax::OutputMode;
+use weirql_types::Zone;
+
+use super::Session;
+
+/// Each step takes its inputs from those before it, as on a stack, and the last gives the plan.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Recipe(pub(super) Vec<Step>);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) enum Step {
+    Scan {
+        source: SourceRef,
+        #[serde(with = "weirql_connectors::schema_text")]
+        columns: Option<SchemaRef>,
+    },
+    /// A declaration of a source or a view, or a query.
+    Statement {
+        text: String,
+        /// The relations that it has asked for, which are the last plans made, in that order.
+        inputs: usize,
+        zone: Zone,
+        windows_per_row: u64,
+        /// The parameters and the users' functions that its text mentions.
+        parameters: BTreeMap<String, String>,
+        functions: Vec<String>,
+    },
+}
+
+/// That of a whole query.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct QueryRecipe {
+    pub(super) recipe: Recipe,
+    pub(super) zone: Zone,
+    pub(super) emit: Option<OutputMode>,
+    pub(super) is_insert: bool,
+    pub(super) drain: bool,
+    /// The mode that the plan is to have in the end, and a digest of it.
+    pub(super) outcome: Option<(OutputMode, String)>,
+}
+
+/// The relations that the statement which is being planned has asked for.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Ingredients(pub(super) Vec<Recipe>);
+
+impl Recipe {
+    pub(super) fn scan(source: SourceRef, columns: SchemaRef) -> Self {
+        Self(vec![Step::Scan { source, columns: Some(columns) }])
+    }
+}
+
+impl QueryRecipe {
+    pub(super) fn new(recipe: Recipe, zone: Zone, request: Request) -> Self {
+        let Request { emit, is_insert, drain } = request;
+        Self { recipe, zone, emit: emit.map(|emit| emit.mode), is_insert, drain, outcome: None }
+    }
+}
+
+impl Session {
+    /// The recipe of the statement that has just been planned.
+    pub(super) fn recipe(&mut self, text: &str) -> Recipe {
+        let ingredients = std::mem::take(&mut self.ingredients.0);
+        let (inputs, lower, registry) = (ingredients.len(), text.to_lowercase(), &self.registry);
+        let mut parameters = registry.parameters.clone();
+        parameters.retain(|name, _| lower.contains(&format!(":{name}")));
+        let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
+        let calls: HashSet<_> = (lower.split_inclusive('(').filter_map(|it| it.strip_suffix('(')))
+            .filter_map(|it| it.trim_end().trim_end_matches('`').rsplit(|c| !is_in_name(c)).next())
+            .collect();
+        let functions = registry.scalars.keys().chain(registry.aggregates.keys());
+        let statement = Step::Statement {
+            text: text.to_owned(),
+            inputs,
+            zone: self.settings.zone,
+            windows_per_row: self.settings.windows_per_row,
+            parameters,
+            functions: functions.filter(|name| calls.contains(name.as_str())).cloned().collect(),
+        };
+        Recipe(ingredients.into_iter().flat_map(|it| it.0).chain([statement]).collect())
+    }
+}
+
+/// The statements are left out, since they may hold secrets.
+impl fmt::Debug for Recipe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Recipe").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,67 @@
+//! Partitions that workers read.
+
+use std::time::Duration;
+
+use super::{Cluster, EARLIEST, TOTALS, VALUES, events, lever, live, once, wait_until};
+use crate::cluster::{Crew, shares};
+use crate::sandbox::Sandbox;
+
+#[test]
+fn each_worker_reads_its_partitions_and_writes_its_records() {
+    let (cluster, crew, sandbox) =
+        (Cluster::with(&[("t", 4), ("out", 1)]), Crew::of(2), Sandbox::new());
+    let flags = [&*crew.flag(..), "--progress=progress", "--checkpoint=ck"].map(str::to_owned);
+    let flags = flags.each_ref().map(String::as_str);
+    (0..4).for_each(|partition| cluster.send("t", partition, events(1..=10)));
+    assert_eq!(once(&sandbox, &cluster.of_events(EARLIEST, TOTALS), &flags).csv_rows(), "a,40,220");
+    assert_eq!(shares(&sandbox, "numInputRows"), [20, 20]);
+    cluster.send("t", 3, events([1000]));
+    assert_eq!(
+        once(&sandbox, &cluster.of_events(EARLIEST, TOTALS), &flags).csv_rows(),
+        "a,41,1220"
+    );
+
+    let sink = format!(
+        "CREATE SINK o USING kafka OPTIONS ({}, topic 'out', format 'json');",
+        cluster.servers()
+    );
+    let copy = cluster.of_events(EARLIEST, &format!("{sink} INSERT INTO o SELECT k, v FROM s"));
+    once(&sandbox, &copy, &flags).csv_rows();
+    let copied = cluster.of_events("subscribe 'out', startingOffsets 'earliest'", TOTALS);
+    assert_eq!(once(&sandbox, &copied, &[]).csv_rows(), "a,41,1220");
+}
+
+#[test]
+fn a_worker_that_cannot_reach_the_brokers_is_named_at_the_start() {
+    let (down, crew) = (Cluster::with(&[("t", 1)]), Crew::of(1));
+    down.mock.broker_down(1).unwrap();
+    let source = down.of_events(EARLIEST, VALUES);
+    let sink = format!(
+        "CREATE STREAM s USING rate;
+        CREATE SINK o USING kafka OPTIONS ({}, topic 't', format 'json');
+        INSERT INTO o SELECT value FROM s",
+        down.servers()
+    );
+    for sql in [source, sink] {
+        once(&Sandbox::new(), &sql, &[&crew.flag(..)])
+            .fails_saying("the worker at 127.0.0.1:")
+            .tells("cannot take part")
+            .tells("Connection refused");
+    }
+}
+
+#[test]
+fn an_idle_worker_stops_fetching_until_there_are_records() {
+    let ((cluster, lever), crew, sandbox) =
+        (lever::cluster(&[("t", 1)]), Crew::of(1), Sandbox::new());
+    cluster.send("t", 0, events([1]));
+    let running = live(&sandbox, &cluster.of_events(EARLIEST, VALUES), &[&crew.flag(..)]);
+    assert_eq!(running.line(), r#"{"v":1}"#);
+    wait_until(|| {
+        let before = lever.fetches();
+        std::thread::sleep(Duration::from_secs(2));
+        lever.fetches() == before
+    });
+    cluster.send("t", 0, events([2]));
+    assert_eq!(running.line(), r#"{"v":2}"#);
+}
