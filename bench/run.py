@@ -12,7 +12,8 @@ from pathlib import Path
 
 from environments import REPOSITORY, python_with
 
-SUITES = ["batch", "shapes", "scaling", "latency", "state", "hot-key", "nexmark", "nexmark-scaling"]
+SUITES = ["batch", "shapes", "scaling", "latency", "state", "hot-key", "kafka", "cluster"]
+SUITES += ["nexmark", "nexmark-scaling"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -43,7 +44,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def build(with_example: bool) -> Path:
-    command = ["cargo", "build", "--release", "--locked", "--bin", "weirql"]
+    command = ["cargo", "build", "--release", "--locked", "--bins"]
     command += ["--example", "push_latency"] if with_example else []
     command += ["--message-format=json-render-diagnostics"]
     output = subprocess.run(command, cwd=REPOSITORY, check=True, stdout=subprocess.PIPE).stdout
