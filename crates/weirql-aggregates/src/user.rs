@@ -11,7 +11,7 @@ use datafusion_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion_expr::type_coercion::functions::fields_with_udf;
 use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::expressions::{Column, Literal};
-use weirql_types::{Error, Result, blame_panic, convert_strictly, ddl_type, sql_type};
+use weirql_types::{Error, Result, blame_panic, convert_strictly, ddl_type, lock, sql_type};
 
 use crate::function::Kernel;
 use crate::selection::{grow, select};
@@ -105,7 +105,7 @@ impl Rules {
     /// A group's state as one row. DataFusion's accumulators may give their contents away when
     /// they are read, so the group gets a new one that is made from that row.
     fn read(&self, group: &Group) -> Outcome<Vec<ArrayRef>> {
-        let mut group = group.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut group = lock(group);
         let values = match group.as_mut() {
             Some(accumulator) => accumulator.state()?,
             None => self.fresh()?.state()?,

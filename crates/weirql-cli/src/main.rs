@@ -2,6 +2,7 @@
 
 mod allocator;
 mod arguments;
+mod lock;
 mod metrics;
 mod observers;
 mod progress;

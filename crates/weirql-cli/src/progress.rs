@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use weirql::Progress;
+
+use crate::lock::lock;
 
 /// Shared by all queries. It holds no file without the flag, or after a write has failed.
 #[derive(Clone)]
@@ -35,7 +37,7 @@ impl ProgressFile {
     pub(crate) fn write(&self, progress: &Progress) -> io::Result<()> {
         let Some(shared) = &self.0 else { return Ok(()) };
         let line = progress.to_json() + "\n";
-        let mut file = shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut file = lock(shared);
         let written = file.as_mut().map_or(Ok(()), |file| file.write_all(line.as_bytes()));
         written.inspect_err(|_| *file = None)
     }

@@ -51,8 +51,7 @@ impl Runtime {
     fn new(threads: usize) -> weirql_types::Result<Self> {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         let built = builder.worker_threads(threads).thread_name("weirql-net").enable_all().build();
-        let cannot = |cause| weirql_types::Error::io("cannot start a thread", cause);
-        Ok(Self(Some(built.map_err(cannot)?)))
+        Ok(Self(Some(built.map_err(weirql_types::Error::no_thread)?)))
     }
 
     fn handle(&self) -> &tokio::runtime::Handle {

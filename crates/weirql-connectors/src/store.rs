@@ -1,12 +1,10 @@
 //! Which store a path lies in: this machine's file system, or S3.
 
-use std::fs::File;
-use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use weirql_checkpoint::{Disk, Storage};
-use weirql_formats::read::{Objects, OpenFile};
+use weirql_formats::read::Objects;
 use weirql_types::{Error, Options, Result};
 
 /// The option that names the server of an `s3://` path.
@@ -47,21 +45,6 @@ pub fn checkpoint_storage(directory: &Path) -> Result<Arc<dyn Storage>> {
     Ok(remote(directory, None)?.map_or(Arc::new(Disk), |remote| remote.checkpoint))
 }
 
-/// Opens all of the file or object at `path`, as it is now.
-pub fn open_file(path: &Path, endpoint: Option<&str>) -> Result<OpenFile> {
-    let (name, objects) = (Arc::from(path.to_string_lossy()), objects_at(path, endpoint)?);
-    let open = || -> io::Result<_> {
-        let name = Arc::clone(&name);
-        let Some(objects) = objects else {
-            let file = File::open(path)?;
-            return Ok(OpenFile { name, len: file.metadata()?.len(), file: Arc::new(file) });
-        };
-        let object = objects.find(path)?.ok_or(ErrorKind::NotFound)?;
-        Ok(OpenFile { name, len: object.len, file: objects.content(&object)? })
-    };
-    open().map_err(|cause| Error::io(format_args!("cannot open {name}"), cause))
-}
-
 /// The objects of the bucket that `path` lies in, unless it is local.
 pub(crate) fn objects_at(path: &Path, endpoint: Option<&str>) -> Result<Option<Arc<dyn Objects>>> {
     Ok(remote(path, endpoint)?.map(|remote| remote.objects))
@@ -70,6 +53,14 @@ pub(crate) fn objects_at(path: &Path, endpoint: Option<&str>) -> Result<Option<A
 /// Whether `path` is an address such as `s3://bucket/key`.
 pub fn is_remote(path: &Path) -> bool {
     scheme(path).is_some()
+}
+
+/// `path` as a process in another working directory finds it.
+pub fn absolute(path: &Path) -> Result<PathBuf> {
+    if is_remote(path) {
+        return Ok(path.to_owned());
+    }
+    std::path::absolute(path).map_err(|cause| Error::io("cannot find the working directory", cause))
 }
 
 /// The option `endpoint`, which is refused beside a local `path`.

@@ -77,6 +77,11 @@ impl Error {
         Self::new(ErrorKind::Io, format!("{action}: {cause}"))
     }
 
+    /// The system refused a thread.
+    pub fn no_thread(cause: std::io::Error) -> Self {
+        Self::io("cannot start a thread", cause)
+    }
+
     /// The embedding program's own code, such as `the sink`, is at fault.
     pub fn callback(code: impl fmt::Display, cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Callback, format!("{code} failed: {cause}"))

@@ -2,13 +2,14 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use datafusion_expr::{AggregateUDF, ScalarUDF};
 use sqlparser::ast::Ident;
 use weirql_syntax::{ObjectKind, parse_script};
+use weirql_types::lock;
 
 use crate::connect::{self, StreamWriter};
 use crate::run::on_own_thread;
@@ -204,7 +205,7 @@ impl Engine {
     }
 
     pub(crate) fn session(&self) -> MutexGuard<'_, Session> {
-        self.session.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.session)
     }
 }
 

@@ -6,6 +6,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use weirql_types::lock;
+
 #[derive(Debug, Default)]
 pub(crate) struct Monitor<T> {
     inner: Mutex<(T, Vec<Waker>)>,
@@ -77,7 +79,7 @@ impl<T> Monitor<T> {
     }
 
     fn lock(&self) -> Guard<'_, T> {
-        self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.inner)
     }
 
     fn announce(&self, mut guard: Guard<'_, T>) {

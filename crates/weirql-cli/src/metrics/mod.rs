@@ -5,7 +5,7 @@ mod series;
 mod server;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::histogram::Histogram;
@@ -13,6 +13,7 @@ use weirql::{Progress, Query, Status};
 
 pub(crate) use self::address::parse_address;
 pub(crate) use self::server::serve;
+use crate::lock::lock;
 
 /// The upper bounds of the buckets of batch times, in seconds.
 const BUCKETS: [f64; 12] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0, 300.0];
@@ -91,8 +92,4 @@ impl Commits {
         self.durations.observe(progress.duration.as_secs_f64());
         *lock(&self.latest) = Some(Instant::now());
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,11 +1,12 @@
 //! Queries that run behind the prompt, and the messages that wait to be shown.
 
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use reedline::ExternalOutput;
 
+use crate::lock::lock;
 use crate::observers::Started;
 use crate::report::summary;
 use crate::terminal::text::escape_lines;
@@ -69,7 +70,7 @@ impl Background {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use crossterm::cursor::MoveUp;
@@ -13,6 +13,7 @@ use crossterm::terminal::{self, Clear, ClearType};
 
 use super::FRAME;
 use super::text::escape_lines;
+use crate::lock::lock;
 
 /// The room for a footer, in cells.
 #[derive(Clone, Copy)]
@@ -117,7 +118,7 @@ impl Screen {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -52,8 +52,7 @@ impl Receipt {
 
     pub(super) fn to_value(&self) -> Value {
         // The next run may start in another directory.
-        let root = path::absolute(&self.root).ok().filter(|_| !store::is_remote(&self.root));
-        let root = path_text::encode(root.as_ref().unwrap_or(&self.root));
+        let root = path_text::encode(store::absolute(&self.root).as_ref().unwrap_or(&self.root));
         json!(Stored { root, endpoint: self.endpoint.clone(), files: self.files.clone() })
     }
 

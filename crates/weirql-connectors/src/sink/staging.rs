@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
 use std::mem;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use weirql_checkpoint::{Storage, StoredFile};
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, lock};
 
 use super::Resumption;
 use super::names::{Names, files_under};
@@ -277,7 +277,7 @@ impl Drop for Staging {
 
 impl StagedFile {
     fn lock(&self) -> MutexGuard<'_, Counted> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -11,7 +11,6 @@ use weirql_types::{Error, Result};
 use super::entry::Fingerprint;
 use super::files::FileSet;
 use super::listing::{self, Listing, Stamp};
-use super::objects::Opener;
 use super::{Address, Fetcher, Piece, PieceReport};
 
 /// A file as it was when it was opened to be cut.
@@ -81,10 +80,7 @@ impl FileFetcher {
 
     /// Opens the file at `path`, if it starts with all that `original` had.
     fn open_as(&self, path: &Path, original: &Original) -> Result<Option<OpenFile>> {
-        let opened = match &self.set.bucket {
-            Some(bucket) => Opener::new(bucket.clone()).open(path, original.stamp)?,
-            None => listing::open(path, &self.set.base_dir)?,
-        };
+        let opened = self.set.open(path, original.stamp)?;
         // Inodes need not be the same on two machines, so the file is known by its content.
         let fingerprint = original.fingerprint;
         Ok(match opened {

@@ -56,6 +56,14 @@ impl FileSet {
         self.root().join(path_text::decode(key))
     }
 
+    /// Opens the file or object that was listed with `stamp`, unless it is gone.
+    pub(super) fn open(&self, path: &Path, stamp: Stamp) -> Result<Option<(OpenFile, Stamp)>> {
+        match &self.bucket {
+            Some(bucket) => Opener::new(bucket.clone()).open(path, stamp),
+            None => listing::open(path, &self.base_dir),
+        }
+    }
+
     fn root(&self) -> &Path {
         match &self.files {
             Files::One(path) => path.parent().unwrap_or(path),
@@ -191,8 +199,8 @@ impl FileSource {
         self.files_left = jobs.len();
         self.queue = jobs.into();
         for job in due.into_iter().filter(|job| !covered.contains(&job.path)) {
-            if redone.contains_key(&job.path) {
-                let unread = job.stamp.len.saturating_sub(redone[&job.path]);
+            if let Some(redone_len) = redone.get(&job.path) {
+                let unread = job.stamp.len.saturating_sub(*redone_len);
                 self.queue.push_back(Job { is_new: false, unread, ..job });
             } else if !self.settle_if_same(&job)? {
                 self.queue.push_back(job);

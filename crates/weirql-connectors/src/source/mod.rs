@@ -37,7 +37,7 @@ pub const DEFAULT_RECORD_SIZE: usize = 16 << 20;
 pub const BATCH_BYTES: u64 = 64 << 20;
 
 /// The option that every source accepts, and that the caller obeys.
-const IDLE_TIMEOUT: &str = "idleTimeout";
+pub const IDLE_TIMEOUT: &str = "idleTimeout";
 
 /// What `CREATE STREAM`, `CREATE TABLE` or `FROM 'path'` says about a source.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use weirql_formats::read::{Encoding, Unpacked, read_error};
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, lock};
 
 const BLOCK: usize = 256 << 10;
 
@@ -174,7 +174,7 @@ impl Pipe {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn start(self: &Arc<Self>, producer: Producer) -> Result<()> {
@@ -186,7 +186,7 @@ impl Pipe {
         };
         // Nothing can interrupt a read, so the thread is left to end with its input or the process.
         let spawned = thread::Builder::new().name("weirql-pipe".to_owned()).spawn(read);
-        spawned.map(drop).map_err(|cause| Error::io("cannot start a thread", cause))
+        spawned.map(drop).map_err(Error::no_thread)
     }
 
     /// Passes on the text of `input` until that ends.

@@ -19,7 +19,6 @@ use super::fetch::FileFetcher;
 use super::files::{FileSet, FileSource};
 use super::listing::{self, Listing};
 use super::location::{Files, Location};
-use super::objects::Opener;
 use super::pipe::Pipe;
 use super::piped::PipeSource;
 use super::{BATCH_BYTES, Fetcher, Scan, Source, SourceFactory, SourceSpec};
@@ -266,11 +265,7 @@ fn stdin(encoding: Option<&'static Encoding>) -> Result<Arc<Pipe>> {
 fn first_files(set: &FileSet) -> Result<impl Iterator<Item = Result<OpenFile>>> {
     let mut files = Listing::of(set)?.files;
     files.sort_by_key(|(_, stamp)| stamp.len == 0);
-    let mut opener = set.bucket.clone().map(Opener::new);
-    let opened = files.into_iter().filter_map(move |(path, stamp)| match &mut opener {
-        Some(opener) => opener.open(&path, stamp).transpose(),
-        None => listing::open(&path, &set.base_dir).transpose(),
-    });
+    let opened = files.into_iter().filter_map(|(path, stamp)| set.open(&path, stamp).transpose());
     Ok(opened.take(SAMPLE_FILES).map(|opened| opened.map(|(file, _)| file)))
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::HashSet;
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use encoding_rs::Encoding;
-use weirql_types::{Error, Result, nearest};
+use weirql_types::{Error, Result, lock, nearest};
 
 use super::folders::{self, Folder};
 use super::names::Names;
@@ -154,7 +154,7 @@ impl Decoder {
     }
 
     fn lock(&self) -> MutexGuard<'_, Warnings> {
-        self.warnings.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.warnings)
     }
 
     /// The warnings raised since the last call.

@@ -1,9 +1,9 @@
 //! Lines: finding their ends, reading them as rows, and numbering them.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use weirql_types::Result;
+use weirql_types::{Result, lock};
 
 use super::Content;
 use super::report::Fault;
@@ -108,7 +108,7 @@ struct Counted {
 impl LineCounter {
     /// The line that byte `offset` is on. It is a guess if the file has since been cut short.
     pub(super) fn line_at(&self, file: &dyn Content, offset: u64) -> u64 {
-        let mut counted = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counted = lock(&self.0);
         let between = count_breaks_in(file, offset.min(counted.offset)..offset.max(counted.offset));
         let breaks = if offset >= counted.offset {
             counted.breaks + between

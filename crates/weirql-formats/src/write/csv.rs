@@ -15,12 +15,15 @@ pub struct Csv {
 }
 
 impl Csv {
+    /// Those that [`Self::from_options`] reads.
+    pub const OPTIONS: [&str; 3] = ["sep", "nullValue", "escapeFormulas"];
+
     /// Commas, with nothing for a null.
     pub fn new(zone: Zone) -> Self {
         Self { separator: ',', null: String::new(), escapes_formulas: false, zone }
     }
 
-    /// Obeys the options `sep`, `nullValue` and `escapeFormulas`.
+    /// Obeys the [`Self::OPTIONS`].
     pub fn from_options(options: &Options, zone: Zone) -> Result<Self> {
         let is_structural = |c| matches!(c, '"' | '\r' | '\n');
         let separator =

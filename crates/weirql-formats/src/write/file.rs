@@ -50,7 +50,7 @@ impl FileFormat {
                 Kind::Text(TextFile::new(Lines::Json(zone), options)?)
             }
             "csv" => {
-                allow(&["header", "sep", "nullValue", "escapeFormulas"])?;
+                allow(&[&["header"][..], &Csv::OPTIONS].concat())?;
                 let header = options.flag("header")?.unwrap_or(true);
                 let csv = Csv::from_options(options, zone)?;
                 Kind::Text(TextFile::new(Lines::Csv { csv, header }, options)?)

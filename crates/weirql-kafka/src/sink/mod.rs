@@ -22,7 +22,6 @@ use crate::client;
 use crate::settings::{Owner, Settings};
 use crate::topic::{TOPIC_NAMES, is_topic};
 
-const CSV_OPTIONS: [&str; 3] = ["sep", "nullValue", "escapeFormulas"];
 const OPTIONS: [&str; 3] = ["topic", "format", "exactlyOnce"];
 const TRANSACTIONAL_ID: &str = "transactional.id";
 
@@ -44,7 +43,7 @@ pub fn define(spec: &SinkSpec) -> Result<Arc<dyn SinkFactory>> {
             "csv" => Some(Encoding::Csv(csv)),
             _ => None,
         })?;
-    let own: &[_] = if matches!(encoding, Some(Encoding::Csv(_))) { &CSV_OPTIONS } else { &[] };
+    let own: &[_] = if matches!(encoding, Some(Encoding::Csv(_))) { &Csv::OPTIONS } else { &[] };
     let owner = Owner {
         name: "the kafka sink",
         options: &[&OPTIONS, own].concat(),

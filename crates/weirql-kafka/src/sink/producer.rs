@@ -135,7 +135,7 @@ impl Producer {
             let ((sender, answer), began) = (mpsc::channel(), Instant::now());
             let (client, call) = (producer.client.clone(), call.clone());
             let spawned = std::thread::Builder::new().spawn(move || _ = sender.send(call(&client)));
-            spawned.map_err(|cause| Error::io("cannot start a thread", cause))?;
+            spawned.map_err(Error::no_thread)?;
             loop {
                 match answer.recv_timeout(RETRY_PAUSE) {
                     Err(RecvTimeoutError::Timeout) if began.elapsed() < STUCK => producer.hear(),

@@ -26,7 +26,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use weirql_connectors::source::{Fetcher, Scan, Source, SourceFactory, SourceSpec};
+use weirql_connectors::source::{Fetcher, IDLE_TIMEOUT, Scan, Source, SourceFactory, SourceSpec};
 use weirql_types::Result;
 
 use self::columns::Columns;
@@ -45,7 +45,7 @@ const OPTIONS: [&str; 9] = [
     "failOnDataLoss",
     "includeHeaders",
     "format",
-    "idleTimeout",
+    IDLE_TIMEOUT,
 ];
 
 const NO_GROUP: &str = "remove it; no consumer group is joined, and --checkpoint keeps the offsets";

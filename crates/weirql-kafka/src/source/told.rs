@@ -26,7 +26,7 @@ impl Told {
         let (watched, flag) = (Arc::downgrade(&pieces), Arc::clone(&is_busy));
         let thread = std::thread::Builder::new().name("weirql-kafka-rest".to_owned());
         let started = thread.spawn(move || rest_when_idle(&watched, &flag));
-        started.map_err(|cause| Error::io("cannot start a thread", cause))?;
+        started.map_err(Error::no_thread)?;
         Ok(Self { definition, pieces, is_busy })
     }
 }

@@ -41,7 +41,7 @@ impl Watch {
             drop((own, alive));
         };
         let spawned = std::thread::Builder::new().name("weirql-kafka".to_owned()).spawn(job);
-        spawned.map_err(|cause| Error::io("cannot start a thread", cause))?;
+        spawned.map_err(Error::no_thread)?;
         Ok(Self { shared: Some(shared), stop: Some(stop), stopped })
     }
 

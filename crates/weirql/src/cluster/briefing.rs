@@ -36,9 +36,7 @@ pub(super) fn brief(blueprint: &Blueprint) -> Result<Briefing> {
     let Blueprint { recipe, plan, dataflow, environment, options, destination, zone, .. } =
         blueprint;
     let source = |id: Option<usize>| {
-        let source = id.map(|id| &environment.sources[&id]);
-        let spec =
-            source.filter(|it| it.factory.can_be_fetched()).and_then(|it| it.spec.as_deref());
+        let spec = id.and_then(|id| environment.sources[&id].spec_for_workers());
         spec.map(|it| Ok(SourceSpec { base_dir: absolute(&it.base_dir)?, ..it.clone() }))
             .transpose()
     };

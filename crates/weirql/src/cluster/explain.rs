@@ -20,7 +20,7 @@ pub(crate) fn explain_stages(
         format!("\nStages, on {workers} worker{}\n", if workers == 1 { "" } else { "s" });
     let mut steps = Vec::new();
     for source in dataflow.feed_sources().flatten().map(|id| &environment.sources[&id]) {
-        steps.push(match source.spec.is_some() && source.factory.can_be_fetched() {
+        steps.push(match source.spec_for_workers().is_some() {
             true => format!("read and decode a share of `{}`", source.name),
             false => format!("take a share of `{}`, which the coordinator reads", source.name),
         });

@@ -67,6 +67,12 @@ impl NamedSource {
     pub(crate) fn new(name: &str, factory: Arc<dyn SourceFactory>) -> Self {
         Self { name: name.to_owned(), factory, idle_timeout: None, refresh: None, spec: None }
     }
+
+    /// What workers define it by, unless the coordinator has to read it for them.
+    #[cfg(feature = "cluster")]
+    pub(crate) fn spec_for_workers(&self) -> Option<&SourceSpec> {
+        self.spec.as_deref().filter(|_| self.factory.can_be_fetched())
+    }
 }
 
 pub(crate) struct Dataflow {

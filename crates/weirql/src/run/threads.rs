@@ -58,7 +58,7 @@ fn thread(stack_bytes: usize) -> Builder {
 }
 
 fn cannot_spawn(cause: std::io::Error) -> Error {
-    Error::io("cannot start a thread", cause).with_help("ask for fewer threads")
+    Error::no_thread(cause).with_help("ask for fewer threads")
 }
 
 /// Runs our own code, in which a panic is a bug.

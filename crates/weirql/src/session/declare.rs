@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use sqlparser::ast::Ident;
 use weirql_connectors::sink::SinkSpec;
-use weirql_connectors::source::{SourceFactory, SourceSpec};
+use weirql_connectors::source::{IDLE_TIMEOUT, SourceFactory, SourceSpec};
 use weirql_plan::{Catalog, Plan, SourceRef, bind_query, bind_source, rename_columns};
 use weirql_syntax::{
     ColumnDefinition, ObjectKind, Query, SinkDefinition, SourceDefinition, name_span,
@@ -35,7 +35,7 @@ impl Session {
             ..self.source_spec(options)?
         };
         let idle_timeout =
-            spec.options.parse("idleTimeout", "a duration such as '30 seconds'", duration)?;
+            spec.options.parse(IDLE_TIMEOUT, "a duration such as '30 seconds'", duration)?;
         let refresh = spec.options.parse("refresh", "a duration such as '5 minutes'", duration)?;
         if refresh.is_some() && !spec.is_table {
             return Err(Error::query("`refresh` reloads a table, and this is a stream")

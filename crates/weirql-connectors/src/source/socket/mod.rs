@@ -2,7 +2,7 @@
 
 mod connection;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
@@ -11,7 +11,7 @@ use weirql_formats::read::{
     Decoder, Encoding, Format, Inference, Inferred, Layout, ReadOptions, Usage,
 };
 use weirql_types::outage::Outage;
-use weirql_types::{Error, Options, Result};
+use weirql_types::{Error, Options, Result, lock};
 
 use self::connection::Connection;
 use super::piped::PipeSource;
@@ -88,7 +88,7 @@ fn address(options: &Options) -> Result<String> {
 
 impl Server {
     fn next(&self) -> MutexGuard<'_, Option<Arc<Connection>>> {
-        self.next.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.next)
     }
 
     fn connection(&self) -> Arc<Connection> {

@@ -6,11 +6,11 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use weirql_checkpoint::{decode_rows, encode_rows};
 use weirql_operators::Changes;
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, lock};
 
 pub(super) struct SpillFile {
     file: File,
@@ -48,7 +48,7 @@ impl SpillFile {
     }
 
     fn space(&self) -> MutexGuard<'_, Space> {
-        self.space.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.space)
     }
 }
 

@@ -29,12 +29,7 @@ impl Archive {
         &self,
     ) -> Result<(weirql_checkpoint::History, weirql_checkpoint::Shelf)> {
         self.storage.settle()?;
-        let folder = match weirql_connectors::store::is_remote(&self.folder) {
-            true => self.folder.clone(),
-            false => std::path::absolute(&self.folder).map_err(|cause| {
-                weirql_types::Error::io("cannot find the working directory", cause)
-            })?,
-        };
+        let folder = weirql_connectors::store::absolute(&self.folder)?;
         let history = weirql_checkpoint::History::of(
             &*self.storage,
             &folder,
