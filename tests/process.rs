@@ -1,9 +1,9 @@
 //! The binary as a long-lived process: live input, signals and pipes.
 
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::{Child, ChildStdout, Command};
+use std::process::{Child, ChildStdout};
 
-use crate::sandbox::{Sandbox, repository};
+use crate::sandbox::{Sandbox, repository, send_signal};
 
 const WINDOWED: &str = "SELECT minute(window.start) AS minute, count(*) AS n FROM e \
     WATERMARK ts DELAY OF INTERVAL 0 SECONDS GROUP BY window(ts, '10 minutes') EMIT APPEND";
@@ -35,8 +35,7 @@ fn a_signal_stops_a_watched_directory_and_closes_no_window() {
         assert_eq!(lines.next().unwrap().unwrap(), r#"{"minute":0,"n":1}"#);
         sandbox.write("in/2.json", event(2) + &event(12) + &event(21));
         assert_eq!(lines.next().unwrap().unwrap(), r#"{"minute":10,"n":2}"#);
-        let kill = format!("kill -{signal} {}", child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        send_signal(child.id(), signal);
         assert!(lines.next().is_none());
         let summary = "read 5 rows, 1 late, 0 malformed; 1 window still open\n";
         let (status, stderr) = finish(child);

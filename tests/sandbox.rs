@@ -69,6 +69,23 @@ impl Outcome {
     }
 }
 
+/// Runs a command to its end.
+pub(crate) fn finish(command: &mut Command) -> Outcome {
+    Outcome::of(command.output().unwrap())
+}
+
+#[track_caller]
+pub(crate) fn succeeded(outcome: Outcome) -> Outcome {
+    assert_eq!(outcome.status, 0, "{}", outcome.stderr);
+    outcome
+}
+
+/// Sends a signal, such as `TERM`, to a process that the test has started.
+pub(crate) fn send_signal(process: u32, signal: &str) {
+    let kill = format!("kill -{signal} {process}");
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+}
+
 /// The environment of every run of the binary. Its own `AWS_*` settings take the place of the
 /// user's, so that an `s3://` address leads to a closed port on loopback, and nowhere else.
 pub(crate) fn environment() -> impl Iterator<Item = (OsString, OsString)> {

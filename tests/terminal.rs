@@ -114,8 +114,7 @@ impl Terminal {
     }
 
     pub(crate) fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.child.process_id().unwrap());
-        assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        crate::sandbox::send_signal(self.child.process_id().unwrap(), "TERM");
     }
 
     /// Waits for the end, and gives the exit status.

@@ -13,7 +13,7 @@ use std::slice::SliceIndex;
 use serde_json::Value;
 
 use crate::running::Running;
-use crate::sandbox::{Outcome, Sandbox};
+use crate::sandbox::{Outcome, Sandbox, send_signal, succeeded};
 
 /// Workers, each with another number of threads and a working directory that is not the query's.
 pub(crate) struct Crew {
@@ -48,19 +48,12 @@ impl Crew {
     }
 
     pub(crate) fn signal(&self, worker: usize, signal: &str) {
-        let kill = format!("kill -{signal} {}", self.processes[worker].child.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        send_signal(self.processes[worker].child.id(), signal);
     }
 }
 
 fn run(sandbox: &Sandbox, sql: &str, flags: &str) -> Outcome {
     sandbox.run(&Vec::from_iter(["-c", sql].into_iter().chain(flags.split_whitespace())), "")
-}
-
-#[track_caller]
-fn succeeded(outcome: Outcome) -> Outcome {
-    assert_eq!(outcome.status, 0, "{}", outcome.stderr);
-    outcome
 }
 
 /// Per worker, the sum of a figure over the reports that `--progress=progress` has written.

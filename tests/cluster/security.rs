@@ -3,7 +3,7 @@
 use rcgen::generate_simple_self_signed;
 
 use super::{Crew, run};
-use crate::sandbox::{Outcome, Sandbox};
+use crate::sandbox::{Outcome, Sandbox, finish};
 
 /// Its rows are shuffled, so workers have to call each other too.
 const QUERY: &str = "CREATE STREAM b USING nexmark OPTIONS (table 'bid', events '50000');
@@ -25,13 +25,8 @@ fn a_caller_needs_the_token() {
     let (sandbox, crew) =
         (Sandbox::new(), Crew::with(2, |it| _ = it.env("WEIRQL_TOKEN", "right-secret")));
     let call = |token: &str| {
-        let mut command = sandbox.command();
-        let outcome = Outcome::of(
-            command
-                .args(["-c", QUERY, &crew.flag(..)])
-                .env("WEIRQL_TOKEN", token)
-                .output()
-                .unwrap(),
+        let outcome = finish(
+            sandbox.command().args(["-c", QUERY, &crew.flag(..)]).env("WEIRQL_TOKEN", token),
         );
         assert!(!outcome.stderr.contains("-secret"), "{}", outcome.stderr);
         outcome
@@ -45,7 +40,7 @@ fn a_caller_needs_the_token() {
 fn only_loopback_is_served_without_a_token() {
     let mut command = Sandbox::new().command();
     let command = command.current_dir("/").env_remove("WEIRQL_TOKEN");
-    let outcome = Outcome::of(command.args(["worker", "--listen=0.0.0.0:0"]).output().unwrap());
+    let outcome = finish(command.args(["worker", "--listen=0.0.0.0:0"]));
     assert_refused(&outcome, "needs a token");
 }
 

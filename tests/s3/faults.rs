@@ -1,13 +1,13 @@
 //! Kills, outages and answers that are lost.
 
 use std::collections::HashMap;
-use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use super::job::{self, Query};
 use super::proxy::{Fate, Proxy, Stall, error};
 use super::{Scene, assert_fails, finish, side_by_side, succeeded};
+use crate::sandbox::send_signal;
 
 fn is_change(request: &str) -> bool {
     request.starts_with("PUT") || request.starts_with("POST")
@@ -90,7 +90,7 @@ fn a_running_query_waits_out_an_outage_and_says_so() {
             Proxy::new(move |it| if seen.load(SeqCst) == 1 { outage(it) } else { Fate::Pass });
         job::add_input(&scene, 0..1);
         let flags = "--checkpoint @/saved --progress /dev/stderr";
-        let mut run = scene.start(&proxy.endpoint, &Query::Distinct.sql("@/"), flags);
+        let run = scene.start(&proxy.endpoint, &Query::Distinct.sql("@/"), flags);
         run.says("\"batchId\":0");
         phase.store(1, SeqCst);
         job::add_input(&scene, 1..10);
@@ -115,8 +115,7 @@ fn a_query_that_waits_can_be_stopped_and_resumes() {
     });
     let mut run = scene.start(&proxy.endpoint, &sql, "--checkpoint @/saved");
     run.says("waiting for the store at");
-    let kill = format!("kill -TERM {}", run.child.id());
-    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    send_signal(run.child.id(), "TERM");
     run.says("stopped while waiting");
     assert_eq!(run.child.wait().unwrap().code(), Some(1));
     succeeded(scene.run(&sql, "--once --checkpoint @/saved"));
@@ -135,7 +134,7 @@ fn an_archived_object_is_named_and_not_waited_for() {
     scene.put("in/1.json", "{\"v\":1}");
     let sql = "CREATE STREAM s (v INT) USING json OPTIONS (path '@/in'); SELECT * FROM s";
     let mut run = scene.start(&proxy.endpoint, sql, "");
-    assert_eq!(run.row(), "{\"v\":1}");
+    assert_eq!(run.line(), "{\"v\":1}");
     scene.put("in/2.json", "{\"v\":2}");
     run.says("/in/2.json` in the bucket `tests` is archived");
     assert_eq!(run.child.wait().unwrap().code(), Some(1));

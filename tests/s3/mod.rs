@@ -10,8 +10,7 @@ mod sources;
 mod workers;
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Lines};
-use std::process::{Child, ChildStderr, ChildStdout, Command};
+use std::process::Command;
 use std::sync::LazyLock;
 
 use object_store::aws::{AmazonS3, AmazonS3Builder};
@@ -19,7 +18,8 @@ use object_store::path::Path as Key;
 use object_store::{ObjectStore, ObjectStoreExt};
 use tokio::runtime::Runtime;
 
-use crate::sandbox::{Outcome, Sandbox};
+use crate::running::Running;
+use crate::sandbox::{Outcome, Sandbox, finish, succeeded};
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -44,13 +44,6 @@ static STORE: LazyLock<AmazonS3> = LazyLock::new(|| {
 struct Scene {
     sandbox: Sandbox,
     prefix: String,
-}
-
-/// A run that goes on until it is stopped.
-struct Live {
-    child: Child,
-    stdout: Lines<BufReader<ChildStdout>>,
-    stderr: Lines<BufReader<ChildStderr>>,
 }
 
 impl Scene {
@@ -109,45 +102,10 @@ impl Scene {
             .join(" ")
     }
 
-    fn start(&self, endpoint: &str, sql: &str, flags: &str) -> Live {
+    fn start(&self, endpoint: &str, sql: &str, flags: &str) -> Running {
         // The time limit only turns a hang into a failure.
-        let mut child = self.command(endpoint, sql, flags).arg("--for=120s").spawn().unwrap();
-        let stdout = BufReader::new(child.stdout.take().unwrap()).lines();
-        Live { stdout, stderr: BufReader::new(child.stderr.take().unwrap()).lines(), child }
+        Running::of(self.command(endpoint, sql, flags).arg("--for=120s"))
     }
-}
-
-impl Live {
-    #[track_caller]
-    fn row(&mut self) -> String {
-        self.stdout.next().expect("another row").unwrap()
-    }
-
-    /// Reads stderr up to a line that has `words`.
-    #[track_caller]
-    fn says(&mut self, words: &str) {
-        let mut said = Vec::new();
-        let mut lines =
-            self.stderr.by_ref().map(Result::unwrap).inspect(|it| said.push(it.clone()));
-        assert!(lines.any(|line| line.contains(words)), "no `{words}` in {said:?}");
-    }
-}
-
-impl Drop for Live {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
-    }
-}
-
-fn finish(command: &mut Command) -> Outcome {
-    Outcome::of(command.output().unwrap())
-}
-
-#[track_caller]
-fn succeeded(outcome: Outcome) -> Outcome {
-    assert_eq!(outcome.status, 0, "{}", outcome.stderr);
-    outcome
 }
 
 #[track_caller]

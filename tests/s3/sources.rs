@@ -73,11 +73,11 @@ fn an_object_is_known_by_its_key_and_its_etag() {
 fn a_watched_prefix_is_listed_at_most_once_a_second() {
     let (scene, proxy) = (Scene::new(), Proxy::new(|_| Fate::Pass));
     let started = std::time::Instant::now();
-    let mut run = scene.start(&proxy.endpoint, &format!("{NUMBERS} SELECT v FROM s"), "");
+    let run = scene.start(&proxy.endpoint, &format!("{NUMBERS} SELECT v FROM s"), "");
     run.says("nothing to read yet");
     for row in ["{\"v\":1}", "{\"v\":2}"] {
         scene.put(&format!("in/{}", &row[5..6]), row);
-        assert_eq!(run.row(), row);
+        assert_eq!(run.line(), row);
     }
     // Two more are made at the start.
     assert!(proxy.count("list-type") as u64 <= started.elapsed().as_secs() + 2);

@@ -49,7 +49,6 @@ fn a_query_moves_to_workers_loses_one_and_comes_back() {
     live.says(r#""batchId":8,"#);
     crew.signal(1, "KILL");
     live.says("its work goes to the one that is left");
-    live.stderr.by_ref().for_each(drop);
     assert!(live.child.wait().unwrap().success());
     assert!(!scene.objects("saved/once/parts").is_empty());
 
