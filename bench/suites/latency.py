@@ -1,7 +1,7 @@
 """How soon results come, and what waiting costs."""
 
+import ctypes
 import json
-import os
 import random
 import subprocess
 import sys
@@ -13,6 +13,8 @@ from harness import Bench, Failure, percentile, row, table
 SCRIPT = """
     CREATE STREAM s (v BIGINT) USING json OPTIONS (path '{}');
     SELECT sum(v) AS total FROM s EMIT UPDATE"""
+# A file that has just been written is watched more closely for a while.
+SETTLING_SECONDS = 2
 
 
 def run(bench: Bench) -> None:
@@ -28,7 +30,7 @@ def run(bench: Bench) -> None:
             figures = (f"{percentile(times, fraction) * 1000:.2f} ms" for fraction in (0.5, 0.99))
             row(title, f"{len(times):,}", *figures)
     if bench.wants("idle"):
-        print(f"\nA query that watches an idle folder uses {idle_share(bench):.2%} of a core.")
+        print(f"\nA query that watches an idle folder uses {idle_share(bench):.3%} of a core.")
 
 
 def expect_total(process: subprocess.Popen[str], total: int) -> None:
@@ -84,11 +86,15 @@ def pushes(bench: Bench) -> list[float]:
 def idle_share(bench: Bench) -> float:
     with bench.started(SCRIPT.format("."), one_file(bench)) as process:
         expect_total(process, 1)
+        time.sleep(SETTLING_SECONDS)
         wait, before = bench.scaled(20, least=1), processor_seconds(process.pid)
         time.sleep(wait)
         return (processor_seconds(process.pid) - before) / wait
 
 
 def processor_seconds(pid: int) -> float:
-    user, system = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    """The time of all the process's threads, to the nanosecond. `/proc` counts in 10 ms."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise Failure("latency: the idle query has ended")
+    return time.clock_gettime(clock.value)
