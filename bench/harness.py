@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 import shutil
 import statistics
 import subprocess
@@ -38,6 +39,7 @@ class Job:
     streams: str
     query: str
     answer: str
+    views: str = ""  # DuckDB's statements that declare what `answer` reads.
 
     def script(self, sink: str) -> str:
         return f"{self.streams}\n{sink}\nINSERT INTO result {self.query}"
@@ -51,6 +53,8 @@ class Bench:
         self.scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=self.cache))
         self.duck = duckdb.connect(config={"temp_directory": str(self.scratch / "duckdb")})
         self.duck.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        # weirql's time over DuckDB's, by suite and workload.
+        self.charted: dict[str, dict[str, float]] = {}
 
     def clean_up(self) -> None:
         self.duck.close()
@@ -82,9 +86,9 @@ class Bench:
     def weirql(self, script: str, folder: Path, *flags: str) -> Cost:
         return measure([str(self.binary), "-c", script, "--quiet", *flags], folder)[0]
 
-    def duckdb(self, query: str) -> Cost:
-        statement = f"COPY ({query}) TO 'result.parquet'"
-        command = [sys.executable, str(HERE / "duckdb_peer.py"), statement]
+    def duckdb(self, job: Job) -> Cost:
+        statement = f"COPY ({job.answer}) TO 'result.parquet'"
+        command = [sys.executable, str(HERE / "duckdb_peer.py"), job.views, statement]
         cost, printed = measure(command, self.folder("peer"))
         return Cost(float(printed[-1]), cost.megabytes)
 
@@ -106,6 +110,7 @@ class Bench:
         """Runs the job into files and checks them. Gives the rows that went in and came out."""
         folder = self.folder()
         self.weirql(job.script(PARQUET), folder, "--drain", "--progress", "progress", *flags)
+        self.duck.execute(job.views)
         self.check(name, written(folder), job.answer)
         return rows_in_and_out(folder)
 
@@ -121,7 +126,8 @@ class Bench:
     def comparison(self, found: str, expected: str) -> str:
         """Rows are matched by their exact columns. Doubles may then differ by rounding."""
         types = [str(kind) for kind in self.duck.sql(expected).types]
-        columns = self.duck.sql(found).columns
+        result = self.duck.sql(found)
+        columns = result.columns
         weight = columns.pop() if columns[-1] == "_diff" else "1"
         if len(columns) != len(types):
             raise Failure(f"{len(types)} columns were expected, and these came: {columns}")
@@ -132,8 +138,10 @@ class Bench:
         values = f"hash({exact}) AS key" + "".join(f", {c}::DOUBLE AS {c}" for c in doubles)
         differs = ["sum(weight) <> 0"]
         for c in doubles:
+            rounding = last_digit(str(result.types[names.index(c)]))
+            allowed = f"1e-9 * sum(abs({c})) + {rounding} * sum(expected)"
             differs.append(f"sum(weight) FILTER ({c} IS NULL) <> 0")
-            differs.append(f"abs(sum(weight * {c})) > 1e-9 * sum(abs({c}))")
+            differs.append(f"abs(sum(weight * {c})) > {allowed}")
         return f"""
             SELECT count(*) FILTER (differs), coalesce(sum(expected), 0) FROM (
               SELECT {" OR ".join(differs)} AS differs, sum(expected) AS expected FROM (
@@ -151,6 +159,12 @@ class Bench:
                 yield process
             finally:
                 process.kill()
+
+
+def last_digit(kind: str) -> float:
+    """The unit of a decimal type, or 0. weirql rounds a quotient that in DuckDB is a double."""
+    decimal = re.fullmatch(r"DECIMAL\(\d+,(\d+)\)", kind)
+    return 10.0 ** -int(decimal[1]) if decimal else 0.0
 
 
 def measure(command: list[str], folder: Path) -> tuple[Cost, list[str]]:

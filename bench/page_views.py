@@ -7,6 +7,7 @@ from harness import Bench, Job
 
 FULL_ROWS = 10_000_000
 FILES = 20
+USERS = 1_000_000
 
 COLUMNS = {
     "ts": "TIMESTAMP",
@@ -22,17 +23,17 @@ COLUMNS = {
 def views(first: int, end: int) -> str:
     """1,000 rows a second, up to 5 s out of order: a million users, and 10,000 skewed pages."""
 
-    def draw(salt: str, below: int) -> str:
-        return f"(hash(n || '{salt}') % {below})::BIGINT"
+    def draw(seed: int, below: int) -> str:
+        return f"(hash(n, {seed}) % {below})::BIGINT"
 
     return f"""
-        SELECT TIMESTAMPTZ '2026-01-01' + to_milliseconds(n + {draw("t", 5000)}) AS ts,
-               {draw("u", 1_000_000)} AS user_id,
-               '/products/' || floor(({draw("p", 100_000)} / 1000) ** 2)::INT AS page,
-               'C' || {draw("c", 200)} AS country,
-               ['mobile', 'desktop', 'tablet'][{draw("d", 3)} + 1] AS device,
-               {draw("b", 50_000)} AS bytes,
-               {draw("l", 100_000)} / 100 AS latency
+        SELECT TIMESTAMPTZ '2026-01-01' + to_milliseconds(n + {draw(1, 5000)}) AS ts,
+               {draw(2, USERS)} AS user_id,
+               '/products/' || (({draw(3, 100_000)} / 100000) ** 2 * 9999)::INT AS page,
+               'C' || {draw(4, 200)} AS country,
+               ['mobile', 'desktop', 'tablet'][{draw(5, 3)} + 1] AS device,
+               {draw(6, 50_000)} AS bytes,
+               {draw(7, 100_000)} / 100 AS latency
         FROM range({first}, {end}) numbers(n)"""
 
 
@@ -53,6 +54,7 @@ NESTED = f"""
            {{page: page, hops: [{{ms: latency}}, {{ms: 1.5}}]}} AS request, bytes, latency
     FROM ({TEXT})"""
 QUOTED = f"""SELECT * REPLACE (page || ', "new"' AS page) FROM ({TEXT})"""
+EMAIL = "'user.' || user_id || '@example.com' AS email"
 LINES = "FORMAT csv, HEADER false, QUOTE '', ESCAPE '', DELIMITER '\t'"
 
 # Each spelling's format, rows and options for DuckDB's COPY.
@@ -60,6 +62,7 @@ SPELLINGS = {
     "json": ("json", TEXT, "FORMAT json"),
     "csv": ("csv", TEXT, "FORMAT csv"),
     "parquet": ("parquet", "FROM views", "FORMAT parquet"),
+    "emails": ("parquet", f"SELECT *, {EMAIL} FROM views", "FORMAT parquet"),
     "shuffled": ("json", SHUFFLED, LINES),
     "escaped": ("json", ESCAPED, LINES),
     "nested": ("json", NESTED, "FORMAT json"),
@@ -76,7 +79,7 @@ def files(bench: Bench, spelling: str, rows: int, count: int) -> Path:
             target = folder / f"{part:03}.{extension}"
             bench.duck.execute(f"COPY (WITH views AS ({source}) {query}) TO '{target}' ({options})")
 
-    return bench.cached(f"views-{spelling}-{rows}-{count}", fill)
+    return bench.cached(f"page-views-{spelling}-{rows}-{count}", fill)
 
 
 @dataclass(frozen=True)
@@ -94,16 +97,12 @@ class Workload:
         ours, theirs = dict(COLUMNS), dict(COLUMNS)
         if self.spelling == "nested":
             ours["request"], theirs["request"] = "STRUCT<page: STRING>", "STRUCT(page STRING)"
-        declared = ", ".join(f"{name} {of}" for name, of in ours.items())
-        streams = f"""
-            CREATE STREAM views ({declared}, WATERMARK FOR ts AS ts - INTERVAL 10 SECONDS)
-            USING {kind} OPTIONS (path '{path}', maxFilesPerTrigger '1');"""
         query = f"""
             SELECT window.start, {self.key} AS key, count(*) AS n, sum(bytes) AS total,
                    avg(latency) AS mean
             FROM views GROUP BY window(ts, '{self.size} seconds', '{self.slide} seconds'), {self.key}
             EMIT APPEND"""
-        return Job(streams, query, self.batch_query(scan(kind, path, theirs)))
+        return Job(stream(kind, path, ours), query, self.batch_query(scan(kind, path, theirs)))
 
     def batch_query(self, source: str) -> str:
         """DuckDB's fastest way: each row is added to one slide, and slides make up windows."""
@@ -122,6 +121,14 @@ class Workload:
             SELECT epoch_ms((slide - age) * {millis}) AS start, key, sum(n)::BIGINT AS n,
                    sum(total)::BIGINT AS total, sum(ms) / sum(timed) AS mean
             FROM ({slides}) CROSS JOIN range({overlap}) ages(age) GROUP BY start, key"""
+
+
+def stream(kind: str, path: Path, columns: dict[str, str]) -> str:
+    """weirql's declaration of the stream `views`, with one file to a micro-batch."""
+    declared = ", ".join(f"{name} {of}" for name, of in columns.items())
+    return f"""
+        CREATE STREAM views ({declared}, WATERMARK FOR ts AS ts - INTERVAL 10 SECONDS)
+        USING {kind} OPTIONS (path '{path}', maxFilesPerTrigger '1');"""
 
 
 def scan(kind: str, path: Path, columns: dict[str, str]) -> str:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from environments import REPOSITORY, python_with
 
-SUITES = ["batch", "shapes", "scaling", "latency", "state", "hot-key", "kafka", "cluster"]
-SUITES += ["nexmark", "nexmark-scaling"]
+SUITES = ["batch", "operators", "operator-variants", "tpch", "shapes", "scaling", "latency"]
+SUITES += ["state", "hot-key", "kafka", "cluster", "nexmark", "nexmark-scaling"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -26,7 +26,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--runs", type=int, default=3, help="each figure is the median of this many")
     add("--only", type=lambda text: text.split(","), help="the cases to run, such as q4,q5 or csv")
     add("--cache", type=Path, default=cache, help="where inputs and Python environments are kept")
-    add("--chart", type=Path, help="batch: write an SVG chart of the ratios here")
+    add("--chart", type=Path, help="batch, operators: write one SVG chart of their ratios here")
+    add("--tpch-queries", type=Path, help="tpch: a folder with the queries, q1.sql to q22.sql")
+    add("--tpch-timeout", type=float, default=60, help="tpch: seconds for one query in weirql")
     add("--real", type=Path, help="shapes: a folder of CSV and JSON Lines files to repeat to size")
     add("--flink", choices=["run", "cached", "skip"], default="run", help="nexmark: default run")
     add("--flink-python", type=Path, help="nexmark: a Python that has apache-flink")
@@ -38,8 +40,15 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--scale and --runs must be above 0")
     if arguments.binary and not arguments.binary.is_file():
         parser.error(f"there is no file {arguments.binary}; without --binary, one is built")
-    if arguments.real and not arguments.real.is_dir():
-        parser.error(f"there is no folder {arguments.real}")
+    for folder in (
+        arguments.real,
+        arguments.tpch_queries,
+        arguments.chart and arguments.chart.parent,
+    ):
+        if folder and not folder.is_dir():
+            parser.error(f"there is no folder {folder}")
+    if "tpch" in arguments.suites and not arguments.tpch_queries:
+        parser.error("tpch needs --tpch-queries, a folder with q1.sql to q22.sql")
     return arguments
 
 
@@ -57,6 +66,7 @@ def main() -> None:
     if not all(map(importlib.util.find_spec, ["duckdb", "matplotlib"])):
         python = python_with(arguments.cache / "python", ["duckdb==2.*", "matplotlib"])
         os.execv(python, [str(python), *sys.argv])
+    import chart
     from harness import Bench, Failure
 
     suites = arguments.suites or SUITES
@@ -64,6 +74,8 @@ def main() -> None:
     try:
         for suite in suites:
             importlib.import_module(f"suites.{suite.replace('-', '_')}").run(bench)
+        if arguments.chart:
+            chart.draw(bench.charted, arguments.chart)
     except Failure as failure:
         sys.exit(f"error: {failure}")
     finally:

@@ -25,9 +25,7 @@ def run(bench: Bench) -> None:
     table("Other shapes of input", "Input", "Rows", "weirql", "DuckDB", "weirql over DuckDB")
     for title, job in jobs(bench):
         rows, _ = bench.verify(title, job)
-        ours, theirs = bench.medians(
-            bench.timed(job, sink=PARQUET), partial(bench.duckdb, job.answer)
-        )
+        ours, theirs = bench.medians(bench.timed(job, sink=PARQUET), partial(bench.duckdb, job))
         row(title, f"{rows:,}", seconds(ours), seconds(theirs), f"**{ratio(ours, theirs)}**")
 
 
