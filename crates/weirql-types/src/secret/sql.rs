@@ -48,7 +48,7 @@ pub fn ranges_in_sql(sql: &str, is_secret_option: IsSecretOption) -> Vec<Range<u
             let found = range_in_bare_address(&sql[from..address_end]);
             ranges.extend(found.map(|range| from + range.start..from + range.end));
         }
-        let starts_option = before.trim_end_matches(QUOTES).trim_end().ends_with(['(', ',']);
+        let starts_option = starts_list_item(before.trim_end_matches(QUOTES));
         if is("USING") && part == Part::Other {
             connector = skip_blanks(after).split(|c| !is_in_name(c)).next().unwrap_or_default();
         } else if is("OPTIONS") && after.trim_start().starts_with('(') {
@@ -75,6 +75,11 @@ pub fn ranges_in_sql(sql: &str, is_secret_option: IsSecretOption) -> Vec<Range<u
     ranges
 }
 
+/// Whether what follows `before` is the start of an item in parentheses.
+fn starts_list_item(before: &str) -> bool {
+    before.trim_end().ends_with(['(', ','])
+}
+
 fn starts_statement(before: &str) -> bool {
     let line = before.trim_end_matches([' ', '\t']);
     line.ends_with([';', '\n'])
@@ -85,7 +90,7 @@ fn starts_statement(before: &str) -> bool {
 fn value_after(before: &str, after: &str, part: Part) -> Option<Range<usize>> {
     let quote = before.chars().next_back().filter(|c| QUOTES.contains(c) && after.starts_with(*c));
     let quotes = usize::from(quote.is_some());
-    let is_listed = before[..before.len() - quotes].trim_end().ends_with(['(', ',']);
+    let is_listed = starts_list_item(&before[..before.len() - quotes]);
     let rest = skip_blanks(&after[quotes..]);
     let value = skip_blanks(rest.trim_start_matches(['=', ':', '>']));
     let has_sign = value.len() < rest.len();
