@@ -7,10 +7,11 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 
 /// Turns -0.0 into 0.0 and every NaN into the same one, inside nested types too.
 ///
-/// An array that holds no floats is returned as it is.
+/// An array that holds no floats, or a flat one that needs no change, is returned as it is.
 pub fn normalize_floats(array: &ArrayRef) -> ArrayRef {
     // Adding zero changes -0.0 alone.
     match array.data_type() {
+        DataType::Float32 | DataType::Float64 if is_normal(array) => Arc::clone(array),
         DataType::Float32 => Arc::new(
             array
                 .as_primitive::<Float32Type>()
@@ -29,6 +30,15 @@ pub fn normalize_floats(array: &ArrayRef) -> ArrayRef {
             make_array(data.expect("the children keep their types and lengths"))
         }
         _ => Arc::clone(array),
+    }
+}
+
+/// Whether floats have no NaN and no -0.0. The loops have no early exit, so they are vectorised.
+fn is_normal(floats: &ArrayRef) -> bool {
+    let normal = |all: bool, x: f64| all & !x.is_nan() & (x.to_bits() != (-0.0_f64).to_bits());
+    match floats.as_primitive_opt::<Float32Type>() {
+        Some(floats) => floats.values().iter().copied().map(f64::from).fold(true, normal),
+        None => floats.as_primitive::<Float64Type>().values().iter().copied().fold(true, normal),
     }
 }
 
