@@ -1,6 +1,7 @@
 //! Arithmetic on numbers, which fails on overflow and on division by zero.
 
 use arrow::array::ArrayRef;
+use arrow::compute::kernels::numeric;
 use arrow::datatypes::DataType::{self, *};
 use arrow::datatypes::i256;
 use datafusion_common::ScalarValue;
@@ -8,9 +9,9 @@ use weirql_types::{Error, Result, Zone};
 
 use crate::cast::cast;
 use crate::coerce::common_type;
-use crate::decimal::{DecimalType, power, shifted};
+use crate::decimal::{DecimalType, Rounding, multiply, power, shifted};
 use crate::expr::Expr;
-use crate::kernel::{Args, KernelSpec};
+use crate::kernel::{Args, KernelSpec, fixed_width};
 use crate::types::{mismatch, sql_name};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,7 +48,8 @@ impl Arithmetic {
             Some(common) if common.is_numeric() => common,
             _ => return Err(self.refusal(a, b)),
         };
-        let spec = KernelSpec::new(self.symbol()).lenient(lenient);
+        let cheap = !(self.divides() && matches!(common, Decimal128(..)));
+        let spec = KernelSpec::new(self.symbol()).lenient(lenient).cheap(cheap);
         let common = match (self, common) {
             (_, common @ Decimal128(..)) => return self.on_decimals(spec, [left, right], &common),
             (IntegralDivide, Float32 | Float64) => return Err(self.refusal(a, b)),
@@ -63,11 +65,22 @@ impl Arithmetic {
         let is_safe =
             if self.divides() { is_positive(&operands[1]) } else { widened.is_floating() };
         let spec = if is_safe { spec.infallible() } else { spec };
-        if widened.is_integer() {
-            return Ok(spec.call(operands, widened, move |args| self.integers(args)));
-        }
+        Ok(spec.call(operands, widened, move |args| match self.with_arrow(args) {
+            Some(values) => Ok(values),
+            None if args.output.is_integer() => self.integers(args),
+            None => self.floats(args),
+        }))
+    }
 
-        Ok(spec.call(operands, widened, move |args| self.floats(args)))
+    /// The result from Arrow's kernel, if that agrees with Spark and no row overflows.
+    fn with_arrow(self, args: &Args) -> Option<ArrayRef> {
+        let kernel = match self {
+            Add => numeric::add,
+            Subtract => numeric::sub,
+            Multiply => numeric::mul,
+            _ => return None,
+        };
+        kernel(&args.operands[0], &args.operands[1]).ok()
     }
 
     fn divides(self) -> bool {
@@ -176,6 +189,9 @@ impl Arithmetic {
             [left.cast(&a.data_type(), Zone::UTC)?, right.cast(&b.data_type(), Zone::UTC)?];
         let output = if self == IntegralDivide { Int64 } else { result.data_type() };
         Ok(spec.call(operands, output, move |args| {
+            if let Some(values) = self.small_decimals(args, [a.scale, b.scale], result) {
+                return fixed_width(args.output, values, args.skipped.clone());
+            }
             let (x, y) = (args.values::<i128>(0), args.values::<i128>(1));
             let fail = |row| self.failure(args, row, y(row) == 0);
             let value = |row| {
@@ -189,15 +205,40 @@ impl Arithmetic {
         }))
     }
 
+    /// The unscaled results, if every operand fits 64 bits and no result is rounded or overflows.
+    fn small_decimals(
+        self,
+        args: &Args,
+        scales: [i32; 2],
+        result: DecimalType,
+    ) -> Option<Vec<i128>> {
+        let limit = power(result.precision)?.unsigned_abs();
+        let wide = |a: i64, b: i64| i128::from(a) * i128::from(b);
+        match self {
+            Multiply if result.scale == scales[0] + scales[1] => map_small(args, limit, wide),
+            Add | Subtract => {
+                // There is no factor where the result has fewer digits after the point.
+                let [a, b] = scales.map(|scale| i64::try_from(power(result.scale - scale)?).ok());
+                let (a, b) = (a?, if self == Add { b? } else { -b? });
+                map_small(args, limit, |x, y| wide(x, a) + wide(y, b))
+            }
+            _ => None,
+        }
+    }
+
     /// The common cases, where 128 bits are enough. An operand is its unscaled value and its scale.
     #[inline]
     fn narrow_decimal(self, a: (i128, i32), b: (i128, i32), result: DecimalType) -> Option<i128> {
         let scale = a.1.max(b.1);
-        let aligned = |(value, own): (i128, i32)| value.checked_mul(power(scale - own)?);
+        let aligned = |(value, own): (i128, i32)| multiply(value, power(scale - own)?);
         match self {
             Add => result.coerce(aligned(a)?.checked_add(aligned(b)?)?, scale),
             Subtract => result.coerce(aligned(a)?.checked_sub(aligned(b)?)?, scale),
-            Multiply => result.coerce(a.0.checked_mul(b.0)?, a.1 + b.1),
+            Multiply => result.coerce(multiply(a.0, b.0)?, a.1 + b.1),
+            Divide if b.0 > 0 => {
+                let numerator = multiply(a.0, power(result.scale - a.1 + b.1)?)?;
+                result.coerce(Rounding::HalfUp.divide(numerator, b.0), result.scale)
+            }
             _ => None,
         }
     }
@@ -222,6 +263,19 @@ impl Arithmetic {
         };
         result.coerce_ratio(value, shifted(1, scale - result.scale)?)
     }
+}
+
+/// `f` of each row's two decimals, if they all fit 64 bits and every result is below `limit`.
+fn map_small(args: &Args, limit: u128, f: impl Fn(i64, i64) -> i128) -> Option<Vec<i128>> {
+    let (x, y, mut fits) = (args.values::<i128>(0), args.values::<i128>(1), true);
+    let mut values = vec![0; args.rows];
+    for (row, value) in values.iter_mut().enumerate() {
+        let (x, y) = (x(row), y(row));
+        *value = f(x as i64, y as i64);
+        fits &=
+            (x == (x as i64).into()) & (y == (y as i64).into()) & (value.unsigned_abs() < limit);
+    }
+    fits.then_some(values)
 }
 
 fn is_positive(value: &Expr) -> bool {
@@ -284,5 +338,48 @@ impl Sign {
                 }
             });
         Ok(signed.with_units(units))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{AsArray, Decimal128Array, RecordBatch};
+    use arrow::datatypes::Decimal128Type;
+    use rand::prelude::*;
+
+    use super::*;
+
+    /// A column whose values have any number of digits that its type allows.
+    fn decimals(rng: &mut StdRng) -> Decimal128Array {
+        let precision = rng.random_range(1..=38);
+        let bound = power(rng.random_range(1..=precision)).unwrap();
+        let values =
+            (0..8).map(|_| rng.random_bool(0.9).then(|| rng.random_range(1 - bound..bound)));
+        let values: Decimal128Array = values.collect();
+        let scale = rng.random_range(0..=precision);
+        values.with_data_type(DecimalType { precision, scale }.data_type())
+    }
+
+    #[test]
+    fn decimals_agree_with_arithmetic_in_256_bits() {
+        let rng = &mut StdRng::seed_from_u64(1);
+        for operator in [Add, Subtract, Multiply, Divide].repeat(500) {
+            let (a, b) = (decimals(rng), decimals(rng));
+            let columns: [(_, ArrayRef); 2] =
+                [("a", Arc::new(a.clone())), ("b", Arc::new(b.clone()))];
+            let [left, right] =
+                [0, 1].map(|at| Expr::column(at, columns[at].1.data_type().clone()));
+            let expr = operator.on_numbers(left, right, Zone::UTC, true).unwrap();
+            let result = DecimalType::of(expr.data_type()).unwrap();
+            let wanted = a.iter().zip(&b).map(|(x, y)| {
+                operator.wide_decimal((x?, a.scale().into()), (y?, b.scale().into()), result)
+            });
+            let rows = RecordBatch::try_from_iter(columns).unwrap();
+            let found = expr.compile().unwrap().evaluate(&rows, Default::default()).unwrap();
+            let found = found.as_primitive::<Decimal128Type>();
+            assert!(found.iter().eq(wanted), "{a:?} {operator:?} {b:?} gave {found:?}");
+        }
     }
 }

@@ -3,9 +3,9 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, DynComparator, RecordBatch, make_comparator};
-use arrow::compute::SortOptions;
+use arrow::array::{ArrayRef, DynComparator, RecordBatch, Scalar, make_comparator};
 use arrow::compute::kernels::cmp;
+use arrow::compute::{SortOptions, or_kleene};
 use arrow::datatypes::{DataType, Field, Schema};
 use datafusion_common::ScalarValue;
 use datafusion_physical_expr::PhysicalExpr;
@@ -37,7 +37,8 @@ impl Comparison {
     pub(crate) fn apply(self, left: Expr, right: Expr, zone: Zone) -> Result<Expr> {
         let operands =
             comparable(&[left, right], &format!("the sides of {}", self.symbol()), zone)?;
-        let spec = KernelSpec::new(self.symbol()).infallible();
+        let spec =
+            KernelSpec::new(self.symbol()).infallible().cheap(!operands[0].data_type().is_nested());
         let spec = if self == Self::NullSafeEqual { spec.handles_nulls() } else { spec };
         Ok(spec.call(operands, DataType::Boolean, move |args| self.run(args)))
     }
@@ -109,15 +110,32 @@ pub(crate) fn is_in(values: &[Expr], zone: Zone) -> Result<Expr> {
     }
 }
 
+/// `items` is not empty.
+fn equals_any(args: &Args, items: &ArrayRef) -> Result<ArrayRef> {
+    let values = normalize_floats(&args.column(0)?);
+    let equals = |item| cmp::eq(&values, &Scalar::new(items.slice(item, 1)));
+    let found =
+        (1..items.len()).try_fold(equals(0)?, |found, item| or_kleene(&found, &equals(item)?));
+    Ok(Arc::new(found?))
+}
+
 fn in_set(value: Expr, items: Vec<ScalarValue>) -> datafusion_common::Result<Expr> {
     // The kernel ignores this argument, which tells one list from another.
     let list =
         Expr::literal(ScalarValue::List(ScalarValue::new_list_nullable(&items, value.data_type())));
     let schema = Arc::new(Schema::new(vec![Field::new("value", value.data_type().clone(), true)]));
     let items = normalize_floats(&ScalarValue::iter_to_array(items)?);
+    let spec = KernelSpec::new("in").infallible().cheap(true);
+    // Up to this length, comparing with each item is faster than hashing.
+    let short = if items.data_type().is_primitive() { 8 } else { 4 };
+    if items.len() <= short && items.data_type() == value.data_type() {
+        return Ok(
+            spec.call([value, list], DataType::Boolean, move |args| equals_any(args, &items))
+        );
+    }
     let set =
         InListExpr::try_new_from_array(Arc::new(Column::new("value", 0)), items, false, &schema)?;
-    Ok(KernelSpec::new("in").infallible().call([value, list], DataType::Boolean, move |args| {
+    Ok(spec.call([value, list], DataType::Boolean, move |args| {
         let batch = RecordBatch::try_new(schema.clone(), vec![normalize_floats(&args.column(0)?)])?;
         set.evaluate(&batch).and_then(|found| found.into_array(args.rows)).map_err(from_datafusion)
     }))

@@ -5,13 +5,19 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use datafusion_common::Result;
+use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExpr;
+
+/// Filtering pays for a costly expression if at most one row in this many is wanted.
+const SPARSE: usize = 8;
 
 /// A compiled argument, and whether some row could make it fail.
 #[derive(Clone, Debug, Eq)]
 pub(crate) struct CompiledArg {
     pub(crate) expr: Arc<dyn PhysicalExpr>,
     pub(crate) can_fail: bool,
+    /// Whether evaluating a row costs no more than filtering it out.
+    pub(crate) is_cheap: bool,
 }
 
 impl PartialEq for CompiledArg {
@@ -27,16 +33,34 @@ impl Hash for CompiledArg {
 }
 
 impl CompiledArg {
+    /// A column or a literal.
+    pub(crate) fn leaf(expr: Arc<dyn PhysicalExpr>) -> Self {
+        Self { expr, can_fail: false, is_cheap: true }
+    }
+
     pub(crate) fn on_all(&self, batch: &RecordBatch) -> Result<ArrayRef> {
         self.expr.evaluate(batch)?.into_array(batch.num_rows())
     }
 
-    /// Rows that are not `wanted` get any value. They are filtered out only if they could fail,
-    /// since filtering costs more than most kernels.
+    /// Rows that are not `wanted` get any value, and cannot fail.
     pub(crate) fn on(&self, wanted: &BooleanArray, batch: &RecordBatch) -> Result<ArrayRef> {
-        if !self.can_fail {
-            return self.on_all(batch);
+        self.value_on(wanted, batch)?.into_array(batch.num_rows())
+    }
+
+    /// As [`Self::on`], but a constant stays a scalar. Filtering costs more than most kernels, so
+    /// it is avoided where it can be.
+    pub(crate) fn value_on(
+        &self,
+        wanted: &BooleanArray,
+        batch: &RecordBatch,
+    ) -> Result<ColumnarValue> {
+        if self.is_cheap {
+            if let Ok(value) = self.expr.evaluate(batch) {
+                return Ok(value);
+            }
+        } else if !self.can_fail && wanted.true_count() > wanted.len() / SPARSE {
+            return self.expr.evaluate(batch);
         }
-        self.expr.evaluate_selection(batch, wanted)?.into_array(batch.num_rows())
+        self.expr.evaluate_selection(batch, wanted)
     }
 }

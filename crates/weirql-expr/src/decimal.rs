@@ -52,7 +52,7 @@ impl DecimalType {
     #[inline]
     pub(crate) fn coerce(self, value: i128, scale: i32) -> Option<i128> {
         let value = if scale <= self.scale {
-            value.checked_mul(power(self.scale - scale)?)?
+            multiply(value, power(self.scale - scale)?)?
         } else {
             power(scale - self.scale).map_or(0, |unit| Rounding::HalfUp.divide(value, unit))
         };
@@ -66,6 +66,15 @@ impl DecimalType {
             quotient += numerator.signum() * denominator.signum();
         }
         self.coerce(quotient.to_i128()?, self.scale)
+    }
+}
+
+/// `a * b`, if an `i128` holds it. Factors of 64 bits need one instruction and no check.
+#[inline]
+pub(crate) fn multiply(a: i128, b: i128) -> Option<i128> {
+    match (i64::try_from(a), i64::try_from(b)) {
+        (Ok(a), Ok(b)) => Some(i128::from(a) * i128::from(b)),
+        _ => a.checked_mul(b),
     }
 }
 

@@ -31,6 +31,7 @@ struct Node {
     varies_by_batch: bool,
     random: bool,
     can_fail: bool,
+    cheap: bool,
 }
 
 /// What a node does with its arguments.
@@ -60,6 +61,13 @@ impl Expr {
             ExprKind::Call(kernel) => (kernel.is_volatile(), kernel.can_fail()),
             _ => (false, false),
         };
+        let can_fail = fails || args.iter().any(Self::can_fail);
+        let cheap = match &kind {
+            ExprKind::Call(kernel) => kernel.is_cheap(),
+            // After a failure these evaluate an argument again, which must not compound.
+            ExprKind::And | ExprKind::Or | ExprKind::Coalesce | ExprKind::Case => !can_fail,
+            _ => true,
+        };
         let free = args.iter().filter_map(|arg| arg.0.free_variable).min();
         Self(Arc::new(Node {
             free_variable: match &kind {
@@ -72,7 +80,8 @@ impl Expr {
             varies_by_batch: matches!(kind, ExprKind::Clock | ExprKind::BatchId)
                 || args.iter().any(Self::varies_by_batch),
             random: volatile || args.iter().any(Self::is_random),
-            can_fail: fails || args.iter().any(Self::can_fail),
+            can_fail,
+            cheap: cheap && args.iter().all(Self::is_cheap),
             size: args.iter().map(Self::size).fold(1, usize::saturating_add),
             units: None,
             kind,
@@ -172,6 +181,11 @@ impl Expr {
 
     pub(crate) fn can_fail(&self) -> bool {
         self.0.can_fail
+    }
+
+    /// Whether evaluating a row costs no more than filtering it out.
+    pub(crate) fn is_cheap(&self) -> bool {
+        self.0.cheap
     }
 
     pub(crate) fn size(&self) -> usize {

@@ -13,6 +13,7 @@ mod coerce;
 mod compare;
 mod compiled_arg;
 mod decimal;
+mod dictionary;
 mod equivalence;
 mod error;
 mod expr;
@@ -29,6 +30,7 @@ mod program;
 mod session_end;
 #[cfg(test)]
 mod spark_answers;
+mod subexpressions;
 mod term;
 #[cfg(test)]
 mod tests;

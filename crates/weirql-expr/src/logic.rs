@@ -20,7 +20,7 @@ pub(crate) fn boolean(value: Expr, what: &str) -> Result<Expr> {
 
 pub(crate) fn not(value: Expr) -> Result<Expr> {
     let value = boolean(value, "the operand of NOT")?;
-    Ok(KernelSpec::new("not").infallible().call([value], DataType::Boolean, |args| {
+    Ok(KernelSpec::new("not").infallible().cheap(true).call([value], DataType::Boolean, |args| {
         Ok(Arc::new(compute::not(args.column(0)?.as_boolean())?))
     }))
 }
@@ -28,8 +28,10 @@ pub(crate) fn not(value: Expr) -> Result<Expr> {
 /// `IS NULL` if `null`, else `IS NOT NULL`.
 pub(crate) fn null_test(value: Expr, null: bool) -> Expr {
     let test = if null { compute::is_null } else { compute::is_not_null };
-    let spec =
-        KernelSpec::new(if null { "is null" } else { "is not null" }).infallible().handles_nulls();
+    let spec = KernelSpec::new(if null { "is null" } else { "is not null" })
+        .infallible()
+        .handles_nulls()
+        .cheap(true);
     spec.call([value], DataType::Boolean, move |args| Ok(Arc::new(test(&args.column(0)?)?)))
 }
 

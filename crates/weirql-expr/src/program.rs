@@ -1,7 +1,7 @@
 //! Compiles an expression to DataFusion's physical expressions, folding its constants.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{
     ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, TimestampMicrosecondArray,
@@ -14,10 +14,12 @@ use datafusion_physical_expr::expressions::{CaseExpr, Column, Literal};
 use weirql_types::{Error, Result, timestamp_type};
 
 use crate::compiled_arg::CompiledArg;
+use crate::dictionary::{self, DictionaryCache, as_dictionary};
 use crate::error::from_datafusion;
 use crate::expr::{Expr, ExprKind};
 use crate::kernel::{Closure, Source};
 use crate::physical::{Operation, SparkExpr};
+use crate::subexpressions::CommonSubexpressions;
 
 /// The micro-batch in which an expression is evaluated.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,8 +33,25 @@ pub struct EvalContext {
 /// A compiled expression, which threads may share.
 #[derive(Clone, Debug)]
 pub struct Program {
+    expr: Expr,
+    plain: Compiled,
+    /// The same, evaluating each repeated subexpression once.
+    shared: Option<Arc<Shared>>,
+    /// The same for batches with dictionaries. It is compiled for the first of them.
+    on_dictionaries: Arc<OnceLock<Result<Compiled>>>,
+}
+
+/// The compiled form of [`CommonSubexpressions`].
+#[derive(Debug)]
+struct Shared {
+    parts: Vec<Program>,
+    rest: Compiled,
+    first_column: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Compiled {
     root: Arc<dyn PhysicalExpr>,
-    data_type: DataType,
     /// The inputs that `root` reads. Projecting to just these keeps it cheap to filter rows for a
     /// conditional branch.
     inputs: Vec<Input>,
@@ -49,20 +68,93 @@ enum Input {
 
 impl Program {
     pub(crate) fn new(expr: &Expr) -> Result<Self> {
-        let mut compiler = Compiler::default();
-        let root = compiler.compile(expr)?.expr;
-        let schema = Arc::new(Schema::new(compiler.fields));
-        Ok(Self { root, data_type: expr.data_type().clone(), inputs: compiler.inputs, schema })
+        let shared = CommonSubexpressions::of(expr).map(Shared::new).transpose()?.map(Arc::new);
+        let plain = Compiler::default().finish(expr)?;
+        Ok(Self { expr: expr.clone(), plain, shared, on_dictionaries: Arc::default() })
     }
 
     /// The value for each row of `batch`, whose columns are taken by index.
+    ///
+    /// Any string column may be a `Dictionary(Int32, Utf8)`. The result is never a dictionary.
     pub fn evaluate(&self, batch: &RecordBatch, context: EvalContext) -> Result<ArrayRef> {
-        let rows = batch.num_rows();
+        self.on_columns(batch.columns(), batch.num_rows(), context)
+    }
+
+    pub(crate) fn on_columns(
+        &self,
+        columns: &[ArrayRef],
+        rows: usize,
+        context: EvalContext,
+    ) -> Result<ArrayRef> {
         if rows == 0 {
-            return Ok(new_empty_array(&self.data_type));
+            return Ok(new_empty_array(self.expr.data_type()));
         }
-        let columns = self.inputs.iter().map(|input| match *input {
-            Input::Column(index) => batch.columns().get(index).cloned().ok_or_else(|| {
+        if self.plain.reads_dictionary(columns) {
+            let compiled = self
+                .on_dictionaries
+                .get_or_init(|| Compiler::for_dictionaries().finish(&self.expr));
+            return compiled.as_ref().map_err(Error::clone)?.evaluate(columns, rows, context);
+        }
+        // Sharing changes the order of evaluation, so the plain form decides which error is first.
+        match self.shared.as_ref().and_then(|shared| shared.evaluate(columns, rows, context)) {
+            Some(values) => Ok(values),
+            None => self.plain.evaluate(columns, rows, context),
+        }
+    }
+}
+
+impl Shared {
+    fn new(common: CommonSubexpressions) -> Result<Self> {
+        let parts = common.parts.iter().map(Program::new).collect::<Result<_>>()?;
+        let rest = Compiler::default().finish(&common.rest)?;
+        Ok(Self { parts, rest, first_column: common.first_column })
+    }
+
+    /// None if a row fails.
+    fn evaluate(
+        &self,
+        columns: &[ArrayRef],
+        rows: usize,
+        context: EvalContext,
+    ) -> Option<ArrayRef> {
+        let mut extended = columns.get(..self.first_column)?.to_vec();
+        for part in &self.parts {
+            extended.push(part.on_columns(columns, rows, context).ok()?);
+        }
+        self.rest.evaluate(&extended, rows, context).ok()
+    }
+}
+
+impl Compiled {
+    fn reads_dictionary(&self, columns: &[ArrayRef]) -> bool {
+        self.inputs.iter().any(|input| match *input {
+            Input::Column(index) => columns.get(index).and_then(as_dictionary).is_some(),
+            _ => false,
+        })
+    }
+
+    /// The schema of `inputs`, in which any string may be a dictionary.
+    fn schema_of(&self, inputs: &[ArrayRef]) -> SchemaRef {
+        if inputs.iter().all(|input| as_dictionary(input).is_none()) {
+            return self.schema.clone();
+        }
+        let fields = self.schema.fields().iter().zip(inputs).map(|(field, input)| {
+            if *field.data_type() == DataType::Utf8 && as_dictionary(input).is_some() {
+                return Arc::new(Field::new(field.name(), input.data_type().clone(), true));
+            }
+            field.clone()
+        });
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+
+    fn evaluate(
+        &self,
+        columns: &[ArrayRef],
+        rows: usize,
+        context: EvalContext,
+    ) -> Result<ArrayRef> {
+        let inputs = self.inputs.iter().map(|input| match *input {
+            Input::Column(index) => columns.get(index).cloned().ok_or_else(|| {
                 Error::internal(format!("an expression reads column {index}, which is missing"))
             }),
             Input::Variable(_) => Err(Error::internal("a variable is read outside its lambda")),
@@ -76,8 +168,8 @@ impl Program {
             }
         });
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let columns = columns.collect::<Result<_>>()?;
-        let input = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
+        let inputs = inputs.collect::<Result<Vec<_>>>()?;
+        let input = RecordBatch::try_new_with_options(self.schema_of(&inputs), inputs, &options)
             .map_err(|cause| {
                 Error::internal(format!("an expression's input is invalid: {cause}"))
             })?;
@@ -89,6 +181,10 @@ impl Program {
 struct Compiler {
     inputs: Vec<Input>,
     fields: Vec<Field>,
+    /// Whether a string column may be a dictionary.
+    takes_dictionaries: bool,
+    /// The most columns that a subexpression may read to get a [`DictionaryCache`].
+    cached_columns: usize,
 }
 
 /// The lambdas of one call.
@@ -99,7 +195,26 @@ struct Lambdas {
 }
 
 impl Compiler {
+    fn for_dictionaries() -> Self {
+        Self {
+            takes_dictionaries: true,
+            cached_columns: dictionary::MAX_COLUMNS,
+            ..Self::default()
+        }
+    }
+
+    fn finish(mut self, expr: &Expr) -> Result<Compiled> {
+        let root = self.compile(expr)?.expr;
+        Ok(Compiled { root, inputs: self.inputs, schema: Arc::new(Schema::new(self.fields)) })
+    }
+
     fn compile(&mut self, expr: &Expr) -> Result<CompiledArg> {
+        if expr.as_column().is_none()
+            && expr.is_deterministic()
+            && let Some(columns) = dictionary::string_columns(expr, self.cached_columns)
+        {
+            return self.compile_cached(expr, &columns);
+        }
         let mut args = Vec::with_capacity(expr.args().len());
         let mut lambdas = Lambdas::default();
         for arg in expr.args() {
@@ -110,6 +225,21 @@ impl Compiler {
         }
         args.append(&mut lambdas.captured);
         self.node(expr, args, lambdas.closures)
+    }
+
+    /// Compiles an expression of string `columns` to be evaluated once for each dictionary value.
+    fn compile_cached(&mut self, expr: &Expr, columns: &[usize]) -> Result<CompiledArg> {
+        // Where the cache declines a batch, one for a part with fewer columns may still take it.
+        let outer = std::mem::replace(&mut self.cached_columns, columns.len() - 1);
+        let uncached = self.compile(expr)?;
+        self.cached_columns = outer;
+        let mut args = vec![uncached.clone()];
+        for index in columns {
+            args.push(CompiledArg::leaf(self.column(Input::Column(*index), &DataType::Utf8)));
+        }
+        let operation = Operation::Cached(Arc::new(DictionaryCache::new(expr, columns)?));
+        let cached = SparkExpr::new(operation, args, expr.data_type().clone());
+        Ok(CompiledArg { expr: Arc::new(cached), ..uncached })
     }
 
     /// Compiles a lambda on its own. What it reads from outside becomes an argument of the call.
@@ -127,7 +257,7 @@ impl Compiler {
             }
             _ => {
                 let expr = self.input(*input, field.data_type());
-                lambdas.captured.push(CompiledArg { expr, can_fail: false });
+                lambdas.captured.push(CompiledArg::leaf(expr));
                 Source::Captured(lambdas.captured.len() - 1)
             }
         });
@@ -154,6 +284,9 @@ impl Compiler {
             ExprKind::BatchId => self.input(Input::BatchId, expr.data_type()),
             ExprKind::Variable(number) => self.input(Input::Variable(*number), expr.data_type()),
             ExprKind::Lambda(_) => return Err(Error::internal("a lambda is outside a call")),
+            ExprKind::Case if has_cheap_branches(&args, expr.data_type()) => {
+                spark(Operation::Case, args)
+            }
             ExprKind::Case => case(&args)?,
             ExprKind::And => spark(Operation::And, args),
             ExprKind::Or => spark(Operation::Or, args),
@@ -167,10 +300,21 @@ impl Compiler {
         {
             return Ok(literal(value));
         }
-        Ok(CompiledArg { expr: physical, can_fail })
+        Ok(CompiledArg { expr: physical, can_fail, is_cheap: expr.is_cheap() })
     }
 
+    /// Reads an input as a plain array.
     fn input(&mut self, input: Input, data_type: &DataType) -> Arc<dyn PhysicalExpr> {
+        let column = self.column(input, data_type);
+        if self.takes_dictionaries && *data_type == DataType::Utf8 {
+            let args = vec![CompiledArg::leaf(column)];
+            return Arc::new(SparkExpr::new(Operation::Unpack, args, DataType::Utf8));
+        }
+        column
+    }
+
+    /// Reads an input as the batch has it.
+    fn column(&mut self, input: Input, data_type: &DataType) -> Arc<dyn PhysicalExpr> {
         let index = self.inputs.iter().position(|known| *known == input).unwrap_or_else(|| {
             self.inputs.push(input);
             self.fields.push(Field::new(format!("{input:?}"), data_type.clone(), true));
@@ -181,7 +325,14 @@ impl Compiler {
 }
 
 fn literal(value: ScalarValue) -> CompiledArg {
-    CompiledArg { expr: Arc::new(Literal::new(value)), can_fail: false }
+    CompiledArg::leaf(Arc::new(Literal::new(value)))
+}
+
+/// Whether a `CASE` is faster on whole columns than on the rows of each branch, as DataFusion does
+/// it. Arrow interleaves other types slowly.
+fn has_cheap_branches(args: &[CompiledArg], data_type: &DataType) -> bool {
+    (data_type.is_primitive() || *data_type == DataType::Utf8)
+        && args.iter().skip(1).all(|arg| arg.is_cheap)
 }
 
 fn case(args: &[CompiledArg]) -> Result<Arc<dyn PhysicalExpr>> {

@@ -1,5 +1,7 @@
 //! What the planner relies on, beyond the values that Spark's answers settle.
 
+mod randomized;
+
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};

@@ -23,7 +23,8 @@ pub(crate) fn apply(
     lenient: bool,
 ) -> Result<Expr> {
     let (a, b) = (left.data_type().clone(), right.data_type().clone());
-    let spec = KernelSpec::new(format!("{} in {zone}", op.symbol())).lenient(lenient);
+    let cheap = matches!(op, Add | Subtract) && zone == Zone::UTC;
+    let spec = KernelSpec::new(format!("{} in {zone}", op.symbol())).lenient(lenient).cheap(cheap);
     let is_interval = |data_type: &DataType| matches!(data_type, Duration(_) | Interval(_));
     let is_factor =
         |data_type: &DataType| data_type.is_numeric() || matches!(data_type, Utf8 | Null);

@@ -52,7 +52,9 @@ pub(crate) fn cast(value: Expr, to: &DataType, zone: Zone, lenient: bool) -> Res
     if *to == Utf8 && hides_units && cast.units != Units::widest(from) {
         key += &format!(" from {}", cast.units);
     }
-    let spec = KernelSpec::new(key).lenient(lenient);
+    // A float becomes a decimal through its text.
+    let cheap = from.is_numeric() && to.is_numeric() && (!from.is_floating() || to.is_floating());
+    let spec = KernelSpec::new(key).lenient(lenient).cheap(cheap);
     let spec = if always_converts(from, to) { spec.infallible() } else { spec };
     Ok(spec.call([value], to.clone(), move |args| cast.run(args)))
 }

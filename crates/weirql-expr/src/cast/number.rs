@@ -43,7 +43,7 @@ pub(super) fn convert(args: &Args, units: Units) -> Result<ArrayRef> {
 /// Converts the number of whole `unit`s in a stored integer, taken to have the given scale.
 fn from_integer(args: &Args, unit: i64, scale: i32) -> Result<ArrayRef> {
     let value = args.longs(0);
-    from_exact(args, |row| (value(row) / unit).into(), scale)
+    from_exact(args, |row| if unit == 1 { value(row) } else { value(row) / unit }.into(), scale)
 }
 
 fn from_exact(args: &Args, value: impl Fn(usize) -> i128, scale: i32) -> Result<ArrayRef> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::DataType;
 use datafusion_common::ScalarValue;
 use datafusion_common::config::ConfigOptions;
@@ -120,6 +120,10 @@ impl Call {
         self.with_spec(KernelSpec::infallible)
     }
 
+    pub(super) fn cheap(&mut self) -> &mut Self {
+        self.with_spec(|spec| spec.cheap(true))
+    }
+
     pub(super) fn handles_nulls(&mut self) -> &mut Self {
         self.with_spec(KernelSpec::handles_nulls)
     }
@@ -147,10 +151,29 @@ impl Call {
 
     /// Applies one of DataFusion's functions to the arguments.
     pub(super) fn datafusion(&self, data_type: DataType, udf: Arc<ScalarUDF>) -> Result<Expr> {
-        let config = Arc::new(ConfigOptions::default());
+        self.kernel(data_type, datafusion_kernel(udf))
+    }
+
+    /// Applies `on_ascii` to a column of ASCII strings, and DataFusion's function to any other.
+    pub(super) fn ascii_or_datafusion(
+        &self,
+        data_type: DataType,
+        on_ascii: fn(&StringArray) -> Result<ArrayRef>,
+        udf: Arc<ScalarUDF>,
+    ) -> Result<Expr> {
+        let otherwise = datafusion_kernel(udf);
         self.kernel(data_type, move |args| {
-            let result = invoke(&udf, &args.operands, args.rows, args.output, &config)?;
-            with_nulls(arrow::compute::cast(&result, args.output)?, args.skipped.as_ref())
+            let column = args.column(0)?;
+            let strings = column.as_string::<i32>();
+            if strings.is_ascii() { on_ascii(strings) } else { otherwise(args) }
         })
+    }
+}
+
+fn datafusion_kernel(udf: Arc<ScalarUDF>) -> impl Fn(&Args) -> Result<ArrayRef> {
+    let config = Arc::new(ConfigOptions::default());
+    move |args| {
+        let result = invoke(&udf, &args.operands, args.rows, args.output, &config)?;
+        with_nulls(arrow::compute::cast(&result, args.output)?, args.skipped.as_ref())
     }
 }

@@ -86,7 +86,7 @@ fn sha2_digests(a: &Args) -> Result<ArrayRef> {
 }
 
 fn push_digest<D: Digest>(bytes: &[u8], out: &mut StringWriter) {
-    out.push(&hex::encode(D::digest(bytes)));
+    out.push_hex(&D::digest(bytes));
 }
 
 fn has_luhn_digit(text: &str) -> bool {

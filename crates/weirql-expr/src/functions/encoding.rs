@@ -1,5 +1,7 @@
 //! Bytes and numbers as text: hexadecimal, Base64, other bases and character sets.
 
+use std::io::Write;
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType::*;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
@@ -85,18 +87,28 @@ pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
 fn to_hex(a: &Args) -> Result<ArrayRef> {
     if *a.data_type(0) == Int64 {
         let number = a.longs(0);
-        return a.map_text(|i, out| out.push(&format!("{:X}", number(i))));
+        return a.map_text(|i, out| {
+            write!(out.bytes, "{:X}", number(i)).expect("a vector takes every write");
+        });
     }
     let bytes = a.bytes(0);
-    a.map_text(|i, out| out.push(&hex::encode_upper(bytes(i))))
+    a.map_text(|i, out| {
+        let start = out.bytes.len();
+        out.push_hex(bytes(i));
+        out.bytes[start..].make_ascii_uppercase();
+    })
 }
 
 /// An odd number of digits is read as if a 0 stood before them.
 fn from_hex(a: &Args) -> Result<ArrayRef> {
-    let text = a.strings(0);
+    let text = a.bytes(0);
     a.try_map_text(|i, out| {
-        let digits = "0".repeat(text(i).len() % 2) + text(i);
-        Ok(hex::decode(digits).map(|bytes| out.bytes.extend(bytes)).is_ok())
+        let (digits, start) = (text(i), out.bytes.len());
+        out.bytes.resize(start + digits.len().div_ceil(2), 0);
+        let (odd, pairs) = digits.split_at(digits.len() % 2);
+        let (first, rest) = out.bytes[start..].split_at_mut(odd.len());
+        Ok(odd.iter().all(|digit| hex::decode_to_slice([b'0', *digit], first).is_ok())
+            && hex::decode_to_slice(pairs, rest).is_ok())
     })
 }
 

@@ -26,6 +26,7 @@ pub(crate) struct KernelSpec {
     lenient: bool,
     handles_nulls: bool,
     volatile: bool,
+    cheap: bool,
 }
 
 impl KernelSpec {
@@ -38,6 +39,7 @@ impl KernelSpec {
             lenient: false,
             handles_nulls: false,
             volatile: false,
+            cheap: false,
         }
     }
 
@@ -59,6 +61,12 @@ impl KernelSpec {
     /// The code is also run for rows with a null argument, which otherwise give null.
     pub(crate) fn handles_nulls(self) -> Self {
         Self { handles_nulls: true, ..self }
+    }
+
+    /// If `cheap`, a row costs no more than filtering it out, so the kernel is first tried on the
+    /// rows that a condition excludes too.
+    pub(crate) fn cheap(self, cheap: bool) -> Self {
+        Self { cheap, ..self }
     }
 
     /// Each row gets a value of its own, whatever the arguments.
@@ -84,6 +92,10 @@ impl Kernel {
 
     pub(crate) fn can_fail(&self) -> bool {
         self.spec.can_fail
+    }
+
+    pub(crate) fn is_cheap(&self) -> bool {
+        self.spec.cheap
     }
 
     pub(crate) fn is_volatile(&self) -> bool {

@@ -36,12 +36,20 @@ impl StringWriter {
         self.push(character.encode_utf8(&mut [0; 4]));
     }
 
+    /// Appends two hexadecimal digits, in small letters, for each byte.
+    pub(crate) fn push_hex(&mut self, bytes: &[u8]) {
+        let start = self.bytes.len();
+        self.bytes.resize(start + 2 * bytes.len(), 0);
+        hex::encode_to_slice(bytes, &mut self.bytes[start..]).expect("each byte has two digits");
+    }
+
     /// Fails if `more` bytes would not fit, before any memory is spent on them.
     pub(crate) fn check_capacity(&self, more: usize) -> Result<()> {
         offset(self.bytes.len().saturating_add(more)).map(drop)
     }
 
     /// Ends the string being written, which is null unless it is `valid`.
+    #[inline]
     pub(crate) fn end(&mut self, valid: bool) -> Result<()> {
         if !valid {
             self.bytes.truncate(self.offsets.last().map_or(0, |start| *start as usize));
@@ -189,6 +197,7 @@ impl Args<'_> {
         mut f: impl FnMut(usize, &mut StringWriter) -> Result<bool>,
     ) -> Result<ArrayRef> {
         let mut text = StringWriter::new();
+        text.offsets.reserve(self.rows);
         for row in 0..self.rows {
             let valid = !self.skips(row) && f(row, &mut text)?;
             text.end(valid)?;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::kernels::length::length as byte_lengths;
 use arrow::datatypes::DataType::*;
 use datafusion_expr::ScalarUDF;
 use datafusion_functions::{string, unicode};
@@ -20,17 +22,20 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         "The number of characters, or of bytes in a `BINARY`.",
         |c| match c.data_type(0) {
             Binary => bytes(c, 1),
-            _ => c.cast(0, &Utf8)?.infallible().datafusion(Int32, unicode::character_length()),
+            _ => c.cast(0, &Utf8)?.infallible().cheap().ascii_or_datafusion(
+                Int32,
+                |ascii| Ok(byte_lengths(ascii)?),
+                unicode::character_length(),
+            ),
         },
     ),
     function("octet_length(str)", "The number of bytes.", |c| bytes(c, 1)),
     function("bit_length(str)", "The number of bits.", |c| bytes(c, 8)),
     function("upper or ucase(str STRING)", "In capitals.", |c| {
-        c.infallible().datafusion(Utf8, string::upper())
+        let on_ascii = |ascii: &_| change_case(ascii, <[u8]>::to_ascii_uppercase);
+        c.infallible().ascii_or_datafusion(Utf8, on_ascii, string::upper())
     }),
-    function("lower or lcase(str STRING)", "In small letters.", |c| {
-        c.infallible().datafusion(Utf8, string::lower())
-    }),
+    function("lower or lcase(str STRING)", "In small letters.", lower),
     function("initcap(str STRING)", "A capital first and after each space, the rest small.", |c| {
         c.infallible().kernel(Utf8, |a| {
             let text = a.strings(0);
@@ -130,6 +135,20 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         c.infallible().with_spec(KernelSpec::volatile).datafusion(Utf8, string::uuid())
     }),
 ];
+
+pub(super) fn lower(c: &mut Call) -> Result<Expr> {
+    let on_ascii = |ascii: &_| change_case(ascii, <[u8]>::to_ascii_lowercase);
+    c.infallible().ascii_or_datafusion(Utf8, on_ascii, string::lower())
+}
+
+/// Converts the bytes of all the strings at once.
+fn change_case(ascii: &StringArray, convert: fn(&[u8]) -> Vec<u8>) -> Result<ArrayRef> {
+    let offsets = ascii.value_offsets();
+    let (start, end) = (offsets[0], offsets[ascii.len()]);
+    let bytes = convert(&ascii.value_data()[start as usize..end as usize]);
+    let offsets = OffsetBuffer::new(offsets.iter().map(|offset| offset - start).collect());
+    Ok(Arc::new(StringArray::try_new(offsets, bytes.into(), ascii.nulls().cloned())?))
+}
 
 /// Tests two `BINARY` values with `in_bytes`, and any others as strings with `in_text`.
 fn search(

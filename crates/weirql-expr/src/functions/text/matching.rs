@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use arrow::compute::kernels::comparison;
 use arrow::datatypes::DataType::*;
-use datafusion_functions::string;
 use weirql_types::{Error, Result, array_type};
 
+use super::basic::lower;
 use super::java_regex::JavaRegex;
+use super::like::Segments;
 use super::{length, split_after};
 use crate::expr::Expr;
 use crate::functions::call::Call;
@@ -184,7 +185,7 @@ fn like(c: &mut Call, ignores_case: bool) -> Result<Expr> {
     if ignores_case {
         for operand in &mut operands {
             c.args = vec![operand.clone()];
-            *operand = c.infallible().datafusion(Utf8, string::lower())?;
+            *operand = lower(c)?;
         }
     }
     let [text, pattern] = operands;
@@ -192,8 +193,13 @@ fn like(c: &mut Call, ignores_case: bool) -> Result<Expr> {
         let pattern = a.strings(0);
         a.try_map_text(|i, out| with_backslashes(pattern(i), escape, out).map(|()| true))
     });
-    Ok(KernelSpec::new("like").infallible().call([text, pattern], Boolean, |a| {
-        Ok(Arc::new(comparison::like(&a.operands[0], &a.operands[1])?))
+    let segments = pattern.constant_text().as_deref().and_then(Segments::of);
+    Ok(KernelSpec::new("like").infallible().call([text, pattern], Boolean, move |a| {
+        let Some(segments) = &segments else {
+            return Ok(Arc::new(comparison::like(&a.operands[0], &a.operands[1])?));
+        };
+        let text = a.bytes(0);
+        a.map_bool(|i| segments.matches(text(i)))
     }))
 }
 

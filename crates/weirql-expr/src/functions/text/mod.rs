@@ -4,6 +4,7 @@ pub(super) mod basic;
 pub(super) mod format;
 mod java_regex;
 pub(super) mod join;
+mod like;
 pub(super) mod matching;
 pub(super) mod substring;
 

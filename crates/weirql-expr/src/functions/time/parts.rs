@@ -66,7 +66,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
 const EXACT_SECONDS: DataType = Decimal128(8, 6);
 
 fn of_date(c: &mut Call, part: impl Fn(NaiveDate) -> i32 + Send + Sync + 'static) -> Result<Expr> {
-    c.cast(0, &Date32)?.kernel(Int32, move |a| {
+    c.cast(0, &Date32)?.cheap().kernel(Int32, move |a| {
         let day = a.values::<i32>(0);
         a.map_or_fail(|i| civil(day(i)).map(&part), out_of_range(a))
     })
@@ -86,7 +86,7 @@ fn count(
     to: DataType,
     part: impl Fn(i64) -> i64 + Send + Sync + 'static,
 ) -> Result<Expr> {
-    c.infallible().kernel(to, move |a| {
+    c.infallible().cheap().kernel(to, move |a| {
         let value = a.longs(0);
         match a.output {
             Decimal128(..) => a.map(|i| i128::from(part(value(i)))),
