@@ -1,6 +1,7 @@
 //! The contract between an aggregate function and the operators that keep its state.
 
 use arrow::array::{ArrayRef, BooleanArray};
+use hashbrown::HashSet;
 use weirql_types::Result;
 
 /// The rows of one [`Accumulator::update`].
@@ -42,17 +43,41 @@ impl Ordinals<'_> {
 
 /// The state of one aggregate function for many groups, numbered from 0.
 ///
-/// Merging is associative and commutative, up to floating-point rounding. Reading never disturbs
-/// the state. Every call costs in proportion to the groups that it names, not to all groups.
+/// Merging is associative and commutative, up to floating-point rounding. Reading never changes
+/// a later result. Every call costs in proportion to the groups that it names, not to all groups.
 pub trait Accumulator: Send + Sync {
     /// Grows to `groups` groups. A new group has seen no rows.
     fn grow(&mut self, groups: usize);
+
+    /// Makes `groups` as new and frees what they held, so that their numbers can be used again.
+    fn reset(&mut self, groups: &[u32]);
 
     /// Adds rows to their groups.
     fn update(&mut self, rows: Rows<'_>) -> Result<()>;
 
     /// Merges row `i` of `state`, as [`Self::state`] returned it, into `groups[i]`.
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()>;
+
+    /// For each `i` in order, merges group `from[i]` into another group, `into[i]`, and leaves
+    /// `from[i]` as it is.
+    ///
+    /// A pair sees the effect of those before it, so (0, 1), (1, 2), (2, 3) makes running totals.
+    fn merge_groups(&mut self, mut from: &[u32], mut into: &[u32]) -> Result<()> {
+        assert_eq!(from.len(), into.len(), "groups are merged in pairs");
+        while !from.is_empty() {
+            // The states of a run are read at once, so it ends at a pair that reads a changed one.
+            let mut changed = HashSet::new();
+            let is_independent = |(source, target): &(&u32, &u32)| {
+                let is_unchanged = !changed.contains(*source);
+                changed.insert(**target);
+                is_unchanged
+            };
+            let run = from.iter().zip(into).take_while(is_independent).count();
+            self.merge(&self.state(&from[..run])?, &into[..run])?;
+            (from, into) = (&from[run..], &into[run..]);
+        }
+        Ok(())
+    }
 
     /// The state of `groups`, as columns of [`crate::AggregateFunction::state_fields`].
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>>;

@@ -1,5 +1,6 @@
 //! `approx_count_distinct`: HyperLogLog++, with the registers that Spark fills.
 
+use std::mem;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::accumulator::{Accumulator, Rows};
 use crate::call::Call;
 use crate::codec::Codec;
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
+use crate::selection::{grow, merge_pairs, select};
 
 /// How many bits of a hash may choose its register.
 const PRECISIONS: RangeInclusive<f64> = 4.0..=20.0;
@@ -60,9 +61,19 @@ impl HyperLogLogAccumulator {
     }
 }
 
+fn merge_registers(source: &[u8], target: &mut [u8]) {
+    target.iter_mut().zip(source).for_each(|(target, source)| *target = *source.max(target));
+}
+
 impl Accumulator for HyperLogLogAccumulator {
     fn grow(&mut self, groups: usize) {
         grow(&mut self.groups, groups, Box::default);
+    }
+
+    fn reset(&mut self, groups: &[u32]) {
+        for group in groups {
+            self.heap_bytes -= mem::take(&mut self.groups[*group as usize]).len();
+        }
     }
 
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
@@ -82,11 +93,20 @@ impl Accumulator for HyperLogLogAccumulator {
             if target.len() != source.len() {
                 return Err(Error::internal("sketches of different precisions are merged"));
             }
-            target
-                .iter_mut()
-                .zip(source)
-                .for_each(|(target, source)| *target = *source.max(target));
+            merge_registers(source, target);
         }
+        Ok(())
+    }
+
+    fn merge_groups(&mut self, from: &[u32], into: &[u32]) -> Result<()> {
+        merge_pairs(&mut self.groups, from, into, |source, target| {
+            if target.is_empty() {
+                self.heap_bytes += source.len();
+                target.clone_from(source);
+            } else {
+                merge_registers(source, target);
+            }
+        });
         Ok(())
     }
 

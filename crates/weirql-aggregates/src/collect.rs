@@ -1,5 +1,6 @@
 //! `collect_list`: the values that are not null, in the order of the input.
 
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -23,9 +24,8 @@ pub(crate) fn list(call: &Call<'_>) -> Result<Kernel> {
         accumulator: Box::new(move || {
             Box::new(CollectAccumulator {
                 codec: Arc::clone(&codec),
-                bytes: Vec::new(),
                 lists: Vec::new(),
-                items: 0,
+                heap_bytes: 0,
             })
         }),
     })
@@ -36,36 +36,55 @@ struct Item {
     bytes: Range<usize>,
 }
 
+#[derive(Default)]
+struct List {
+    /// The values, end to end.
+    bytes: Vec<u8>,
+    /// In the order in which they were added.
+    items: Vec<Item>,
+}
+
+impl List {
+    fn heap_bytes(&self) -> usize {
+        self.bytes.capacity() + size_of_val(&self.items[..])
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.items.iter().map(|item| (item.ordinal, &self.bytes[item.bytes.clone()]))
+    }
+}
+
 struct CollectAccumulator {
     codec: Arc<Codec>,
-    /// The values of all groups, end to end.
-    bytes: Vec<u8>,
-    /// The items of each group, in the order in which they were added.
-    lists: Vec<Vec<Item>>,
-    items: usize,
+    lists: Vec<List>,
+    heap_bytes: usize,
 }
 
 impl CollectAccumulator {
     fn add(&mut self, group: usize, ordinal: u64, value: &[u8]) {
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(value);
-        self.lists[group].push(Item { ordinal, bytes: start..self.bytes.len() });
-        self.items += 1;
+        let list = &mut self.lists[group];
+        let start = list.bytes.len();
+        self.heap_bytes -= list.heap_bytes();
+        list.bytes.extend_from_slice(value);
+        list.items.push(Item { ordinal, bytes: start..list.bytes.len() });
+        self.heap_bytes += list.heap_bytes();
     }
 
     /// `items` as one list for each of `groups`.
     fn cut(&self, items: ArrayRef, groups: &[u32]) -> Result<ArrayRef> {
-        lists(select(&self.lists, groups).map(Vec::len), items, None)
-    }
-
-    fn decode<'a>(&self, items: impl Iterator<Item = &'a Item>) -> Result<ArrayRef> {
-        self.codec.decode(items.map(|item| Some(&self.bytes[item.bytes.clone()])))
+        lists(select(&self.lists, groups).map(|list| list.items.len()), items, None)
     }
 }
 
 impl Accumulator for CollectAccumulator {
     fn grow(&mut self, groups: usize) {
-        grow(&mut self.lists, groups, Vec::new);
+        grow(&mut self.lists, groups, List::default);
+    }
+
+    fn reset(&mut self, groups: &[u32]) {
+        for group in groups {
+            self.heap_bytes -= mem::take(&mut self.lists[*group as usize]).heap_bytes();
+        }
     }
 
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
@@ -87,9 +106,10 @@ impl Accumulator for CollectAccumulator {
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let items = select(&self.lists, groups).flatten();
-        let ordinals: Vec<_> = items.clone().map(|item| item.ordinal).collect();
-        let columns = [self.decode(items)?, Arc::new(UInt64Array::from(ordinals))];
+        let (ordinals, values): (Vec<_>, Vec<_>) =
+            select(&self.lists, groups).flat_map(List::entries).unzip();
+        let values = self.codec.decode(values.into_iter().map(Some))?;
+        let columns = [values, Arc::new(UInt64Array::from(ordinals))];
         columns.into_iter().map(|items| self.cut(items, groups)).collect()
     }
 
@@ -97,13 +117,13 @@ impl Accumulator for CollectAccumulator {
         let mut items = Vec::new();
         for list in select(&self.lists, groups) {
             let start = items.len();
-            items.extend(list);
-            items[start..].sort_by_key(|item| item.ordinal);
+            items.extend(list.entries());
+            items[start..].sort_by_key(|(ordinal, _)| *ordinal);
         }
-        self.cut(self.decode(items.into_iter())?, groups)
+        self.cut(self.codec.decode(items.into_iter().map(|(_, value)| Some(value)))?, groups)
     }
 
     fn size(&self) -> usize {
-        size_of_val(&self.lists[..]) + self.bytes.capacity() + self.items * size_of::<Item>()
+        size_of_val(&self.lists[..]) + self.heap_bytes
     }
 }

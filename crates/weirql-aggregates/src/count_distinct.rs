@@ -1,114 +1,179 @@
-//! `count(DISTINCT ...)` of one value of 4 or 8 bytes. Its state is that of
-//! [`crate::multiset::count`].
+//! `count(DISTINCT ...)` of one number or time. Its state is that of [`crate::multiset::count`].
+//!
+//! A group's values are only appended until it is read or they repeat, so that the partial state of
+//! a split hashes none that its shard would hash again.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use arrow::array::{ArrayData, ArrayRef, AsArray, Int64Array, make_array};
-use arrow::buffer::{Buffer, ScalarBuffer};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::array::{ArrayRef, Int64Array};
+use arrow::datatypes::DataType;
 use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
-use weirql_types::{Result, normalize_floats};
+use weirql_types::{Result, lock};
 
 use crate::accumulator::{Accumulator, Rows};
-use crate::codec::{item_groups, list_values, lists};
 use crate::kernel::Kernel;
 use crate::selection::{grow, select};
+use crate::sort_key::{SortKey, fits_i64};
+use crate::value_log::{StateBuilder, ValueLog, read_state};
+
+/// A log is hashed once less than about this share of its values are distinct.
+const MIN_DISTINCT_SHARE: f64 = 0.6;
 
 /// Replaces the accumulator of a distinct count with a faster one, if its argument type allows.
 pub(crate) fn specialise(count: Kernel) -> Kernel {
     let [only] = &count.input_types[..] else { return count };
-    if !matches!(only.primitive_width(), Some(4 | 8)) {
+    if !fits_i64(only) {
         return count;
     }
     let data_type = only.clone();
     let accumulator = move || {
-        Box::new(PrimitiveDistinctCount {
-            data_type: data_type.clone(),
-            groups: Vec::new(),
-            entries: 0,
-        }) as _
+        Box::new(PrimitiveDistinctCount { data_type: data_type.clone(), groups: Mutex::default() })
+            as _
     };
     Kernel { accumulator: Box::new(accumulator), ..count }
 }
 
-struct PrimitiveDistinctCount {
-    data_type: DataType,
-    /// Values and their counts, none of which is zero.
-    groups: Vec<HashMap<u64, i64>>,
-    /// The entries of all groups.
-    entries: usize,
+/// Keys and their counts, none of which is zero.
+type Counts = HashMap<i64, i64>;
+
+enum Group {
+    Appended(ValueLog<i64>),
+    Hashed(Counts),
 }
 
-impl PrimitiveDistinctCount {
+#[inline]
+fn add_hashed(counts: &mut Counts, key: i64, count: i64) {
+    match counts.entry(key) {
+        Entry::Occupied(entry) if *entry.get() == -count => _ = entry.remove(),
+        Entry::Occupied(entry) => *entry.into_mut() += count,
+        Entry::Vacant(entry) => _ = entry.insert(count),
+    }
+}
+
+impl Group {
+    fn new() -> Self {
+        Self::Appended(ValueLog::default())
+    }
+
+    fn len(&self) -> usize {
+        match self {
+            Self::Appended(log) => log.len(),
+            Self::Hashed(counts) => counts.len(),
+        }
+    }
+
+    /// A map is about half empty.
     #[inline]
-    fn add(&mut self, group: usize, value: u64, times: i64) {
-        match self.groups[group].entry(value) {
-            Entry::Occupied(entry) if *entry.get() == -times => {
-                entry.remove();
-                self.entries -= 1;
-            }
-            Entry::Occupied(entry) => *entry.into_mut() += times,
-            Entry::Vacant(entry) => {
-                entry.insert(times);
-                self.entries += 1;
-            }
+    fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Appended(log) => log.heap_bytes(),
+            Self::Hashed(counts) => 2 * size_of::<(i64, i64)>() * counts.len(),
+        }
+    }
+
+    #[inline]
+    fn hash_if_repetitive(&mut self) {
+        if let Self::Appended(log) = self
+            && log.is_check_due()
+            && log.would_shrink_to(MIN_DISTINCT_SHARE)
+        {
+            self.hash(0);
+        }
+    }
+
+    /// Moves the log into a map, which starts with this `capacity`.
+    #[inline(never)]
+    fn hash(&mut self, capacity: usize) {
+        if let Self::Appended(log) = self {
+            let mut counts = Counts::with_capacity(capacity);
+            log.entries().for_each(|(key, count)| add_hashed(&mut counts, key, count));
+            *self = Self::Hashed(counts);
         }
     }
 }
 
-fn words(values: &ArrayRef) -> ScalarBuffer<u64> {
-    let data = values.to_data();
-    match data.data_type().primitive_width() {
-        Some(8) => ScalarBuffer::new(data.buffers()[0].clone(), data.offset(), data.len()),
-        _ => data.buffer::<u32>(0)[..data.len()].iter().map(|word| u64::from(*word)).collect(),
+#[derive(Default)]
+struct Groups {
+    each: Vec<Group>,
+    heap_bytes: usize,
+}
+
+impl Groups {
+    #[inline(always)]
+    fn edit(&mut self, group: usize, edit: impl FnOnce(&mut Group)) {
+        let group = &mut self.each[group];
+        let before = group.heap_bytes();
+        edit(group);
+        group.hash_if_repetitive();
+        self.heap_bytes = self.heap_bytes + group.heap_bytes() - before;
     }
+}
+
+struct PrimitiveDistinctCount {
+    data_type: DataType,
+    /// Reading a group hashes it.
+    groups: Mutex<Groups>,
 }
 
 impl Accumulator for PrimitiveDistinctCount {
     fn grow(&mut self, groups: usize) {
-        grow(&mut self.groups, groups, HashMap::new);
+        grow(&mut lock(&self.groups).each, groups, Group::new);
+    }
+
+    fn reset(&mut self, groups: &[u32]) {
+        let mut all = lock(&self.groups);
+        groups.iter().for_each(|group| all.edit(*group as usize, |it| *it = Group::new()));
     }
 
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
-        let values = words(&normalize_floats(&rows.arguments[0]));
-        rows.visit(rows.arguments, |row, group| self.add(group, values[row], rows.weight(row)));
+        let (keys, mut all) = (i64::encode(&rows.arguments[0]), lock(&self.groups));
+        rows.visit(rows.arguments, |row, group| {
+            all.edit(group, |group| match group {
+                Group::Appended(log) => log.push(keys[row], rows.weight(row)),
+                Group::Hashed(counts) => add_hashed(counts, keys[row], rows.weight(row)),
+            });
+        });
         Ok(())
     }
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
-        let (values, counts) = (words(&list_values(&state[0])), list_values(&state[1]));
-        let counts = counts.as_primitive::<Int64Type>().values();
-        for (item, group) in item_groups(&state[0], groups).enumerate() {
-            self.add(group, values[item], counts[item]);
-        }
+        let mut all = lock(&self.groups);
+        read_state(state, groups, |group, keys, counts| {
+            all.edit(group, |group| match group {
+                Group::Appended(log) => log.extend(keys, counts),
+                Group::Hashed(hashed) => {
+                    keys.iter().zip(counts).for_each(|(key, n)| add_hashed(hashed, *key, *n));
+                }
+            });
+        });
         Ok(())
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let multisets = select(&self.groups, groups);
-        let (values, counts): (Vec<u64>, Vec<i64>) =
-            multisets.clone().flatten().map(|(value, count)| (*value, *count)).unzip();
-        let values = match self.data_type.primitive_width() {
-            Some(8) => Buffer::from_vec(values),
-            _ => values.into_iter().map(|word| word as u32).collect(),
-        };
-        let values =
-            ArrayData::builder(self.data_type.clone()).len(counts.len()).add_buffer(values);
-        let columns = [make_array(values.build()?), Arc::new(Int64Array::from(counts))];
-        columns
-            .into_iter()
-            .map(|items| lists(multisets.clone().map(HashMap::len), items, None))
-            .collect()
+        let (all, empty) = (lock(&self.groups), ValueLog::default());
+        let groups = select(&all.each, groups);
+        let mut state = StateBuilder::with_capacity(groups.clone().map(Group::len).sum());
+        for group in groups {
+            match group {
+                Group::Appended(log) => state.push(log, std::iter::empty()),
+                Group::Hashed(counts) => state.push(&empty, counts.iter().map(|(k, n)| (*k, *n))),
+            }
+        }
+        state.finish(&self.data_type)
     }
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
-        let counts = select(&self.groups, groups).map(|multiset| multiset.len() as i64);
+        let mut all = lock(&self.groups);
+        let counts = groups.iter().map(|group| {
+            all.edit(*group as usize, |group| group.hash(group.len()));
+            all.each[*group as usize].len() as i64
+        });
         Ok(Arc::new(Int64Array::from_iter_values(counts)))
     }
 
-    /// A map is about half empty.
     fn size(&self) -> usize {
-        size_of_val(&self.groups[..]) + 2 * size_of::<(u64, i64)>() * self.entries
+        let all = lock(&self.groups);
+        size_of_val(&all.each[..]) + all.heap_bytes
     }
 }

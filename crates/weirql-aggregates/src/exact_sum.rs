@@ -13,7 +13,7 @@ use weirql_types::{Result, array_type};
 use crate::accumulator::{Accumulator, Rows};
 use crate::codec::{item_groups, list_values, lists};
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
+use crate::selection::{grow, merge_pairs, select};
 
 /// The exponents that share a bin. That leaves an `i128` room for 2^42 values.
 const BIN_BITS: i32 = 32;
@@ -73,6 +73,10 @@ impl Accumulator for ExactSum {
         grow(&mut self.groups, groups, Bins::new);
     }
 
+    fn reset(&mut self, groups: &[u32]) {
+        groups.iter().for_each(|group| self.groups[*group as usize] = Bins::new());
+    }
+
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let values = rows.arguments[0].as_primitive::<Float64Type>().values();
         rows.visit(rows.arguments, |row, group| {
@@ -93,9 +97,21 @@ impl Accumulator for ExactSum {
         Ok(())
     }
 
+    fn merge_groups(&mut self, from: &[u32], into: &[u32]) -> Result<()> {
+        merge_pairs(&mut self.groups, from, into, |source, target| {
+            source.iter().for_each(|(bin, amount)| add(target, *bin, *amount));
+        });
+        Ok(())
+    }
+
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
         let groups = select(&self.groups, groups);
-        let (bins, totals): (Vec<_>, Vec<_>) = groups.clone().flatten().copied().unzip();
+        let entries = groups.clone().map(Bins::len).sum();
+        let (mut bins, mut totals) = (Vec::with_capacity(entries), Vec::with_capacity(entries));
+        for (bin, total) in groups.clone().flatten() {
+            bins.push(*bin);
+            totals.push(*total);
+        }
         let totals = Decimal128Array::from(totals).with_data_type(TOTAL);
         let columns: [ArrayRef; 2] = [Arc::new(Int16Array::from(bins)), Arc::new(totals)];
         columns.into_iter().map(|items| lists(groups.clone().map(Bins::len), items, None)).collect()

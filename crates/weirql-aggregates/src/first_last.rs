@@ -1,6 +1,7 @@
 //! Functions that return the value of one row: `first`, `last`, `min_by` and `max_by`.
 
 use std::cmp::Ordering;
+use std::mem;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, UInt64Array};
@@ -12,7 +13,7 @@ use crate::accumulator::{Accumulator, Ordinals, Rows};
 use crate::call::Call;
 use crate::codec::{Codec, bytes_at};
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
+use crate::selection::{grow, merge_pairs, select};
 
 /// The first row of the input if `direction` is `Less`, and the last if it is `Greater`.
 pub(crate) fn by_arrival(call: &Call<'_>, direction: Ordering) -> Result<Kernel> {
@@ -64,7 +65,18 @@ struct Config {
     ignore_nulls: bool,
 }
 
-#[derive(Default)]
+impl Config {
+    /// Whether the row with this `key` and `ordinal` replaces `best_row`.
+    #[inline]
+    fn is_better(&self, key: &[u8], ordinal: u64, best_row: &BestRow) -> bool {
+        best_row.ordinal.is_none_or(|best| match key.cmp(best_row.key()) {
+            Ordering::Equal => ordinal.cmp(&best) == self.ordinal_direction,
+            order => order == self.key_direction,
+        })
+    }
+}
+
+#[derive(Clone, Default)]
 struct BestRow {
     /// The row's position in the input; none until the group has a row.
     ordinal: Option<u64>,
@@ -106,11 +118,7 @@ impl FirstLastAccumulator {
         rows.visit(required, |row, group| {
             let (best_row, ordinal) = (&mut self.best_rows[group], ordinal(row));
             let key = keys.as_ref().map_or(&[][..], |keys| keys.value(row));
-            let is_better = best_row.ordinal.is_none_or(|best| match key.cmp(best_row.key()) {
-                Ordering::Equal => ordinal.cmp(&best) == config.ordinal_direction,
-                order => order == config.key_direction,
-            });
-            if is_better {
+            if config.is_better(key, ordinal, best_row) {
                 let value = bytes_at(&values, row);
                 best_row.ordinal = Some(ordinal);
                 best_row.key_length = key.len();
@@ -131,6 +139,12 @@ impl Accumulator for FirstLastAccumulator {
         grow(&mut self.best_rows, groups, BestRow::default);
     }
 
+    fn reset(&mut self, groups: &[u32]) {
+        for group in groups {
+            self.heap_bytes -= mem::take(&mut self.best_rows[*group as usize]).bytes.len();
+        }
+    }
+
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let required = if self.config.ignore_nulls { rows.arguments } else { &rows.arguments[1..] };
         self.consider(rows, required, |row| rows.ordinals.of(row))
@@ -146,6 +160,16 @@ impl Accumulator for FirstLastAccumulator {
             ordinals: Ordinals::From(0),
         };
         self.consider(rows, &state[..1], |row| ordinals.value(row))
+    }
+
+    fn merge_groups(&mut self, from: &[u32], into: &[u32]) -> Result<()> {
+        merge_pairs(&mut self.best_rows, from, into, |source, target| {
+            if source.ordinal.is_some_and(|at| self.config.is_better(source.key(), at, target)) {
+                self.heap_bytes = self.heap_bytes + source.bytes.len() - target.bytes.len();
+                target.clone_from(source);
+            }
+        });
+        Ok(())
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {

@@ -4,13 +4,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, PrimitiveArray};
+use arrow::array::{
+    ArrayRef, ArrowNativeTypeOp, AsArray, Int64Array, NullBufferBuilder, PrimitiveArray,
+};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Int64Type};
 use weirql_types::Result;
 
 use crate::accumulator::{Accumulator, Rows};
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
+use crate::selection::{grow, merge_pairs, select};
 
 /// The state of one group. Its parts lie together, so that a row touches one place in memory.
 /// Unpacked, an exact sum would be a quarter padding.
@@ -23,7 +25,9 @@ pub(crate) struct GroupState<V, const N: usize> {
 
 type Update<V, const N: usize> = dyn Fn(&mut [GroupState<V, N>], Rows<'_>) + Send + Sync;
 type Merge<V, const N: usize> = dyn Fn(&mut [GroupState<V, N>], &[ArrayRef], &[u32]) + Send + Sync;
-type Finish<V, const N: usize> = dyn Fn(&[GroupState<V, N>]) -> Result<ArrayRef> + Send + Sync;
+type MergeGroups<V, const N: usize> = dyn Fn(&mut [GroupState<V, N>], &[u32], &[u32]) + Send + Sync;
+type Finish<V, const N: usize> =
+    dyn Fn(&[GroupState<V, N>], &[u32]) -> Result<ArrayRef> + Send + Sync;
 
 /// How rows become group states of `N` values that are stored as `S`.
 pub(crate) struct Fold<S: ArrowPrimitiveType, const N: usize> {
@@ -32,6 +36,7 @@ pub(crate) struct Fold<S: ArrowPrimitiveType, const N: usize> {
     empty: [S::Native; N],
     update: Box<Update<S::Native, N>>,
     merge: Box<Merge<S::Native, N>>,
+    merge_groups: Box<MergeGroups<S::Native, N>>,
 }
 
 impl<S: ArrowPrimitiveType, const N: usize> Fold<S, N> {
@@ -41,6 +46,7 @@ impl<S: ArrowPrimitiveType, const N: usize> Fold<S, N> {
         empty: [S::Native; N],
         update: impl Fn(&mut [GroupState<S::Native, N>], Rows<'_>) + Send + Sync + 'static,
         combine: impl Fn(GroupState<S::Native, N>, GroupState<S::Native, N>) -> [S::Native; N]
+        + Copy
         + Send
         + Sync
         + 'static,
@@ -60,12 +66,20 @@ impl<S: ArrowPrimitiveType, const N: usize> Fold<S, N> {
                 group_state.count += count;
             }
         };
+        let merge_groups =
+            move |group_states: &mut [GroupState<S::Native, N>], from: &[u32], into: &[u32]| {
+                merge_pairs(group_states, from, into, |source, target| {
+                    target.values = combine(*target, *source);
+                    target.count += source.count;
+                });
+            };
         Self {
             names,
             stored: S::DATA_TYPE,
             empty,
             update: Box::new(update),
             merge: Box::new(merge),
+            merge_groups: Box::new(merge_groups),
         }
     }
 
@@ -74,12 +88,12 @@ impl<S: ArrowPrimitiveType, const N: usize> Fold<S, N> {
         Self { stored, ..self }
     }
 
-    /// The kernel whose results `finish` makes from group states.
+    /// The kernel whose results `finish` makes from all group states and the groups to read.
     pub(crate) fn finish(
         self,
         input_types: Vec<DataType>,
         data_type: DataType,
-        finish: impl Fn(&[GroupState<S::Native, N>]) -> Result<ArrayRef> + Send + Sync + 'static,
+        finish: impl Fn(&[GroupState<S::Native, N>], &[u32]) -> Result<ArrayRef> + Send + Sync + 'static,
     ) -> Kernel {
         let values = self.names.map(|name| (name, self.stored.clone()));
         let state = [("count", DataType::Int64)].into_iter().chain(values).collect();
@@ -97,16 +111,21 @@ impl<S: ArrowPrimitiveType, const N: usize> Fold<S, N> {
         data_type: DataType,
         result: impl Fn(GroupState<S::Native, N>) -> Result<Option<O::Native>> + Send + Sync + 'static,
     ) -> Kernel {
-        self.finish(input_types, data_type.clone(), move |group_states| {
-            let mut results = PrimitiveArray::<O>::builder(group_states.len());
-            for group_state in group_states {
-                results.append_option(if group_state.count == 0 {
-                    None
-                } else {
-                    result(*group_state)?
-                });
+        self.finish(input_types, data_type.clone(), move |group_states, groups| {
+            let mut values = vec![O::Native::default(); groups.len()];
+            let mut nulls = NullBufferBuilder::new(groups.len());
+            for (row, group_state) in select(group_states, groups).enumerate() {
+                match if group_state.count == 0 { None } else { result(*group_state)? } {
+                    Some(value) => values[row] = value,
+                    None => {
+                        nulls.append_n_non_nulls(row - nulls.len());
+                        nulls.append_null();
+                    }
+                }
             }
-            Ok(Arc::new(results.finish().with_data_type(data_type.clone())))
+            nulls.append_n_non_nulls(groups.len() - nulls.len());
+            let results = PrimitiveArray::<O>::new(values.into(), nulls.finish());
+            Ok(Arc::new(results.with_data_type(data_type.clone())))
         })
     }
 }
@@ -130,6 +149,23 @@ impl<S: ArrowPrimitiveType> Fold<S, 1> {
         Self::new([name], [identity], update, move |a, b| [combine(a.values[0], b.values[0])])
     }
 
+    /// The exact sum of one argument, from which a retracted row is subtracted.
+    pub(crate) fn sum<I: ArrowPrimitiveType>(
+        widen: impl Fn(I::Native) -> S::Native + Send + Sync + 'static,
+    ) -> Self {
+        let update = move |group_states: &mut [GroupState<S::Native, 1>], rows: Rows<'_>| {
+            let values = &rows.arguments[0].as_primitive::<I>().values()[..rows.groups.len()];
+            rows.visit_weighted(rows.arguments, |row, group, weight| {
+                let (group_state, value) = (&mut group_states[group], widen(values[row]));
+                let signed = if weight < 0 { value.neg_wrapping() } else { value };
+                group_state.count += weight;
+                group_state.values[0] = signed.add_wrapping(group_state.values[0]);
+            });
+        };
+        let zero = <S::Native as ArrowNativeTypeOp>::ZERO;
+        Self::new(["sum"], [zero], update, |a, b| [{ a.values[0] }.add_wrapping(b.values[0])])
+    }
+
     /// The kernel whose argument, stored value and result all have one type.
     pub(crate) fn finish_as_is(self, t: &DataType) -> Kernel {
         let value = |group_state: GroupState<_, 1>| Ok(Some(group_state.values[0]));
@@ -150,6 +186,13 @@ impl<S: ArrowPrimitiveType, const N: usize> Accumulator for FoldAccumulator<S, N
         grow(&mut self.group_states, groups, || GroupState { count: 0, values: fold.empty });
     }
 
+    fn reset(&mut self, groups: &[u32]) {
+        let (fold, _) = &*self.config;
+        for group in groups {
+            self.group_states[*group as usize] = GroupState { count: 0, values: fold.empty };
+        }
+    }
+
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let (fold, _) = &*self.config;
         (fold.update)(&mut self.group_states, rows);
@@ -162,15 +205,19 @@ impl<S: ArrowPrimitiveType, const N: usize> Accumulator for FoldAccumulator<S, N
         Ok(())
     }
 
+    fn merge_groups(&mut self, from: &[u32], into: &[u32]) -> Result<()> {
+        let (fold, _) = &*self.config;
+        (fold.merge_groups)(&mut self.group_states, from, into);
+        Ok(())
+    }
+
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
         let (fold, _) = &*self.config;
         let group_states = select(&self.group_states, groups);
-        let counts =
-            Int64Array::from_iter_values(group_states.clone().map(|group_state| group_state.count));
+        let counts = Int64Array::from(Vec::from_iter(group_states.clone().map(|it| it.count)));
         let values = (0..N).map(|at| {
-            let values = PrimitiveArray::<S>::from_iter_values(
-                group_states.clone().map(|group_state| group_state.values[at]),
-            );
+            let values = Vec::from_iter(group_states.clone().map(|it| it.values[at]));
+            let values = PrimitiveArray::<S>::new(values.into(), None);
             Arc::new(values.with_data_type(fold.stored.clone())) as ArrayRef
         });
         Ok([Arc::new(counts) as ArrayRef].into_iter().chain(values).collect())
@@ -178,7 +225,7 @@ impl<S: ArrowPrimitiveType, const N: usize> Accumulator for FoldAccumulator<S, N
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
         let (_, finish) = &*self.config;
-        finish(&select(&self.group_states, groups).copied().collect::<Vec<_>>())
+        finish(&self.group_states, groups)
     }
 
     fn size(&self) -> usize {

@@ -16,7 +16,7 @@ use crate::statistics::Estimator::{Population, Sample};
 use crate::sum::OnOverflow::{Fail, Null};
 use crate::{
     approx_distinct, collect, count_distinct, exact_sum, first_last, histogram, logic, min_max,
-    multiset, percentile, statistics, subtract, sum, udaf,
+    multiset, percentile, retractable_min_max, statistics, sum, udaf,
 };
 
 type Define = fn(&Call<'_>) -> Result<Kernel>;
@@ -131,9 +131,9 @@ impl AggregateFunction {
             "sum" | "try_sum" if is_double => exact_sum::kernel(false),
             "avg" | "mean" | "try_avg" if is_double => exact_sum::kernel(true),
             "count" | "count_if" | "sum" | "try_sum" | "avg" | "mean" | "try_avg" | "bool_and"
-            | "every" | "bool_or" | "some" | "any" => subtract::kernel(&self.kernel),
-            "min" => multiset::min_max(&self.kernel, Less)?,
-            "max" => multiset::min_max(&self.kernel, Greater)?,
+            | "every" | "bool_or" | "some" | "any" => return Ok(self),
+            "min" => retractable_min_max::kernel(&self.kernel, Less)?,
+            "max" => retractable_min_max::kernel(&self.kernel, Greater)?,
             name @ ("first" | "first_value" | "last" | "last_value") => {
                 return Err(Error::query(format!("an updating input has no {name} row"))
                     .with_help("say what orders them, with min_by(value, key) or max_by"));

@@ -1,35 +1,32 @@
-//! Functions of how often each value occurs: `collect_set`, `mode`, and the base of the
-//! percentiles.
+//! Functions of how often each value occurs: `collect_set` and `mode`.
 
+use std::mem;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
-use weirql_types::{Error, Result, array_type};
+use weirql_types::{Result, array_type};
 
 use crate::accumulator::{Accumulator, Rows};
 use crate::call::Call;
 use crate::codec::{Codec, item_groups, list_values, lists};
-use crate::compaction::compact;
 use crate::kernel::Kernel;
 use crate::selection::{grow, select};
+use crate::value_log::state_fields;
 
 /// A value and the number of times it occurs.
-pub(crate) type Bucket<'a> = (&'a [u8], i64);
+type Bucket<'a> = (&'a [u8], i64);
 
 /// Makes results from each group's buckets, which are in ascending order of value.
 type Finish = dyn Fn(&Codec, &[Vec<Bucket<'_>>]) -> Result<ArrayRef> + Send + Sync;
-
-/// The position of `percentile`'s optional argument that says how many times a row counts.
-pub(crate) const FREQUENCY: usize = 2;
 
 /// The distinct values, in ascending order.
 pub(crate) fn set(call: &Call<'_>) -> Result<Kernel> {
     call.only()?;
     let t = call.comparable(0)?;
-    kernel(vec![t.clone()], array_type(t.clone()), None, |codec, groups| {
+    kernel(t, array_type(t.clone()), |codec, groups| {
         let values = codec.decode(groups.iter().flatten().map(|(value, _)| Some(*value)))?;
         lists(groups.iter().map(Vec::len), values, None)
     })
@@ -40,25 +37,23 @@ pub(crate) fn mode(call: &Call<'_>) -> Result<Kernel> {
     call.takes(1..=2, "value [, deterministic]")?;
     call.flag(1)?;
     let t = call.type_of(0);
-    kernel(vec![t.clone()], t.clone(), None, |codec, groups| {
+    kernel(t, t.clone(), |codec, groups| {
         let commonest = groups.iter().map(|buckets| buckets.iter().min_by_key(|(_, count)| -count));
         codec.decode(commonest.map(|bucket| bucket.map(|(value, _)| *value)))
     })
 }
 
-/// The kernel that counts the values of the first input: exactly, or compacted to a `width`.
-pub(crate) fn kernel(
-    input_types: Vec<DataType>,
+/// The kernel that counts values of type `t`.
+fn kernel(
+    t: &DataType,
     data_type: DataType,
-    width: Option<usize>,
     finish: impl Fn(&Codec, &[Vec<Bucket<'_>>]) -> Result<ArrayRef> + Send + Sync + 'static,
 ) -> Result<Kernel> {
-    let t = input_types[0].clone();
-    let config = Arc::new(Config { codec: Codec::new(&t)?, width, finish: Box::new(finish) });
+    let config = Arc::new(Config { codec: Codec::new(t)?, finish: Box::new(finish) });
     Ok(Kernel {
-        input_types,
+        input_types: vec![t.clone()],
         data_type,
-        state: vec![("values", array_type(t)), ("counts", array_type(DataType::Int64))],
+        state: state_fields(t),
         accumulator: Box::new(move || {
             Box::new(HistogramAccumulator {
                 config: Arc::clone(&config),
@@ -71,7 +66,6 @@ pub(crate) fn kernel(
 
 struct Config {
     codec: Codec,
-    width: Option<usize>,
     finish: Box<Finish>,
 }
 
@@ -82,12 +76,7 @@ fn entry_size(value: &Value) -> usize {
     size_of::<(Value, i64)>() + if value.spilled() { value.len() } else { 0 }
 }
 
-#[derive(Default)]
-struct Counts {
-    of: HashMap<Value, i64>,
-    /// How many values the last compaction left. The next waits for twice as many.
-    compacted_len: usize,
-}
+type Counts = HashMap<Value, i64>;
 
 struct HistogramAccumulator {
     config: Arc<Config>,
@@ -99,34 +88,18 @@ struct HistogramAccumulator {
 impl HistogramAccumulator {
     fn add(&mut self, group: usize, value: &[u8], times: i64) {
         let counts = &mut self.groups[group];
-        if let Some(count) = counts.of.get_mut(value) {
+        if let Some(count) = counts.get_mut(value) {
             *count = count.saturating_add(times);
             return;
         }
         let value = Value::from_slice(value);
         self.heap_bytes += entry_size(&value);
-        counts.of.insert(value, times);
-    }
-
-    /// Compacts a group, if that is due.
-    fn compact_if_needed(&mut self, group: usize) {
-        let counts = &mut self.groups[group];
-        if let Some(width) = self.config.width
-            && counts.of.len() / 2 >= width.max(counts.compacted_len)
-        {
-            let mut buckets: Vec<_> = counts.of.drain().collect();
-            self.heap_bytes -= buckets.iter().map(|(value, _)| entry_size(value)).sum::<usize>();
-            buckets.sort_unstable();
-            compact(&mut buckets, width);
-            self.heap_bytes += buckets.iter().map(|(value, _)| entry_size(value)).sum::<usize>();
-            counts.compacted_len = buckets.len();
-            counts.of.extend(buckets);
-        }
+        counts.insert(value, times);
     }
 }
 
 fn buckets(counts: &Counts) -> impl Iterator<Item = Bucket<'_>> + Clone {
-    counts.of.iter().map(|(value, count)| (value.as_slice(), *count))
+    counts.iter().map(|(value, count)| (value.as_slice(), *count))
 }
 
 impl Accumulator for HistogramAccumulator {
@@ -134,23 +107,17 @@ impl Accumulator for HistogramAccumulator {
         grow(&mut self.groups, groups, Counts::default);
     }
 
+    fn reset(&mut self, groups: &[u32]) {
+        for group in groups {
+            let counts = mem::take(&mut self.groups[*group as usize]);
+            self.heap_bytes -= counts.keys().map(entry_size).sum::<usize>();
+        }
+    }
+
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let values = self.config.codec.encode_keys(&rows.arguments[0])?;
-        let frequencies =
-            rows.arguments.get(FREQUENCY).map(|column| column.as_primitive::<Int64Type>());
-        let mut negative = None;
-        rows.visit(rows.arguments, |row, group| match frequencies.map_or(1, |f| f.value(row)) {
-            0 => {}
-            times @ 1.. => {
-                self.add(group, values.value(row), times);
-                self.compact_if_needed(group);
-            }
-            times => negative = Some(times),
-        });
-        negative.map_or(Ok(()), |times| {
-            Err(Error::data(format!("the frequency of a percentile cannot be {times}"))
-                .with_help("filter out the rows whose frequency is negative"))
-        })
+        rows.visit(rows.arguments, |row, group| self.add(group, values.value(row), 1));
+        Ok(())
     }
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
@@ -160,9 +127,6 @@ impl Accumulator for HistogramAccumulator {
         for (item, (group, count)) in item_groups(&state[0], groups).zip(counts).enumerate() {
             self.add(group, values.value(item), *count);
         }
-        // A state's values come in no set order, so compacting among them would vary from run to
-        // run.
-        groups.iter().for_each(|group| self.compact_if_needed(*group as usize));
         Ok(())
     }
 
@@ -175,7 +139,7 @@ impl Accumulator for HistogramAccumulator {
         ];
         columns
             .into_iter()
-            .map(|items| lists(groups.clone().map(|counts| counts.of.len()), items, None))
+            .map(|items| lists(groups.clone().map(Counts::len), items, None))
             .collect()
     }
 

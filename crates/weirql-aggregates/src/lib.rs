@@ -16,13 +16,16 @@ mod kernel;
 mod logic;
 mod min_max;
 mod multiset;
+mod order_statistics;
 mod percentile;
 mod regression;
+mod retractable_min_max;
 mod selection;
+mod sort_key;
 mod statistics;
-mod subtract;
 mod sum;
 mod udaf;
+mod value_log;
 
 pub use accumulator::{Accumulator, Ordinals, Rows};
 pub use call::Argument;

@@ -11,28 +11,29 @@ use crate::accumulator::Rows;
 use crate::call::Call;
 use crate::fold::{Fold, GroupState};
 use crate::kernel::Kernel;
+use crate::selection::select;
 
 /// The rows in which no argument is null.
 pub(crate) fn count(call: &Call<'_>) -> Kernel {
     let update = |group_states: &mut [GroupState<i64, 0>], rows: Rows<'_>| {
-        rows.visit(rows.arguments, |_, group| group_states[group].count += 1);
+        rows.visit_weighted(rows.arguments, |_, group, weight| group_states[group].count += weight);
     };
     let inputs = call.arguments.iter().map(|argument| argument.data_type.clone()).collect();
     Fold::<Int64Type, 0>::new([], [], update, |_, _| []).finish(
         inputs,
         DataType::Int64,
-        |group_states| Ok(counts(group_states.iter().map(|t| t.count))),
+        |group_states, groups| Ok(counts(select(group_states, groups).map(|t| t.count))),
     )
 }
 
 pub(crate) fn count_if(call: &Call<'_>) -> Result<Kernel> {
-    Ok(trues(call)?.finish(vec![DataType::Boolean], DataType::Int64, |group_states| {
-        Ok(counts(group_states.iter().map(|group_state| group_state.values[0])))
+    Ok(trues(call)?.finish(vec![DataType::Boolean], DataType::Int64, |group_states, groups| {
+        Ok(counts(select(group_states, groups).map(|group_state| group_state.values[0])))
     }))
 }
 
 fn counts(counts: impl Iterator<Item = i64>) -> ArrayRef {
-    Arc::new(Int64Array::from_iter_values(counts))
+    Arc::new(Int64Array::from(Vec::from_iter(counts)))
 }
 
 pub(crate) fn all(call: &Call<'_>) -> Result<Kernel> {
@@ -44,12 +45,15 @@ pub(crate) fn any(call: &Call<'_>) -> Result<Kernel> {
 }
 
 fn quantify(call: &Call<'_>, holds: fn(&GroupState<i64, 1>) -> bool) -> Result<Kernel> {
-    Ok(trues(call)?.finish(vec![DataType::Boolean], DataType::Boolean, move |group_states| {
-        let results = group_states
-            .iter()
-            .map(|group_state| (group_state.count > 0).then(|| holds(group_state)));
-        Ok(Arc::new(results.collect::<BooleanArray>()))
-    }))
+    Ok(trues(call)?.finish(
+        vec![DataType::Boolean],
+        DataType::Boolean,
+        move |group_states, groups| {
+            let results = select(group_states, groups)
+                .map(|group_state| (group_state.count > 0).then(|| holds(group_state)));
+            Ok(Arc::new(results.collect::<BooleanArray>()))
+        },
+    ))
 }
 
 fn trues(call: &Call<'_>) -> Result<Fold<Int64Type, 1>> {
@@ -59,8 +63,9 @@ fn trues(call: &Call<'_>) -> Result<Fold<Int64Type, 1>> {
     let update = |group_states: &mut [GroupState<i64, 1>], rows: Rows<'_>| {
         let values = rows.arguments[0].as_boolean().values();
         rows.visit(rows.arguments, |row, group| {
-            group_states[group].count += 1;
-            group_states[group].values[0] += i64::from(values.value(row));
+            let weight = rows.weight(row);
+            group_states[group].count += weight;
+            group_states[group].values[0] += weight * i64::from(values.value(row));
         });
     };
     Ok(Fold::new(["trues"], [0], update, |a, b| [a.values[0] + b.values[0]]))

@@ -13,7 +13,7 @@ use crate::codec::Codec;
 use crate::fold::Fold;
 use crate::kernel::Kernel;
 use crate::logic;
-use crate::selection::{grow, select};
+use crate::selection::{grow, merge_pairs, select};
 
 /// The least value if `direction` is `Less`, and the greatest if it is `Greater`.
 pub(crate) fn min_max(call: &Call<'_>, direction: Ordering) -> Result<Kernel> {
@@ -75,20 +75,35 @@ struct EncodedMinMax {
     heap_bytes: usize,
 }
 
+#[inline]
+fn consider(best: &mut Option<Vec<u8>>, value: &[u8], direction: Ordering, heap_bytes: &mut usize) {
+    if best.as_deref().is_none_or(|best| value.cmp(best) == direction) {
+        let best = best.get_or_insert_default();
+        *heap_bytes = *heap_bytes + value.len() - best.len();
+        value.clone_into(best);
+    }
+}
+
 impl Accumulator for EncodedMinMax {
     fn grow(&mut self, groups: usize) {
         grow(&mut self.best, groups, || None);
     }
 
+    fn reset(&mut self, groups: &[u32]) {
+        for group in groups {
+            self.heap_bytes -= self.best[*group as usize].take().map_or(0, |best| best.len());
+        }
+    }
+
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let values = self.codec.encode_keys(&rows.arguments[0])?;
         rows.visit(rows.arguments, |row, group| {
-            let (value, best) = (values.value(row), &mut self.best[group]);
-            if best.as_deref().is_none_or(|best| value.cmp(best) == self.direction) {
-                let best = best.get_or_insert_default();
-                self.heap_bytes = self.heap_bytes + value.len() - best.len();
-                value.clone_into(best);
-            }
+            consider(
+                &mut self.best[group],
+                values.value(row),
+                self.direction,
+                &mut self.heap_bytes,
+            );
         });
         Ok(())
     }
@@ -101,6 +116,15 @@ impl Accumulator for EncodedMinMax {
             weights: None,
             ordinals: Ordinals::From(0),
         })
+    }
+
+    fn merge_groups(&mut self, from: &[u32], into: &[u32]) -> Result<()> {
+        merge_pairs(&mut self.best, from, into, |source, target| {
+            if let Some(value) = source {
+                consider(target, value, self.direction, &mut self.heap_bytes);
+            }
+        });
+        Ok(())
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {

@@ -3,18 +3,22 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::mem;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, StructArray};
 use arrow::datatypes::{DataType, Int64Type};
 use hashbrown::HashMap;
+use hashbrown::hash_map::RawEntryMut;
 use smallvec::SmallVec;
-use weirql_types::{Result, array_type, struct_type};
+use weirql_types::{Result, struct_type};
 
 use crate::accumulator::{Accumulator, Ordinals, Rows};
-use crate::codec::{Codec, item_groups, list_values, lists};
+use crate::codec::{Codec, list_values, lists};
 use crate::kernel::Kernel;
 use crate::selection::{grow, select};
+use crate::value_log::state_fields;
 
 /// Numbers, times and short strings are kept inline, with no allocation of their own.
 type Value = SmallVec<[u8; 16]>;
@@ -24,32 +28,53 @@ type Ordered = BTreeMap<Value, i64>;
 /// Values and their counts, none of which is zero. In a part of a group's state they may be
 /// negative.
 trait Multiset: Default + Send + Sync + 'static {
-    fn count_mut(&mut self, value: &[u8]) -> Option<&mut i64>;
-    fn insert(&mut self, value: Value, count: i64);
-    fn remove(&mut self, value: &[u8]);
+    fn add(&mut self, value: &[u8], times: i64);
     fn entries(&self) -> impl ExactSizeIterator<Item = (&Value, &i64)>;
+
+    /// Prepares for so many different values to be added.
+    fn reserve_for(&mut self, _values: usize) {}
 }
 
-macro_rules! multisets {
-    ($($map:ty),*) => {$(
-        impl Multiset for $map {
-            fn count_mut(&mut self, value: &[u8]) -> Option<&mut i64> {
-                self.get_mut(value)
-            }
-            fn insert(&mut self, value: Value, count: i64) {
-                self.insert(value, count);
-            }
-            fn remove(&mut self, value: &[u8]) {
-                self.remove(value);
-            }
-            fn entries(&self) -> impl ExactSizeIterator<Item = (&Value, &i64)> {
-                self.iter()
+impl Multiset for Hashed {
+    #[inline]
+    fn add(&mut self, value: &[u8], times: i64) {
+        let hash = self.hasher().hash_one(value);
+        match self.raw_entry_mut().from_key_hashed_nocheck(hash, value) {
+            RawEntryMut::Occupied(entry) if *entry.get() == -times => _ = entry.remove(),
+            RawEntryMut::Occupied(entry) => *entry.into_mut() += times,
+            RawEntryMut::Vacant(entry) => {
+                entry.insert_hashed_nocheck(hash, Value::from_slice(value), times);
             }
         }
-    )*};
+    }
+
+    fn entries(&self) -> impl ExactSizeIterator<Item = (&Value, &i64)> {
+        self.iter()
+    }
+
+    fn reserve_for(&mut self, values: usize) {
+        self.reserve(values.saturating_sub(self.len()));
+    }
 }
 
-multisets!(Hashed, Ordered);
+impl Multiset for Ordered {
+    fn add(&mut self, value: &[u8], times: i64) {
+        match self.get_mut(value) {
+            Some(count) if *count != -times => *count += times,
+            Some(_) => _ = self.remove(value),
+            None => _ = self.insert(Value::from_slice(value), times),
+        }
+    }
+
+    fn entries(&self) -> impl ExactSizeIterator<Item = (&Value, &i64)> {
+        self.iter()
+    }
+}
+
+/// A map is about half empty.
+fn entry_size(value: &[u8]) -> usize {
+    2 * size_of::<(Value, i64)>() + if value.len() > 16 { value.len() } else { 0 }
+}
 
 /// `count(DISTINCT ...)`.
 pub(crate) fn count(base: &Kernel) -> Result<Kernel> {
@@ -60,7 +85,7 @@ pub(crate) fn count(base: &Kernel) -> Result<Kernel> {
     })
 }
 
-/// `min` or `max`.
+/// `min` or `max` of values that are not numbers or times.
 pub(crate) fn min_max(base: &Kernel, direction: Ordering) -> Result<Kernel> {
     kernel::<Ordered>(base, true, move |codec, multisets| {
         codec.decode(multisets.iter().map(|multiset| {
@@ -123,8 +148,7 @@ fn kernel<B: Multiset>(
         [only] if skips_nulls => only.clone(),
         all => struct_type(all.iter().enumerate().map(|(n, t)| (n.to_string(), t.clone()))),
     };
-    let state =
-        vec![("values", array_type(value_type.clone())), ("counts", array_type(DataType::Int64))];
+    let state = state_fields(&value_type);
     let (codec, finish) = (Codec::new(&value_type)?, Box::new(finish));
     let config = Arc::new(Config { codec, value_type, skips_nulls, finish });
     Ok(Kernel {
@@ -151,26 +175,23 @@ struct MultisetAccumulator<B> {
 impl<B: Multiset> MultisetAccumulator<B> {
     #[inline]
     fn add(&mut self, group: usize, value: &[u8], times: i64) {
-        // A map is about half empty.
-        let size = 2 * size_of::<(Value, i64)>() + if value.len() > 16 { value.len() } else { 0 };
-        let multiset = &mut self.groups[group];
-        match multiset.count_mut(value) {
-            Some(count) if *count != -times => *count += times,
-            Some(_) => {
-                multiset.remove(value);
-                self.heap_bytes -= size;
-            }
-            None => {
-                multiset.insert(Value::from_slice(value), times);
-                self.heap_bytes += size;
-            }
-        }
+        let (multiset, size) = (&mut self.groups[group], entry_size(value));
+        let before = multiset.entries().len();
+        multiset.add(value, times);
+        self.heap_bytes = self.heap_bytes + size * multiset.entries().len() - size * before;
     }
 }
 
 impl<B: Multiset> Accumulator for MultisetAccumulator<B> {
     fn grow(&mut self, groups: usize) {
         grow(&mut self.groups, groups, B::default);
+    }
+
+    fn reset(&mut self, groups: &[u32]) {
+        for group in groups {
+            let multiset = mem::take(&mut self.groups[*group as usize]);
+            self.heap_bytes -= multiset.entries().map(|(it, _)| entry_size(it)).sum::<usize>();
+        }
     }
 
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
@@ -194,8 +215,12 @@ impl<B: Multiset> Accumulator for MultisetAccumulator<B> {
         let (values, counts) =
             (self.config.codec.encode(&list_values(&state[0]))?, list_values(&state[1]));
         let counts = counts.as_primitive::<Int64Type>().values();
-        for (item, group) in item_groups(&state[0], groups).enumerate() {
-            self.add(group, values.value(item), counts[item]);
+        let mut start = 0;
+        for (group, length) in groups.iter().zip(state[0].as_list::<i32>().offsets().lengths()) {
+            let group = *group as usize;
+            self.groups[group].reserve_for(length);
+            (start..start + length).for_each(|at| self.add(group, values.value(at), counts[at]));
+            start += length;
         }
         Ok(())
     }

@@ -8,9 +8,9 @@ use arrow::datatypes::{DataType, Float64Type, Int64Type, IntervalUnit};
 use weirql_types::{Error, Result, array_type};
 
 use crate::call::Call;
-use crate::codec::{Codec, lists};
-use crate::histogram::{self, Bucket, FREQUENCY};
+use crate::codec::lists;
 use crate::kernel::Kernel;
+use crate::order_statistics::{self, FREQUENCY, OrderFunction};
 
 pub(crate) fn median(call: &Call<'_>) -> Result<Kernel> {
     call.only()?;
@@ -44,18 +44,25 @@ pub(crate) fn continuous(call: &Call<'_>) -> Result<Kernel> {
 pub(crate) fn discrete(call: &Call<'_>) -> Result<Kernel> {
     let (fractions, input) = (Fractions::within_group(call)?, value_type(call)?);
     let result = exact_type(&input);
-    histogram::kernel(
-        vec![input],
-        fractions.result_type(result.clone()),
-        None,
-        move |codec, groups| {
-            fractions.shape(groups, convert(&fractions.values(codec, groups, nearest)?, &result)?)
-        },
-    )
+    let data_type = fractions.result_type(result.clone());
+    order_statistics::kernel(vec![input], data_type, None, Box::new(Nearest { fractions, result }))
 }
 
-fn nearest(fraction: f64, rows: f64) -> f64 {
-    (fraction * rows).ceil() - 1.0
+/// For each fraction, the least value that it does not exceed, as the type `result`.
+struct Nearest {
+    fractions: Fractions,
+    result: DataType,
+}
+
+impl OrderFunction for Nearest {
+    fn positions(&self, rows: f64, positions: &mut Vec<f64>) {
+        let nearest = self.fractions.each.iter().map(|fraction| (fraction * rows).ceil() - 1.0);
+        positions.extend(nearest.map(|at| self.fractions.ascending(at, rows)));
+    }
+
+    fn finish(&self, values: ArrayRef, rows: &[f64]) -> Result<ArrayRef> {
+        self.fractions.shape(rows, convert(&values, &self.result)?)
+    }
 }
 
 fn exact_type(input: &DataType) -> DataType {
@@ -80,9 +87,9 @@ pub(crate) fn nearest_rank(call: &Call<'_>) -> Result<Kernel> {
         _ => value_type(call)?,
     };
     let fractions = Fractions::of(call)?;
-    histogram::kernel(vec![t.clone()], fractions.result_type(t), width, move |codec, groups| {
-        fractions.shape(groups, fractions.values(codec, groups, nearest)?)
-    })
+    let data_type = fractions.result_type(t.clone());
+    let function = Box::new(Nearest { fractions, result: t.clone() });
+    order_statistics::kernel(vec![t], data_type, width, function)
 }
 
 /// The type of the first argument, which must be a number or an interval.
@@ -97,25 +104,36 @@ fn value_type(call: &Call<'_>) -> Result<DataType> {
 
 fn interpolating_kernel(inputs: Vec<DataType>, fractions: Fractions) -> Result<Kernel> {
     let result = exact_type(&inputs[0]);
-    histogram::kernel(inputs, fractions.result_type(result.clone()), None, move |codec, groups| {
-        let position = |fraction: f64, rows: f64| fraction * (rows - 1.0);
-        let neighbours = |round: fn(f64) -> f64| {
-            let values = fractions
-                .values(codec, groups, |fraction, rows| round(position(fraction, rows)))?;
-            convert(&values, &DataType::Float64)
-        };
-        let (below, above) = (neighbours(f64::floor)?, neighbours(f64::ceil)?);
-        let pairs = below
-            .as_primitive::<Float64Type>()
-            .iter()
-            .zip(above.as_primitive::<Float64Type>().values());
-        let positions = groups.iter().flat_map(|buckets| {
-            let rows = total(buckets);
-            fractions.each.iter().map(move |fraction| position(*fraction, rows))
-        });
-        let values = pairs.zip(positions).map(|((below, &above), at)| {
+    let data_type = fractions.result_type(result.clone());
+    order_statistics::kernel(inputs, data_type, None, Box::new(Interpolated { fractions, result }))
+}
+
+/// For each fraction, the weighted mean of the two values around it, as the type `result`.
+struct Interpolated {
+    fractions: Fractions,
+    result: DataType,
+}
+
+impl Interpolated {
+    fn exact_positions(&self, rows: f64) -> impl Iterator<Item = f64> {
+        self.fractions.each.iter().map(move |fraction| fraction * (rows - 1.0))
+    }
+}
+
+impl OrderFunction for Interpolated {
+    fn positions(&self, rows: f64, positions: &mut Vec<f64>) {
+        let neighbours = self.exact_positions(rows).flat_map(|at| [at.floor(), at.ceil()]);
+        positions.extend(neighbours.map(|at| self.fractions.ascending(at, rows)));
+    }
+
+    fn finish(&self, values: ArrayRef, rows: &[f64]) -> Result<ArrayRef> {
+        let neighbours = convert(&values, &DataType::Float64)?;
+        let neighbours = neighbours.as_primitive::<Float64Type>();
+        let positions = rows.iter().flat_map(|rows| self.exact_positions(*rows));
+        let values = positions.enumerate().map(|(pair, at)| {
+            let (below, above) = (neighbours.value(2 * pair), neighbours.value(2 * pair + 1));
             // Between equal values there is nothing to weigh, and infinity times zero is NaN.
-            below.map(|below| {
+            neighbours.is_valid(2 * pair).then(|| {
                 if below == above || at.fract() == 0.0 {
                     below
                 } else {
@@ -124,8 +142,8 @@ fn interpolating_kernel(inputs: Vec<DataType>, fractions: Fractions) -> Result<K
             })
         });
         let values: ArrayRef = Arc::new(values.collect::<Float64Array>());
-        fractions.shape(groups, convert(&values, &result)?)
-    })
+        self.fractions.shape(rows, convert(&values, &self.result)?)
+    }
 }
 
 /// Casts to or from `DOUBLE`, where an interval stands for its count of months or microseconds.
@@ -139,10 +157,6 @@ fn convert(values: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
         other => other.clone(),
     };
     retype(&cast(&retype(values, &plain(values.data_type()))?, &plain(to))?, to)
-}
-
-fn total(buckets: &[Bucket<'_>]) -> f64 {
-    buckets.iter().map(|(_, count)| *count as f64).sum()
 }
 
 /// The second argument: one fraction, or an array of them.
@@ -189,40 +203,17 @@ impl Fractions {
         if self.is_array { array_type(t) } else { t }
     }
 
-    /// For each group and fraction, the value at the position that `rank` gives from the fraction
-    /// and the number of rows. Positions count from 0, and a group with no rows gives nulls.
-    fn values(
-        &self,
-        codec: &Codec,
-        groups: &[Vec<Bucket<'_>>],
-        rank: impl Fn(f64, f64) -> f64,
-    ) -> Result<ArrayRef> {
-        let mut values = Vec::with_capacity(groups.len() * self.each.len());
-        let mut ends = Vec::new();
-        for buckets in groups {
-            ends.clear();
-            let mut rows = 0.0;
-            ends.extend(buckets.iter().map(|(_, count)| {
-                rows += *count as f64;
-                rows
-            }));
-            values.extend(self.each.iter().map(|fraction| {
-                let index = rank(*fraction, rows);
-                let index = if self.descending { rows - 1.0 - index } else { index };
-                let bucket =
-                    buckets.get(ends.partition_point(|end| *end <= index)).or(buckets.last());
-                bucket.map(|(value, _)| *value)
-            }));
-        }
-        codec.decode(values)
+    /// Turns a position in the order that was asked for into one in ascending order.
+    fn ascending(&self, position: f64, rows: f64) -> f64 {
+        if self.descending { rows - 1.0 - position } else { position }
     }
 
-    /// One result for each group, from one value for each group and fraction.
-    fn shape(&self, groups: &[Vec<Bucket<'_>>], values: ArrayRef) -> Result<ArrayRef> {
+    /// One result for each group with so many `rows`, from one value for each group and fraction.
+    fn shape(&self, rows: &[f64], values: ArrayRef) -> Result<ArrayRef> {
         if !self.is_array {
             return Ok(values);
         }
-        let present = groups.iter().map(|buckets| !buckets.is_empty() && !self.each.is_empty());
-        lists(groups.iter().map(|_| self.each.len()), values, Some(present.collect()))
+        let present = rows.iter().map(|rows| *rows > 0.0 && !self.each.is_empty());
+        lists(rows.iter().map(|_| self.each.len()), values, Some(present.collect()))
     }
 }

@@ -76,6 +76,10 @@ impl Accumulator for NonNullPairs {
         self.inner.grow(groups);
     }
 
+    fn reset(&mut self, groups: &[u32]) {
+        self.inner.reset(groups);
+    }
+
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let both = rows.mask(rows.arguments).map(|mask| BooleanArray::from(mask.into_inner()));
         let arguments = &rows.arguments[self.index..=self.index];
@@ -84,6 +88,10 @@ impl Accumulator for NonNullPairs {
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
         self.inner.merge(state, groups)
+    }
+
+    fn merge_groups(&mut self, from: &[u32], into: &[u32]) -> Result<()> {
+        self.inner.merge_groups(from, into)
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {

@@ -20,6 +20,21 @@ impl Rows<'_> {
         }
     }
 
+    /// As [`Self::visit`], with each row's weight. Rows without weights get a loop of their own.
+    #[inline(always)]
+    pub(crate) fn visit_weighted(
+        &self,
+        required: &[ArrayRef],
+        mut visit: impl FnMut(usize, usize, i64),
+    ) {
+        match self.weights {
+            None => self.visit(required, |row, group| visit(row, group, 1)),
+            Some(weights) => {
+                self.visit(required, |row, group| visit(row, group, weights[row].into()));
+            }
+        }
+    }
+
     #[inline]
     pub(crate) fn weight(&self, row: usize) -> i64 {
         self.weights.map_or(1, |weights| weights[row].into())
@@ -37,6 +52,21 @@ impl Rows<'_> {
 /// Makes room for `groups` groups, which start as `empty`.
 pub(crate) fn grow<T>(states: &mut Vec<T>, groups: usize, empty: impl FnMut() -> T) {
     states.resize_with(groups.max(states.len()), empty);
+}
+
+/// Calls `merge` with the states of each pair of different groups, in order.
+#[inline(always)]
+pub(crate) fn merge_pairs<T>(
+    states: &mut [T],
+    from: &[u32],
+    into: &[u32],
+    mut merge: impl FnMut(&T, &mut T),
+) {
+    for (source, target) in from.iter().zip(into) {
+        let pair = states.get_disjoint_mut([*source as usize, *target as usize]);
+        let [source, target] = pair.expect("a group is merged into another");
+        merge(source, target);
+    }
 }
 
 /// The states of `groups`, in that order.

@@ -34,8 +34,8 @@ pub(crate) fn avg(call: &Call<'_>, overflow: OnOverflow) -> Result<Kernel> {
     let input = input_type(call)?;
     let output = match input {
         DataType::Float64 => return Ok(mean(doubles(), input, |sum| sum)),
-        DataType::Int32 => return Ok(mean(integers::<Int32Type>(), input, |sum| sum as f64)),
-        DataType::Int64 => return Ok(mean(integers::<Int64Type>(), input, |sum| sum as f64)),
+        DataType::Int32 => return Ok(mean(integers::<Int32Type>(), input, to_double)),
+        DataType::Int64 => return Ok(mean(integers::<Int64Type>(), input, to_double)),
         DataType::Decimal128(precision, scale) => {
             DataType::Decimal128((precision + 4).min(38), (scale + 4).min(38))
         }
@@ -60,14 +60,23 @@ fn doubles() -> Fold<Float64Type, 1> {
 }
 
 fn integers<I: ArrowPrimitiveType<Native: Into<i128>>>() -> Fold<Decimal128Type, 1> {
-    Fold::reduce::<I>("sum", 0, Into::into, i128::wrapping_add)
-        .stored_as(DataType::Decimal128(38, 0))
+    Fold::sum::<I>(Into::into).stored_as(DataType::Decimal128(38, 0))
+}
+
+/// The processor converts only 64 bits by itself.
+fn to_double(sum: i128) -> f64 {
+    #[cold]
+    #[inline(never)]
+    fn wide(sum: i128) -> f64 {
+        sum as f64
+    }
+    i64::try_from(sum).map_or_else(|_| wide(sum), |narrow| narrow as f64)
 }
 
 fn mean<S: ArrowPrimitiveType>(
     sums: Fold<S, 1>,
     input: DataType,
-    to_double: fn(S::Native) -> f64,
+    to_double: impl Fn(S::Native) -> f64 + Send + Sync + 'static,
 ) -> Kernel {
     sums.finish_each::<Float64Type>(vec![input], DataType::Float64, move |group_state| {
         Ok(Some(to_double(group_state.values[0]) / group_state.count as f64))
@@ -98,12 +107,7 @@ impl Exact {
                 self.finish::<_, Decimal128Type>(integers::<Decimal128Type>())
             }
             _ => {
-                let sums = Fold::<Decimal256Type, 1>::reduce::<Decimal128Type>(
-                    "sum",
-                    i256::ZERO,
-                    i256::from_i128,
-                    i256::wrapping_add,
-                );
+                let sums = Fold::<Decimal256Type, 1>::sum::<Decimal128Type>(i256::from_i128);
                 self.finish::<_, Decimal128Type>(sums.stored_as(DataType::Decimal256(76, 0)))
             }
         }
@@ -141,6 +145,7 @@ impl Exact {
         })
     }
 
+    #[cold]
     fn overflowed(&self) -> Error {
         let lenient = if self.is_average { "try_avg" } else { "try_sum" };
         Error::data(format!("`{}` overflows {}", self.name, type_name(&self.output)))
@@ -151,5 +156,9 @@ impl Exact {
 /// The quotient, with halves rounded away from zero.
 fn divide(sum: i256, count: i64) -> i256 {
     let half = i256::from(count / 2);
-    (if sum.is_negative() { sum - half } else { sum + half }) / i256::from(count)
+    let rounded = if sum.is_negative() { sum - half } else { sum + half };
+    match rounded.to_i128().and_then(|narrow| narrow.checked_div(count.into())) {
+        Some(quotient) => i256::from_i128(quotient),
+        None => rounded / i256::from(count),
+    }
 }

@@ -173,6 +173,15 @@ impl Accumulator for UdafAdapter {
         grow(&mut self.groups, groups, Group::default);
     }
 
+    fn reset(&mut self, groups: &[u32]) {
+        for group in groups {
+            let held = lock(&self.groups[*group as usize]).take();
+            // A user's `size` or `drop` that panics costs only the accuracy of the estimate.
+            let freed = self.config.catch_errors(move || Ok(held.map_or(0, |it| it.size())));
+            self.heap_bytes = self.heap_bytes.saturating_sub(freed.unwrap_or(0));
+        }
+    }
+
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let mut members = Vec::with_capacity(rows.groups.len());
         rows.visit(&[], |row, group| members.push((group, row as u32)));

@@ -102,6 +102,39 @@ pub(super) fn check(function: &AggregateFunction, arguments: &[ArrayRef], random
         whole.iter().zip(&merged).all(|(a, b)| is_close(a, b)),
         "{function:?}: {whole:?} {merged:?}"
     );
+
+    check_merge_groups(function, [over(0, ROWS), over(0, ROWS)]);
+    check_reset(function, over(0, ROWS));
+}
+
+/// Two accumulators with the same rows merge groups: one by itself, and one through states.
+fn check_merge_groups(
+    function: &AggregateFunction,
+    [mut direct, mut through_states]: [Box<dyn Accumulator>; 2],
+) {
+    // Each row reaches a group at most once, and a group with none is merged too.
+    let (from, into) = ([5, 0, 1, 3, 2], [0, 1, 2, 5, 5]);
+    direct.merge_groups(&from, &into).unwrap();
+    for (from, into) in from.into_iter().zip(into) {
+        let state = through_states.state(&[from]).unwrap();
+        through_states.merge(&state, &[into]).unwrap();
+    }
+    let [got, want] = [direct, through_states].map(|it| shown(&it.evaluate(&GROUPS).unwrap()));
+    assert!(got.iter().zip(&want).all(|(a, b)| is_close(a, b)), "{function:?}: {got:?} {want:?}");
+}
+
+fn check_reset(function: &AggregateFunction, mut accumulator: Box<dyn Accumulator>) {
+    let mut want = shown(&accumulator.evaluate(&GROUPS).unwrap());
+    (want[1], want[3]) = (want[5].clone(), want[5].clone());
+    accumulator.reset(&[3, 1]);
+    let got = shown(&accumulator.evaluate(&GROUPS).unwrap());
+    assert!(got.iter().zip(&want).all(|(a, b)| is_close(a, b)), "{function:?}: {got:?} {want:?}");
+
+    let mut new = function.accumulator();
+    new.grow(GROUPS.len());
+    accumulator.reset(&GROUPS);
+    // What a user's function says of its size need not add up.
+    assert!(accumulator.size() == new.size() || function.state_fields()[0].name() == "state");
 }
 
 #[test]

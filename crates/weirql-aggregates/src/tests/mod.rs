@@ -3,6 +3,7 @@
 mod answers;
 mod cuts;
 mod forms;
+mod many_values;
 mod sketches;
 mod udaf;
 

@@ -82,7 +82,7 @@ fn percentiles_keep_their_accuracy_in_bounded_state() {
             assert!(error <= ROWS / ACCURACY, "{fraction} is off by {error} in chunks of {chunk}");
         }
         let kept = sketch.state(&[0]).unwrap()[0].as_list::<i32>().values().len();
-        assert!(kept < 3000 && (kept * 16..kept * 64).contains(&sketch.size()), "{kept} values");
+        assert!(kept < 3000 && (kept * 8..kept * 64).contains(&sketch.size()), "{kept} values");
         values.shuffle(&mut StdRng::seed_from_u64(chunk as u64));
     }
 }

@@ -1,0 +1,205 @@
+//! The values at given positions in a group's ascending order, from which percentiles are made.
+
+use std::sync::Arc;
+use std::{iter, mem};
+
+use arrow::array::{ArrayRef, AsArray, NullBufferBuilder};
+use arrow::datatypes::{DataType, Int64Type};
+use weirql_types::{Error, Result};
+
+use crate::accumulator::{Accumulator, Rows};
+use crate::compaction::compact;
+use crate::kernel::Kernel;
+use crate::selection::{grow, select};
+use crate::sort_key::{SortKey, fits_i64};
+use crate::value_log::{StateBuilder, ValueLog, read_state, state_fields};
+
+/// The position of `percentile`'s optional argument that says how many times a row counts.
+pub(crate) const FREQUENCY: usize = 2;
+
+/// A function of some order statistics.
+pub(crate) trait OrderFunction: Send + Sync + 'static {
+    /// Appends the positions that it needs in a group of so many `rows`, which are as many for any
+    /// group. They count from 0, and one that is out of range stands for the nearest.
+    fn positions(&self, rows: f64, positions: &mut Vec<f64>);
+
+    /// The results of groups with these numbers of `rows`, from the values at their positions.
+    /// Those of a group with no rows are null.
+    fn finish(&self, values: ArrayRef, rows: &[f64]) -> Result<ArrayRef>;
+}
+
+/// The kernel that keeps the values of the first input: exactly, or compacted to a `width`.
+pub(crate) fn kernel(
+    input_types: Vec<DataType>,
+    data_type: DataType,
+    width: Option<usize>,
+    function: Box<dyn OrderFunction>,
+) -> Result<Kernel> {
+    let value_type = input_types[0].clone();
+    let new = match &value_type {
+        DataType::Decimal128(..) => OrderStatistics::<i128>::boxed,
+        other if fits_i64(other) => OrderStatistics::<i64>::boxed,
+        other => return Err(Error::internal(format!("a percentile is given the type {other}"))),
+    };
+    let state = state_fields(&value_type);
+    let config = Arc::new(Config { value_type, width, function });
+    Ok(Kernel { input_types, data_type, state, accumulator: Box::new(move || new(config.clone())) })
+}
+
+struct Config {
+    value_type: DataType,
+    width: Option<usize>,
+    function: Box<dyn OrderFunction>,
+}
+
+struct OrderStatistics<K> {
+    config: Arc<Config>,
+    groups: Vec<ValueLog<K>>,
+    heap_bytes: usize,
+}
+
+impl<K: SortKey> OrderStatistics<K> {
+    fn boxed(config: Arc<Config>) -> Box<dyn Accumulator> {
+        Box::new(Self { config, groups: Vec::new(), heap_bytes: 0 })
+    }
+
+    #[inline(always)]
+    fn edit(&mut self, group: usize, add: impl FnOnce(&mut ValueLog<K>)) {
+        let log = &mut self.groups[group];
+        let before = log.heap_bytes();
+        add(log);
+        if log.is_check_due() {
+            shrink(log, self.config.width);
+        }
+        self.heap_bytes = self.heap_bytes + log.heap_bytes() - before;
+    }
+}
+
+#[cold]
+fn shrink<K: SortKey>(log: &mut ValueLog<K>, width: Option<usize>) {
+    match width {
+        Some(width) if log.len() / 2 >= width => log.consolidate_with(|buckets| {
+            if buckets.len() / 2 >= width {
+                compact(buckets, width);
+            }
+        }),
+        _ if log.is_mostly_duplicates() => _ = log.consolidate(),
+        _ => {}
+    }
+}
+
+/// Puts the keys that belong at `positions` there. Those ascend, and `keys` starts at `offset`.
+fn select_positions<K: Ord>(keys: &mut [K], offset: usize, positions: &[usize]) {
+    let (before, [middle, after @ ..]) = positions.split_at(positions.len() / 2) else { return };
+    let (lower, _, upper) = keys.select_nth_unstable(middle - offset);
+    select_positions(lower, offset, before);
+    select_positions(upper, middle + 1, after);
+}
+
+/// Finds order statistics, with buffers that serve one group after another.
+#[derive(Default)]
+struct Selector<K> {
+    keys: Vec<K>,
+    indices: Vec<usize>,
+    /// For each distinct key, the number of rows up to and including it.
+    ends: Vec<f64>,
+}
+
+impl<K: SortKey> Selector<K> {
+    /// Appends to `found` the keys at `positions` of a `log` that is not empty.
+    fn find(&mut self, log: &ValueLog<K>, positions: &[f64], found: &mut Vec<K>) {
+        if let Some(keys) = log.as_keys() {
+            let indices = positions.iter().map(|at| (*at as usize).min(keys.len() - 1));
+            self.indices.clear();
+            self.indices.extend(indices.clone());
+            self.indices.sort_unstable();
+            self.indices.dedup();
+            keys.clone_into(&mut self.keys);
+            select_positions(&mut self.keys, 0, &self.indices);
+            return found.extend(indices.map(|at| self.keys[at]));
+        }
+        let (mut log, mut rows) = (log.clone(), 0.0);
+        let buckets = log.consolidate();
+        self.ends.clear();
+        self.ends.extend(buckets.iter().map(|(_, count)| {
+            rows += *count as f64;
+            rows
+        }));
+        found.extend(positions.iter().map(|at| {
+            let bucket = buckets.get(self.ends.partition_point(|end| end <= at));
+            bucket.or(buckets.last()).map_or_else(K::default, |(key, _)| *key)
+        }));
+    }
+}
+
+impl<K: SortKey> Accumulator for OrderStatistics<K> {
+    fn grow(&mut self, groups: usize) {
+        grow(&mut self.groups, groups, ValueLog::default);
+    }
+
+    fn reset(&mut self, groups: &[u32]) {
+        for group in groups {
+            self.heap_bytes -= mem::take(&mut self.groups[*group as usize]).heap_bytes();
+        }
+    }
+
+    fn update(&mut self, rows: Rows<'_>) -> Result<()> {
+        let keys = K::encode(&rows.arguments[0]);
+        let Some(frequencies) = rows.arguments.get(FREQUENCY) else {
+            rows.visit(rows.arguments, |row, group| self.edit(group, |log| log.push(keys[row], 1)));
+            return Ok(());
+        };
+        let (frequencies, mut negative) = (frequencies.as_primitive::<Int64Type>().values(), None);
+        rows.visit(rows.arguments, |row, group| match frequencies[row] {
+            0 => {}
+            times @ 1.. => self.edit(group, |log| log.push(keys[row], times)),
+            times => negative = Some(times),
+        });
+        negative.map_or(Ok(()), |times| {
+            Err(Error::data(format!("the frequency of a percentile cannot be {times}"))
+                .with_help("filter out the rows whose frequency is negative"))
+        })
+    }
+
+    fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
+        read_state(state, groups, |group, keys, counts| {
+            self.edit(group, |log| log.extend(keys, counts));
+        });
+        Ok(())
+    }
+
+    fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
+        let logs = select(&self.groups, groups);
+        let mut state = StateBuilder::with_capacity(logs.clone().map(ValueLog::len).sum());
+        logs.for_each(|log| state.push(log, iter::empty()));
+        state.finish(&self.config.value_type)
+    }
+
+    fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
+        let Config { value_type, function, .. } = &*self.config;
+        let (mut selector, mut positions) = (Selector::default(), Vec::new());
+        let (mut found, mut nulls) = (Vec::new(), NullBufferBuilder::new(groups.len()));
+        let mut row_counts = Vec::with_capacity(groups.len());
+        for log in select(&self.groups, groups) {
+            let rows = match log.as_keys() {
+                Some(keys) => keys.len() as f64,
+                None => log.entries().map(|(_, count)| i128::from(count)).sum::<i128>() as f64,
+            };
+            row_counts.push(rows);
+            positions.clear();
+            function.positions(rows, &mut positions);
+            if rows == 0.0 {
+                found.resize(found.len() + positions.len(), K::default());
+                nulls.append_n_nulls(positions.len());
+            } else {
+                selector.find(log, &positions, &mut found);
+                nulls.append_n_non_nulls(positions.len());
+            }
+        }
+        function.finish(K::decode(found, nulls.finish(), value_type)?, &row_counts)
+    }
+
+    fn size(&self) -> usize {
+        size_of_val(&self.groups[..]) + self.heap_bytes
+    }
+}

@@ -1,0 +1,214 @@
+//! `min` and `max` of numbers and times that may be retracted.
+//!
+//! Only the greatest few values of a group are kept in order, and only once it has been read. The
+//! others are appended to a log, from which the next greatest are selected when those run out.
+//! `min` is the `max` of keys in reverse order.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::mem;
+use std::sync::Mutex;
+
+use arrow::array::{ArrayRef, NullBufferBuilder};
+use arrow::datatypes::DataType;
+use weirql_types::{Result, lock};
+
+use crate::accumulator::{Accumulator, Rows};
+use crate::kernel::Kernel;
+use crate::multiset;
+use crate::selection::{grow, select};
+use crate::sort_key::{SortKey, fits_i64};
+use crate::value_log::{StateBuilder, ValueLog, read_state, state_fields};
+
+/// One in so many entries of the log is put in order at a time.
+const ORDERED_SHARE: usize = 32;
+/// A log of up to this length is read by sorting it.
+const SHORT_LOG: usize = 32;
+
+/// The least value if `direction` is `Less`, and the greatest if it is `Greater`.
+pub(crate) fn kernel(base: &Kernel, direction: Ordering) -> Result<Kernel> {
+    let data_type = base.data_type.clone();
+    let new = match &data_type {
+        DataType::Decimal128(..) => RetractableMinMax::<i128>::boxed,
+        other if fits_i64(other) => RetractableMinMax::<i64>::boxed,
+        _ => return multiset::min_max(base, direction),
+    };
+    Ok(Kernel {
+        input_types: base.input_types.clone(),
+        data_type: data_type.clone(),
+        state: state_fields(&data_type),
+        accumulator: Box::new(move || new(data_type.clone(), direction.is_lt())),
+    })
+}
+
+#[derive(Default)]
+struct Group<K> {
+    /// The keys from this one up are in `greatest`, and all others in `log`.
+    threshold: Option<K>,
+    /// Keys and their counts, none of which is zero.
+    greatest: BTreeMap<K, i64>,
+    log: ValueLog<K>,
+}
+
+fn add_ordered<K: Ord>(counts: &mut BTreeMap<K, i64>, key: K, count: i64) {
+    match counts.entry(key) {
+        Entry::Occupied(entry) if *entry.get() == -count => _ = entry.remove(),
+        Entry::Occupied(entry) => *entry.into_mut() += count,
+        Entry::Vacant(entry) => _ = entry.insert(count),
+    }
+}
+
+impl<K: SortKey> Group<K> {
+    /// A tree is about half empty.
+    #[inline]
+    fn heap_bytes(&self) -> usize {
+        self.log.heap_bytes() + 2 * size_of::<(K, i64)>() * self.greatest.len()
+    }
+
+    #[inline]
+    fn add(&mut self, key: K, count: i64) {
+        if self.threshold.is_some_and(|threshold| key >= threshold) {
+            self.add_greatest(key, count);
+        } else {
+            self.log.push(key, count);
+        }
+    }
+
+    #[inline(never)]
+    fn add_greatest(&mut self, key: K, count: i64) {
+        add_ordered(&mut self.greatest, key, count);
+        // The threshold has become too low. The next read sets another.
+        if self.greatest.len() > SHORT_LOG + 2 * self.log.len() / ORDERED_SHARE {
+            self.threshold = None;
+            for (key, count) in mem::take(&mut self.greatest) {
+                self.log.push(key, count);
+            }
+        }
+    }
+
+    #[inline]
+    fn shrink_if_due(&mut self) {
+        if self.log.is_check_due() && self.log.is_mostly_duplicates() {
+            self.log.consolidate();
+        }
+    }
+
+    /// A pass over the log takes a fixed share of its entries out, which pays for the pass.
+    fn max(&mut self) -> Option<K> {
+        while self.greatest.is_empty() {
+            if self.log.len() <= SHORT_LOG {
+                self.threshold = None;
+                return self.log.consolidate().last().map(|(key, _)| *key);
+            }
+            let mut keys: Vec<_> = self.log.entries().map(|(key, _)| key).collect();
+            let at = keys.len() - keys.len().div_ceil(ORDERED_SHARE);
+            let threshold = *keys.select_nth_unstable(at).1;
+            self.threshold = Some(threshold);
+            self.log
+                .drain_from(threshold, |key, count| add_ordered(&mut self.greatest, key, count));
+            if self.greatest.is_empty() {
+                self.log.consolidate();
+            }
+        }
+        self.greatest.last_key_value().map(|(key, _)| *key)
+    }
+}
+
+#[derive(Default)]
+struct Groups<K> {
+    each: Vec<Group<K>>,
+    heap_bytes: usize,
+}
+
+impl<K: SortKey> Groups<K> {
+    #[inline(always)]
+    fn edit<T>(&mut self, group: usize, edit: impl FnOnce(&mut Group<K>) -> T) -> T {
+        let group = &mut self.each[group];
+        let before = group.heap_bytes();
+        let result = edit(group);
+        self.heap_bytes = self.heap_bytes + group.heap_bytes() - before;
+        result
+    }
+}
+
+struct RetractableMinMax<K> {
+    data_type: DataType,
+    is_min: bool,
+    /// Reading a group rearranges it.
+    groups: Mutex<Groups<K>>,
+}
+
+impl<K: SortKey> RetractableMinMax<K> {
+    fn boxed(data_type: DataType, is_min: bool) -> Box<dyn Accumulator> {
+        Box::new(Self { data_type, is_min, groups: Mutex::default() })
+    }
+
+    /// Turns a value's key into the one that is kept, or back.
+    #[inline]
+    fn orient(&self, key: K) -> K {
+        if self.is_min { !key } else { key }
+    }
+}
+
+impl<K: SortKey> Accumulator for RetractableMinMax<K> {
+    fn grow(&mut self, groups: usize) {
+        grow(&mut lock(&self.groups).each, groups, Group::default);
+    }
+
+    fn reset(&mut self, groups: &[u32]) {
+        let mut all = lock(&self.groups);
+        groups.iter().for_each(|group| all.edit(*group as usize, |it| *it = Group::default()));
+    }
+
+    fn update(&mut self, rows: Rows<'_>) -> Result<()> {
+        let (keys, mut all) = (K::encode(&rows.arguments[0]), lock(&self.groups));
+        rows.visit(rows.arguments, |row, group| {
+            all.edit(group, |group| {
+                group.add(self.orient(keys[row]), rows.weight(row));
+                group.shrink_if_due();
+            });
+        });
+        Ok(())
+    }
+
+    fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
+        let mut all = lock(&self.groups);
+        read_state(state, groups, |group, keys, counts| {
+            all.edit(group, |group| {
+                for (key, count) in keys.iter().zip(counts) {
+                    group.add(self.orient(*key), *count);
+                }
+                group.shrink_if_due();
+            });
+        });
+        Ok(())
+    }
+
+    fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
+        let all = lock(&self.groups);
+        let groups = select(&all.each, groups);
+        let entries = groups.clone().map(|group| group.log.len() + group.greatest.len()).sum();
+        let mut state = StateBuilder::with_capacity(entries);
+        for group in groups {
+            state.push(&group.log, group.greatest.iter().map(|(key, count)| (*key, *count)));
+        }
+        state.keys.iter_mut().for_each(|key| *key = self.orient(*key));
+        state.finish(&self.data_type)
+    }
+
+    fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
+        let (mut all, mut nulls) = (lock(&self.groups), NullBufferBuilder::new(groups.len()));
+        let keys = groups.iter().map(|group| {
+            let key = all.edit(*group as usize, Group::max);
+            nulls.append(key.is_some());
+            key.map_or_else(K::default, |key| self.orient(key))
+        });
+        K::decode(keys.collect(), nulls.finish(), &self.data_type)
+    }
+
+    fn size(&self) -> usize {
+        let all = lock(&self.groups);
+        size_of_val(&all.each[..]) + all.heap_bytes
+    }
+}
