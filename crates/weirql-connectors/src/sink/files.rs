@@ -9,6 +9,7 @@ use serde_json::Value;
 use weirql_formats::write::{FileFormat, FileWriter, renamed};
 use weirql_types::{Error, OptionSpec, QueryContext, Result, Zone};
 
+use super::background::BackgroundWriter;
 use super::partition::Partitions;
 use super::staging::Staging;
 use super::{BatchInfo, ResumeContext, Sink, SinkFactory, SinkSpec, WriteMode};
@@ -176,7 +177,10 @@ impl Output {
             Some(writer) => writer,
             none => {
                 let file = Box::new(self.staging.create(subfolder)?);
-                none.insert(self.folder.format.writer(file, &self.schema)?)
+                let writer = self.folder.format.writer(file, &self.schema)?;
+                // An object is cut by its size, which must not depend on how far a thread has got.
+                let is_remote = store::is_remote(&self.folder.path);
+                none.insert(if is_remote { writer } else { BackgroundWriter::wrap(writer) })
             }
         };
         writer.write(rows).map_err(|error| self.folder.in_context(error))?;

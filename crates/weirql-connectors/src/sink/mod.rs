@@ -1,5 +1,6 @@
 //! Where results go: the console, a folder of files, one file, or nowhere.
 
+mod background;
 mod committable;
 mod console;
 mod files;
@@ -155,7 +156,7 @@ pub trait Sink: Send {
     /// Starts a micro-batch, and forgets one that was begun and not committed.
     fn begin(&mut self, batch: &BatchInfo) -> Result<()>;
 
-    /// Adds rows to the micro-batch.
+    /// Adds rows to the micro-batch. An error in writing them may come from a later call.
     fn write(&mut self, rows: &RecordBatch) -> Result<()>;
 
     /// Makes the micro-batch visible. A resumed sink that commits in two phases only makes it

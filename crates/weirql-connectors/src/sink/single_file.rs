@@ -10,6 +10,7 @@ use weirql_checkpoint::{ReadOnly, Storage};
 use weirql_formats::write::{FileFormat, FileWriter, renamed};
 use weirql_types::{Error, QueryContext, Result};
 
+use super::background::BackgroundWriter;
 use super::committable::{self, failure};
 use super::staging::StagedFile;
 use super::{BatchInfo, ResumeContext, Sink, SinkFactory, SinkSpec, WriteMode, new_owner};
@@ -139,7 +140,9 @@ impl SingleFileSink {
             // A private file stays private. Some file systems have no permissions to set.
             _ = fs::set_permissions(hidden, old.permissions());
         }
-        Ok((format.writer(Box::new(file.clone()), &self.schema)?, file))
+        let writer = format.writer(Box::new(file.clone()), &self.schema)?;
+        // An upload may wait out an outage, and a query that stops must not wait for its thread.
+        Ok((if self.hidden.is_some() { BackgroundWriter::wrap(writer) } else { writer }, file))
     }
 }
 

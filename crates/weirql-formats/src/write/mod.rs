@@ -8,6 +8,7 @@ mod json;
 mod line;
 mod names;
 mod parquet;
+mod parquet_encoding;
 mod table;
 mod text_file;
 

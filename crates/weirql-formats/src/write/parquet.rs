@@ -7,16 +7,22 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::Compression;
+use parquet::basic::{Compression, Encoding};
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
 use weirql_types::{Error, OptionSpec, Options, Result, one_of, type_name};
 
 use super::file::write_error;
+use super::parquet_encoding::{ColumnEncoding, SAMPLE_ROWS};
 use super::{FileEncoder, FileWriter, Naming, WriterSpec};
 
 /// A row group stays in memory until it is whole, so it ends at this encoded size.
 const ROW_GROUP_SIZE: usize = 32 << 20;
+/// The first rows wait for a sample to be whole only while they take less memory than this.
+const MAX_SAMPLE_BYTES: usize = 4 << 20;
+/// The values that are encoded between two checks of a page's size.
+const WRITE_BATCH_SIZE: usize = 8192;
 
 const COMPRESSION: OptionSpec = OptionSpec::choice(
     "compression",
@@ -88,18 +94,9 @@ impl FileEncoder for Parquet {
         out: Box<dyn Write + Send>,
         schema: &SchemaRef,
     ) -> Result<Box<dyn FileWriter>> {
-        let properties = WriterProperties::builder()
-            .set_compression(self.compression)
-            .set_max_row_group_bytes(Some(ROW_GROUP_SIZE))
-            .set_max_row_group_row_count(Some(self.rows_per_group))
-            .set_statistics_enabled(EnabledStatistics::Chunk)
-            // The inner fields of lists and maps get the names that the format prescribes.
-            .set_coerce_types(true)
-            .build();
-        let options =
-            ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let writer = ArrowWriter::try_new_with_options(out, Arc::clone(schema), options);
-        Ok(Box::new(Writer(writer.map_err(failed)?)))
+        let (format, schema) = (self.clone(), Arc::clone(schema));
+        let unopened = Unopened { format, out, schema, sample: Vec::new(), rows: 0, bytes: 0 };
+        Ok(Box::new(Writer { unopened: Some(unopened), open: None }))
     }
 }
 
@@ -115,15 +112,85 @@ fn can_hold(t: &DataType) -> bool {
     }
 }
 
-struct Writer(ArrowWriter<Box<dyn Write + Send>>);
+type OpenWriter = ArrowWriter<Box<dyn Write + Send>>;
+
+/// A file whose first rows wait, since the encodings of its columns are chosen from them.
+struct Unopened {
+    format: Parquet,
+    out: Box<dyn Write + Send>,
+    schema: SchemaRef,
+    sample: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Unopened {
+    fn properties(&self) -> WriterProperties {
+        let mut properties = WriterProperties::builder()
+            .set_compression(self.format.compression)
+            .set_max_row_group_bytes(Some(ROW_GROUP_SIZE))
+            .set_max_row_group_row_count(Some(self.format.rows_per_group))
+            .set_write_batch_size(WRITE_BATCH_SIZE)
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            // The inner fields of lists and maps get the names that the format prescribes.
+            .set_coerce_types(true);
+        for (at, field) in self.schema.fields().iter().enumerate() {
+            let parts = self.sample.iter().map(|rows| rows.column(at));
+            let encoding = match ColumnEncoding::choose(parts) {
+                ColumnEncoding::Dictionary => continue,
+                ColumnEncoding::Delta => Encoding::DELTA_BINARY_PACKED,
+                ColumnEncoding::Plain => Encoding::PLAIN,
+            };
+            let path = ColumnPath::new(vec![field.name().clone()]);
+            properties = properties
+                .set_column_dictionary_enabled(path.clone(), false)
+                .set_column_encoding(path, encoding);
+        }
+        properties.build()
+    }
+
+    fn open(self) -> Result<OpenWriter> {
+        let options = ArrowWriterOptions::new()
+            .with_properties(self.properties())
+            .with_skip_arrow_metadata(true);
+        let writer = ArrowWriter::try_new_with_options(self.out, self.schema, options);
+        let mut writer = writer.map_err(failed)?;
+        self.sample.iter().try_for_each(|rows| writer.write(rows)).map_err(failed)?;
+        Ok(writer)
+    }
+}
+
+/// It has one of the two, or neither once opening has failed.
+struct Writer {
+    unopened: Option<Unopened>,
+    open: Option<OpenWriter>,
+}
+
+impl Writer {
+    fn open(&mut self) -> Result<&mut OpenWriter> {
+        if let Some(unopened) = self.unopened.take() {
+            self.open = Some(unopened.open()?);
+        }
+        self.open.as_mut().ok_or_else(|| Error::internal("a Parquet file has failed to open"))
+    }
+}
 
 impl FileWriter for Writer {
     fn write(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.0.write(rows).map_err(failed)
+        let Some(unopened) = &mut self.unopened else {
+            return self.open()?.write(rows).map_err(failed);
+        };
+        unopened.sample.push(rows.clone());
+        unopened.rows += rows.num_rows();
+        unopened.bytes += rows.get_array_memory_size();
+        if unopened.rows >= SAMPLE_ROWS || unopened.bytes >= MAX_SAMPLE_BYTES {
+            self.open()?;
+        }
+        Ok(())
     }
 
-    fn finish(self: Box<Self>) -> Result<()> {
-        self.0.close().map(drop).map_err(failed)
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        self.open()?.finish().map(drop).map_err(failed)
     }
 }
 
@@ -137,10 +204,12 @@ fn failed(error: ParquetError) -> Error {
 #[cfg(test)]
 mod tests {
     use arrow::array::{
-        ArrayRef, Decimal128Array, StringArray, TimestampMicrosecondArray, new_null_array,
+        ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, StringArray,
+        TimestampMicrosecondArray, new_null_array,
     };
     use arrow::datatypes::{Field, TimeUnit};
     use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+    use rand::prelude::*;
     use weirql_types::array_type;
 
     use super::*;
@@ -170,6 +239,54 @@ mod tests {
         let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
         assert_eq!(reader.metadata().row_group(0).column(0).compression(), Compression::SNAPPY);
         assert_eq!(reader.build().unwrap().next().unwrap().unwrap(), rows);
+    }
+
+    #[test]
+    fn each_column_gets_the_encoding_that_suits_it() {
+        use Encoding::{DELTA_BINARY_PACKED as DELTA, PLAIN, RLE_DICTIONARY as DICTIONARY};
+        const ROWS: usize = 6000;
+        let mut random = StdRng::seed_from_u64(1);
+        let mut below = |end: i64| Vec::from_iter((0..ROWS).map(|_| random.random_range(0..end)));
+        let text = |values: Vec<i64>| {
+            Arc::new(StringArray::from_iter_values(values.iter().map(|it| format!("page {it}"))))
+        };
+        // Values after the sample may be null, and as far apart as their type allows.
+        let late = [None, Some(i32::MIN), Some(i32::MAX)].into_iter().cycle();
+        let counter = (0..5000).map(Some).chain(late).take(ROWS);
+        let amounts = Decimal128Array::from_iter_values(below(1 << 20).into_iter().map(i128::from));
+        let wide = below(3000).into_iter().map(|it| it << 40);
+        let doubles = below(1 << 40).into_iter().map(|it| it as f64);
+        let columns: [(_, ArrayRef, _); 10] = [
+            ("user.id", Arc::new(Int64Array::from(below(1_000_000))), DELTA),
+            ("counter", Arc::new(Int32Array::from_iter(counter)), DELTA),
+            ("time", Arc::new(TimestampMicrosecondArray::from(below(1 << 30))), DELTA),
+            ("amount", Arc::new(amounts.with_precision_and_scale(12, 2).unwrap()), DELTA),
+            ("status", Arc::new(Int64Array::from(below(5))), DICTIONARY),
+            ("wide", Arc::new(Int64Array::from_iter_values(wide)), DICTIONARY),
+            ("hash", Arc::new(Int64Array::from(below(i64::MAX))), PLAIN),
+            ("double", Arc::new(Float64Array::from_iter_values(doubles)), PLAIN),
+            ("page", text(below(10_000)), DICTIONARY),
+            ("token", text(below(1 << 40)), PLAIN),
+        ];
+        let named = columns.iter().map(|(name, column, _)| (name, column.clone(), true));
+        let rows = RecordBatch::try_from_iter_with_nullable(named).unwrap();
+        let file = tempfile::tempfile().unwrap();
+        let format = Parquet::new(&Options::default()).unwrap();
+        let mut writer =
+            format.writer(Box::new(file.try_clone().unwrap()), &rows.schema()).unwrap();
+        for (start, length) in [(0, 10), (10, 4990), (5000, 1000)] {
+            writer.write(&rows.slice(start, length)).unwrap();
+        }
+        writer.finish().unwrap();
+
+        let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
+        let chunks = reader.metadata().row_group(0).columns();
+        for (chunk, (name, _, expected)) in chunks.iter().zip(&columns) {
+            assert!(chunk.encodings().any(|it| it == *expected), "{name}");
+            assert_eq!(chunk.dictionary_page_offset().is_some(), *expected == DICTIONARY, "{name}");
+            assert!(chunk.statistics().is_some_and(|it| it.max_bytes_opt().is_some()), "{name}");
+        }
+        assert_eq!(reader.with_batch_size(ROWS).build().unwrap().next().unwrap().unwrap(), rows);
     }
 
     #[test]

@@ -1,3 +1,4 @@
+mod background;
 mod console;
 mod files;
 mod resume;

@@ -1,0 +1,122 @@
+//! Encodes a large file on a thread of its own, so that its query can go on meanwhile.
+
+use std::mem;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::{self, JoinHandle};
+
+use arrow::array::RecordBatch;
+use weirql_formats::write::FileWriter;
+use weirql_types::{Error, Result, catch_panic};
+
+/// The first rows are encoded by the caller, since a small file is done sooner without a thread.
+const INLINE_ROWS: usize = 8192;
+/// `write` waits while more than this is still to be encoded.
+const MAX_QUEUED_BYTES: usize = 8 << 20;
+
+/// A writer whose `write` may return before the rows are encoded. Their error then comes from a
+/// later `write`, or from `finish`.
+pub(super) struct BackgroundWriter(State);
+
+enum State {
+    Inline { writer: Box<dyn FileWriter>, rows: usize },
+    Background(Worker),
+    Failed,
+}
+
+impl BackgroundWriter {
+    pub(super) fn wrap(writer: Box<dyn FileWriter>) -> Box<dyn FileWriter> {
+        Box::new(Self(State::Inline { writer, rows: 0 }))
+    }
+}
+
+impl FileWriter for BackgroundWriter {
+    fn write(&mut self, batch: &RecordBatch) -> Result<()> {
+        self.0 = match mem::replace(&mut self.0, State::Failed) {
+            State::Inline { mut writer, rows } if rows + batch.num_rows() <= INLINE_ROWS => {
+                writer.write(batch)?;
+                State::Inline { writer, rows: rows + batch.num_rows() }
+            }
+            State::Inline { writer, .. } => State::Background(Worker::start(writer)?.send(batch)?),
+            State::Background(worker) => State::Background(worker.send(batch)?),
+            State::Failed => return Err(already_failed()),
+        };
+        Ok(())
+    }
+
+    fn finish(self: Box<Self>) -> Result<()> {
+        match self.0 {
+            State::Inline { writer, .. } => writer.finish(),
+            State::Background(mut worker) => worker.join()?.finish(),
+            State::Failed => Err(already_failed()),
+        }
+    }
+}
+
+fn already_failed() -> Error {
+    Error::internal("a file is written to after its writer has failed")
+}
+
+type Thread = JoinHandle<Result<Box<dyn FileWriter>>>;
+
+/// Dropping it waits for its thread, so that the file is closed before it is deleted.
+struct Worker {
+    /// The queue of batches with their sizes, and the thread that empties it.
+    running: Option<(Sender<(RecordBatch, usize)>, Thread)>,
+    /// The size of each batch that has been encoded.
+    encoded: Receiver<usize>,
+    queued_bytes: usize,
+}
+
+impl Worker {
+    fn start(mut writer: Box<dyn FileWriter>) -> Result<Self> {
+        let (queue, batches) = mpsc::channel::<(RecordBatch, usize)>();
+        let (report, encoded) = mpsc::channel();
+        let encode = move || {
+            for (batch, bytes) in batches {
+                let written = catch_panic(|| writer.write(&batch));
+                written.map_err(|text| Error::internal(format!("a writer panicked: {text}")))??;
+                _ = report.send(bytes);
+            }
+            Ok(writer)
+        };
+        let thread = thread::Builder::new().name("weirql-encode".to_owned()).spawn(encode);
+        let thread = thread.map_err(|cause| Error::io("cannot start a thread", cause))?;
+        Ok(Self { running: Some((queue, thread)), encoded, queued_bytes: 0 })
+    }
+
+    fn send(mut self, batch: &RecordBatch) -> Result<Self> {
+        self.queued_bytes -= self.encoded.try_iter().sum::<usize>();
+        while self.queued_bytes > MAX_QUEUED_BYTES {
+            match self.encoded.recv() {
+                Ok(bytes) => self.queued_bytes -= bytes,
+                Err(_) => return Err(self.failure()),
+            }
+        }
+        let bytes = batch.get_array_memory_size();
+        self.queued_bytes += bytes;
+        match &self.running {
+            Some((queue, _)) if queue.send((batch.clone(), bytes)).is_ok() => Ok(self),
+            _ => Err(self.failure()),
+        }
+    }
+
+    /// Waits until all that is queued has been encoded, and takes the writer back.
+    fn join(&mut self) -> Result<Box<dyn FileWriter>> {
+        let (queue, thread) = self.running.take().ok_or_else(already_failed)?;
+        drop(queue);
+        thread.join().map_err(|_| Error::internal("a writer's thread panicked"))?
+    }
+
+    /// The error of a thread that has ended early.
+    fn failure(&mut self) -> Error {
+        self.join().err().unwrap_or_else(already_failed)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        if self.running.is_some() {
+            _ = self.join();
+        }
+    }
+}
