@@ -178,6 +178,40 @@ impl ColumnBuilder {
         fits
     }
 
+    /// Appends the first `len` bytes of `text`, which are UTF-8, if they are few and the column
+    /// takes any string as it is. A copy of a fixed length needs no call and no branch.
+    #[inline(always)]
+    pub(crate) fn push_short_string(&mut self, text: &[u8], len: usize) -> bool {
+        const SHORT: usize = 32;
+        let fits = len <= SHORT && !self.refuses_numbers && !self.is_binary();
+        let (true, Values::Bytes(offsets, bytes), Some(padded)) =
+            (fits, &mut self.values, text.first_chunk::<SHORT>())
+        else {
+            return false;
+        };
+        let end = bytes.len() + len;
+        bytes.extend_from_slice(padded);
+        bytes.truncate(end);
+        offsets.push(end);
+        self.len += 1;
+        true
+    }
+
+    /// Appends `digits / divisor` to a `DOUBLE` column, or `digits / 1` to an integer column that
+    /// can hold it. Both have to be exact as doubles. Otherwise it returns false.
+    #[inline(always)]
+    pub(crate) fn push_quotient(&mut self, digits: i64, divisor: i64) -> bool {
+        match &mut self.values {
+            Values::Integer(values, range) if divisor == 1 && range.contains(&digits) => {
+                values.push(digits);
+            }
+            Values::Double(values) => values.push(digits as f64 / divisor as f64),
+            _ => return false,
+        }
+        self.len += 1;
+        true
+    }
+
     /// As `push_text`, for text in which a number may have the separators of `rules.number_format`.
     #[inline(always)]
     pub(crate) fn push_formatted(&mut self, text: &[u8], rules: &ParseRules) -> bool {

@@ -3,6 +3,7 @@
 //! `scanner` reads the lines that look like those before them. `fallback` reads all else with
 //! jiter, and alone decides that a row is malformed.
 
+mod digits;
 mod documents;
 mod fallback;
 mod infer;

@@ -6,6 +6,7 @@
 use foldhash::HashMap;
 use jiter::Peek;
 
+use super::digits::{digits_end, short_number};
 use super::fallback;
 use crate::read::decode::batch_builder::BatchBuilder;
 use crate::read::decode::column_builder::ColumnBuilder;
@@ -145,7 +146,7 @@ fn skip_spaces(text: &[u8], mut at: usize) -> usize {
 fn value(
     text: &[u8],
     at: usize,
-    column: Option<&mut ColumnBuilder>,
+    mut column: Option<&mut ColumnBuilder>,
     rules: &ParseRules,
     line_end: &mut Option<usize>,
 ) -> Option<usize> {
@@ -156,11 +157,24 @@ fn value(
             if text[end] != b'"' {
                 return complex_value(text, at, column, rules, line_end);
             }
-            let fits =
-                column.is_none_or(|column| fallback::string(&text[at + 1..end], column, rules));
+            let fits = column.is_none_or(|column| {
+                rules.null_value.is_none()
+                    && column.push_short_string(&text[at + 1..], end - at - 1)
+                    || fallback::string(&text[at + 1..end], column, rules)
+            });
             return fits.then_some(end + 1);
         }
-        b'0'..=b'9' | b'-' => number_end(text, at)?,
+        b'0'..=b'9' | b'-' => {
+            if let Some(column) = &mut column
+                && !rules.is_inferred
+                && rules.null_value.is_none()
+                && let Some(((digits, divisor), end)) = short_number(text, at)
+                && column.push_quotient(digits, divisor)
+            {
+                return Some(end);
+            }
+            number_end(text, at)?
+        }
         b't' => word(b"true")?,
         b'f' => word(b"false")?,
         b'n' => {
@@ -210,25 +224,4 @@ fn number_end(text: &[u8], mut at: usize) -> Option<usize> {
         at = digits_end(text, at + 1 + usize::from(has_sign))?;
     }
     Some(at)
-}
-
-/// The end of the one or more digits at `start`.
-///
-/// Eight are tested at once, because a loop over a varying number of them is mispredicted.
-#[inline(always)]
-fn digits_end(text: &[u8], start: usize) -> Option<usize> {
-    const EACH: u64 = u64::MAX / 255;
-    let mut at = start;
-    while let Some(bytes) = text.get(at..)?.first_chunk() {
-        let values = u64::from_le_bytes(*bytes) ^ (EACH * 0x30);
-        // A byte of ten or more gains its top bit. A carry reaches only the bytes after it.
-        let others = (values.wrapping_add(EACH * 0x76) | values) & (EACH * 0x80);
-        if others != 0 {
-            at += others.trailing_zeros() as usize / 8;
-            return (at > start).then_some(at);
-        }
-        at += 8;
-    }
-    at += text[at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-    (at > start).then_some(at)
 }
