@@ -10,6 +10,7 @@ mod flags;
 mod gallery;
 #[cfg(feature = "http")]
 mod http;
+mod joins;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod logrotate;
@@ -19,6 +20,7 @@ mod mount_points;
 mod oracle;
 mod origins;
 mod process;
+mod read_less;
 mod recipes;
 mod repl;
 mod resuming;

@@ -6,13 +6,13 @@ use weirql_expr::{EvalContext, Expr, Program};
 use weirql_types::Result;
 
 use crate::window::window_column;
-use crate::{CHUNK_ROWS, Changes, Generator, Selection, StepOutput, Windows};
+use crate::{CHUNK_ROWS, Changes, Filter, Generator, Selection, StepOutput, Windows};
 
 /// A transformation of rows that needs no other rows.
 #[derive(Clone)]
 pub enum Step {
-    /// Keeps the rows that meet every condition. Each sees only the rows that met those before it.
-    Filter(Vec<Program>),
+    /// Keeps the rows that meet every condition.
+    Filter(Filter),
     /// Emits the rows once per list of expressions. Grouping sets and `VALUES` have several.
     Project(Vec<Vec<Projection>>),
     /// Repeats each row for every window that it falls in, with the window as a last column.
@@ -62,15 +62,7 @@ impl Step {
         out: StepOutput<'_>,
     ) -> Result<Option<BooleanArray>> {
         match self {
-            Self::Filter(conditions) => {
-                let (mut rows, mut masks) = (input.clone(), Vec::new());
-                for condition in conditions {
-                    let mask = condition.evaluate(&rows.rows, now)?.as_boolean().clone();
-                    rows = rows.filter(&mask)?;
-                    masks.push(Selection::Mask(mask));
-                }
-                out(rows, &masks)?;
-            }
+            Self::Filter(filter) => filter.run(input, now, out)?,
             Self::Project(lists) => lists.iter().try_for_each(|list| {
                 let columns = list.iter().map(|projection| match projection {
                     Projection::Column(index) => Ok(input.rows.column(*index).clone()),

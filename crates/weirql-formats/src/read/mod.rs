@@ -10,6 +10,7 @@
 //! | `input` | bytes, decompression, and the position in an input |
 //! | `splitting` | cutting an input into splits |
 //! | `csv`, `json`, `text`, `parquet` | one format each |
+//! | `scan_filter` | the part of a query's filter that lets a scan read less |
 //! | `blocks` | the files of any other format, which are cut at its blocks |
 //! | `typed` | converting stored types to the declared ones, for any format that is not text |
 //! | `messages` | input that arrives as separate messages, as from Kafka |
@@ -29,6 +30,7 @@ mod location;
 mod messages;
 pub(crate) mod options;
 mod parquet;
+mod scan_filter;
 mod schema;
 mod splitting;
 #[cfg(test)]
@@ -60,6 +62,11 @@ pub use self::messages::{
     SchemaRegistry,
 };
 pub use self::options::ReadOptions;
+pub use self::parquet::parquet_statistics;
+pub use self::scan_filter::{
+    Comparison, Evaluator, EventTime, PruningPredicate, Pushdown, ScanCondition, ScanFilter,
+    Skipped,
+};
 pub use self::schema::declaration::QuotedPath;
 pub use self::schema::layout::Layout;
 pub use self::schema::partition_folders::Folder;

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, UInt64Array};
-use arrow::compute::min;
-use arrow::datatypes::TimestampMicrosecondType;
-use weirql_expr::Program;
+use arrow::array::{ArrayRef, AsArray, UInt64Array};
+use arrow::compute::{min, take};
+use arrow::datatypes::{Int32Type, TimestampMicrosecondType};
+use weirql_expr::{EvalContext, Program};
+use weirql_formats::read::Skipped;
 use weirql_operators::{
     AggregateSpec, Changes, Lateness, PreAggregate, Selection, Step, StepOutput, latest_until,
 };
@@ -14,6 +15,7 @@ use weirql_types::Result;
 use super::lineage::Lineage;
 use super::meters::Meter;
 use super::rejects::{DropReason, RejectRecorder};
+use super::scan_filter::HeadWatermark;
 use super::shards::Partitioner;
 use super::tables::LookupJoin;
 use crate::{RowCounts, SplitContext};
@@ -34,7 +36,7 @@ pub(super) struct OperatorChain {
 #[derive(Clone)]
 pub(super) enum ChainStep {
     Step(Step, RejectRecorder),
-    /// Notes the earliest and the latest event time in a column, for one of the query's `WATERMARK` clauses.
+    /// Notes the latest event time in a column, for one of the query's `WATERMARK` clauses.
     Watermark {
         column: usize,
         clause: usize,
@@ -81,6 +83,8 @@ pub(super) struct PreAggregation {
     pub(super) spec: Arc<AggregateSpec>,
     /// Computes the keys and arguments, row for row.
     pub(super) inputs: Step,
+    /// How many of those are keys, which may stay dictionaries.
+    pub(super) keys: usize,
     /// None if a late filter has accounted for the rows that are left out.
     pub(super) recorder: Option<RejectRecorder>,
     pub(super) meter: Arc<Meter>,
@@ -94,6 +98,8 @@ pub(super) struct ChainRunner<'a> {
     context: SplitContext,
     pre_aggregate: Option<(PreAggregate, &'a PreAggregation)>,
     next_ordinal: u64,
+    /// Whether each latest event time that it notes follows the earliest of the same rows.
+    notes_earliest: bool,
     counts: RowCounts,
 }
 
@@ -153,7 +159,35 @@ impl<'a> ChainRunner<'a> {
             let late = context.late.behind(pre_aggregation.lag);
             (PreAggregate::new(pre_aggregation.spec.clone(), late, next_ordinal), pre_aggregation)
         });
-        Self { chain, context, pre_aggregate, next_ordinal, counts: RowCounts::default() }
+        let counts = RowCounts::default();
+        Self { chain, context, pre_aggregate, next_ordinal, notes_earliest: false, counts }
+    }
+
+    /// Makes it note event times in pairs: the earliest and the latest of a run of rows.
+    pub(super) fn with_earliest_times(self) -> Self {
+        Self { notes_earliest: true, ..self }
+    }
+
+    /// Accounts for rows that the scan has left out, as if they had come as far as the first filter.
+    pub(super) fn record_skipped(&mut self, skipped: &Skipped, watermark: Option<HeadWatermark>) {
+        let is_filter = |step: &ChainStep| matches!(step, ChainStep::Step(Step::Filter(_), _));
+        let passed = self.chain.steps.iter().take_while(|(step, _)| !is_filter(step));
+        let meters = passed.map(|(_, meter)| meter).chain([&self.chain.origin]);
+        meters.for_each(|meter| meter.count(skipped.rows as usize));
+        if let Some(HeadWatermark { clause, max_lead, .. }) = watermark {
+            skipped.event_times.iter().for_each(|times| self.note_times(times, clause, max_lead));
+        }
+    }
+
+    fn note_times(&mut self, times: &ArrayRef, clause: usize, max_lead: Option<i64>) {
+        let (latest, too_early) =
+            latest_until(times, latest_allowed(self.context.moment, max_lead));
+        if self.notes_earliest && latest.is_some() {
+            let earliest = min(times.as_primitive::<TimestampMicrosecondType>());
+            self.counts.event_times.extend(earliest.map(|earliest| (clause, earliest)));
+        }
+        self.counts.event_times.extend(latest.map(|latest| (clause, latest)));
+        self.counts.too_early += too_early;
     }
 
     /// Rows that reach an aggregate stay until [`Self::finish`]; any others go to `out`.
@@ -175,7 +209,10 @@ impl<'a> ChainRunner<'a> {
         let Some(((step, meter), rest)) = steps.split_first() else {
             return self.emit(input, lineage, out);
         };
-        let (SplitContext { moment, late, .. }, counts) = (self.context, &mut self.counts);
+        let SplitContext { moment, late, .. } = self.context;
+        if matches!(step, ChainStep::Lookup(_) | ChainStep::Step(Step::Generate { .. }, _)) {
+            input = unpack_dictionaries(input, 0)?;
+        }
         match step {
             ChainStep::Pass => {}
             ChainStep::Number { is_inverted } => {
@@ -186,25 +223,16 @@ impl<'a> ChainRunner<'a> {
                 columns.push(Arc::new(UInt64Array::from_iter_values(numbers)));
                 input = input.with_columns(columns)?;
             }
-            ChainStep::Watermark { column, clause, max_lead } => meter.timed(|| {
-                let limit =
-                    max_lead.map_or(i64::MAX, |lead| moment.now_micros.saturating_add(lead));
-                let (latest, too_early) = latest_until(input.rows.column(*column), limit);
-                let earliest = latest.and(min(input
-                    .rows
-                    .column(*column)
-                    .as_primitive::<TimestampMicrosecondType>()));
-                counts.event_times.extend(earliest.map(|earliest| (*clause, earliest)));
-                counts.event_times.extend(latest.map(|latest| (*clause, latest)));
-                counts.too_early += too_early;
-            }),
+            ChainStep::Watermark { column, clause, max_lead } => {
+                meter.timed(|| self.note_times(input.rows.column(*column), *clause, *max_lead));
+            }
             ChainStep::LateFilter { time, lateness, lag, recorder } => {
                 let evaluate = |input: &Changes| time.evaluate(&input.rows, moment);
                 let times = evaluate(&input).map_err(|error| {
                     lineage.locate_error(error, &input, |rows| evaluate(rows).map(drop))
                 })?;
                 if let Some(dropped) = lateness.check(&times, late.behind(*lag)) {
-                    recorder.record_dropped(&input, lineage, &dropped, counts)?;
+                    recorder.record_dropped(&input, lineage, &dropped, &mut self.counts)?;
                     let kept = dropped.keep_mask();
                     input = input.filter(&kept)?;
                     meter.count(input.len());
@@ -264,14 +292,14 @@ impl<'a> ChainRunner<'a> {
 
     fn emit(&mut self, input: Changes, lineage: &Lineage, out: Emit<'_>) -> Result<()> {
         let Some((pre_aggregate, pre_aggregation)) = &mut self.pre_aggregate else {
-            return out(input, lineage);
+            return out(unpack_dictionaries(input, 0)?, lineage);
         };
         let SplitContext { moment, late, .. } = self.context;
         let aggregate = |into: &mut PreAggregate, input: &Changes| {
             let mut dropped = None;
-            pre_aggregation
-                .inputs
-                .run(input, moment, &mut |rows, _| into.push(rows).map(|it| dropped = it))?;
+            pre_aggregation.inputs.run(input, moment, &mut |rows, _| {
+                into.push(unpack_dictionaries(rows, pre_aggregation.keys)?).map(|it| dropped = it)
+            })?;
             Ok(dropped)
         };
         let dropped =
@@ -305,4 +333,24 @@ impl<'a> ChainRunner<'a> {
         }
         Ok(output)
     }
+}
+
+/// The latest event time that moves a watermark.
+pub(super) fn latest_allowed(moment: EvalContext, max_lead: Option<i64>) -> i64 {
+    max_lead.map_or(i64::MAX, |lead| moment.now_micros.saturating_add(lead))
+}
+
+/// The same rows with plain strings in place of any dictionaries, from the column `first` on.
+fn unpack_dictionaries(rows: Changes, first: usize) -> Result<Changes> {
+    let is_dictionary = |column: &ArrayRef| column.as_dictionary_opt::<Int32Type>().is_some();
+    if !rows.rows.columns()[first..].iter().any(is_dictionary) {
+        return Ok(rows);
+    }
+    let mut columns = rows.rows.columns().to_vec();
+    for column in &mut columns[first..] {
+        if let Some(dictionary) = column.as_dictionary_opt::<Int32Type>() {
+            *column = take(dictionary.values(), dictionary.keys(), None)?;
+        }
+    }
+    rows.with_columns(columns)
 }

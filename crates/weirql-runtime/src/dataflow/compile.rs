@@ -1,28 +1,31 @@
 //! A logical plan to a dataflow, from the output down to the sources.
 
 use std::collections::BTreeSet;
+use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use weirql_aggregates::AggregateFunction;
 use weirql_connectors::source::ScanColumn;
-use weirql_expr::Expr;
 use weirql_operators::join::LookupKind;
 use weirql_operators::{
-    AggregateCall, AggregateSpec, Closing, Limit, OperatorSpec, Projection, Sort, Step, Timing,
+    AggregateCall, AggregateSpec, Closing, Filter, Limit, OperatorSpec, Projection, Sort, Step,
+    Timing,
 };
 use weirql_plan::{
     Aggregate, CompiledOperator, FILE_NAME_COLUMN, InputColumns, Lookup, Node, Plan, PortSpec,
-    StreamingPlan, reads,
+    StreamingPlan,
 };
 use weirql_syntax::OutputMode;
 use weirql_types::{Error, Interval, Result};
 
 use super::chain::{ChainStep, PreAggregation, StageInput, Target};
+use super::column_use::ColumnUse;
 use super::late_filter::{self, LateFilter};
 use super::meters::{Meter, Meters};
 use super::rejects::RejectRecorder;
+use super::scan_filter::{ChainHead, HeadWatermark, ScanPushdown};
 use super::shards::Shards;
 use super::tables::TableLoader;
 use super::{Dataflow, Environment, OperatorChain, Output, Share, SourceScan, Stage};
@@ -44,7 +47,9 @@ struct Compiler<'a> {
 struct Scan {
     source: Option<usize>,
     columns: Vec<usize>,
-    dictionary: Option<usize>,
+    /// Those of its columns that may arrive as dictionaries, by their place in the source.
+    dictionaries: Vec<usize>,
+    pushdown: Option<ScanPushdown>,
     chain: OperatorChain,
 }
 
@@ -55,8 +60,8 @@ struct ChainBuilder {
     target: Target,
     /// It needs only this many of the first rows.
     rows: Option<u64>,
-    /// This string column is only ever a grouping key, so it may arrive as a dictionary.
-    dictionary: Option<usize>,
+    columns: ColumnUse,
+    head: ChainHead,
     /// The late filter that an aggregate above is waiting to have placed.
     late_filter: Option<LateFilter>,
 }
@@ -122,9 +127,15 @@ impl Compiler<'_> {
         let meter = Arc::<Meter>::default();
         self.meters.0.push(meter.clone());
         let (rows, clause) = (plan.node.rows_needed(consumer.rows), self.clauses.len());
-        let mut scan = |source, columns, consumer: ChainBuilder| {
-            let (dictionary, chain) = (consumer.dictionary, consumer.into_chain(meter.clone()));
-            self.scans.push(Scan { source, columns, dictionary, chain });
+        let mut scan = |source, columns: Vec<usize>, consumer: ChainBuilder| {
+            let wanted = consumer.columns.dictionaries.iter();
+            let strings = wanted.filter(|place| plan.columns[**place].data_type == DataType::Utf8);
+            let dictionaries = strings.map(|place| columns[*place]).collect();
+            let decoded = columns.iter().filter(|index| **index < FILE_NAME_COLUMN).count();
+            // The scan's columns are decoded in the order of the source's.
+            let pushdown = consumer.head.compile(decoded)?.filter(|_| columns.is_sorted());
+            let chain = consumer.into_chain(meter.clone());
+            self.scans.push(Scan { source, columns, dictionaries, pushdown, chain });
             Ok(())
         };
         match &plan.node {
@@ -135,11 +146,11 @@ impl Compiler<'_> {
             Node::Union => consumer.steps.insert(0, (ChainStep::Pass, meter)),
             Node::Watermark { column, delay, .. } => {
                 self.clauses.push((delay_micros(*delay), self.scans.len()..0));
-                let step = ChainStep::Watermark {
-                    column: *column,
-                    clause,
-                    max_lead: self.environment.max_lead,
-                };
+                let (column, max_lead) = (*column, self.environment.max_lead);
+                let is_unused = consumer.columns.unused.remove(&column);
+                let watermark = HeadWatermark { column, clause, max_lead, is_unused };
+                consumer.head = consumer.head.after_watermark(watermark);
+                let step = ChainStep::Watermark { column, clause, max_lead };
                 consumer.steps.insert(0, (step, meter));
             }
             Node::Aggregate(aggregate) => {
@@ -175,12 +186,7 @@ impl Compiler<'_> {
                 });
             }
             stateless => {
-                consumer.dictionary = consumer.dictionary.and_then(|key| match stateless {
-                    Node::Project(lists) if lists.len() == 1 => only_copied(&lists[0], key),
-                    Node::Filter(_) if !stateless.reads(key) => Some(key),
-                    _ => None,
-                });
-                let step = stateless.step()?.expect("the other nodes are steps");
+                let step = consumer.step_for(stateless, plan.inputs[0].columns.len())?;
                 let fans_out = matches!(step, Step::AssignWindows { .. } | Step::Generate { .. });
                 consumer
                     .steps
@@ -195,6 +201,9 @@ impl Compiler<'_> {
                     let step =
                         ChainStep::LateFilter { time: time.compile()?, lateness, lag, recorder };
                     consumer.steps.insert(0, (step, Arc::default()));
+                    // A late row is shown with all its columns, whether or not it passes a filter.
+                    consumer.columns.unused.clear();
+                    consumer.head = ChainHead::default();
                 }
                 consumer.late_filter.iter_mut().for_each(|late_filter| late_filter.depth -= 1);
             }
@@ -226,7 +235,7 @@ impl Compiler<'_> {
             .with_help("join the table before aggregating, or leave the option out"));
         }
         consumer.steps.insert(0, (ChainStep::Lookup(loader.lookup_join.clone()), meter));
-        consumer.dictionary = None;
+        (consumer.columns, consumer.head) = Default::default();
         self.tables.push(loader);
         Ok(if fans_out { consumer.continued() } else { consumer })
     }
@@ -320,21 +329,27 @@ impl Compiler<'_> {
             let function = AggregateFunction::new("count", &[])?.retractable()?;
             calls.push(AggregateCall { function, arguments: Vec::new(), filter: None });
         }
+        let may_drop_rows = !matches!(timing, Timing::None);
         let key_types: Vec<_> = aggregate.keys.iter().map(|key| key.data_type().clone()).collect();
         let emission = self.query.emission();
         let spec = AggregateSpec::new(&key_types, calls, (timing, closing), emission)?;
         let spec = Arc::new(if takes_retractions { spec.with_retracting_input() } else { spec });
         let inputs = inputs.exprs;
 
-        let dictionary = (key_types == [DataType::Utf8]).then(|| only_copied(&inputs, 0)).flatten();
+        let keys = aggregate.keys.len();
+        let mut columns = ColumnUse::of_aggregate(&inputs, keys, plan.inputs[0].columns.len());
+        if may_drop_rows {
+            // Such a row is shown with all its columns.
+            columns.unused.clear();
+        }
         let chain = consumer.into_chain(meter.clone());
         let stage_input = self.stage(plan, "stateStoreSave", spec.clone(), chain);
         let late_filter = late_filter::find(aggregate, &plan.inputs[0], spec.lateness());
         let recorder = late_filter.is_none().then(|| self.recorder(&plan.inputs[0]));
         let (inputs, lag) = (Step::project(&[inputs])?, plan.input_lag());
-        let pre_aggregation = Some(PreAggregation { spec, inputs, recorder, meter, lag });
+        let pre_aggregation = Some(PreAggregation { spec, inputs, keys, recorder, meter, lag });
         Ok(ChainBuilder {
-            dictionary,
+            columns,
             late_filter,
             ..ChainBuilder::of_stage(StageInput { pre_aggregation, ..stage_input })
         })
@@ -343,7 +358,35 @@ impl Compiler<'_> {
 
 impl ChainBuilder {
     fn at(target: Target) -> Self {
-        Self { steps: Vec::new(), target, rows: None, dictionary: None, late_filter: None }
+        let (steps, rows, columns, head, late_filter) = Default::default();
+        Self { steps, target, rows, columns, head, late_filter }
+    }
+
+    /// The step of a stateless `node`, which is about to be put in front and has `width` columns of
+    /// input.
+    fn step_for(&mut self, node: &Node, width: usize) -> Result<Step> {
+        let (mut columns, head) = (take(&mut self.columns), take(&mut self.head));
+        match node {
+            Node::Filter(conditions) => {
+                let conditions: Vec<_> = conditions.iter().map(|it| it.expr.clone()).collect();
+                let filter = Filter::new(&conditions, &columns.unused)?;
+                self.columns = columns.after_filter(&conditions);
+                self.head = ChainHead::of_filter(&conditions);
+                return Ok(Step::Filter(filter));
+            }
+            Node::Project(lists) => {
+                self.columns = columns.after_projection(lists, width);
+                if let [list] = &lists[..] {
+                    self.head = head.after_projection(list);
+                }
+            }
+            Node::AssignWindows(_) => {
+                columns.dictionaries.remove(&width);
+                self.columns.dictionaries = columns.dictionaries;
+            }
+            _ => {}
+        }
+        Ok(node.step()?.expect("the other nodes are steps"))
     }
 
     fn of_stage(stage_input: StageInput) -> Self {
@@ -372,18 +415,12 @@ fn is_limited(plan: &Plan) -> bool {
     }
 }
 
-/// The input column that `list[position]` is a copy of, if nothing else in the list reads it.
-fn only_copied(list: &[Expr], position: usize) -> Option<usize> {
-    let column = list[position].as_column()?;
-    (list.iter().filter(|expr| reads(expr, |read| read == column)).count() == 1).then_some(column)
-}
-
 /// One reading of `source` that serves all its scans.
 fn source_scan(source: Option<usize>, scans: &[Scan], environment: &Environment) -> SourceScan {
     let scans: Vec<_> = scans.iter().filter(|scan| scan.source == source).collect();
     let indices: BTreeSet<usize> = scans.iter().flat_map(|scan| &scan.columns).copied().collect();
-    let dictionary = match scans.as_slice() {
-        [only] => only.dictionary.map(|position| only.columns[position]),
+    let pushdown = match scans.as_slice() {
+        [only] => only.pushdown.clone(),
         _ => None,
     };
     let chain = |scan: &&Scan| {
@@ -397,8 +434,10 @@ fn source_scan(source: Option<usize>, scans: &[Scan], environment: &Environment)
         }
         chain
     };
-    let column =
-        |index: &usize| ScanColumn { index: *index, dictionary: dictionary == Some(*index) };
+    let column = |index: &usize| ScanColumn {
+        index: *index,
+        dictionary: scans.iter().any(|scan| scan.dictionaries.contains(index)),
+    };
     SourceScan {
         source,
         columns: indices.range(..FILE_NAME_COLUMN).map(column).collect(),
@@ -406,6 +445,7 @@ fn source_scan(source: Option<usize>, scans: &[Scan], environment: &Environment)
             .filter(|_| indices.contains(&FILE_NAME_COLUMN))
             .map(|id| environment.sources[&id].base_dir.clone()),
         chains: scans.iter().map(chain).collect(),
+        pushdown,
     }
 }
 

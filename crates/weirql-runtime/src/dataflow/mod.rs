@@ -2,6 +2,7 @@
 
 mod budget;
 mod chain;
+mod column_use;
 mod compile;
 mod exchange;
 mod file_name;
@@ -11,7 +12,9 @@ mod lineage;
 mod meters;
 mod probe;
 mod rejects;
+mod scan_filter;
 mod shards;
+mod split_processor;
 mod stages;
 mod tables;
 
@@ -34,6 +37,7 @@ pub use self::chain::ChainOutput;
 use self::chain::OperatorChain;
 pub use self::exchange::{Exchange, InputPort, Share};
 pub use self::meters::Meters;
+use self::scan_filter::ScanPushdown;
 use self::shards::Shards;
 pub use self::stages::{RoundMetrics, Stages};
 use self::tables::TableLoader;
@@ -110,6 +114,7 @@ pub struct Dataflow {
 }
 
 /// What is read of a source, and the chain of each of its uses in the query.
+#[derive(Clone)]
 struct SourceScan {
     /// None gives the one row of a query without `FROM`.
     source: Option<usize>,
@@ -117,6 +122,8 @@ struct SourceScan {
     /// If the name of its file follows those columns, where relative names start.
     file_name_base: Option<PathBuf>,
     chains: Arc<[OperatorChain]>,
+    /// What its splits may leave unread. It is set only if there is one chain.
+    pushdown: Option<ScanPushdown>,
 }
 
 /// A stateful operator, in one or more shards.
@@ -190,8 +197,11 @@ impl Dataflow {
 
 impl SourceScan {
     fn scan(&self, options: &RuntimeOptions) -> Scan {
+        // A watermark before the filter needs the rows that fail it too.
+        let pushdown = self.pushdown.as_ref().filter(|pushdown| pushdown.watermark.is_none());
         Scan {
             columns: self.columns.clone(),
+            filter: pushdown.map(|pushdown| pushdown.filter.clone()),
             available_now: options.until != Until::Stopped,
             keep_rejects: options.keeps_rejects(),
             decodes_on_workers: options.has_workers,

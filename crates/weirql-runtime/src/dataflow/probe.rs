@@ -27,8 +27,10 @@ pub(super) fn event_time_probe(source_scan: &SourceScan) -> EventTimeProbe {
     let chains: Vec<_> = source_scan.chains.iter().filter_map(to_watermark).collect();
     let file_name_base = source_scan.file_name_base.clone();
     Arc::new(move |split, context| {
-        let mut runners: Vec<_> =
-            chains.iter().map(|chain| ChainRunner::new(chain, context, 0)).collect();
+        let mut runners: Vec<_> = chains
+            .iter()
+            .map(|chain| ChainRunner::new(chain, context, 0).with_earliest_times())
+            .collect();
         split.decode_located(&mut |rows, locator| {
             let (mut rows, lineage) = (Changes::from(rows), Lineage::new(None));
             if let Some(base) = &file_name_base {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{mem, slice};
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use weirql_types::{Error, Result, lock, nearest, type_name};
 
@@ -19,7 +19,7 @@ use crate::read::schema::declaration;
 use crate::read::schema::layout::check_text_columns;
 use crate::read::schema::name_index::NameIndex;
 use crate::read::schema::partition_folders::{self, Folder};
-use crate::read::{Format, Layout, ReadOptions};
+use crate::read::{Format, Layout, ReadOptions, ScanFilter};
 
 /// Input of any shape can draw a new warning from every file, so there is a last one.
 const MAX_WARNINGS: usize = 20;
@@ -168,6 +168,41 @@ impl Decoder {
         let (full_output, warnings) = (self.full_output.clone(), self.warnings.clone());
         let all_columns = self.all_columns.clone();
         Ok(Arc::new(Self { full_output, constants, folder_keys, all_columns, warnings, ..inner }))
+    }
+
+    /// Whether a file in `folders`, or in folders within them, may have a row that passes `filter`.
+    /// A value that does not fit its column prunes nothing, so that it is reported.
+    pub fn may_match_in(&self, folders: &[Folder], filter: &ScanFilter) -> bool {
+        let value = |field: &Field| {
+            // A key in another case could be overruled by a folder further down.
+            let folder = folders.iter().find(|folder| folder.key == *field.name())?;
+            let zone = self.options().rules.zone;
+            Some(self.check_folder(folder, field).and_then(|()| folder.value_for(field, zone)))
+        };
+        let values = self.output.fields().iter().map(|field| value(field).transpose());
+        values.collect::<Result<Vec<_>>>().ok().is_none_or(|it| filter.may_match_constants(&it))
+    }
+
+    /// Whether `filter` reads the column that `folder` fills.
+    pub fn is_filtered_by(&self, folder: &Folder, filter: &ScanFilter) -> bool {
+        self.output.index_of(&folder.key).is_ok_and(|column| filter.reads(column))
+    }
+
+    /// The place in `output` of a `column` that the query receives, unless a folder fills it.
+    pub(crate) fn stored_place(&self, column: usize) -> Option<usize> {
+        let found = self.constants.binary_search_by_key(&column, |(place, _)| *place);
+        found.err().map(|constants_before| column - constants_before)
+    }
+
+    /// For each column that the query receives, its value as one row, if a folder gives it or the
+    /// file lacks it. `is_missing` tells the latter by the place in `output`.
+    pub(crate) fn constants(&self, is_missing: impl Fn(usize) -> bool) -> Vec<Option<ArrayRef>> {
+        let null = |(place, field): (usize, &Arc<Field>)| {
+            is_missing(place).then(|| new_null_array(field.data_type(), 1))
+        };
+        let mut all: Vec<_> = self.output.fields().iter().enumerate().map(null).collect();
+        self.constants.iter().for_each(|(place, value)| all.insert(*place, Some(value.clone())));
+        all
     }
 
     /// An empty column for each of the output's.

@@ -127,6 +127,9 @@ pub trait Objects: Send + Sync + Debug {
     /// All objects whose path from `folder` begins with `start`.
     fn list_all(&self, folder: &Path, start: &str) -> io::Result<Vec<ObjectInfo>>;
 
+    /// The objects and the folders that lie directly in `folder`.
+    fn list_children(&self, folder: &Path) -> io::Result<(Vec<ObjectInfo>, Vec<PathBuf>)>;
+
     /// All objects below `folder`, or none if the credentials may not list it.
     fn list_if_allowed(&self, folder: &Path) -> io::Result<Vec<ObjectInfo>>;
 

@@ -60,15 +60,22 @@ impl Corrections {
         Self(roots)
     }
 
+    /// Whether the column `root` needs none.
+    pub(super) fn is_right(&self, root: usize) -> bool {
+        self.0[root].iter().all(Option::is_none)
+    }
+
     /// Corrects a batch that has the file's columns `roots`.
     pub(super) fn apply(&self, batch: RecordBatch, roots: &[usize]) -> Result<RecordBatch> {
-        let is_right = |root: &usize| self.0[*root].iter().all(Option::is_none);
+        let is_right = |root: &usize| self.is_right(*root);
         if roots.iter().all(is_right) {
             return Ok(batch);
         }
-        let arrays = roots.iter().zip(batch.columns()).map(|(root, array)| match is_right(root) {
-            true => Ok(array.clone()),
-            false => correct(array, &mut self.0[*root].iter()),
+        let arrays = roots.iter().zip(batch.columns()).map(|(root, array)| {
+            match is_right(root) || array.data_type().is_null() {
+                true => Ok(array.clone()),
+                false => correct(array, &mut self.0[*root].iter()),
+            }
         });
         let arrays: Vec<_> = arrays.collect::<Result<_>>()?;
         let fields = batch.schema_ref().fields().iter().zip(&arrays);

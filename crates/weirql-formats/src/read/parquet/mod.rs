@@ -1,5 +1,6 @@
 //! Parquet files, whose splits are row groups or parts of them.
 
+mod column_reader;
 mod columns;
 mod corrections;
 mod encryption;
@@ -7,34 +8,36 @@ mod footer;
 mod legacy_calendar;
 mod library;
 mod magic;
+mod pruning;
+mod split;
+mod statistics;
+mod table_statistics;
 mod types;
 
 use std::collections::VecDeque;
 use std::io::BufReader;
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::Int32Type;
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::arrow::arrow_reader::ArrowReaderMetadata;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
 use weirql_types::{Error, Result};
 
 pub(crate) use self::columns::columns;
 use self::corrections::Corrections;
 use self::footer::Footer;
-use self::library::{guard, with_schema};
+use self::library::guard;
 pub(crate) use self::magic::{check_ends, is_parquet};
+use self::pruning::PageIndex;
+use self::split::RowGroupSplit;
+use self::statistics::ColumnStatistics;
+pub use self::table_statistics::parquet_statistics;
 use crate::read::input::open_file::FileRange;
-use crate::read::location::locator::LocatedOutput;
 use crate::read::splitting::extent::ExtentKind;
 use crate::read::typed::ColumnMapping;
-use crate::read::{
-    BATCH_ROWS, Decoder, Extent, OpenFile, Output, Position, SizedSplit, Split, SplitReport,
-};
+use crate::read::{Decoder, Extent, OpenFile, Position, SizedSplit};
 
 /// A split has at most one row for this many bytes of the split size.
 const BYTES_PER_ROW: usize = 16;
@@ -47,18 +50,9 @@ struct FilePlan {
     projection: ProjectionMask,
     /// The file's columns that may be returned as dictionaries.
     dictionaries: Vec<usize>,
-}
-
-/// Some rows of one row group.
-struct RowGroupSplit {
-    plan: Arc<FilePlan>,
-    group: usize,
-    /// The file as [`FilePlan::file_for`] returns it, which the splits of a row group share.
-    file: Arc<OnceLock<Result<OpenFile>>>,
-    rows: Range<usize>,
-    /// The rows of the file before these.
-    before: u64,
-    bytes: u64,
+    /// For each output column, its statistics, if they are of use.
+    statistics: Vec<Option<ColumnStatistics>>,
+    page_index: PageIndex,
 }
 
 pub(crate) struct ParquetReader {
@@ -130,12 +124,43 @@ impl FilePlan {
         let projection = ProjectionMask::roots(metadata.parquet_schema(), read.iter().copied());
         let wanted = sources.iter().zip(&decoder.scan).filter(|(_, column)| column.dictionary);
         let dictionaries = wanted.filter_map(|(source, _)| Some(read[(*source)?])).collect();
-        Ok(Self { mapping, metadata, corrections, projection, dictionaries })
+        let columns = metadata.parquet_schema();
+        let statistics = sources.iter().zip(decoder.output.fields()).map(|(source, declared)| {
+            let root = Some(read[(*source)?]).filter(|root| corrections.is_right(*root))?;
+            let leaf =
+                (0..columns.num_columns()).find(|it| columns.get_column_root_idx(*it) == root)?;
+            let (file, zone) = (metadata.metadata().file_metadata(), decoder.options().rules.zone);
+            ColumnStatistics::new(
+                file,
+                leaf,
+                (stored[root].data_type(), declared.data_type()),
+                zone,
+            )
+        });
+        let (statistics, page_index) = (statistics.collect(), PageIndex::new());
+        Ok(Self {
+            mapping,
+            metadata,
+            corrections,
+            projection,
+            dictionaries,
+            statistics,
+            page_index,
+        })
+    }
+
+    fn group(&self, index: usize) -> &RowGroupMetaData {
+        self.metadata.metadata().row_group(index)
+    }
+
+    /// Whether the column at this place among those read is stored without a type.
+    fn is_void(&self, source: usize) -> bool {
+        self.metadata.schema().field(self.mapping.read[source]).data_type().is_null()
     }
 
     /// What one row group has of the columns that are used.
     fn chunks(&self, group: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
-        let columns = self.metadata.metadata().row_group(group).columns().iter().enumerate();
+        let columns = self.group(group).columns().iter().enumerate();
         columns.filter(|(leaf, _)| self.projection.leaf_included(*leaf)).map(|(_, chunk)| chunk)
     }
 
@@ -144,61 +169,6 @@ impl FilePlan {
         let ranges = self.chunks(group).map(|it| it.byte_range()).map(|(at, len)| at..at + len);
         let file = &self.mapping.file;
         file.with_fetched(guard(file, || Ok::<_, Error>(ranges.collect()))?)
-    }
-}
-
-impl Split for RowGroupSplit {
-    fn decode(self: Box<Self>, out: Output) -> Result<SplitReport> {
-        self.decode_located(&mut |rows, _| out(rows))
-    }
-
-    fn decode_located(self: Box<Self>, out: LocatedOutput) -> Result<SplitReport> {
-        let FilePlan { mapping, metadata, corrections, projection, dictionaries } = &*self.plan;
-        let file = &self.file.get_or_init(|| self.plan.file_for(self.group)).clone()?;
-        let schema = types::with_dictionaries(metadata, self.group, dictionaries);
-        let metadata = with_schema(file, metadata, schema)?;
-        let mut builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), metadata.clone())
-                .with_row_groups(vec![self.group])
-                .with_projection(projection.clone())
-                .with_batch_size(BATCH_ROWS);
-        if self.rows.len() as i64 != metadata.metadata().row_group(self.group).num_rows() {
-            builder = builder.with_offset(self.rows.start).with_limit(self.rows.len());
-        }
-        // Encrypted pages look like damaged ones, so they are looked for only after a failure.
-        let explain = |error| {
-            encryption::of_columns(&mapping.file, self.plan.chunks(self.group)).unwrap_or(error)
-        };
-        let mut batches = guard(file, || builder.build()).map_err(explain)?;
-        let mut report = SplitReport::default();
-        let mut dictionaries = vec![None; mapping.sources.len()];
-        while let Some(stored) = guard(file, || batches.next().transpose()).map_err(explain)? {
-            let stored = corrections.apply(stored, &mapping.read)?;
-            let (batch, locator) =
-                mapping.convert(&stored, self.before, &mut report, |at, array| {
-                    (mapping.decoder.scan[at].dictionary
-                        && *array.data_type() == types::dictionary())
-                    .then(|| share_values(array, &mut dictionaries[at]))
-                })?;
-            if batch.num_rows() > 0 {
-                out(batch, Some(Arc::new(locator)))?;
-            }
-        }
-        Ok(report)
-    }
-}
-
-/// Gives the batches of one dictionary the same `Arc` of values, which operators know it again by.
-fn share_values(array: &ArrayRef, last: &mut Option<ArrayRef>) -> ArrayRef {
-    let dictionary = array.as_dictionary::<Int32Type>();
-    match last {
-        Some(values) if values.to_data().ptr_eq(&dictionary.values().to_data()) => {
-            Arc::new(dictionary.with_values(values.clone()))
-        }
-        _ => {
-            *last = Some(dictionary.values().clone());
-            array.clone()
-        }
     }
 }
 

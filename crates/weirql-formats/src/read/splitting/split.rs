@@ -2,7 +2,7 @@
 
 use weirql_types::Result;
 
-use crate::read::{Extent, LocatedOutput, Output, SplitReport};
+use crate::read::{Extent, LocatedOutput, Output, Pushdown, Skipped, SplitReport};
 
 /// A split: a part of the input, made of whole records, that can be decoded on any thread.
 pub trait Split: Send {
@@ -14,6 +14,16 @@ pub trait Split: Send {
     /// pass it on.
     fn decode_located(self: Box<Self>, out: LocatedOutput) -> Result<SplitReport> {
         self.decode(&mut |rows| out(rows, None))
+    }
+
+    /// Like [`Self::decode_located`], but may leave out what `pushdown` allows. A split that wraps
+    /// another must pass it on.
+    fn decode_filtered(
+        self: Box<Self>,
+        _pushdown: Pushdown,
+        out: LocatedOutput,
+    ) -> Result<(SplitReport, Skipped)> {
+        Ok((self.decode_located(out)?, Skipped::default()))
     }
 
     /// Where another process finds it, if one can.

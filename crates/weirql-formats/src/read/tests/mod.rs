@@ -6,6 +6,7 @@ mod inference;
 mod json;
 mod limits;
 mod parquet;
+mod pushdown;
 mod round_trip;
 mod text;
 mod values;

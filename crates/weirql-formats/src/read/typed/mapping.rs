@@ -51,6 +51,11 @@ impl ColumnMapping {
         Ok(Self { decoder: decoder.clone(), file: file.clone(), read, sources })
     }
 
+    /// For each column that the query receives, its value as one row, if no stored column fills it.
+    pub(crate) fn constants(&self) -> Vec<Option<ArrayRef>> {
+        self.decoder.constants(|place| self.sources[place].is_none())
+    }
+
     /// Brings a batch of the columns that are read to the output's types, and adds its rows to the
     /// `report` of a split that has `before` rows of the file before it.
     ///

@@ -2,12 +2,8 @@
 
 mod rounds;
 
-use std::sync::Arc;
-
-use arrow::array::RecordBatch;
 use weirql_connectors::sink::{BatchInfo, Sink};
 use weirql_expr::EvalContext;
-use weirql_formats::read::Locator;
 use weirql_operators::{BatchTime, BufferedOutput, Changes, StateChunk, StateMetrics};
 use weirql_types::{Error, Result};
 
@@ -15,9 +11,8 @@ pub use self::rounds::RoundMetrics;
 use super::chain::{ChainOutput, ChainRunner, OperatorChain, Target};
 use super::journal::StageJournal;
 use super::lineage::Lineage;
-use super::meters::DownstreamTime;
 use super::shards::Limiter;
-use super::{Dataflow, Exchange, InputPort, Output, Stage, file_name};
+use super::{Dataflow, Exchange, InputPort, Output, Stage};
 use crate::{
     EventTimeProbe, Execution, JobQueue, Journal, LocalState, Record, Records, Replay, RowCounts,
     Scheduling, SplitContext, SplitProcessor, StateProgress, TableReport,
@@ -231,43 +226,7 @@ impl Execution for Stages {
     type SplitOutput = Vec<ChainOutput>;
 
     fn split_processor(&self, feed: usize) -> SplitProcessor<Self::SplitOutput> {
-        let source_scan = &self.flow.source_scans[feed];
-        let (chains, file_name_base) =
-            (source_scan.chains.clone(), source_scan.file_name_base.clone());
-        let stride = self
-            .flow
-            .source_scans
-            .iter()
-            .map(|source_scan| source_scan.chains.len() as u64)
-            .max()
-            .unwrap_or(1);
-        Arc::new(move |split, context| {
-            let runner = |(chain, number)| (ChainRunner::new(chain, context, number), Vec::new());
-            let mut runners: Vec<_> =
-                chains.iter().zip(context.number * stride..).map(runner).collect();
-            let mut run_chain = |rows: RecordBatch, locator: Option<Arc<dyn Locator>>| {
-                let mut rows = Changes::from(rows);
-                if let Some(base) = &file_name_base {
-                    rows =
-                        file_name::append(&rows, locator.as_ref().and_then(|it| it.file()), base)?;
-                }
-                let lineage = Lineage::new(locator);
-                runners.iter_mut().try_for_each(|(runner, emitted)| {
-                    runner.push(rows.clone(), &lineage, &mut |rows, lineage| {
-                        emitted.push((rows, lineage.clone()));
-                        Ok(())
-                    })
-                })
-            };
-            let decode = |downstream: &mut DownstreamTime| {
-                split.decode_located(&mut |rows, locator| {
-                    downstream.run(|| run_chain(rows, locator))
-                })
-            };
-            let report = chains[0].origin.timed_except(decode)?;
-            let outputs = runners.into_iter().map(|(runner, emitted)| runner.finish(emitted));
-            Ok((Some(report), outputs.collect::<Result<_>>()?))
-        })
+        self.flow.split_processor(feed)
     }
 
     fn event_time_probe(&self, feed: usize) -> Option<EventTimeProbe> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use weirql_formats::read::{Extent, LocatedOutput, Output};
+use weirql_formats::read::{Extent, LocatedOutput, Output, Pushdown, Skipped};
 use weirql_types::Result;
 
 use super::file_reference::FileReference;
@@ -33,6 +33,15 @@ impl Split for FileSplit {
             source_partition: Some(self.source_partition),
             ..self.split.decode_located(out)?
         })
+    }
+
+    fn decode_filtered(
+        self: Box<Self>,
+        pushdown: Pushdown,
+        out: LocatedOutput,
+    ) -> Result<(SplitReport, Skipped)> {
+        let (report, skipped) = self.split.decode_filtered(pushdown, out)?;
+        Ok((SplitReport { source_partition: Some(self.source_partition), ..report }, skipped))
     }
 
     fn address(&self) -> Option<Address> {
