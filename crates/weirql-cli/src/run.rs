@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Wake, Waker};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use weirql::{Action, BoxError, ErrorKind, Reply};
@@ -14,11 +16,23 @@ use crate::scheduler::{self, Dependencies, Scheduler};
 use crate::script::Statement;
 use crate::summary::summary;
 use crate::terminal::text::escape_lines;
-use crate::terminal::{POLL_INTERVAL, REDRAW_INTERVAL, Screen, Size, status_lines};
+use crate::terminal::{REDRAW_INTERVAL, Screen, Size, status_lines};
 use crate::{EXIT_FAILED, signals};
 
 /// Signals within this interval count as one: `timeout` signals both the process and its group.
 const SIGNAL_DEBOUNCE: Duration = Duration::from_millis(250);
+
+/// While no micro-batch ends, the status changes little but for its clock, which shows seconds.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Wakes the thread that supervises the queries.
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
 
 struct Run<'a> {
     arguments: &'a Arguments,
@@ -70,8 +84,10 @@ pub(crate) fn run(
 fn watch_signals(screen: Screen) -> io::Result<Arc<AtomicBool>> {
     let is_signalled = Arc::new(AtomicBool::new(false));
     let (flag, mut first) = (is_signalled.clone(), None);
+    let supervisor = thread::current();
     signals::watch(move |_| {
         flag.store(true, Ordering::Relaxed);
+        supervisor.unpark();
         if first.get_or_insert_with(Instant::now).elapsed() > SIGNAL_DEBOUNCE {
             force_exit(&screen);
         }
@@ -89,6 +105,8 @@ impl Run<'_> {
     fn supervise(&mut self, mut scheduler: Scheduler, is_signalled: &AtomicBool) {
         let shows_status = !self.arguments.quiet && Screen::can_redraw();
         let (started, mut last_drawn) = (Instant::now(), Instant::now());
+        let waker = Waker::from(Arc::new(Unpark(thread::current())));
+        let mut activity = (0, Instant::now());
         loop {
             self.collect_finished();
             let is_stopping = is_signalled.load(Ordering::Relaxed)
@@ -104,15 +122,36 @@ impl Run<'_> {
                 }
                 continue;
             }
-            // The newest query is the most likely to block the next statement.
-            let Some(newest) = self.running.last() else { return };
-            _ = newest.query.await_termination(POLL_INTERVAL);
+            if self.running.is_empty() {
+                return;
+            }
+            let rows_read: u64 = self.running.iter().map(|job| job.query.status().rows_read).sum();
+            if rows_read != activity.0 {
+                activity = (rows_read, Instant::now());
+            }
+            let is_busy = shows_status && (is_stopping || activity.1.elapsed() < IDLE_INTERVAL);
+            let left = self.arguments.duration.and_then(|it| it.checked_sub(started.elapsed()));
+            let pause = if is_busy { REDRAW_INTERVAL } else { IDLE_INTERVAL };
+            self.wait(left.map_or(pause, |left| left.min(pause)), &waker);
             let was_erased = self.screen.is_footer_empty() && started.elapsed() >= REDRAW_INTERVAL;
             if shows_status && (was_erased || last_drawn.elapsed() >= REDRAW_INTERVAL) {
                 self.draw(is_stopping);
                 last_drawn = Instant::now();
             }
         }
+    }
+
+    /// Sleeps until a query changes its state or a signal comes, and for at most `timeout`.
+    fn wait(&self, timeout: Duration, waker: &Waker) {
+        let mut ends: Vec<_> =
+            self.running.iter().map(|it| Box::pin(it.query.wait_async())).collect();
+        let mut context = Context::from_waker(waker);
+        if ends.iter_mut().all(|end| end.as_mut().poll(&mut context).is_pending()) {
+            thread::park_timeout(timeout);
+        }
+        // Giving up a wait is a change of state too, which must not cut the next sleep short.
+        drop(ends);
+        thread::park_timeout(Duration::ZERO);
     }
 
     fn start(&mut self, dependencies: Dependencies, statement: Statement) -> Result<(), BoxError> {

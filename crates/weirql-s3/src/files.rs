@@ -130,6 +130,16 @@ impl Objects for Bucket {
         Ok(self.listing(&key, start, Depth::All)?.objects.iter().filter_map(within).collect())
     }
 
+    fn list_children(&self, folder: &Path) -> io::Result<(Vec<ObjectInfo>, Vec<PathBuf>)> {
+        let key = self.key(folder)?;
+        let found = self.listing(&key, "", Depth::Children)?;
+        let path_of = |child: &Key| Some(folder.join(below(&key, child)?));
+        let objects =
+            found.objects.iter().filter_map(|it| Some(describe(path_of(&it.location)?, it)));
+        let folders = found.common_prefixes.iter().filter_map(path_of).filter(|it| it != folder);
+        Ok((objects.collect(), folders.collect()))
+    }
+
     fn list_if_allowed(&self, folder: &Path) -> io::Result<Vec<ObjectInfo>> {
         // A client that has been allowed other listings would wait for this one.
         let BucketClient { bucket, shared, context, .. } = &*self.client;

@@ -13,7 +13,7 @@ use weirql_formats::read::{
     Decoder, Encoding, Ending, FileReader, Format, Inference, Inferred, Layout, OpenFile, Position,
     QuotedPath, ReadContext, ReadOptions, ScanColumn, Unpacked,
 };
-use weirql_types::{Error, OptionSpec, Result, secret};
+use weirql_types::{Error, OptionSpec, Result, TableStatistics, secret};
 
 use super::files::discover::FileSet;
 use super::files::discover::listing::Listing;
@@ -194,6 +194,7 @@ impl Input {
                 batch_bytes: BATCH_BYTES,
                 follows,
                 fails_on_data_loss,
+                folder_filter: None,
             })
         };
         let (pipe, is_stdin) = match location {
@@ -371,6 +372,12 @@ impl SourceFactory for FileOrPipeFactory {
 
     fn inferred(&self) -> Option<Value> {
         self.inferred.clone()
+    }
+
+    fn statistics(&self) -> Option<TableStatistics> {
+        let Input::Files(set) = &self.input else { return None };
+        let has_mode = self.options.iter().any(|(key, _)| key == "mode");
+        super::table_statistics::of_files(set, &self.layout, has_mode)
     }
 
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {

@@ -8,6 +8,7 @@ mod pipe;
 mod pipe_source;
 pub(crate) mod rate;
 pub(crate) mod socket;
+mod table_statistics;
 #[cfg(test)]
 mod tests;
 
@@ -16,12 +17,13 @@ use std::fmt::{Debug, Display};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub use weirql_formats::read::{Address, Malformed, ScanColumn, Split, SplitReport};
-use weirql_types::{Error, OptionSpec, Options, QueryContext, Result, Zone};
+pub use weirql_formats::read::{Address, Malformed, ScanColumn, ScanFilter, Split, SplitReport};
+use weirql_types::{Error, OptionSpec, Options, QueryContext, Result, TableStatistics, Zone};
 
 pub(crate) use self::file_or_pipe::{OPTIONS as FILE_OPTIONS, define as define_files};
 
@@ -136,6 +138,11 @@ pub trait SourceFactory: Send + Sync + Debug {
         None
     }
 
+    /// Estimates of the input that is there now, if they can be had without reading it.
+    fn statistics(&self) -> Option<TableStatistics> {
+        None
+    }
+
     /// Opens a reader, without waiting for input.
     ///
     /// Readers of stdin each get all of it if they are all opened before any begins a batch. The
@@ -175,6 +182,9 @@ pub trait Fetcher: Send {
 pub struct Scan {
     /// The columns to decode, in order, each at most once. There may be none.
     pub columns: Vec<ScanColumn>,
+    /// What every row meets that the query has a use for. The source may leave out whole parts of
+    /// its input in which no row does, without counting their rows.
+    pub filter: Option<Arc<ScanFilter>>,
     /// Whether the input is what is there when the first batch begins. Stdin is still
     /// read to its end.
     pub available_now: bool,
@@ -237,6 +247,13 @@ pub trait Source: Send {
 
     /// Starts a micro-batch if there is input. It never waits for any to arrive.
     fn begin_batch(&mut self, now_micros: i64) -> Result<Availability>;
+
+    /// Called when it has just been idle, on the thread that polls it: how long it needs no poll.
+    /// If input arrives sooner, it unparks that thread. With `None` it is polled every few
+    /// milliseconds.
+    fn idle_time(&mut self) -> Option<Duration> {
+        None
+    }
 
     /// The batch's next split in input order, or `None` once all are handed out.
     ///

@@ -3,6 +3,7 @@
 mod accounting;
 mod alignment;
 mod diagnostics;
+mod idle;
 mod leading_malformed;
 mod partitions;
 mod reader;
@@ -21,6 +22,7 @@ use weirql_operators::Watermark;
 use weirql_types::Result;
 
 use self::accounting::{Committed, RowAccounting};
+use self::idle::POLL_INTERVAL;
 use self::reader::{Poll, Reader};
 use self::watermarks::{Activity, Watermarks};
 use crate::checkpoint::{BatchTimes, Checkpoint};
@@ -28,9 +30,6 @@ use crate::{
     Clock, Feed, JobQueue, Listeners, Pipeline, QueryControl, RuntimeOptions, SplitContext, Until,
     WatermarkClause,
 };
-
-/// How often idle sources are asked for input. Pushed rows and requests wake the driver sooner.
-const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// All that the driver needs for one run of a query, besides its pipeline.
 pub struct QueryRun {
@@ -200,8 +199,11 @@ impl<P: Pipeline> Driver<'_, P> {
                     self.end_input();
                     break;
                 }
-                if !has_schedule {
-                    self.clock.sleep(POLL_INTERVAL);
+                match (has_schedule, is_due) {
+                    (true, _) => {}
+                    // The batch that has just run may have made another due.
+                    (false, true) => self.clock.sleep(POLL_INTERVAL),
+                    (false, false) => self.sleep_while_idle(&poll),
                 }
             }
         }

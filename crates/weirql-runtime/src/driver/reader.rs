@@ -285,6 +285,19 @@ impl<P: Send + 'static> Reader<P> {
         live.peek().is_some() && live.all(|reader| reader.feed.source.can_wait())
     }
 
+    /// How long it is until a source needs a poll or an `idleTimeout` passes. None means that some
+    /// source has to be polled often.
+    pub(super) fn idle_time(&mut self, elapsed: Duration) -> Option<Duration> {
+        let mut live = self.feeds.iter_mut().filter(|reader| !reader.is_done()).peekable();
+        live.peek()?;
+        live.try_fold(Duration::MAX, |least, reader| {
+            let timeout = reader.quiet_since.zip(reader.feed.idle_timeout);
+            let left =
+                timeout.and_then(|(since, it)| since.saturating_add(it).checked_sub(elapsed));
+            Some(least.min(reader.feed.source.idle_time()?).min(left.unwrap_or(Duration::MAX)))
+        })
+    }
+
     /// The backlog of all the sources.
     pub(super) fn backlog(&self) -> Backlog {
         let sum = |a: Option<u64>, b| a.into_iter().chain(b).reduce(u64::saturating_add);

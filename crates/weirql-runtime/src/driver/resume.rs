@@ -5,9 +5,9 @@ use weirql_connectors::sink::ResumeContext;
 use weirql_operators::BufferedOutput;
 use weirql_types::Result;
 
+use super::Driver;
 use super::accounting::Committed;
 use super::reader::Poll;
-use super::{Driver, POLL_INTERVAL};
 use crate::Pipeline;
 use crate::checkpoint::{BatchTimes, CommitMetadata, FeedPosition, Intent, watermark};
 
@@ -179,7 +179,7 @@ impl<P: Pipeline> Driver<'_, P> {
                 if poll.done.len() == poll.activity.len() {
                     break;
                 }
-                self.clock.sleep(POLL_INTERVAL);
+                self.sleep_while_idle(&poll);
             }
         }
         Ok(())

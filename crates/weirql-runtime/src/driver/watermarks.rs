@@ -148,12 +148,7 @@ impl Watermarks {
             self.clauses.iter().zip(&self.earlier).filter(|((clause, _), _)| is_waiting(clause));
         let most = waiting.map(|(_, earlier)| *earlier).min().unwrap_or(Watermark::End);
         let all = || self.of_clauses();
-        let quiet = self.clauses.iter().flat_map(|(clause, _)| &clause.feeds);
-        let idle_for = quiet.filter_map(|feed| match feeds[*feed] {
-            Activity::Idle(duration) => Some(duration),
-            Activity::Live | Activity::Ended => None,
-        });
-        let next = match (self.slowest(feeds), idle_for.min()) {
+        let next = match (self.slowest(feeds), self.idle_for(feeds)) {
             (Some((_, least)), _) => Some(least),
             (None, None) => all().min(),
             // Event time is taken to pass as the clock does. That counts only when it closes
@@ -166,6 +161,27 @@ impl Watermarks {
             }),
         };
         next.unwrap_or_default().min(most).max(self.current)
+    }
+
+    /// The microseconds until the watermark of idle feeds drifts to `next_close`, if it is drifting.
+    pub(super) fn micros_to_drift(
+        &self,
+        feeds: &[Activity],
+        next_close: Option<i64>,
+    ) -> Option<i64> {
+        let idle = self.idle_for(feeds).filter(|_| self.slowest(feeds).is_none())?;
+        let drifted = self.of_clauses().max()?.instant()?.saturating_add(idle.as_micros() as i64);
+        Some(next_close?.saturating_sub(drifted))
+    }
+
+    /// The least time for which one of the clauses' idle feeds has been quiet.
+    fn idle_for(&self, feeds: &[Activity]) -> Option<Duration> {
+        let quiet = self.clauses.iter().flat_map(|(clause, _)| &clause.feeds);
+        let idle_for = quiet.filter_map(|feed| match feeds[*feed] {
+            Activity::Idle(duration) => Some(duration),
+            Activity::Live | Activity::Ended => None,
+        });
+        idle_for.min()
     }
 
     /// The live feed whose clause is furthest behind, and that clause's watermark.

@@ -43,6 +43,7 @@ pub(super) fn open(
     let factory = define(&whole).or_else(|_| define(&spec))?;
     let source = factory.open(Scan {
         columns: vec![ScanColumn { index: 0, dictionary: false }],
+        filter: None,
         available_now: run.until != Until::Stopped,
         keep_rejects: run.keeps_rejects(),
         decodes_on_workers: false,

@@ -58,6 +58,7 @@ fn source(fixture: &Fixture, format: Format, split_size: usize) -> Box<dyn Sourc
         ends: false,
         follows: false,
         fails_on_data_loss: true,
+        folder_filter: None,
     };
     let decoder = Decoder::new(layout, both_columns(), ReadContext::default()).unwrap();
     Box::new(FileSource::new(set, decoder, &Scan { available_now: true, ..Scan::default() }))

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use weirql_formats::read::{Folder, Objects, OpenFile};
 use weirql_types::{QueryContext, Result};
 
-use super::Stamp;
 use super::location::{Files, display_name, open_error, unless_gone};
 use super::objects::Opener;
+use super::{FolderFilter, Stamp};
 use crate::path_text;
 
 /// Which files to read, and in what batches.
@@ -26,6 +26,8 @@ pub(crate) struct FileSet {
     pub(crate) ends: bool,
     pub(crate) follows: bool,
     pub(crate) fails_on_data_loss: bool,
+    /// The folders that one query leaves out.
+    pub(crate) folder_filter: Option<FolderFilter>,
 }
 
 impl FileSet {
@@ -64,6 +66,14 @@ impl FileSet {
         let stamp = Stamp::of(&metadata);
         let name = self.name(path).into();
         Ok(Some((OpenFile { name, file: Arc::new(file), len: stamp.len }, stamp)))
+    }
+
+    /// Its path, if it is one file.
+    pub(super) fn single_file(&self) -> Option<&PathBuf> {
+        match &self.files {
+            Files::One(path) => Some(path),
+            Files::Under { .. } => None,
+        }
     }
 
     pub(crate) fn root(&self) -> &Path {

@@ -1,4 +1,4 @@
-//! Listing a source's files, and knowing when it is worth listing them again.
+//! Listing a source's files.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -9,17 +9,8 @@ use std::path::{Path, PathBuf};
 use weirql_types::Result;
 
 use super::location::{Files, GlobStep, is_wanted, open_error, unless_gone};
-use super::{FileId, FileSet, Stamp, objects, rotation, spark_log};
+use super::{FileId, FileSet, ListingHints, Stamp, objects, rotation, spark_log};
 use crate::store::SPARK_LOG;
-
-/// An unchanged directory is listed this seldom for each entry, which keeps an idle query's cost
-/// under a hundredth of a core. Only a listing shows that a file has grown.
-const PAUSE_MICROS_PER_ENTRY: u64 = 1000;
-const MIN_PAUSE_MICROS: u64 = 50_000;
-const MAX_PAUSE_MICROS: u64 = 10_000_000;
-
-/// How many of the most recently changed directories are checked for new files on every poll.
-const WATCHED_DIRECTORIES: usize = 8;
 
 /// A source's files at one moment. A file with several names is in it once, or once for each
 /// partition, since those make other rows of it.
@@ -31,17 +22,7 @@ pub(crate) struct Listing {
     pub(crate) rotated: Vec<(PathBuf, Stamp)>,
     /// Where each of the `files` that is a symbolic link leads.
     pub(crate) targets: HashMap<PathBuf, PathBuf>,
-    pub(crate) schedule: Schedule,
-}
-
-/// When the next listing is due.
-#[derive(Debug, Default)]
-pub(crate) struct Schedule {
-    /// A change to one of these makes it due at once.
-    watched: Vec<(PathBuf, Stamp)>,
-    entries: u64,
-    /// In a bucket, the least time until then.
-    pause_micros: Option<u64>,
+    pub(crate) hints: ListingHints,
 }
 
 /// One pass through a tree of folders.
@@ -60,15 +41,14 @@ impl Listing {
             Walk { set, listing: Self::default(), visited: HashSet::new(), committed: None };
         match &set.files {
             files if let Some(bucket) = &set.bucket => {
-                let (files, pause_micros) = objects::list(&**bucket, files)?;
-                walk.listing.files = files;
-                walk.listing.schedule.pause_micros = Some(pause_micros);
+                (walk.listing.files, walk.listing.hints) =
+                    objects::list(&**bucket, files, set.folder_filter.as_ref())?;
             }
             Files::One(path) => {
                 walk.add(path, &[])?;
                 if set.follows {
                     walk.add_rotations(std::slice::from_ref(path))?;
-                    walk.listing.schedule.watched.extend(walk.listing.files.clone());
+                    walk.listing.hints.stamps.extend(walk.listing.files.clone());
                 }
             }
             Files::Under { root, steps } => {
@@ -104,25 +84,8 @@ impl Listing {
                 is_new
             });
         }
-        self.schedule.watched.sort_by_key(|(_, stamp)| Reverse(stamp.modified_micros));
-        self.schedule.watched.truncate(WATCHED_DIRECTORIES);
+        self.hints.stamps.sort_by_key(|(_, stamp)| Reverse(stamp.modified_micros));
         self
-    }
-}
-
-impl Schedule {
-    /// Whether to list again, `age_micros` after the last listing, and `quiet_micros` after the last
-    /// that had anything new.
-    pub(crate) fn is_due(&self, age_micros: u64, quiet_micros: u64) -> bool {
-        if let Some(pause_micros) = self.pause_micros {
-            return age_micros >= pause_micros.max(objects::quiet_pause(quiet_micros));
-        }
-        let has_changed = |(path, stamp): &(PathBuf, Stamp)| {
-            fs::metadata(path).ok().is_none_or(|now| Stamp::of(&now) != *stamp)
-        };
-        let least = if self.watched.is_empty() { 0 } else { MIN_PAUSE_MICROS };
-        age_micros >= (self.entries * PAUSE_MICROS_PER_ENTRY).clamp(least, MAX_PAUSE_MICROS)
-            || self.watched.iter().any(has_changed)
     }
 }
 
@@ -143,14 +106,23 @@ impl Walk<'_> {
         if found.is_file() && steps.is_empty() && self.committed.as_ref().is_none_or(is_committed) {
             self.listing.files.push((path.to_owned(), stamp));
             if let Some(target) = is_link.then(|| self.target_of(path)).flatten() {
+                let folder = target.parent().map(|folder| Path::new(".").join(folder));
+                let stamped = folder.and_then(|it| Some((Stamp::of(&fs::metadata(&it).ok()?), it)));
+                self.listing.hints.linked_folders.extend(stamped.map(|(stamp, it)| (it, stamp)));
                 self.listing.targets.insert(path.to_owned(), target);
             }
+        } else if found.is_dir() && self.is_pruned(path) {
+            self.listing.hints.has_pruned = true;
         } else if found.is_dir() && self.visited.insert((stamp.id, steps.len())) {
-            self.listing.schedule.watched.push((path.to_owned(), stamp));
+            self.listing.hints.stamps.push((path.to_owned(), stamp));
             let rest = if is_any_depth { steps } else { steps.get(1..).unwrap_or_default() };
             self.add_entries(path, steps.first(), rest)?;
         }
         Ok(())
+    }
+
+    fn is_pruned(&self, folder: &Path) -> bool {
+        self.set.folder_filter.as_ref().is_some_and(|it| it.prunes(self.set.root(), folder))
     }
 
     fn add_entries(
@@ -160,7 +132,7 @@ impl Walk<'_> {
         rest: &[GlobStep],
     ) -> Result<()> {
         let names = names_in(folder)?;
-        self.listing.schedule.entries += names.len() as u64;
+        self.listing.hints.entries += names.len() as u64;
         let has_log = names.iter().any(|name| name == SPARK_LOG);
         let log = if has_log { self.read_spark_log(folder)? } else { None };
         let outer = log.map(|log| self.committed.replace(log));
@@ -190,9 +162,9 @@ impl Walk<'_> {
         for (folder, log) in by_folder {
             let folder = Path::new(".").join(folder.unwrap_or(log));
             let found = unless_gone(&folder, fs::metadata(&folder))?;
-            self.listing.schedule.watched.extend(found.map(|it| (folder, Stamp::of(&it))));
+            self.listing.hints.stamps.extend(found.map(|it| (folder, Stamp::of(&it))));
             for path in rotation::siblings(log) {
-                self.listing.schedule.entries += 1;
+                self.listing.hints.entries += 1;
                 if rotation::bases(&path, true).iter().any(|base| logs.contains(base)) {
                     self.add_rotation(path);
                 }
@@ -222,7 +194,7 @@ impl Walk<'_> {
         let files = names_in(&log)?.into_iter().map(|name| log.join(name));
         let open = |path: &Path| File::open(path).map_err(|cause| open_error(path, cause));
         let committed = spark_log::committed(files, open)?;
-        self.listing.schedule.watched.push((log, Stamp::of(&found)));
+        self.listing.hints.stamps.push((log, Stamp::of(&found)));
         Ok(Some(committed))
     }
 }

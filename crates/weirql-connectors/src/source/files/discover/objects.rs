@@ -9,7 +9,7 @@ use weirql_formats::read::{Content, ObjectInfo, Objects, OpenFile};
 use weirql_types::Result;
 
 use super::location::{self, Files, open_error};
-use super::{Stamp, spark_log};
+use super::{FolderFilter, ListingHints, Stamp, spark_log};
 use crate::store::SPARK_LOG;
 
 /// A listing takes a request for this many objects.
@@ -25,16 +25,27 @@ const MAX_QUIET_PAUSE_MICROS: u64 = 10_000_000;
 /// How many objects are prefetched, since a small one is mostly waiting time.
 const AHEAD: usize = 8;
 
-/// The objects of a source, and the least time until the next listing.
-pub(crate) fn list(objects: &dyn Objects, files: &Files) -> Result<(Vec<(PathBuf, Stamp)>, u64)> {
+/// The objects of a source, less those that `filter` prunes.
+pub(crate) fn list(
+    objects: &dyn Objects,
+    files: &Files,
+    filter: Option<&FolderFilter>,
+) -> Result<(Vec<(PathBuf, Stamp)>, ListingHints)> {
+    let mut hints = ListingHints::default();
     let (found, pages) = match files {
         Files::One(path) => {
             (Vec::from_iter(objects.find(path).map_err(|cause| open_error(path, cause))?), 1)
         }
         Files::Under { root, steps } => {
             let start = steps.first().map_or("", |step| step.fixed_start());
-            let mut all = objects.list_all(root, start).map_err(|cause| open_error(root, cause))?;
-            let mut pages = all.len().div_ceil(PAGE).max(1);
+            let listed = match filter.filter(|_| start.is_empty()) {
+                Some(filter) => filter.list(objects, root).map(|found| {
+                    hints.has_pruned = found.has_pruned;
+                    (found.requests, found.objects)
+                }),
+                None => objects.list_all(root, start).map(|all| (pages_for(all.len()), all)),
+            };
+            let (mut pages, mut all) = listed.map_err(|cause| open_error(root, cause))?;
             // A glob may leave the log of Spark's output out, and one partition has it further up.
             let narrowed = (!SPARK_LOG.starts_with(start)).then_some(root.as_path());
             for sink in narrowed.into_iter().chain(spark_log::above_partitions(root)) {
@@ -72,7 +83,13 @@ pub(crate) fn list(objects: &dyn Objects, files: &Files) -> Result<(Vec<(PathBuf
         }
     };
     let stamped = found.into_iter().map(|object| (object.path.clone(), Stamp::of_object(&object)));
-    Ok((stamped.collect(), pages as u64 * PAUSE_MICROS_PER_PAGE))
+    hints.pause_micros = Some(pages as u64 * PAUSE_MICROS_PER_PAGE);
+    Ok((stamped.collect(), hints))
+}
+
+/// The requests that it takes to list this many entries.
+pub(super) fn pages_for(entries: usize) -> usize {
+    entries.div_ceil(PAGE).max(1)
 }
 
 /// The least time between the listings of a source that has had nothing new for `quiet_micros`.

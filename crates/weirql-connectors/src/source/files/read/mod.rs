@@ -11,6 +11,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::mem;
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use weirql_formats::read::Decoder;
@@ -21,10 +22,9 @@ use self::file_reference::FileReference;
 pub(crate) use self::file_split::FileSplit;
 use self::pending_file_reader::{Next, PendingFileReader};
 use self::ranges::{Range, Ranges};
-use super::discover::FileSet;
-use super::discover::listing::Schedule;
 use super::discover::location::Files;
 use super::discover::objects::Opener;
+use super::discover::{FileSet, FolderFilter, Schedule};
 use super::track::{EndsHash, PendingFile, State, TrackId, Tracker};
 use crate::source::{
     Availability, BATCH_BYTES, Backlog, BatchBoundary, Position, PositionUpdates, ReadAhead, Scan,
@@ -49,10 +49,9 @@ pub(crate) struct FileSource {
     /// Whether the first listing is also the last.
     is_final: bool,
     has_workers: bool,
-    /// When the next listing is due, and when the last was made.
-    listed: Option<(Schedule, i64)>,
-    /// When a listing last had anything new.
-    last_change_micros: i64,
+    is_listed: bool,
+    /// When the next listing is due. It is set from the first on, unless that is also the last.
+    schedule: Option<Schedule>,
     /// Whether the next listing is due however recent that is.
     is_refresh_requested: bool,
     now: i64,
@@ -96,15 +95,19 @@ impl Budget {
 impl FileSource {
     pub(crate) fn new(set: FileSet, decoder: Arc<Decoder>, scan: &Scan) -> Self {
         let is_final = set.ends || scan.available_now;
+        // A count of files decides where batches end, and a log may be rotated into any folder.
+        let filter = scan.filter.clone().filter(|_| set.files_per_batch.is_none() && !set.follows);
+        let folder_filter = filter.map(|filter| FolderFilter { decoder: decoder.clone(), filter });
+        let pruned = FileSet { folder_filter, ..set.clone() };
         Self {
             is_final,
             has_workers: scan.decodes_on_workers,
-            tracker: Tracker::new(set.clone(), decoder.clone(), is_final),
+            tracker: Tracker::new(pruned, decoder.clone(), is_final),
             opener: set.bucket.clone().map(Opener::new),
             set,
             decoder,
-            listed: None,
-            last_change_micros: 0,
+            is_listed: false,
+            schedule: None,
             is_refresh_requested: false,
             now: 0,
             unfinished: None,
@@ -123,16 +126,19 @@ impl FileSource {
     /// Fills the empty queue if a listing is due.
     fn refresh_listing(&mut self) -> Result<()> {
         let (now, is_refresh_requested) = (self.now, mem::take(&mut self.is_refresh_requested));
-        let is_due = |(schedule, at): &(Schedule, i64)| {
-            !self.is_final
-                && (is_refresh_requested
-                    || schedule.is_due(now.abs_diff(*at), now.abs_diff(self.last_change_micros)))
-        };
-        if self.moved_files.is_empty() && !self.listed.as_ref().is_none_or(is_due) {
+        let is_due = |schedule: &Schedule| is_refresh_requested || schedule.is_due(now);
+        if self.is_listed
+            && self.moved_files.is_empty()
+            && !self.schedule.as_ref().is_some_and(is_due)
+        {
             return Ok(());
         }
-        let is_first = self.listed.replace((self.tracker.refresh(now)?, now)).is_none();
-        if is_first && self.tracker.is_empty() {
+        if !self.is_final {
+            self.schedule.get_or_insert_with(|| Schedule::new(&self.set)).begin_listing();
+        }
+        let hints = self.tracker.refresh(now)?;
+        let is_first = !mem::replace(&mut self.is_listed, true);
+        if is_first && self.tracker.is_empty() && !hints.has_pruned {
             self.report_no_files()?;
         }
         self.tracker.watch_old_files(now);
@@ -142,8 +148,8 @@ impl FileSource {
             let moved_files: HashSet<_> = moved_files.into_iter().collect();
             due.retain(|pending| moved_files.contains(&pending.id));
         }
-        if is_first || !due.is_empty() {
-            self.last_change_micros = now;
+        if let Some(schedule) = &mut self.schedule {
+            schedule.end_listing(hints, is_first || !due.is_empty(), now);
         }
         (self.batch, self.interleaved) = (Budget::default(), 1);
         self.queue = self.after_unfinished(due);
@@ -430,6 +436,11 @@ impl Source for FileSource {
         })
     }
 
+    fn idle_time(&mut self) -> Option<Duration> {
+        let schedule = self.schedule.as_mut().filter(|_| self.moved_files.is_empty())?;
+        schedule.idle_time(self.now, self.tracker.settling_micros(self.now))
+    }
+
     fn next_split(&mut self) -> Result<Option<Box<dyn Split>>> {
         let has_room = self.batch.bytes > 0;
         let reader = self.reader_with_split()?.filter(|_| has_room);
@@ -497,7 +508,7 @@ impl Source for FileSource {
 
     fn extent(&self) -> Option<(u64, u64)> {
         let done = self.bytes_due - self.bytes_left();
-        (self.is_final && self.listed.is_some()).then_some((done, self.bytes_due))
+        (self.is_final && self.is_listed).then_some((done, self.bytes_due))
     }
 
     fn has_unread(&self) -> bool {
@@ -505,6 +516,6 @@ impl Source for FileSource {
     }
 
     fn backlog(&self) -> Backlog {
-        Backlog { rows: None, bytes: self.listed.is_some().then(|| self.bytes_left()) }
+        Backlog { rows: None, bytes: self.is_listed.then(|| self.bytes_left()) }
     }
 }

@@ -28,8 +28,8 @@ use self::handles::Handles;
 use self::snapshot::Snapshot;
 pub(super) use self::tracked_file::{FileLocation, PendingFile, State, TrackId};
 use self::tracked_file::{INACTIVE_MICROS, Role, STABLE_MICROS, TrackedFile};
-use super::discover::listing::{Listing, Schedule};
-use super::discover::{FileId, FileSet, Stamp, rotation};
+use super::discover::listing::Listing;
+use super::discover::{FileId, FileSet, ListingHints, Stamp, rotation};
 use crate::source::{self, PositionUpdates};
 
 /// How often a refresh starts again because files have moved under it, before it takes what it has.
@@ -93,6 +93,8 @@ impl Tracker {
 
     /// Restores the tracked files from a checkpoint, and records later changes to them.
     pub(super) fn restore(&mut self, position: &source::Position) -> Result<()> {
+        // A checkpoint accounts for every file, since the next run may have another filter.
+        self.set.folder_filter = None;
         self.changes = Some(CheckpointDelta::default());
         let (current, format_1): (BTreeMap<_, _>, _) =
             position.iter().partition(|(key, _)| key.starts_with('/'));
@@ -157,7 +159,7 @@ impl Tracker {
     }
 
     /// Lists the source's files, and finds out what has become of each that is tracked.
-    pub(super) fn refresh(&mut self, now: i64) -> Result<Schedule> {
+    pub(super) fn refresh(&mut self, now: i64) -> Result<ListingHints> {
         let mut listing = Listing::of(&self.set)?;
         for attempt in 1..=ATTEMPTS {
             let mut snapshot = Snapshot::of(&listing, &self.set, &self.decoder, &self.handles, now);
@@ -181,7 +183,7 @@ impl Tracker {
             let Snapshot { found, located, .. } = snapshot;
             self.update(found, &located, now)?;
             self.listed_micros = Some(now);
-            return Ok(listing.schedule);
+            return Ok(listing.hints);
         }
         Err(Error::io(
             format_args!("cannot list {}", self.set.name(self.set.root())),
@@ -333,6 +335,18 @@ impl Tracker {
 
     pub(super) fn has_unread(&self) -> bool {
         !self.unread.is_empty()
+    }
+
+    /// For how long after its last change a file may become due with no further change.
+    pub(super) fn settling_micros(&self, now: i64) -> u64 {
+        let settling = INACTIVE_MICROS + 2 * STABLE_MICROS;
+        // A log that has been moved out of the source's folders grows without an event.
+        let may_grow = |file: &TrackedFile| {
+            file.role == Role::Input && file.place.is_rotated && file.quiet_micros(now) < settling
+        };
+        let is_settling =
+            self.has_unread() || self.set.follows && self.files.values().any(may_grow);
+        if is_settling { settling.unsigned_abs() } else { 0 }
     }
 
     pub(super) fn is_empty(&self) -> bool {
