@@ -19,6 +19,7 @@ pub mod parse;
 mod pattern;
 mod scanner;
 pub mod secret;
+mod statistics;
 mod types;
 mod zone;
 
@@ -35,6 +36,7 @@ pub use nearest::nearest;
 pub use options::{OptionDefault, OptionSpec, OptionType, Options, one_of};
 pub use panics::{catch_callback_panic, catch_panic};
 pub use pattern::DatePattern;
+pub use statistics::{ColumnStatistics, TableStatistics};
 pub use types::{
     HIDDEN_FIELD, array_type, ddl_type, map_type, sql_type, struct_type, timestamp_ntz_type,
     timestamp_type, type_name,
