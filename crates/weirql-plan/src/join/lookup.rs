@@ -87,6 +87,7 @@ impl Lookup {
             condition: condition(residual, source)?,
             table_types: self.table.columns.iter().map(|column| column.data_type.clone()).collect(),
             output: self.join.output.iter().copied().map(source).collect(),
+            dictionaries: Vec::new(),
             key_types,
             strict_keys,
         })
