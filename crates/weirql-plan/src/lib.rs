@@ -1,10 +1,10 @@
 //! Statements to checked streaming plans.
 //!
 //! Binding resolves names and gives every expression Spark's type. Filters are then pushed down as
-//! Spark pushes them, and joins with static tables become lookups. Last, the plan is adapted to its
-//! output mode, unused columns are pruned, and each operator is told how far its watermark trails
-//! the query's. `changelog.rs` derives what kind of changes each node emits, and `unique_keys.rs`
-//! what tells its rows apart.
+//! Spark pushes them, `join/optimizer/` orders the joins, and joins with static tables become
+//! lookups. Last, the plan is adapted to its output mode, unused columns are pruned, and each
+//! operator is told how far its watermark trails the query's. `changelog.rs` derives what kind of
+//! changes each node emits, and `unique_keys.rs` what tells its rows apart.
 
 mod bind;
 mod budget;
@@ -36,7 +36,7 @@ pub use bind::{
     OVER_FUNCTIONS, Registry, Settings, bind_query, bind_source, rename_columns,
 };
 pub use changelog::ChangelogKind;
-pub use join::Lookup;
+pub use join::{JoinPlanning, Lookup, Statistics};
 pub use lag::DelayBounds;
 pub use modes::PlanOptions;
 pub use plan::{Aggregate, Call, Column, Generate, Node, Plan, SourceRef, WindowKey, reads};

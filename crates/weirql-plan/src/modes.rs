@@ -7,10 +7,10 @@ use weirql_types::Result;
 use crate::changelog::is_all_aggregated;
 use crate::prune::prune;
 use crate::push_filters::push_filters;
-use crate::{Node, Plan, StreamingPlan, join, reads, retractions};
+use crate::{JoinPlanning, Node, Plan, StreamingPlan, join, reads, retractions};
 
 /// How a query is to be run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct PlanOptions {
     /// Its `EMIT` clause.
     pub emit: Option<Emit>,
@@ -20,13 +20,33 @@ pub struct PlanOptions {
     pub drain: bool,
     /// Whether the watermark applies even to rows that an operator has delayed past it.
     pub drops_delayed_rows: bool,
+    /// What the plan of its joins may depend on.
+    pub joins: JoinPlanning,
 }
 
 impl StreamingPlan {
     /// Optimises `plan`, and checks the mode asked for or picks one by the plan's shape.
-    pub fn new(plan: Plan, options: PlanOptions) -> Result<Self> {
+    pub fn new(plan: Plan, options: &PlanOptions) -> Result<Self> {
         let ends = options.drain || !plan.has_unbounded_source();
-        let plan = join::find_lookups(push_filters(plan)?)?;
+        let plan = match options.joins {
+            JoinPlanning::AsWritten => push_filters(plan)?,
+            _ => join::apply_rules(push_filters(plan)?)?,
+        };
+        let JoinPlanning::ByCost(statistics) = &options.joins else {
+            return Self::choose_mode(plan, ends, options);
+        };
+        // Sizes decide neither the mode nor whether a query is refused. In the other modes they are
+        // not used at all, since what is emitted there depends on which input is the table.
+        let query = Self::choose_mode(plan.clone(), ends, options)?;
+        if query.mode != OutputMode::Append {
+            return Ok(query);
+        }
+        let cheapest = join::find_lookups(join::minimize_cost(plan, statistics)?)?;
+        Ok(Self::in_mode(cheapest, query.mode, ends, options.drops_delayed_rows).unwrap_or(query))
+    }
+
+    fn choose_mode(plan: Plan, ends: bool, options: &PlanOptions) -> Result<Self> {
+        let plan = join::find_lookups(plan)?;
         let in_mode = |mode| Self::in_mode(plan.clone(), mode, ends, options.drops_delayed_rows);
         if let Some(Emit { mode, span }) = options.emit {
             return in_mode(mode).map_err(|error| error.at(span));

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
-use weirql_plan::{PlanOptions, Registry, SourceRef};
+use weirql_plan::{JoinPlanning, PlanOptions, Registry, SourceRef};
 use weirql_syntax::OutputMode;
 use weirql_types::Zone;
 
@@ -47,6 +47,8 @@ pub(crate) struct SerializedQuery {
     pub(crate) is_insert: bool,
     pub(crate) drain: bool,
     pub(crate) drops_delayed_rows: bool,
+    /// It has the coordinator's statistics, so a worker looks at no file to plan.
+    pub(crate) joins: JoinPlanning,
     /// The mode that the plan is to have in the end, and a digest of it.
     pub(crate) outcome: Option<(OutputMode, String)>,
 }
@@ -83,7 +85,7 @@ impl SerializedPlan {
 
 impl SerializedQuery {
     pub(crate) fn new(serialized: SerializedPlan, zone: Zone, request: PlanOptions) -> Self {
-        let PlanOptions { emit, is_insert, drain, drops_delayed_rows } = request;
+        let PlanOptions { emit, is_insert, drain, drops_delayed_rows, joins } = request;
         Self {
             serialized,
             zone,
@@ -91,6 +93,7 @@ impl SerializedQuery {
             is_insert,
             drain,
             drops_delayed_rows,
+            joins,
             outcome: None,
         }
     }

@@ -4,11 +4,14 @@ mod as_of;
 mod conditions;
 mod delays;
 mod lookup;
+mod optimizer;
 mod streams;
 mod unique_keys;
 
 pub use lookup::Lookup;
 pub(crate) use lookup::find_lookups;
+pub use optimizer::{JoinPlanning, Statistics};
+pub(crate) use optimizer::{apply_rules, minimize_cost};
 use weirql_expr::{Expr, NamedExpr};
 use weirql_types::{Error, Result, Span};
 

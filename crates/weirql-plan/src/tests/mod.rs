@@ -1,6 +1,7 @@
 //! The front end from text to `EXPLAIN`. What queries answer is tested through the binary.
 
 mod changelog;
+mod joins;
 mod limits;
 mod mutations;
 mod session;
@@ -13,8 +14,8 @@ use weirql_syntax::{ColumnDefinition, StatementKind, parse_script};
 use weirql_types::{Error, Result, Zone};
 
 use crate::{
-    Catalog, Plan, PlanOptions, Registry, Settings, SourceRef, StreamingPlan, bind_query,
-    bind_source,
+    Catalog, JoinPlanning, Plan, PlanOptions, Registry, Settings, SourceRef, StreamingPlan,
+    bind_query, bind_source,
 };
 
 const STREAM: &str =
@@ -58,8 +59,9 @@ impl Streams {
                         is_insert: false,
                         drain: false,
                         drops_delayed_rows: false,
+                        joins: JoinPlanning::ByRules,
                     };
-                    last = Some(StreamingPlan::new(bind_query(&query, self, settings)?, options)?);
+                    last = Some(StreamingPlan::new(bind_query(&query, self, settings)?, &options)?);
                 }
                 _ => {}
             }

@@ -22,6 +22,9 @@ pub(super) struct Manifest {
     /// The format in which the checkpoint was begun, unless that is 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) begun_in: Option<u32>,
+    /// Whether the query's joins are rewritten by rules. If not, they run as they are written.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) join_rules: bool,
     /// The layout of every aggregate. Format 1 has none, until the query is next started.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) aggregates: Vec<StoredAggregate>,

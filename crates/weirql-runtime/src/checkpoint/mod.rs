@@ -22,7 +22,7 @@ use serde_json::Value;
 use weirql_checkpoint::{Log, Storage, WriteBehind, Writer, rebuild_help};
 use weirql_connectors::sink::{PrecommitFile, ResumeContext};
 use weirql_connectors::store::checkpoint_storage;
-use weirql_plan::StateDescription;
+use weirql_plan::{JoinPlanning, StateDescription};
 use weirql_types::{Error, QueryContext, Result};
 
 use self::commit::Commit;
@@ -137,11 +137,23 @@ impl Checkpoint {
         options: &RuntimeOptions,
         name: &str,
     ) -> Option<impl Fn(&StateDescription) -> bool + use<>> {
+        let Manifest { signature, begun_in, .. } = Self::stored_manifest(options, name)?;
+        begun_in.is_none().then_some(move |now: &StateDescription| signature.matches(now))
+    }
+
+    /// How the joins of the query `name` are planned for its checkpoint, which may be yet to begin.
+    /// No size has a part in that, so each run has the plan of the first.
+    pub fn join_planning(options: &RuntimeOptions, name: &str) -> JoinPlanning {
+        match Self::stored_manifest(options, name) {
+            Some(Manifest { join_rules: false, .. }) => JoinPlanning::AsWritten,
+            _ => JoinPlanning::ByRules,
+        }
+    }
+
+    fn stored_manifest(options: &RuntimeOptions, name: &str) -> Option<Manifest> {
         let directory = options.checkpoint.as_ref()?;
         let (storage, _) = storage_of(options, directory).ok()?;
-        let stored: Manifest = weirql_checkpoint::manifest_of(&*storage, directory, name)?;
-        let Manifest { signature, begun_in, .. } = stored;
-        begun_in.is_none().then_some(move |now: &StateDescription| signature.matches(now))
+        weirql_checkpoint::manifest_of(&*storage, directory, name)
     }
 
     /// Gives the pipeline the state after the last commit, and has it keep a journal from now on.
@@ -304,4 +316,23 @@ fn save(file: &mut Writer, pipeline: &mut impl Recovery, metadata: &CommitMetada
         pipeline.write_snapshot(file, metadata.time.map_or(0, |time| time.batch + 1))?;
     }
     file.note(metadata)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_checkpoint_begun_without_join_rules_is_planned_as_written() {
+        let planning = |directory: &Path| {
+            let options =
+                RuntimeOptions { checkpoint: Some(directory.into()), ..Default::default() };
+            Checkpoint::join_planning(&options, "stdout")
+        };
+        let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/checkpoints");
+        for case in ["v1/join", "v2/aggregate"] {
+            assert!(matches!(planning(&stored.join(case)), JoinPlanning::AsWritten), "{case}");
+        }
+        assert!(matches!(planning(tempfile::tempdir().unwrap().path()), JoinPlanning::ByRules));
+    }
 }

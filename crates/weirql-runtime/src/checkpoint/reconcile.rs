@@ -25,6 +25,7 @@ impl Manifest {
             signature: StoredSignature::Structured(state.signature()),
             inferred,
             begun_in: Some(2),
+            join_rules: true,
             aggregates: layouts(state),
         }
     }

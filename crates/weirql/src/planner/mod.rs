@@ -4,6 +4,7 @@ mod commands;
 mod conflicts;
 mod declare;
 mod inference;
+mod joins;
 mod migration;
 mod output;
 mod placeholders;

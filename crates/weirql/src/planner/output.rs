@@ -55,7 +55,7 @@ pub(super) fn copy_options(options: &RunOptions) -> Result<RunOptions> {
 /// Plans a `COPY` in a mode that gives each row of the final answer once.
 pub(super) fn plan_copy(plan: Plan, request: &mut PlanOptions) -> Result<StreamingPlan> {
     if plan.has_unbounded_source() && !request.drain {
-        let limited = StreamingPlan::new(plan, *request).ok();
+        let limited = StreamingPlan::new(plan, request).ok();
         let limited = limited.filter(|it| it.mode == OutputMode::Append && is_limited(&it.plan));
         return limited.ok_or_else(|| {
             Error::query("COPY writes its file when the input ends, and this input has no end")
@@ -71,9 +71,9 @@ pub(super) fn plan_copy(plan: Plan, request: &mut PlanOptions) -> Result<Streami
         .with_help("remove the EMIT clause")
         .at(span));
     }
-    StreamingPlan::new(plan.clone(), *request).or_else(|error| {
+    StreamingPlan::new(plan.clone(), request).or_else(|error| {
         request.emit.get_or_insert(Emit { mode: OutputMode::Complete, span: None });
-        StreamingPlan::new(plan, *request).map_err(|_| error)
+        StreamingPlan::new(plan, request).map_err(|_| error)
     })
 }
 

@@ -38,7 +38,8 @@ impl Planner<'_> {
         }
         let options = &if is_copy { output::copy_options(options)? } else { options.clone() };
         let name = sink.as_ref().map_or(NO_SINK.to_owned(), |sink| sink.name.clone());
-        let plan = |planner: &mut Self| planner.streaming_plan(query, into, emit, text, options);
+        let plan =
+            |planner: &mut Self| planner.streaming_plan(query, &name, into, emit, text, options);
         let (settings, warning) =
             self.settings_to_resume(&name, options, |it| Ok(plan(it)?.0)).unzip();
         let own = self.settings;
@@ -145,30 +146,32 @@ impl Planner<'_> {
         Ok(if explain.is_some() { Action::Analyze(query) } else { Action::Query(query) })
     }
 
-    /// Binds a query under the current settings, and chooses and checks its output mode.
+    /// Binds the query `name` under the current settings, and chooses and checks its output mode.
     fn streaming_plan(
         &mut self,
         query: &weirql_syntax::Query,
+        name: &str,
         into: Option<&Target>,
         emit: Option<Emit>,
         text: &str,
         options: &RunOptions,
     ) -> Result<(StreamingPlan, SerializedQuery)> {
         let default = options.output_mode.map(|mode| Emit { mode: mode.in_sql(), span: None });
+        let plan = self.with_settings(|planner, settings| bind_query(query, planner, settings))?;
         let mut request = PlanOptions {
             emit: emit.or(default),
             is_insert: into.is_some(),
             drain: options.until == Until::Drained,
             drops_delayed_rows: self.settings.drops_delayed_rows,
+            joins: self.join_planning(&plan, name, into.is_some(), options),
         };
-        let plan = self.with_settings(|planner, settings| bind_query(query, planner, settings))?;
         let plan = if let Some(Target::File(..)) = into {
             output::plan_copy(plan, &mut request)?
         } else {
             if query.is_summarized {
-                check_summary_is_emitted(&plan, request)?;
+                check_summary_is_emitted(&plan, &request)?;
             }
-            StreamingPlan::new(plan, request)?
+            StreamingPlan::new(plan, &request)?
         };
         Ok((plan, SerializedQuery::new(self.serialized(text), self.settings.zone, request)))
     }
@@ -185,7 +188,7 @@ impl Planner<'_> {
 }
 
 /// Refuses a `SUMMARIZE` that would wait for an end of input that never comes.
-fn check_summary_is_emitted(plan: &Plan, request: PlanOptions) -> Result<()> {
+fn check_summary_is_emitted(plan: &Plan, request: &PlanOptions) -> Result<()> {
     let waits = request.emit.is_none_or(|emit| emit.mode == OutputMode::Append);
     if waits && !request.drain && plan.has_unbounded_source() {
         return Err(Error::query(

@@ -79,8 +79,9 @@ pub(crate) fn replan(
         is_insert,
         drain,
         drops_delayed_rows,
+        joins: query.joins.clone(),
     };
-    let plan = StreamingPlan::new(plans.pop().ok_or_else(differs)?, request)?;
+    let plan = StreamingPlan::new(plans.pop().ok_or_else(differs)?, &request)?;
     let (mode, expected) = query.outcome.as_ref().ok_or_else(differs)?;
     let plan = if plan.mode == *mode { Some(plan) } else { plan.as_changes() };
     let plan = plan.filter(|plan| digest(plan) == *expected).ok_or_else(differs)?;
