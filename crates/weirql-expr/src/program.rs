@@ -360,6 +360,18 @@ impl Expr {
         ScalarValue::try_from_array(&value, 0).map(Some).map_err(from_datafusion)
     }
 
+    /// Whether it depends on nothing but its row and never fails, so that evaluating it on more
+    /// rows, on fewer, or again changes nothing else.
+    pub fn is_pure(&self) -> bool {
+        // A constant such as `CAST('2026-01-01' AS DATE)` has either failed by now, or never will.
+        let value = |part: &Self| match part.as_operation().0 {
+            crate::Operation::Lambda => None,
+            _ => part.constant().ok().flatten().map(Self::literal),
+        };
+        self.is_deterministic()
+            && !(self.can_fail() && self.rewrite(&mut |it| value(it)).can_fail())
+    }
+
     /// The text of a constant string, or none if it is null or fails. A failure then surfaces when
     /// a row reaches it.
     pub(crate) fn constant_text(&self) -> Option<String> {

@@ -42,11 +42,12 @@ fn aggregate(bencher: Bencher, name: &str, key_type: &DataType, keys: i64) {
     let spec = Arc::new(AggregateSpec::new(&key_types, calls, timing, Emission::Snapshot).unwrap());
     let rows = rows(key_type, keys);
     bencher.counter(ItemsCount::new(ROWS)).bench(|| {
-        let mut aggregate = PreAggregate::new(spec.clone(), Watermark::Unset, 0);
+        let mut aggregate = PreAggregate::new(spec.clone(), Watermark::Unset, 0, 1);
         for chunk in rows.chunks() {
             aggregate.push(chunk).unwrap();
         }
-        assert_eq!(aggregate.finish(1).unwrap()[0].len(), keys as usize);
+        let partials = aggregate.finish().unwrap().remove(0);
+        assert_eq!(partials.iter().map(Changes::len).sum::<usize>(), keys as usize);
     });
 }
 

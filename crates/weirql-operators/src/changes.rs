@@ -75,6 +75,12 @@ impl Changes {
         Ok(Self { weights: weights.contains(&-1).then(|| weights.into()), ..rows })
     }
 
+    /// `rows` rows that all have this weight.
+    pub(crate) fn with_weight(columns: Vec<ArrayRef>, rows: usize, weight: i32) -> Result<Self> {
+        let weights = (weight != 1).then(|| Int32Array::from_value(weight, rows));
+        Ok(Self { weights, ..Self::from_columns(columns, rows)? })
+    }
+
     /// The same rows with more columns at the end.
     pub(crate) fn and_columns(&self, more: impl IntoIterator<Item = ArrayRef>) -> Result<Self> {
         self.with_columns(self.rows.columns().iter().cloned().chain(more).collect())

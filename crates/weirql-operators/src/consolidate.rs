@@ -7,9 +7,8 @@ use arrow::array::{AsArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type};
 use weirql_types::Result;
 
-use crate::input_buffer::unmatched_retraction;
-use crate::keys::KeyMap;
 use crate::output_order::coalesce_and_sort;
+use crate::state::{KeyMap, unmatched_retraction};
 use crate::{
     BatchTime, CHUNK_ROWS, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics,
 };
@@ -25,6 +24,8 @@ pub struct ConsolidateSpec {
 struct RowCounts {
     spec: Arc<ConsolidateSpec>,
     counts: KeyMap<i64>,
+    /// How many of the counts are not zero.
+    rows: usize,
     /// The rows that `end_batch` has yet to emit, last first. None until the batch starts to end.
     queue: Option<Vec<u32>>,
 }
@@ -35,7 +36,7 @@ impl OperatorSpec for ConsolidateSpec {
     }
 
     fn start(self: Arc<Self>) -> Box<dyn Operator> {
-        Box::new(RowCounts { counts: KeyMap::new(&self.types), spec: self, queue: None })
+        Box::new(RowCounts { counts: KeyMap::new(&self.types), rows: 0, spec: self, queue: None })
     }
 
     fn works_every_batch(&self) -> bool {
@@ -58,8 +59,13 @@ impl RowCounts {
     fn add(&mut self, input: &Changes, count: impl Fn(usize) -> i64) -> Result<()> {
         let ids =
             self.counts.intern(&input.rows.columns()[..self.spec.types.len()], input.len())?;
-        ids.iter().enumerate().for_each(|(row, id)| self.counts[*id] += count(row));
-        ids.into_iter().for_each(|id| self.counts.remove_if(id, |count| *count == 0));
+        self.counts.prefetch(ids.iter().copied());
+        for (row, id) in ids.into_iter().enumerate() {
+            let before = self.counts[id];
+            self.counts[id] += count(row);
+            self.rows = self.rows + usize::from(self.counts[id] != 0) - usize::from(before != 0);
+        }
+        self.counts.purge(self.rows, |count| *count != 0, []);
         Ok(())
     }
 }
@@ -94,7 +100,7 @@ impl Operator for RowCounts {
         }
         self.queue = None;
         if !self.spec.emits_snapshot {
-            self.counts = KeyMap::new(&self.spec.types);
+            (self.counts, self.rows) = (KeyMap::new(&self.spec.types), 0);
         }
         Ok(Flow::Done)
     }
@@ -105,7 +111,7 @@ impl Operator for RowCounts {
             |counts| {
                 Ok(vec![Arc::new(Int64Array::from_iter_values(counts.iter().map(|count| **count)))])
             },
-            |_| true,
+            |count| *count != 0,
             to,
         )
     }
@@ -116,7 +122,7 @@ impl Operator for RowCounts {
     }
 
     fn measure(&self, _time: BatchTime) -> StateMetrics {
-        let (rows, bytes) = (self.counts.len() as u64, self.counts.bytes() as u64);
+        let (rows, bytes) = (self.rows as u64, self.counts.bytes() as u64);
         StateMetrics { rows, bytes, ..StateMetrics::default() }
     }
 }

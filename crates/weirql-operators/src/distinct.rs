@@ -6,10 +6,8 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use weirql_types::Result;
 
-use crate::keys::{KeyLayout, KeyTable};
-use crate::{
-    BatchTime, CHUNK_ROWS, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics,
-};
+use crate::state::{KeyLayout, KeyTable};
+use crate::{BatchTime, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics};
 
 /// `DISTINCT` over append-only input. Every column is a key, and is saved as it is.
 pub struct Distinct {
@@ -21,8 +19,8 @@ struct SeenRows(KeyTable);
 
 impl Distinct {
     /// For rows of these types.
-    pub fn new(types: &[DataType]) -> Result<Self> {
-        Ok(Self { width: types.len(), layout: KeyLayout::new(types)? })
+    pub fn new(types: &[DataType]) -> Self {
+        Self { width: types.len(), layout: KeyLayout::new(types) }
     }
 }
 
@@ -54,8 +52,7 @@ impl Operator for SeenRows {
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        (0..self.0.len()).step_by(CHUNK_ROWS).try_for_each(|start| {
-            let ids: Vec<_> = (start as u32..self.0.len().min(start + CHUNK_ROWS) as u32).collect();
+        self.0.id_chunks().try_for_each(|ids| {
             to(StateChunk {
                 table: 0,
                 rows: Changes::from_columns(self.0.columns(&ids)?, ids.len())?,

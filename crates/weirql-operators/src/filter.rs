@@ -35,7 +35,7 @@ impl Filter {
         for expr in conditions.iter().rev() {
             expr.visit_columns(&mut |column| _ = unread.remove(&column));
             let unused = unread.iter().copied().collect();
-            compiled.push(Condition { program: expr.compile()?, is_pure: is_pure(expr), unused });
+            compiled.push(Condition { program: expr.compile()?, is_pure: expr.is_pure(), unused });
         }
         compiled.reverse();
         Ok(Self { conditions: compiled, unused: unused.iter().copied().collect() })
@@ -65,14 +65,6 @@ impl Filter {
     }
 }
 
-/// A filter that keeps all its columns, and evaluates its conditions strictly one after another.
-impl FromIterator<Program> for Filter {
-    fn from_iter<I: IntoIterator<Item = Program>>(programs: I) -> Self {
-        let condition = |program| Condition { program, is_pure: false, unused: Vec::new() };
-        Self { conditions: programs.into_iter().map(condition).collect(), unused: Vec::new() }
-    }
-}
-
 /// The `rows` that are set in `mask`, without the values of the `unused` columns.
 fn select(
     mut rows: Changes,
@@ -93,14 +85,4 @@ fn select(
     let selected = rows.filter(&mask)?;
     selections.push(Selection::Mask(mask));
     Ok(selected)
-}
-
-/// Whether `expr` depends on nothing but its row and never fails, so that evaluating it on more
-/// rows or on fewer changes nothing else.
-pub fn is_pure(expr: &Expr) -> bool {
-    // A constant such as `CAST('2026-01-01' AS DATE)` has either failed by now, or never will.
-    let folded = expr.rewrite(&mut |part| part.constant().ok().flatten().map(Expr::literal));
-    // `only_when` changes just the expressions that can fail.
-    let guarded = folded.clone().only_when(&Expr::literal(true.into()));
-    expr.is_deterministic() && guarded.is_ok_and(|guarded| guarded == folded)
 }

@@ -8,22 +8,18 @@ mod consolidate;
 mod distinct;
 mod filter;
 mod generate;
-mod input_buffer;
 pub mod join;
-mod keys;
 mod lateness;
 mod limit;
 mod operator;
-mod ordered_set;
 mod output_order;
 pub mod over;
-mod row_store;
 mod selection;
 mod session;
 mod sort;
+mod state;
 mod step;
 mod time;
-mod timers;
 mod window;
 
 pub use aggregate::{
@@ -33,16 +29,17 @@ pub use changes::Changes;
 pub(crate) use changes::{CHUNK_ROWS, OUTPUT_ROWS_PER_CALL};
 pub use consolidate::ConsolidateSpec;
 pub use distinct::Distinct;
-pub use filter::{Filter, is_pure};
+pub use filter::Filter;
 pub use generate::Generator;
-pub use input_buffer::Layout;
-pub use keys::{KEY_GROUPS, can_be_key, key_group, key_groups_of, key_hashes, owner};
 pub use lateness::{DroppedRows, Lateness};
 pub use limit::Limit;
 pub use operator::{BufferedOutput, Flow, Operator, OperatorSpec, StateChunk, StateMetrics};
 pub use selection::{Selection, StepOutput, true_rows};
 pub use session::SessionSpec;
 pub use sort::{Sort, SortKey};
+pub use state::{
+    KEY_GROUPS, Layout, can_be_key, key_group, key_groups_of, key_hashes, owner, partition,
+};
 pub use step::{Projection, Step};
 pub use time::{BatchTime, Watermark, latest_until};
 pub use window::{WindowUnit, Windows, window_type};

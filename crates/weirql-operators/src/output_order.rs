@@ -6,7 +6,8 @@ use weirql_types::Result;
 use crate::sort::sorted;
 use crate::{Changes, SortKey};
 
-const SORTED_ROWS: usize = 2048;
+/// An output of up to this many rows is small.
+pub(crate) const SORTED_ROWS: usize = 2048;
 
 /// Joins small parts into chunks of a good size, and sorts a small output by its first `columns`.
 pub(crate) fn coalesce_and_sort(parts: Vec<Changes>, columns: usize) -> Result<Vec<Changes>> {

@@ -7,6 +7,7 @@ use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, SortField};
 use weirql_types::{Result, normalize_floats};
 
+use crate::state::leading_bytes;
 use crate::{
     BatchTime, CHUNK_ROWS, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics,
     Watermark,
@@ -118,11 +119,17 @@ pub(crate) fn sorted(input: &Changes, keys: &[SortKey], keep: usize) -> Result<C
     let fields = fields
         .map(|(key, column)| SortField::new_with_options(column.data_type().clone(), key.options));
     let encoded = RowConverter::new(fields.collect())?.convert_columns(&columns)?;
-    let mut order: Vec<_> = encoded.iter().map(|row| row.data()).zip(0..).collect();
+    // Most comparisons end at the first bytes, and need not go to the row.
+    let prefix = |bytes: &[u8]| [leading_bytes(bytes), bytes.get(8..).map_or(0, leading_bytes)];
+    let mut order: Vec<_> = encoded.iter().map(|row| prefix(row.data())).zip(0_u32..).collect();
+    let compare = |(a_prefix, a): &([u64; 2], u32), (b_prefix, b): &([u64; 2], u32)| {
+        let rows = || encoded.row(*a as usize).cmp(&encoded.row(*b as usize));
+        a_prefix.cmp(b_prefix).then_with(rows).then(a.cmp(b))
+    };
     if keep < order.len() {
-        order.select_nth_unstable(keep);
+        order.select_nth_unstable_by(keep, compare);
         order.truncate(keep);
     }
-    order.sort_unstable();
+    order.sort_unstable_by(compare);
     input.take(&UInt32Array::from_iter_values(order.into_iter().map(|(_, row)| row)))
 }

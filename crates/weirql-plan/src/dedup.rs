@@ -64,7 +64,7 @@ impl StatefulNode for Deduplicate {
 
     fn compile(&self, _plan: &Plan, _query: &StreamingPlan) -> Result<CompiledOperator> {
         let port = PortSpec { columns: self.0.clone(), ..PortSpec::default() };
-        let spec = Arc::new(Distinct::new(&port.layout(false).types)?);
+        let spec = Arc::new(Distinct::new(&port.layout(false).types));
         Ok(CompiledOperator { name: "dedupe", spec, ports: vec![port] })
     }
 }

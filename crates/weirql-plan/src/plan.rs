@@ -405,7 +405,8 @@ impl Node {
     pub fn step(&self) -> Result<Option<Step>> {
         Ok(Some(match self {
             Self::Filter(conditions) => {
-                Step::Filter(conditions.iter().map(|c| c.expr.compile()).collect::<Result<_>>()?)
+                let conditions: Vec<_> = conditions.iter().map(|it| it.expr.clone()).collect();
+                Step::Filter(weirql_operators::Filter::new(&conditions, &Default::default())?)
             }
             Self::Project(lists) => Step::project(lists)?,
             Self::AssignWindows(key) => {

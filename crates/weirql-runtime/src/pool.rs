@@ -97,8 +97,19 @@ impl JobQueue {
         &self,
         jobs: impl IntoIterator<Item = impl FnOnce() -> Result<T> + Send + 'static>,
     ) -> Result<Vec<T>> {
-        let enqueue = |job| self.enqueue(|queue| &mut queue.urgent, job);
-        let all: Vec<_> = jobs.into_iter().map(enqueue).collect();
+        self.finish_all(self.start_all(jobs))
+    }
+
+    /// Queues these jobs ahead of all spawned ones.
+    pub(crate) fn start_all<T: Send + 'static>(
+        &self,
+        jobs: impl IntoIterator<Item = impl FnOnce() -> Result<T> + Send + 'static>,
+    ) -> Vec<Pending<T>> {
+        jobs.into_iter().map(|job| self.enqueue(|queue| &mut queue.urgent, job)).collect()
+    }
+
+    /// Helps with the jobs that [`Self::start_all`] has queued, and gives their results in order.
+    pub(crate) fn finish_all<T>(&self, all: Vec<Pending<T>>) -> Result<Vec<T>> {
         all.into_iter().map(|one| self.help_until(one, |queue| queue.urgent.pop_front())).collect()
     }
 

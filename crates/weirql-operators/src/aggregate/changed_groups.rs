@@ -9,7 +9,7 @@ use super::AggregateSpec;
 use super::panes::Panes;
 use super::table::Results;
 use super::two_stacks::{TwoStacks, block_end};
-use crate::keys::KeyTable;
+use crate::state::KeyTable;
 
 /// A [`TwoStacks`] over only the keys in the `delta` panes, which have this batch's input.
 pub(super) struct ChangedGroups {

@@ -1,24 +1,33 @@
 //! Partial aggregation of one split of the input. This is the only place where a row is aggregated.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, TimestampMicrosecondArray};
-use arrow::compute::prep_null_mask_filter;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
+use arrow::compute::{prep_null_mask_filter, take_arrays};
 use hashbrown::HashMap;
 use weirql_aggregates::{Accumulator, Ordinals, Rows};
-use weirql_types::Result;
+use weirql_types::{Result, normalize_floats};
 
 use super::spec::NULL_TIME_PANE;
 use super::table::{Accumulators, Groups};
 use super::{AggregateCall, AggregateSpec, partial};
-use crate::keys::{ABSENT, KeyTable, key_groups, owner};
 use crate::lateness::times_of;
+use crate::state::{ABSENT, KeyTable, rows_by_owner, unpack_dictionary};
 use crate::{Changes, DroppedRows, Watermark};
 
 /// A split of a stream seldom spans more panes than this; the rest share a hash table.
 const DENSE_PANES: usize = 16;
 
-/// Reduces rows to one row of state per pane and key.
+/// Grouping is judged over this many rows at a time.
+const SAMPLE_ROWS: usize = 1 << 15;
+/// If at least nine in ten of those open a group, this many rows are then passed on ungrouped.
+const UNGROUPED_ROWS: usize = 3 * SAMPLE_ROWS;
+
+/// Reduces rows to partial aggregates: one row of state per pane and key.
+///
+/// Where keys seldom repeat within a split, looking them up would save nothing. Each row then
+/// becomes a partial aggregate of its own. That depends on the rows alone, and not on the shards.
 pub struct PreAggregate {
     spec: Arc<AggregateSpec>,
     late: Watermark,
@@ -26,18 +35,32 @@ pub struct PreAggregate {
     keys: KeyTable,
     slots: Slots,
     accumulators: Accumulators,
+    /// The rows grouped since grouping was last judged, and the slots that there were then.
+    sample: (usize, usize),
+    /// How many more rows are to be passed on ungrouped.
+    to_pass_on: usize,
+    /// Per shard, the partial aggregates of those rows.
+    ungrouped: Vec<Vec<Changes>>,
 }
 
 impl PreAggregate {
-    /// For a split whose rows are numbered from `first_ordinal`. The watermark `late` decides which
-    /// rows are late.
-    pub fn new(spec: Arc<AggregateSpec>, late: Watermark, first_ordinal: u64) -> Self {
+    /// For a split whose rows are numbered from `first_ordinal`, and go to this many `shards`. The
+    /// watermark `late` decides which rows are late.
+    pub fn new(
+        spec: Arc<AggregateSpec>,
+        late: Watermark,
+        first_ordinal: u64,
+        shards: usize,
+    ) -> Self {
         Self {
             late,
             next_ordinal: first_ordinal,
             keys: KeyTable::new(&spec.layout),
             slots: Slots::default(),
             accumulators: Accumulators::new(&spec),
+            sample: (0, 0),
+            to_pass_on: 0,
+            ungrouped: vec![Vec::new(); shards],
             spec,
         }
     }
@@ -50,63 +73,123 @@ impl PreAggregate {
             Some(dropped) => input.filter(&dropped.keep_mask())?,
             None => input,
         };
-        let columns = input.rows.columns();
-        let mut groups = self.keys.intern(&columns[..self.spec.keys], input.len())?;
-        match self.spec.time_column(columns) {
-            Some(times) => self.place_in_panes(&times_of(times), &mut groups)?,
-            None => self.slots.assign(0, &mut groups, self.keys.len()),
-        }
-        self.accumulators.grow(self.slots.owners.len());
-        for (call, accumulator) in self.spec.calls.iter().zip(&mut self.accumulators.0) {
-            let weights = input.weights.as_ref().map(|weights| &weights.values()[..]);
-            call.with_rows(columns, &groups, Ordinals::From(self.next_ordinal), |rows| {
-                accumulator.update(Rows { weights, ..rows })
-            })?;
+        match self.to_pass_on {
+            0 => self.group(&input)?,
+            _ => self.pass_on(&input)?,
         }
         self.next_ordinal += input.len() as u64;
         Ok(dropped)
     }
 
-    /// The input for each of `shards` shards.
-    pub fn finish(self, shards: usize) -> Result<Vec<Changes>> {
-        let owners = &self.slots.owners;
-        let key_groups = match shards {
-            1 => vec![0; self.keys.len()],
-            _ => key_groups(&self.keys.columns(&self.keys.ids())?, self.keys.len())?,
-        };
-        let mut slots_by_shard = vec![Vec::new(); shards];
-        for (slot, (_, key)) in owners.iter().enumerate() {
-            slots_by_shard[owner(key_groups[*key as usize], shards)].push(slot as u32);
+    /// The input for each shard.
+    pub fn finish(self) -> Result<Vec<Vec<Changes>>> {
+        let (mut shards, owners) = (self.ungrouped, &self.slots.owners);
+        let (panes, ids): (Vec<_>, Vec<_>) = owners.iter().copied().unzip();
+        let keys = self.keys.columns(&ids)?;
+        let grouped = partials(&keys, &panes, &self.accumulators, shards.len())?;
+        for (shard, rows) in shards.iter_mut().zip(grouped) {
+            shard.splice(..0, rows);
         }
-        let partials = slots_by_shard.into_iter().map(|mut slots| {
-            slots.sort_by_key(|slot| owners[*slot as usize].0);
-            let (panes, keys): (_, Vec<_>) = slots.iter().map(|s| owners[*s as usize]).unzip();
-            let (keys, state) = (self.keys.columns(&keys)?, self.accumulators.state(&slots)?);
-            partial::encode(panes, Groups { keys, state, len: slots.len() })
-        });
-        partials.collect()
+        Ok(shards)
     }
 
-    /// Turns each key id into the slot for that key in the row's pane.
-    fn place_in_panes(&mut self, times: &TimestampMicrosecondArray, ids: &mut [u32]) -> Result<()> {
-        let (values, nulls) = (times.values(), times.nulls().filter(|n| n.null_count() > 0));
-        let mut start = 0;
-        // Neighbouring rows mostly share a pane, so the division is done once per run.
-        while start < values.len() {
-            let (pane, length) = match nulls {
-                Some(nulls) if nulls.is_null(start) => (NULL_TIME_PANE, 1),
-                Some(_) => (self.spec.locate(values[start])?.0, 1),
-                None => {
-                    let (pane, span) = self.spec.locate(values[start])?;
-                    let more = values[start + 1..].iter().take_while(|time| span.contains(time));
-                    (pane, 1 + more.count())
-                }
-            };
-            self.slots.assign(pane, &mut ids[start..start + length], self.keys.len());
-            start += length;
+    fn group(&mut self, input: &Changes) -> Result<()> {
+        let (spec, columns) = (&*self.spec, input.rows.columns());
+        let mut groups = self.keys.intern(&columns[..spec.keys], input.len())?;
+        for_each_pane(spec, input, |pane, rows| {
+            self.slots.assign(pane, &mut groups[rows], self.keys.len());
+        })?;
+        self.accumulators.grow(self.slots.owners.len());
+        update(spec, &mut self.accumulators, input, &groups, self.next_ordinal)?;
+        let (rows, slots) = (self.sample.0 + input.len(), self.slots.owners.len());
+        self.sample.0 = rows;
+        if rows >= SAMPLE_ROWS {
+            let is_futile = 10 * (slots - self.sample.1) >= 9 * rows;
+            self.to_pass_on = if is_futile { UNGROUPED_ROWS } else { 0 };
+            self.sample = (0, slots);
         }
         Ok(())
     }
+
+    fn pass_on(&mut self, input: &Changes) -> Result<()> {
+        let (spec, mut panes) = (&*self.spec, Vec::with_capacity(input.len()));
+        for_each_pane(spec, input, |pane, rows| panes.resize(rows.end, pane))?;
+        let mut accumulators = Accumulators::new(spec);
+        accumulators.grow(input.len());
+        let groups: Vec<_> = (0..input.len() as u32).collect();
+        update(spec, &mut accumulators, input, &groups, self.next_ordinal)?;
+        let key = |key: &ArrayRef| Ok(normalize_floats(&unpack_dictionary(key)?));
+        let keys: Vec<_> =
+            input.rows.columns()[..spec.keys].iter().map(key).collect::<Result<_>>()?;
+        let all = partials(&keys, &panes, &accumulators, self.ungrouped.len())?;
+        self.ungrouped.iter_mut().zip(all).for_each(|(shard, rows)| shard.extend(rows));
+        self.to_pass_on = self.to_pass_on.saturating_sub(input.len());
+        Ok(())
+    }
+}
+
+/// Per shard, its groups as partial aggregates, if it has any. Each group has a row of `keys`.
+fn partials(
+    keys: &[ArrayRef],
+    panes: &[i64],
+    accumulators: &Accumulators,
+    shards: usize,
+) -> Result<Vec<Option<Changes>>> {
+    let encode = |mut groups: Vec<u32>| {
+        if groups.is_empty() {
+            return Ok(None);
+        }
+        groups.sort_by_key(|group| panes[*group as usize]);
+        let (panes, len) = (groups.iter().map(|it| panes[*it as usize]).collect(), groups.len());
+        let state = accumulators.state(&groups)?;
+        let keys = take_arrays(keys, &UInt32Array::from(groups), None)?;
+        partial::encode(panes, Groups { keys, state, len }).map(Some)
+    };
+    rows_by_owner(keys, panes.len(), shards)?.into_iter().map(encode).collect()
+}
+
+fn update(
+    spec: &AggregateSpec,
+    accumulators: &mut Accumulators,
+    input: &Changes,
+    groups: &[u32],
+    first_ordinal: u64,
+) -> Result<()> {
+    let weights = input.weights.as_ref().map(|weights| &weights.values()[..]);
+    spec.calls.iter().zip(&mut accumulators.0).try_for_each(|(call, accumulator)| {
+        call.with_rows(input.rows.columns(), groups, Ordinals::From(first_ordinal), |rows| {
+            accumulator.update(Rows { weights, ..rows })
+        })
+    })
+}
+
+/// Calls `each` with the runs of rows that share a pane, in order.
+fn for_each_pane(
+    spec: &AggregateSpec,
+    input: &Changes,
+    mut each: impl FnMut(i64, Range<usize>),
+) -> Result<()> {
+    let Some(times) = spec.time_column(input.rows.columns()).map(|times| times_of(times)) else {
+        each(0, 0..input.len());
+        return Ok(());
+    };
+    let (values, nulls) = (times.values(), times.nulls().filter(|n| n.null_count() > 0));
+    let mut start = 0;
+    // Neighbouring rows mostly share a pane, so the division is done once per run.
+    while start < values.len() {
+        let (pane, length) = match nulls {
+            Some(nulls) if nulls.is_null(start) => (NULL_TIME_PANE, 1),
+            Some(_) => (spec.locate(values[start])?.0, 1),
+            None => {
+                let (pane, span) = spec.locate(values[start])?;
+                let more = values[start + 1..].iter().take_while(|time| span.contains(time));
+                (pane, 1 + more.count())
+            }
+        };
+        each(pane, start..start + length);
+        start += length;
+    }
+    Ok(())
 }
 
 impl AggregateCall {

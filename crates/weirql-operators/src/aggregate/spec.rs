@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use weirql_aggregates::AggregateFunction;
 use weirql_types::Result;
 
-use crate::keys::KeyLayout;
+use crate::state::KeyLayout;
 use crate::window::Grid;
 use crate::{BatchTime, Lateness, Watermark, Windows};
 
@@ -101,7 +101,7 @@ impl AggregateSpec {
     ) -> Result<Self> {
         Ok(Self {
             keys: key_types.len(),
-            layout: KeyLayout::new(key_types)?,
+            layout: KeyLayout::new(key_types),
             state_widths: calls.iter().map(|call| call.function.state_fields().len()).collect(),
             state_grows: calls.iter().flat_map(|call| call.function.state_fields()).any(|field| {
                 matches!(field.data_type(), DataType::List(_) | DataType::LargeList(_))

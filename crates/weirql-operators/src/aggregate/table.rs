@@ -6,8 +6,8 @@ use weirql_aggregates::Accumulator;
 use weirql_types::Result;
 
 use super::{AggregateSpec, Timing};
-use crate::keys::KeyTable;
 use crate::lateness::times_of;
+use crate::state::KeyTable;
 
 /// What an accumulator takes before it has any group.
 const ACCUMULATOR_BYTES: usize = 96;

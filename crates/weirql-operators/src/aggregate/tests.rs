@@ -43,12 +43,12 @@ impl Counter {
             Arc::new(Int64Array::from_iter_values(rows.iter().map(|row| row.0))),
             Arc::new(TimestampMicrosecondArray::from_iter_values(rows.iter().map(|row| row.1))),
         ];
-        let mut pre = PreAggregate::new(self.spec.clone(), time.late, 0);
+        let mut pre = PreAggregate::new(self.spec.clone(), time.late, 0, self.shards.len());
         pre.push(Changes::from_columns(columns, rows.len()).unwrap()).unwrap();
-        let partials = pre.finish(self.shards.len()).unwrap();
+        let partials = pre.finish().unwrap();
         let (mut out, mut most) = (Vec::new(), 1);
         for (shard, input) in self.shards.iter_mut().zip(partials) {
-            shard.push(0, input, &mut out).unwrap();
+            input.into_iter().for_each(|rows| _ = shard.push(0, rows, &mut out).unwrap());
             let more = (0..).take_while(|_| shard.end_batch(time, &mut out).unwrap() == Flow::More);
             most = most.max(1 + more.count());
         }
@@ -149,11 +149,11 @@ fn one_large_window_takes_several_calls() {
 #[test]
 fn a_time_that_is_a_key_is_due_at_that_time() {
     let spec = Arc::new(counts(Timing::Key(0), 1, Emission::Closed));
-    let mut pre = PreAggregate::new(spec.clone(), Watermark::Unset, 0);
+    let mut pre = PreAggregate::new(spec.clone(), Watermark::Unset, 0, 1);
     let times = Arc::new(TimestampMicrosecondArray::from(vec![Some(700), None, Some(300)]));
     pre.push(Changes::from_columns(vec![times], 3).unwrap()).unwrap();
     let (mut shard, mut out) = (Aggregate::new(spec), Vec::new());
-    shard.push(0, pre.finish(1).unwrap().remove(0), &mut out).unwrap();
+    shard.push(0, pre.finish().unwrap()[0].remove(0), &mut out).unwrap();
     for (evict, emitted, due) in [(299, 0, Some(300)), (300, 1, Some(700)), (700, 2, None)] {
         assert_eq!(shard.end_batch(at(0, evict), &mut out).unwrap(), Flow::Done);
         assert_eq!(out.iter().map(Changes::len).sum::<usize>(), emitted);

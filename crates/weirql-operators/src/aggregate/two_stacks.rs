@@ -14,7 +14,7 @@ use super::AggregateSpec;
 use super::panes::Panes;
 use super::table::{Accumulators, Groups, Results, State, Table};
 use crate::CHUNK_ROWS;
-use crate::keys::{ABSENT, KeyTable};
+use crate::state::{ABSENT, KeyTable};
 
 /// Reads the windows that start in one block, in order.
 pub(super) struct TwoStacks {

@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::UInt64Type;
 use weirql_types::Result;
 
 use super::JoinColumn;
 use super::pairs::{Pairs, Rows, has_values};
 use crate::changes::in_chunks;
-use crate::input_buffer::InputBuffer;
-use crate::keys::{ABSENT, KeyMap};
 use crate::lateness::times_of;
-use crate::ordered_set::OrderedSet;
-use crate::row_store::set_slot;
-use crate::timers::{AT_END, Timers};
+use crate::state::{
+    ABSENT, AT_END, Entry, InputBuffer, KeyMap, RowStore, SortedRows, Timers, prefetch, set_slot,
+};
 use crate::{
     BatchTime, BufferedOutput, Changes, Flow, Layout, OUTPUT_ROWS_PER_CALL, Operator, OperatorSpec,
     StateChunk, StateMetrics, Watermark,
@@ -65,15 +61,23 @@ pub struct AsOfSpec {
     pub output: Vec<JoinColumn>,
 }
 
-/// A row's position, its number and its id.
-type Entry = (i64, u64, u32);
+/// The metadata of a buffered row.
+#[derive(Clone, Copy)]
+#[repr(C, packed(4))]
+struct Slot {
+    /// Its key's id, or [`ABSENT`] once it is removed.
+    key: u32,
+    time: i64,
+}
 
 struct AsOf {
     spec: Arc<AsOfSpec>,
-    keys: KeyMap<[OrderedSet<Entry>; 2]>,
+    /// Per key, its versions by position and number.
+    versions: KeyMap<SortedRows>,
+    /// Per key, its events by position and id. They are indexed only if they can be retracted.
+    events: Vec<SortedRows>,
     buffer: [InputBuffer; 2],
-    /// Per id, its key or [`ABSENT`], its entry, and when it is due.
-    slots: [Vec<(u32, Entry, i64)>; 2],
+    slots: [Vec<Slot>; 2],
     timers: [Timers; 2],
 }
 
@@ -87,19 +91,40 @@ impl OperatorSpec for AsOfSpec {
     }
 }
 
+impl AsOfSpec {
+    /// The entry of a buffered row.
+    fn entry(&self, side: usize, id: u32, slot: Slot) -> Entry {
+        Entry { value: self.as_of_match.position(side, slot.time), id }
+    }
+
+    /// When a row is due.
+    fn due(&self, slot: Slot) -> i64 {
+        if self.is_watermarked { slot.time } else { AT_END }
+    }
+
+    /// Tells the versions that come before this one, of those in `store`.
+    fn is_before<'a>(&self, store: &'a RowStore, own: Entry) -> impl Fn(Entry) -> bool + use<'a> {
+        let numbers = self.layouts[VERSIONS].types.len() - 1;
+        let tie = move |version: Entry| (store.word(numbers, version.id), version.id);
+        move |other| other.value < own.value || other.value == own.value && tie(other) < tie(own)
+    }
+}
+
 impl AsOf {
     fn new(spec: Arc<AsOfSpec>) -> Self {
-        let keys = KeyMap::new(&spec.layouts[EVENTS].types[..spec.keys]);
-        let (buffer, (slots, timers)) =
-            (spec.layouts.each_ref().map(InputBuffer::new), Default::default());
-        Self { spec, keys, buffer, slots, timers }
+        let versions = KeyMap::new(&spec.layouts[EVENTS].types[..spec.keys]);
+        let buffer = spec.layouts.each_ref().map(|layout| InputBuffer::new(layout, &[]));
+        let (events, slots, timers) = Default::default();
+        Self { spec, versions, events, buffer, slots, timers }
     }
 
+    #[inline]
     fn version(&self, key: u32, position: i64) -> u32 {
-        let earlier = self.keys[key][VERSIONS].range(..=(position, u64::MAX, u32::MAX)).next_back();
-        earlier.map_or(ABSENT, |(_, _, id)| *id)
+        let earlier = self.versions[key].last_before(|version| version.value <= position);
+        earlier.map_or(ABSENT, |version| version.id)
     }
 
+    #[inline]
     fn pair(&self, pairs: &mut Pairs, event: u32, version: u32, weight: i32) {
         if version != ABSENT || self.spec.is_outer {
             pairs.push(EVENTS, event, version, weight);
@@ -110,32 +135,63 @@ impl AsOf {
         self.buffer.each_ref().map(|buffer| Rows::Stored(&buffer.store))
     }
 
-    /// Removes a row from its key's index, and returns the key. The row stays in the buffer.
-    fn unindex(&mut self, side: usize, id: u32) -> u32 {
-        let (key, entry, _) = &mut self.slots[side][id as usize];
-        self.keys[*key][side].remove(entry);
-        std::mem::replace(key, ABSENT)
+    fn prefetch_versions(&self, keys: impl Iterator<Item = u32> + Clone) {
+        self.versions.prefetch(keys.clone());
+        keys.filter(|key| *key != ABSENT).for_each(|key| self.versions[key].prefetch());
     }
 
-    fn remove_key_if_empty(&mut self, key: u32) {
-        self.keys.remove_if(key, |key_rows| key_rows.iter().all(OrderedSet::is_empty));
+    /// Adds a buffered row to its key's index, and sets its timer.
+    #[inline]
+    fn index(&mut self, side: usize, id: u32, slot: Slot) {
+        let (spec, key) = (&*self.spec, slot.key);
+        let entry = spec.entry(side, id, slot);
+        set_slot(&mut self.slots[side], id, slot);
+        if side == VERSIONS {
+            self.versions[key].insert(entry, spec.is_before(&self.buffer[side].store, entry));
+        } else if spec.retracts {
+            self.events.resize_with(self.events.len().max(key as usize + 1), SortedRows::default);
+            self.events[key as usize].insert(entry, |other| other < entry);
+        }
+        if spec.is_watermarked || side == EVENTS && !spec.retracts {
+            self.timers[side].set(spec.due(slot), id);
+        }
+    }
+
+    /// Removes a row from its key's index. It stays in the buffer.
+    #[inline]
+    fn unindex(&mut self, side: usize, id: u32) {
+        let (spec, slot) = (&*self.spec, self.slots[side][id as usize]);
+        let entry = spec.entry(side, id, slot);
+        self.slots[side][id as usize].key = ABSENT;
+        if side == VERSIONS {
+            self.versions[slot.key].remove(spec.is_before(&self.buffer[side].store, entry));
+        } else if spec.retracts {
+            self.events[slot.key as usize].remove(|other| other < entry);
+        }
     }
 
     /// The events whose version may change if these versions, as (key, position), are inserted or
     /// retracted. Each comes with its current version.
     fn affected(&self, versions: impl Iterator<Item = (u32, i64)>) -> Vec<(u32, u32)> {
         let validity_range = |(key, position): (u32, i64)| {
-            let mut later = self.keys[key][VERSIONS].range((position, u64::MAX, u32::MAX)..);
-            (key, later.next().map_or(i64::MAX, |next| next.0 - 1), position)
+            let next = self.versions[key].first_from(|version| version.value <= position);
+            (key, next.map_or(i64::MAX, |next| next.value - 1), position)
         };
         let mut validity_ranges: Vec<_> = versions.map(validity_range).collect();
         validity_ranges.sort_unstable();
         validity_ranges.dedup_by_key(|(key, end, _)| (*key, *end));
-        let events = |(key, end, start): (u32, i64, i64)| {
-            let within = self.keys[key][EVENTS].range((start, 0, 0)..=(end, u64::MAX, u32::MAX));
-            within.map(move |(position, _, id)| (*id, self.version(key, *position)))
-        };
-        validity_ranges.into_iter().flat_map(events).collect()
+        let mut affected = Vec::new();
+        for (key, end, start) in validity_ranges {
+            let Some(events) = self.events.get(key as usize) else { continue };
+            events.visit(
+                |event| event.value < start,
+                |Entry { value: position, id }| {
+                    affected.extend((position <= end).then(|| (id, self.version(key, position))));
+                    position <= end
+                },
+            );
+        }
+        affected
     }
 
     /// Applies a chunk of input, and emits its immediate results to `out`.
@@ -147,67 +203,100 @@ impl AsOf {
     ) -> Result<()> {
         let (spec, columns) = (self.spec.clone(), input.rows.columns());
         let can_match = has_values(columns, &[&spec.strict_keys[..], &[spec.times[side]]].concat());
-        let keys = self.keys.intern(&columns[..spec.keys], input.len())?;
+        let keys = self.versions.intern(&columns[..spec.keys], input.len())?;
         let (ids, times) =
             (self.buffer[side].apply(input, &can_match)?, times_of(&columns[spec.times[side]]));
+        if side == VERSIONS || spec.retracts {
+            self.prefetch_versions(keys.iter().copied());
+        }
         let position = |row: usize| spec.as_of_match.position(side, times.value(row));
         let buffered_rows = || (0..input.len()).filter(|row| ids[*row] != ABSENT);
         let affected = match side == VERSIONS && spec.retracts && out.is_some() {
             true => self.affected(buffered_rows().map(|row| (keys[row], position(row)))),
             false => Vec::new(),
         };
-        let numbers = columns.last().filter(|_| spec.layouts[side].is_numbered);
+        let mut retracted = Vec::new();
         for row in buffered_rows() {
             if input.weight(row) < 0 {
                 self.unindex(side, ids[row]);
-                continue;
-            }
-            let number = numbers.map_or(0, |all| all.as_primitive::<UInt64Type>().value(row));
-            let entry = (position(row), number, ids[row]);
-            let due = if spec.is_watermarked { times.value(row) } else { AT_END };
-            self.keys[keys[row]][side].insert(entry);
-            set_slot(&mut self.slots[side], ids[row], (keys[row], entry, due));
-            if spec.is_watermarked || side == EVENTS && !spec.retracts {
-                self.timers[side].set(due, ids[row]);
+                retracted.push(ids[row]);
+            } else {
+                self.index(side, ids[row], Slot { key: keys[row], time: times.value(row) });
             }
         }
         let (mut pairs, mut rows) = (Pairs::default(), self.stored());
         if side == EVENTS {
             rows[EVENTS] = Rows::Columns(columns);
             for row in (0..input.len()).filter(|row| spec.retracts || ids[*row] == ABSENT) {
-                let version = if ids[row] == ABSENT {
-                    ABSENT
-                } else {
-                    self.version(keys[row], position(row))
+                let version = match ids[row] {
+                    ABSENT => ABSENT,
+                    _ => self.version(keys[row], position(row)),
                 };
                 self.pair(&mut pairs, row as u32, version, input.weight(row));
             }
         }
         for (event, old) in affected {
-            let (key, (position, ..), _) = self.slots[EVENTS][event as usize];
-            let new = self.version(key, position);
+            let slot = self.slots[EVENTS][event as usize];
+            let new = self.version(slot.key, spec.entry(EVENTS, event, slot).value);
             if new != old {
                 self.pair(&mut pairs, event, old, -1);
                 self.pair(&mut pairs, event, new, 1);
             }
         }
         out.map_or(Ok(()), |out| pairs.emit(&spec.output, rows, out))?;
-        buffered_rows()
-            .filter(|row| input.weight(*row) < 0)
-            .for_each(|row| self.buffer[side].remove(ids[row]));
-        keys.iter().for_each(|key| self.remove_key_if_empty(*key));
+        self.buffer[side].remove(&retracted);
         Ok(())
     }
 
-    /// The next row of an input that is due.
-    fn next_due(&mut self, side: usize, progress: Watermark) -> Option<(u32, Entry)> {
-        loop {
-            let (due, id) = self.timers[side].pop(progress)?;
-            let (key, entry, own) = self.slots[side][id as usize];
-            if key != ABSENT && own == due {
-                return Some((key, entry));
+    /// Takes some of an input's timers that are due, and brings what they name into the cache.
+    fn take_due(&mut self, side: usize, progress: Watermark) -> Vec<Entry> {
+        let (timers, slots) = (self.timers[side].take_due(progress), &self.slots[side]);
+        timers.iter().for_each(|timer| prefetch(slots, timer.id as usize));
+        self.prefetch_versions(timers.iter().map(|timer| slots[timer.id as usize].key));
+        timers
+    }
+
+    /// The row of a timer, unless that is stale.
+    #[inline]
+    fn row_of(&self, side: usize, timer: Entry) -> Option<(u32, Entry)> {
+        let slot = self.slots[side][timer.id as usize];
+        let is_current = slot.key != ABSENT && self.spec.due(slot) == timer.value;
+        is_current.then(|| (slot.key, self.spec.entry(side, timer.id, slot)))
+    }
+
+    /// Emits the events of these timers, unless that has been done, and removes them.
+    fn finalize_events(&mut self, timers: &[Entry], out: &mut Vec<Changes>) -> Result<()> {
+        let (mut pairs, mut finalized) = (Pairs::default(), Vec::with_capacity(timers.len()));
+        for timer in timers {
+            let Some((key, event)) = self.row_of(EVENTS, *timer) else { continue };
+            if !self.spec.retracts {
+                self.pair(&mut pairs, event.id, self.version(key, event.value), 1);
+            }
+            self.unindex(EVENTS, event.id);
+            finalized.push(event.id);
+        }
+        pairs.emit(&self.spec.output, self.stored(), out)?;
+        self.buffer[EVENTS].remove(&finalized);
+        Ok(())
+    }
+
+    /// Removes the versions before those of these timers. Every event to come is later still.
+    fn drop_outdated(&mut self, timers: &[Entry]) {
+        let mut outdated = Vec::new();
+        for timer in timers {
+            let Some((key, own)) = self.row_of(VERSIONS, *timer) else { continue };
+            let versions = &mut self.versions[key];
+            while let Some(first) = versions.first_from(|_| false).filter(|it| it.id != own.id) {
+                versions.remove(|_| false);
+                self.slots[VERSIONS][first.id as usize].key = ABSENT;
+                outdated.push(first.id);
             }
         }
+        self.buffer[VERSIONS].remove(&outdated);
+    }
+
+    fn live(&self, side: usize) -> impl Iterator<Item = (u32, &Slot)> {
+        (0..).zip(&self.slots[side]).filter(|(_, slot)| slot.key != ABSENT)
     }
 }
 
@@ -217,42 +306,30 @@ impl Operator for AsOf {
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
-        let (mut pairs, mut finalized) = (Pairs::default(), Vec::new());
-        while finalized.len() < OUTPUT_ROWS_PER_CALL
-            && let Some((key, (position, _, id))) = self.next_due(EVENTS, time.evict)
-        {
-            if !self.spec.retracts {
-                self.pair(&mut pairs, id, self.version(key, position), 1);
-            }
-            self.unindex(EVENTS, id);
-            self.remove_key_if_empty(key);
-            finalized.push(id);
-        }
-        pairs.emit(&self.spec.output, self.stored(), out)?;
-        finalized.iter().for_each(|id| self.buffer[EVENTS].remove(*id));
-        if finalized.len() == OUTPUT_ROWS_PER_CALL {
-            return Ok(Flow::More);
-        }
-        // Every event to come is after this version, so none will get an earlier one.
-        while let Some((key, entry)) = self.next_due(VERSIONS, time.evict) {
-            let earlier: Vec<_> =
-                self.keys[key][VERSIONS].range(..entry).map(|old| old.2).collect();
-            for id in earlier {
-                self.unindex(VERSIONS, id);
-                self.buffer[VERSIONS].remove(id);
+        let mut finalized = 0;
+        while let timers @ [_, ..] = &self.take_due(EVENTS, time.evict)[..] {
+            self.finalize_events(timers, out)?;
+            finalized += timers.len();
+            if finalized >= OUTPUT_ROWS_PER_CALL {
+                return Ok(Flow::More);
             }
         }
         if time.evict == Watermark::End {
             *self = Self::new(self.spec.clone());
         }
-        self.buffer.iter_mut().try_for_each(|buffer| buffer.store.compact())?;
+        while let timers @ [_, ..] = &self.take_due(VERSIONS, time.evict)[..] {
+            self.drop_outdated(timers);
+        }
+        let rows = self.buffer.iter().map(|buffer| buffer.store.len()).sum();
+        let waiting = self.slots[EVENTS].iter().map(|slot| slot.key).filter(|key| *key != ABSENT);
+        self.versions.purge(rows, |versions| !versions.is_empty(), waiting);
+        self.buffer.iter_mut().for_each(|buffer| buffer.store.compact());
         Ok(Flow::Done)
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
         (0..2).try_for_each(|table| {
-            let live = self.slots[table].iter().zip(0..).filter(|((key, ..), _)| *key != ABSENT);
-            in_chunks(live.map(|(_, id)| id), |ids| {
+            in_chunks(self.live(table).map(|(id, _)| id), |ids| {
                 let rows = Changes::from_columns(self.buffer[table].store.gather(ids)?, ids.len())?;
                 to(StateChunk { table, rows })
             })
@@ -264,13 +341,19 @@ impl Operator for AsOf {
     }
 
     fn measure(&self, _time: BatchTime) -> StateMetrics {
-        let side = |side: usize| StateMetrics {
-            rows: self.buffer[side].store.len() as u64,
-            bytes: (self.buffer[side].bytes() + self.slots[side].len() * 96) as u64,
-            next_by_watermark: self.timers[side].next(),
-            next_by_clock: None,
+        let side = |side: usize| {
+            let (buffer, timers) = (&self.buffer[side], &self.timers[side]);
+            let slots = self.slots[side].capacity() * size_of::<Slot>();
+            let index = buffer.store.len() * SortedRows::ROW_BYTES;
+            StateMetrics {
+                rows: buffer.store.len() as u64,
+                bytes: (buffer.bytes() + slots + index + timers.bytes()) as u64,
+                next_by_watermark: timers.next(),
+                next_by_clock: None,
+            }
         };
-        let keys = StateMetrics { bytes: self.keys.bytes() as u64, ..StateMetrics::default() };
+        let keys = self.versions.bytes() + size_of_val(&self.events[..]);
+        let keys = StateMetrics { bytes: keys as u64, ..StateMetrics::default() };
         [side(EVENTS), side(VERSIONS), keys].into_iter().sum()
     }
 

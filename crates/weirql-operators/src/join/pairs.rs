@@ -6,8 +6,7 @@ use arrow::compute::take;
 use weirql_expr::{EvalContext, Program};
 use weirql_types::Result;
 
-use crate::keys::ABSENT;
-use crate::row_store::RowStore;
+use crate::state::{ABSENT, RowStore};
 use crate::{CHUNK_ROWS, Changes};
 
 /// An input of a join, 0 or 1, and one of its columns.
@@ -47,6 +46,18 @@ impl Pairs {
         self.rows[side].push(own);
         self.rows[1 - side].push(other);
         self.weights.push(weight);
+    }
+
+    /// Keeps the pairs whose positions pass `keep`.
+    pub(super) fn retain(&mut self, keep: impl Fn(usize) -> bool) {
+        let (Self { rows: [left, right], weights }, mut kept) = (self, 0);
+        for pair in 0..weights.len() {
+            (left[kept], right[kept], weights[kept]) = (left[pair], right[pair], weights[pair]);
+            kept += usize::from(keep(pair));
+        }
+        left.truncate(kept);
+        right.truncate(kept);
+        weights.truncate(kept);
     }
 
     /// Whether each pair meets the condition, unless there is none.

@@ -3,10 +3,8 @@
 use arrow::array::AsArray;
 
 use super::pairs::has_values;
-use crate::input_buffer::InputBuffer;
-use crate::keys::ABSENT;
 use crate::lateness::times_of;
-use crate::timers::{AT_END, Timers};
+use crate::state::{ABSENT, AT_END, InputBuffer, SortedRows, Timers};
 use crate::{Changes, Layout};
 
 /// A column of times, or of windows that count as their end, plus some microseconds.
@@ -64,7 +62,7 @@ pub(super) struct PreparedInput {
 impl SideState {
     pub(super) fn new(side: &Side) -> Self {
         Self {
-            buffer: InputBuffer::new(&side.layout),
+            buffer: InputBuffer::new(&side.layout, &[]),
             slots: Vec::new(),
             timers: Timers::default(),
         }
@@ -75,23 +73,15 @@ impl SideState {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        // Each row also has an entry in its key's index.
-        self.buffer.bytes() + self.slots.len() * (size_of::<Slot>() + 24) + self.timers.bytes()
+        let slots = self.slots.capacity() * size_of::<Slot>();
+        let index = self.buffer.store.len() * SortedRows::ROW_BYTES;
+        self.buffer.bytes() + slots + index + self.timers.bytes()
     }
 }
 
 impl Side {
     pub(super) fn prepare(&self, input: Changes) -> PreparedInput {
         let columns = input.rows.columns();
-        let combined = |bounds: &[TimeBound], start: i64, pick: fn(i64, i64) -> i64| {
-            let mut all = vec![start; input.len()];
-            for (column, offset) in bounds {
-                for (all, time) in all.iter_mut().zip(times_of(&columns[*column]).values()) {
-                    *all = pick(*all, time.saturating_add(*offset));
-                }
-            }
-            all
-        };
         let bounds = self.from.iter().chain(&self.to).chain(&self.expiry);
         let needed: Vec<_> =
             bounds.map(|bound| bound.0).chain(self.time).chain(self.eligible).collect();
@@ -100,11 +90,27 @@ impl Side {
         let is_eligible = |row| is_known(row) && passes.is_none_or(|passes| passes.value(row));
         PreparedInput {
             is_eligible: (0..input.len()).map(is_eligible).collect(),
-            times: combined(self.time.map(|column| (column, 0)).as_slice(), i64::MIN, i64::max),
-            from: combined(&self.from, i64::MIN, i64::max),
-            to: combined(&self.to, i64::MAX, i64::min),
-            expiry: combined(&self.expiry, AT_END, i64::min),
+            times: combine(&input, self.time.map(|it| (it, 0)).as_slice(), i64::MIN, i64::max),
+            from: combine(&input, &self.from, i64::MIN, i64::max),
+            to: combine(&input, &self.to, i64::MAX, i64::min),
+            expiry: combine(&input, &self.expiry, AT_END, i64::min),
             input,
         }
     }
+}
+
+/// Per row, the one of `bounds` that `pick` prefers, or `none` if there are none.
+fn combine(
+    input: &Changes,
+    bounds: &[TimeBound],
+    none: i64,
+    pick: impl Fn(i64, i64) -> i64,
+) -> Vec<i64> {
+    let mut all = vec![none; input.len()];
+    for (column, offset) in bounds {
+        for (all, time) in all.iter_mut().zip(times_of(input.rows.column(*column)).values()) {
+            *all = pick(*all, time.saturating_add(*offset));
+        }
+    }
+    all
 }

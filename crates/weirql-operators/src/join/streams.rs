@@ -12,17 +12,14 @@ use super::pairs::{Pairs, Rows, has_values};
 use super::side::{PreparedInput, SideState, Slot};
 use super::{Condition, JoinColumn, Side};
 use crate::changes::in_chunks;
-use crate::keys::{ABSENT, KeyMap};
-use crate::ordered_set::OrderedSet;
-use crate::row_store::set_slot;
-use crate::timers::AT_END;
+use crate::state::{ABSENT, AT_END, Entry, KeyMap, SortedRows, prefetch, set_slot};
 use crate::{
     BatchTime, BufferedOutput, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator, OperatorSpec,
     StateChunk, StateMetrics, Watermark,
 };
 
 /// A join whose inputs start with their keys. It saves each input's rows, as the table of that
-/// number, with the count of their matches.
+/// number, with the count of their matches if it needs that.
 #[derive(Debug)]
 pub struct JoinSpec {
     /// The number of keys.
@@ -41,8 +38,10 @@ pub struct JoinSpec {
     pub output: Vec<JoinColumn>,
 }
 
-/// Per input, the time and id of one key's rows.
-type KeyRows = [OrderedSet<(i64, u32)>; 2];
+/// Per input, one key's rows by time and id. It lies in one cache line.
+#[derive(Default)]
+#[repr(align(32))]
+struct KeyRows([SortedRows; 2]);
 
 struct Join {
     spec: Arc<JoinSpec>,
@@ -84,6 +83,11 @@ impl JoinSpec {
         let is_open = |side: &Side| side.from.is_empty() && side.to.is_empty();
         !self.emits_pairs && self.condition.is_none() && self.sides.iter().all(is_open)
     }
+
+    /// Whether it emits pairs and nothing else, and so need not count a row's matches.
+    fn is_inner(&self) -> bool {
+        self.emits_pairs && self.sides.iter().all(|side| !side.emits_unmatched)
+    }
 }
 
 impl Join {
@@ -107,33 +111,35 @@ impl Join {
         // As in Spark, a row with a null key is buffered until it expires, like any other.
         let is_buffered = if self.spec.buffers_unmatched(side) { is_eligible } else { &can_match };
         let ids = self.sides[side].buffer.apply(&prepared.input, |row| is_buffered[row])?;
+        self.keys.prefetch(keys.iter().copied());
+        for key in &keys {
+            self.keys[*key].0.iter().for_each(SortedRows::prefetch);
+        }
         Ok(ProbeChunk { side, prepared, keys, ids, can_match, next: 0 })
     }
 
+    #[inline]
     fn insert_row(&mut self, chunk: &ProbeChunk, row: usize, matches: u32) {
         let (id, key, state) = (chunk.ids[row], chunk.keys[row], &mut self.sides[chunk.side]);
         let (time, expiry) = (chunk.prepared.times[row], chunk.prepared.expiry[row]);
         set_slot(&mut state.slots, id, Slot { key, matches, time, expiry });
-        self.keys[key][chunk.side].insert((time, id));
+        let entry = Entry { value: time, id };
+        self.keys[key].0[chunk.side].insert(entry, |other| other < entry);
         if expiry != AT_END || self.spec.buffers_unmatched(chunk.side) {
             state.timers.set(expiry, id);
         }
     }
 
-    /// Removes a buffered row, and returns its key, which may now have no rows.
-    fn remove_row(&mut self, side: usize, id: u32) -> u32 {
+    /// Removes a row from its key's index. It stays in the buffer.
+    #[inline]
+    fn unindex(&mut self, side: usize, id: u32) {
         let slot = &mut self.sides[side].slots[id as usize];
-        let key = std::mem::replace(&mut slot.key, ABSENT);
-        self.keys[key][side].remove(&(slot.time, id));
-        self.sides[side].buffer.remove(id);
-        key
+        let (key, entry) =
+            (std::mem::replace(&mut slot.key, ABSENT), Entry { value: slot.time, id });
+        self.keys[key].0[side].remove(|other| other < entry);
     }
 
-    fn remove_key_if_empty(&mut self, key: u32) {
-        self.keys.remove_if(key, |key_rows| key_rows.iter().all(OrderedSet::is_empty));
-    }
-
-    /// Applies the chunk's next rows to the state, and returns their candidate pairs.
+    /// Applies the chunk's next rows to the index, and returns their candidate pairs.
     fn candidates(&mut self, chunk: &mut ProbeChunk) -> Pairs {
         let (side, by_key, mut pairs) = (chunk.side, self.spec.is_by_key_alone(), Pairs::default());
         let JoinSpec { emits_pairs, retracts, condition, .. } = &*self.spec;
@@ -143,18 +149,23 @@ impl Join {
             chunk.next += 1;
             match chunk.ids[row] {
                 ABSENT => continue,
-                id if weight < 0 => _ = self.remove_row(side, id),
+                id if weight < 0 => self.unindex(side, id),
                 _ => self.insert_row(chunk, row, 0),
             }
-            let key_rows = &self.keys[chunk.keys[row]];
+            let KeyRows(key_rows) = &self.keys[chunk.keys[row]];
             let (from, to) = (chunk.prepared.from[row], chunk.prepared.to[row]);
             let can_change_output =
                 !(by_key && side == 1) || key_rows[1].len() == usize::from(weight > 0);
-            if chunk.can_match[row] && from <= to && can_change_output {
-                let matching_rows = key_rows[1 - side].range((from, 0)..=(to, u32::MAX));
-                for (_, other_row) in matching_rows.take(if needs_one { 1 } else { usize::MAX }) {
-                    pairs.push(side, row as u32, *other_row, weight);
-                }
+            if chunk.can_match[row] && can_change_output {
+                key_rows[1 - side].visit(
+                    |other| other.value < from,
+                    |other| {
+                        if other.value <= to {
+                            pairs.push(side, row as u32, other.id, weight);
+                        }
+                        other.value <= to && !needs_one
+                    },
+                );
             }
         }
         pairs
@@ -163,21 +174,47 @@ impl Join {
     /// Joins the chunk's next rows.
     fn advance(&mut self, chunk: &mut ProbeChunk, out: &mut Vec<Changes>) -> Result<()> {
         let (spec, side, first) = (self.spec.clone(), chunk.side, chunk.next);
-        let candidates = self.candidates(chunk);
-        let passes = candidates.test(spec.condition.as_ref(), self.rows(chunk), self.moment)?;
+        let mut pairs = self.candidates(chunk);
+        if spec.condition.is_some() {
+            pairs.retain(pairs.test(spec.condition.as_ref(), self.rows(chunk), self.moment)?);
+        }
+        let mut finished = Vec::new();
+        if !spec.is_inner() {
+            pairs = self.count_matches(chunk, first, &pairs, &mut finished);
+        }
+        pairs.emit(&spec.output, self.rows(chunk), out)?;
+        finished.iter().for_each(|id| self.unindex(0, *id));
+        self.sides[0].buffer.remove(&finished);
+        if let Some(weights) = &chunk.prepared.input.weights {
+            let retracted = (first..chunk.next).filter(|row| weights.value(*row) < 0);
+            let ids = retracted.map(|row| chunk.ids[row]).filter(|id| *id != ABSENT);
+            self.sides[side].buffer.remove(&ids.collect::<Vec<_>>());
+        }
+        Ok(())
+    }
+
+    /// Counts the `matching` pairs of the chunk's rows from `first` on, and returns what an outer,
+    /// semi or anti join emits for them. It adds the left rows that it is done with to `finished`.
+    fn count_matches(
+        &mut self,
+        chunk: &ProbeChunk,
+        first: usize,
+        matching: &Pairs,
+        finished: &mut Vec<u32>,
+    ) -> Pairs {
+        let (spec, side) = (&*self.spec, chunk.side);
         let (own, other) = (&spec.sides[side], &spec.sides[1 - side]);
         // A semi or anti join needs a row only until its first match, unless that can be retracted.
         let ends_at_first_match = |side| side == 0 && !spec.emits_pairs && !spec.retracts;
-        let (mut results, mut finished, mut pair) = (Pairs::default(), Vec::new(), 0);
+        let (mut results, mut pair) = (Pairs::default(), 0);
+        for id in &matching.rows[1 - side] {
+            prefetch(&self.sides[1 - side].slots, *id as usize);
+        }
         for row in first..chunk.next {
             let (weight, mut matches) = (chunk.prepared.input.weight(row), 0);
-            while candidates.rows[side].get(pair) == Some(&(row as u32)) {
-                let other_row = candidates.rows[1 - side][pair];
-                pair += 1;
-                if !passes(pair - 1) {
-                    continue;
-                }
-                matches += 1;
+            while matching.rows[side].get(pair) == Some(&(row as u32)) {
+                let other_row = matching.rows[1 - side][pair];
+                (pair, matches) = (pair + 1, matches + 1);
                 let other_matches = &mut self.sides[1 - side].slots[other_row as usize].matches;
                 *other_matches = other_matches.saturating_add_signed(weight);
                 let match_flipped = *other_matches == u32::from(weight > 0);
@@ -202,9 +239,35 @@ impl Join {
                 finished.extend((matches > 0 && ends_at_first_match(side)).then_some(id));
             }
         }
-        results.emit(&spec.output, self.rows(chunk), out)?;
-        finished.into_iter().for_each(|id| _ = self.remove_row(0, id));
-        Ok(())
+        results
+    }
+
+    /// Removes the rows of these timers, and returns how many of them it emitted as unmatched.
+    fn expire(&mut self, side: usize, timers: &[Entry], out: &mut Vec<Changes>) -> Result<usize> {
+        let slots = &self.sides[side].slots;
+        timers.iter().for_each(|timer| prefetch(slots, timer.id as usize));
+        let keys = timers.iter().map(|timer| slots[timer.id as usize].key);
+        self.keys.prefetch(keys.clone());
+        keys.filter(|key| *key != ABSENT).for_each(|key| self.keys[key].0[side].prefetch());
+        let (mut unmatched, mut expired) = (Pairs::default(), Vec::with_capacity(timers.len()));
+        for &Entry { value: due, id } in timers {
+            let slot = self.sides[side].slots[id as usize];
+            if slot.key != ABSENT && slot.expiry == due {
+                self.unindex(side, id);
+                expired.push(id);
+                if self.spec.buffers_unmatched(side) && slot.matches == 0 {
+                    unmatched.push(side, id, ABSENT, 1);
+                }
+            }
+        }
+        unmatched.emit(&self.spec.output, self.stored(), out)?;
+        self.sides[side].buffer.remove(&expired);
+        Ok(unmatched.len())
+    }
+
+    fn purge_keys(&mut self) {
+        let rows = self.sides.iter().map(|side| side.buffer.store.len()).sum();
+        self.keys.purge(rows, |rows| !rows.0.iter().all(SortedRows::is_empty), []);
     }
 
     fn rows<'a>(&'a self, chunk: &'a ProbeChunk) -> [Rows<'a>; 2] {
@@ -235,39 +298,27 @@ impl Operator for Join {
             self.chunk = Some(chunk);
             return Ok(Flow::More);
         }
-        chunk.keys.into_iter().for_each(|key| self.remove_key_if_empty(key));
+        self.purge_keys();
         Ok(Flow::Done)
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
+        let (is_end, mut emitted) = (time.evict == Watermark::End, 0);
         for side in 0..2 {
-            let (mut unmatched, mut expired) = (Pairs::default(), Vec::new());
-            while unmatched.len() < OUTPUT_ROWS_PER_CALL
-                && let Some((due, id)) = self.sides[side].timers.pop(time.evict)
+            while (!is_end || self.spec.buffers_unmatched(side))
+                && let timers @ [_, ..] = &self.sides[side].timers.take_due(time.evict)[..]
             {
-                let slot = &mut self.sides[side].slots[id as usize];
-                if slot.key != ABSENT && slot.expiry == due {
-                    // An id that is used again may have two timers.
-                    slot.expiry = i64::MIN;
-                    expired.push(id);
-                    if slot.matches == 0 && self.spec.buffers_unmatched(side) {
-                        unmatched.push(side, id, ABSENT, 1);
-                    }
+                emitted += self.expire(side, timers, out)?;
+                if emitted >= OUTPUT_ROWS_PER_CALL {
+                    return Ok(Flow::More);
                 }
             }
-            unmatched.emit(&self.spec.output, self.stored(), out)?;
-            for id in expired {
-                let key = self.remove_row(side, id);
-                self.remove_key_if_empty(key);
-            }
-            if unmatched.len() >= OUTPUT_ROWS_PER_CALL {
-                return Ok(Flow::More);
-            }
         }
-        if time.evict == Watermark::End {
+        if is_end {
             *self = Self::new(self.spec.clone());
         }
-        self.sides.iter_mut().try_for_each(|side| side.buffer.store.compact())?;
+        self.purge_keys();
+        self.sides.iter_mut().for_each(|side| side.buffer.store.compact());
         Ok(Flow::Done)
     }
 

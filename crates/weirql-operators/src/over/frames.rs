@@ -10,8 +10,8 @@ use weirql_aggregates::{Accumulator, Ordinals};
 use weirql_expr::add_day_time;
 use weirql_types::{Result, Zone};
 
-use crate::AggregateCall;
 use crate::window::DAY;
+use crate::{AggregateCall, CHUNK_ROWS};
 
 /// How much longer than 24 hours each some local days can be in all.
 const CLOCK_CHANGE: i64 = DAY / 8;
@@ -68,6 +68,7 @@ impl Frame {
         distance.saturating_add(if varies { CLOCK_CHANGE } else { 0 })
     }
 
+    #[inline]
     fn shifted(self, value: i64, offset: i64) -> i64 {
         let local = self.days.and_then(|LocalDays { zone, descends }| {
             let sign = if descends { -1 } else { 1 };
@@ -77,6 +78,7 @@ impl Frame {
     }
 
     /// The frame of a row, given the values of its run and its peers.
+    #[inline]
     pub(super) fn around(self, row: usize, values: &[i64], peers: Range<usize>) -> Range<usize> {
         let edge = |offset: i64, is_end: bool| {
             if !self.is_range {
@@ -94,28 +96,44 @@ impl Frame {
     }
 }
 
-/// An accumulator with a group for each span. `columns` hold runs of these `lengths`, end to end.
+/// The nodes of one run at the level that has been built last. They are groups of the accumulator.
+struct Level {
+    first: u32,
+    length: u32,
+    height: u32,
+}
+
+/// An accumulator whose first groups are the spans. `columns` hold runs of these `lengths`, end to
+/// end.
 pub(super) fn aggregate(
     call: &AggregateCall,
     columns: &[ArrayRef],
-    mut lengths: Vec<usize>,
+    lengths: Vec<usize>,
     spans: Vec<Span>,
     first_ordinal: u64,
 ) -> Result<Box<dyn Accumulator>> {
-    let [mut level, mut results] = [(); 2].map(|()| call.function.accumulator());
-    let mut nodes: Vec<u32> = (0..lengths.iter().sum::<usize>() as u32).collect();
-    level.grow(nodes.len());
-    call.update(&mut *level, columns, &nodes, Ordinals::From(first_ordinal))?;
-    results.grow(spans.len());
-    let mut open: Vec<_> = spans.into_iter().zip(0..).collect();
-    loop {
-        let (starts, mut from, mut into) = (starts_of(&lengths), Vec::new(), Vec::new());
-        open.retain_mut(|((run, span), result)| {
-            let mut take = |node: usize| {
-                from.push((starts[*run] + node) as u32);
+    let mut accumulator = call.function.accumulator();
+    let mut end = spans.len() as u32;
+    let leaves = |length: usize| {
+        end += length as u32;
+        Level { first: end - length as u32, length: length as u32, height: 0 }
+    };
+    let mut levels: Vec<_> = lengths.into_iter().map(leaves).collect();
+    let mut nodes: Vec<u32> = (spans.len() as u32..end).collect();
+    accumulator.grow(end as usize);
+    call.update(&mut *accumulator, columns, &nodes, Ordinals::From(first_ordinal))?;
+    let open = spans.into_iter().zip(0..).filter(|((_, span), _)| !span.is_empty());
+    let mut open: Vec<_> = open
+        .map(|((run, span), result)| (run as u32, span.start as u32..span.end as u32, result))
+        .collect();
+    let (mut from, mut into) = (Vec::new(), Vec::new());
+    for height in 1.. {
+        open.retain_mut(|(run, span, result)| {
+            let mut take = |node: u32| {
+                from.push(levels[*run as usize].first + node);
                 into.push(*result);
             };
-            if span.start < span.end && span.start % 2 == 1 {
+            if span.start % 2 == 1 {
                 take(span.start);
                 span.start += 1;
             }
@@ -125,23 +143,29 @@ pub(super) fn aggregate(
             *span = span.start / 2..span.end / 2;
             span.start < span.end
         });
-        results.merge(&level.state(&from)?, &into)?;
-        if open.is_empty() {
-            return Ok(results);
+        // Only the runs that have a span left need another level.
+        let first_parent = end;
+        for (run, ..) in &open {
+            let level = &mut levels[*run as usize];
+            if level.height < height {
+                from.extend(level.first..level.first + level.length);
+                into.extend((0..level.length).map(|child| end + child / 2));
+                *level = Level { first: end, length: level.length.div_ceil(2), height };
+                end += level.length;
+            }
         }
-        let halves: Vec<_> = lengths.iter().map(|length| length.div_ceil(2)).collect();
-        let parents = lengths.iter().zip(starts_of(&halves));
-        let parents: Vec<_> = parents
-            .flat_map(|(length, start)| (0..*length).map(move |n| (start + n / 2) as u32))
-            .collect();
-        let mut next = call.function.accumulator();
-        next.grow(halves.iter().sum());
-        next.merge(&level.state(&nodes)?, &parents)?;
-        nodes.truncate(halves.iter().sum());
-        (level, lengths) = (next, halves);
+        accumulator.grow(end as usize);
+        accumulator.merge_groups(&from, &into)?;
+        if open.is_empty() {
+            break;
+        }
+        // A state that is a list would otherwise be held once for each level.
+        if nodes.len() > CHUNK_ROWS {
+            accumulator.reset(&nodes);
+        }
+        nodes = (first_parent..end).collect();
+        from.clear();
+        into.clear();
     }
-}
-
-fn starts_of(lengths: &[usize]) -> Vec<usize> {
-    lengths.iter().scan(0, |sum, length| Some(std::mem::replace(sum, *sum + length))).collect()
+    Ok(accumulator)
 }

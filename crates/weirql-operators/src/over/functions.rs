@@ -66,6 +66,15 @@ impl Function {
         }
     }
 
+    /// Whether it reads this column of the rows.
+    pub(super) fn reads(&self, read: usize) -> bool {
+        match self {
+            Self::Shift { column, default, .. } => read == *column || read == *default,
+            Self::Aggregate(call, _) => call.arguments.contains(&read) || call.filter == Some(read),
+            Self::Rank(_) | Self::PercentRank | Self::CumeDist | Self::Ntile(_) => false,
+        }
+    }
+
     /// The call, if it needs the state of the rows that a partition has dropped.
     pub(super) fn running_call(&self) -> Option<&AggregateCall> {
         let Self::Aggregate(call, Frame { start: None, .. }) = self else { return None };
@@ -135,7 +144,7 @@ struct TargetRow {
 
 impl Runs<'_> {
     fn targets(&self) -> Vec<TargetRow> {
-        let (mut all, mut start) = (Vec::new(), 0);
+        let (mut all, mut start) = (Vec::with_capacity(self.values.len()), 0);
         for (run, Run { length, targets, .. }) in self.runs.iter().enumerate() {
             let mut peers = 0..0;
             for (groups, same) in
@@ -222,7 +231,8 @@ impl Runs<'_> {
         prefix_states: &[ArrayRef],
         new_prefix_states: &mut Vec<ArrayRef>,
     ) -> Result<ArrayRef> {
-        let (mut spans, mut span_of): (Vec<Span>, _) = (Vec::new(), Vec::new());
+        let mut spans: Vec<Span> = Vec::with_capacity(targets.len());
+        let mut span_of = Vec::with_capacity(targets.len());
         for TargetRow { run, start, row, peers, .. } in targets {
             let values = &self.values[*start..start + self.runs[*run].length];
             let span = (*run, frame.around(*row, values, peers.clone()));
@@ -238,10 +248,13 @@ impl Runs<'_> {
                 .filter(|_| !prefix_states.is_empty())
                 .map(|(index, run)| (index, 0..run.dropped)),
         );
-        let prefix_of = |((run, _), span): (&Span, u32)| {
-            Some((self.prefixed_runs.binary_search(run).ok()? as u32, span))
-        };
-        let (from, into): (Vec<_>, Vec<_>) = spans.iter().zip(0..).filter_map(prefix_of).unzip();
+        let (mut from, mut into) = (Vec::new(), Vec::new());
+        if !prefix_states.is_empty() {
+            let mut prefix_of = vec![None; self.runs.len()];
+            self.prefixed_runs.iter().zip(0..).for_each(|(run, at)| prefix_of[*run] = Some(at));
+            let prefixed = |((run, _), span): (&Span, u32)| Some((prefix_of[*run]?, span));
+            (from, into) = spans.iter().zip(0..).filter_map(prefixed).unzip();
+        }
         let dropped: Vec<u32> = (frames.len() as u32..spans.len() as u32).collect();
         let lengths = self.runs.iter().map(|run| run.length).collect();
         let mut results =
@@ -253,7 +266,11 @@ impl Runs<'_> {
             )?;
             new_prefix_states.extend(results.state(&dropped)?);
         }
-        Ok(take(&results.evaluate(&frames)?, &UInt32Array::from(span_of), None)?)
+        let results = results.evaluate(&frames)?;
+        match frames.len() == span_of.len() {
+            true => Ok(results),
+            false => Ok(take(&results, &UInt32Array::from(span_of), None)?),
+        }
     }
 }
 

@@ -1,24 +1,37 @@
-//! The order of a partition's rows, as bytes that compare in that order.
+//! The order of a partition's rows.
+//!
+//! A row is known by an [`Entry`], whose value is an abbreviation of its first key. That settles
+//! most comparisons. The others read the rows from their store, so no sort key is kept beside them.
 
-use arrow::array::{ArrayRef, AsArray};
-use arrow::compute::{SortOptions, cast};
-use arrow::datatypes::{DataType, Int64Type, UInt64Type};
-use arrow::row::{RowConverter, Rows, SortField};
-use smallvec::SmallVec;
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef};
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, SortField};
 use weirql_types::{Result, normalize_floats};
 
-use crate::{Layout, SortKey, can_be_key};
+use crate::state::{Encoding, Entry, InputBuffer, RowStore};
+use crate::{Changes, Layout, SortKey, can_be_key};
 
 /// Puts rows in order. Rows that the keys cannot tell apart are peers: they go by their numbers
 /// or, if they have none, by all their values.
 #[derive(Debug)]
 pub struct Order {
     keys: Vec<SortKey>,
-    peers: Option<RowConverter>,
-    ties: Vec<usize>,
-    by_ties: Option<RowConverter>,
-    is_numbered: bool,
-    by_number: Ties,
+    first: Option<Encoding>,
+    /// The keys of nested types. Each is compared by an added column, which has it as bytes.
+    nested: Vec<(usize, RowConverter)>,
+    tie_breaker: TieBreaker,
+}
+
+#[derive(Debug)]
+enum TieBreaker {
+    /// The numbers in this column, with these bits flipped.
+    Numbers { column: usize, flipped: u64 },
+    /// These columns.
+    Values(Vec<usize>),
 }
 
 /// The order of peers that have numbers.
@@ -34,114 +47,99 @@ pub enum Ties {
     InvertedNumbers,
 }
 
-/// A row's sort key and tie-breaker, encoded as bytes that compare in row order.
-#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct OrderKey {
-    bytes: SmallVec<[u8; 32]>,
-    /// The length of the prefix that it shares with its peers.
-    peer_prefix_len: u32,
-}
-
-/// The order keys of the rows of one chunk.
-pub(super) struct OrderKeys<'a> {
-    peers: Option<Rows>,
-    ties: Option<Rows>,
-    numbers: Option<&'a [u64]>,
-    by_number: Ties,
-}
-
 impl Order {
     /// For rows of this layout.
-    pub fn new(layout: &Layout, keys: Vec<SortKey>, by_number: Ties) -> Result<Self> {
-        let is_tie = |column: &usize| !layout.is_numbered && can_be_key(&layout.types[*column]);
-        let ties: Vec<_> = (0..layout.types.len()).filter(is_tie).collect();
-        let field = |column: usize, options| {
-            SortField::new_with_options(layout.types[column].clone(), options)
-        };
-        let converter =
-            |fields: Vec<_>| (!fields.is_empty()).then(|| RowConverter::new(fields)).transpose();
-        Ok(Self {
-            peers: converter(keys.iter().map(|key| field(key.column, key.options)).collect())?,
-            by_ties: converter(
-                ties.iter().map(|tie| field(*tie, SortOptions::default())).collect(),
-            )?,
-            is_numbered: layout.is_numbered,
-            keys,
-            ties,
-            by_number,
-        })
-    }
-
-    pub(super) fn order_keys<'a>(&self, columns: &'a [ArrayRef]) -> Result<OrderKeys<'a>> {
-        let encode = |converter: &Option<RowConverter>,
-                      selected: &mut dyn Iterator<Item = usize>| {
-            let selected: Vec<_> =
-                selected.map(|column| normalize_floats(&columns[column])).collect();
-            converter.as_ref().map(|converter| converter.convert_columns(&selected)).transpose()
-        };
-        let numbers = columns.last().filter(|_| self.is_numbered);
-        Ok(OrderKeys {
-            peers: encode(&self.peers, &mut self.keys.iter().map(|key| key.column))?,
-            ties: encode(&self.by_ties, &mut self.ties.iter().copied())?,
-            numbers: numbers.map(|numbers| &numbers.as_primitive::<UInt64Type>().values()[..]),
-            by_number: self.by_number,
-        })
-    }
-
-    /// The first key as numbers that ascend, if it is a time or a whole number. Null is at one end.
-    pub(super) fn values(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<i64>> {
-        let is_integral = |t: &DataType| {
-            t.is_integer() || matches!(t, DataType::Date32 | DataType::Timestamp(..))
-        };
-        let Some(SortKey { column, options }) =
-            self.keys.first().filter(|key| is_integral(columns[key.column].data_type()))
-        else {
-            return Ok(vec![0; rows]);
-        };
-        let null = if options.nulls_first { i64::MIN } else { i64::MAX };
-        let directed = |value: i64| if options.descending { value.saturating_neg() } else { value };
-        let values = cast(&columns[*column], &DataType::Int64)?;
-        Ok(values
-            .as_primitive::<Int64Type>()
-            .iter()
-            .map(|value| value.map_or(null, directed))
-            .collect())
-    }
-}
-
-impl OrderKeys<'_> {
-    #[inline]
-    pub(super) fn peer_prefix(&self, row: usize) -> &[u8] {
-        self.peers.as_ref().map_or(&[], |peers| peers.row(row).data())
-    }
-
-    #[inline]
-    pub(super) fn of(&self, row: usize) -> OrderKey {
-        let mut bytes = SmallVec::from_slice(self.peer_prefix(row));
-        let peer_prefix_len = bytes.len() as u32;
-        if let Some(numbers) = self.numbers {
-            let number = match self.by_number {
-                Ties::EarlierFirst => numbers[row],
-                Ties::LaterFirst => !numbers[row],
-                Ties::InvertedNumbers => numbers[row] ^ (1 << 63),
-            };
-            bytes.extend_from_slice(&number.to_be_bytes());
-        } else if let Some(ties) = &self.ties {
-            bytes.extend_from_slice(ties.row(row).data());
+    pub fn new(layout: &Layout, mut keys: Vec<SortKey>, by_number: Ties) -> Result<Self> {
+        let (types, mut nested) = (&layout.types, Vec::new());
+        let first = keys.first().map(|key| Encoding::new(&types[key.column]));
+        for key in keys.iter_mut().filter(|key| Encoding::new(&types[key.column]).is_row_format()) {
+            let field = SortField::new_with_options(types[key.column].clone(), key.options);
+            let added = types.len() + nested.len();
+            nested.push((key.column, RowConverter::new(vec![field])?));
+            *key = SortKey { column: added, options: SortOptions::default() };
         }
-        OrderKey { bytes, peer_prefix_len }
+        let flipped = match by_number {
+            Ties::EarlierFirst => 0,
+            Ties::LaterFirst => u64::MAX,
+            Ties::InvertedNumbers => 1 << 63,
+        };
+        let tie_breaker = match layout.is_numbered {
+            true => TieBreaker::Numbers { column: types.len() - 1, flipped },
+            false => {
+                TieBreaker::Values((0..types.len()).filter(|it| can_be_key(&types[*it])).collect())
+            }
+        };
+        Ok(Self { keys, first: first.filter(|it| !it.is_row_format()), nested, tie_breaker })
+    }
+
+    /// A buffer for rows that [`Self::with_sort_columns`] has prepared.
+    pub(super) fn buffer(&self, layout: &Layout) -> InputBuffer {
+        InputBuffer::new(layout, &vec![DataType::Binary; self.nested.len()])
+    }
+
+    /// The rows with the columns that comparing them needs.
+    pub(super) fn with_sort_columns(&self, input: Changes) -> Result<Changes> {
+        if self.nested.is_empty() {
+            return Ok(input);
+        }
+        let encode = |(column, converter): &(usize, RowConverter)| {
+            let rows =
+                converter.convert_columns(&[normalize_floats(input.rows.column(*column))])?;
+            Ok(Arc::new(rows.try_into_binary()?) as ArrayRef)
+        };
+        input.and_columns(self.nested.iter().map(encode).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Per row, the abbreviation of its first key, which ascends. That of a time or a whole number
+    /// is the value itself, negated if the order descends. Null is at one end.
+    pub(super) fn values(&self, input: &Changes) -> Result<Vec<i64>> {
+        let Some(encoding) = &self.first else { return Ok(vec![0; input.len()]) };
+        let SortKey { column, options } = self.keys[0];
+        let column = input.rows.column(column);
+        let mut values = encoding.abbreviate(column)?;
+        if options.descending {
+            values.iter_mut().for_each(|value| *value = value.saturating_neg());
+        }
+        if let Some(nulls) = column.nulls() {
+            let null = if options.nulls_first { i64::MIN } else { i64::MAX };
+            (!nulls.inner()).set_indices().for_each(|row| values[row] = null);
+        }
+        Ok(values)
+    }
+
+    /// How two rows compare by the keys alone.
+    #[inline]
+    pub(super) fn compare_keys(&self, store: &RowStore, a: Entry, b: Entry) -> Ordering {
+        { a.value }.cmp(&{ b.value }).then_with(|| self.compare_stored(store, a.id, b.id))
+    }
+
+    #[inline]
+    pub(super) fn are_peers(&self, store: &RowStore, a: Entry, b: Entry) -> bool {
+        self.compare_keys(store, a, b).is_eq()
+    }
+
+    /// How two rows compare. Only rows with the same values can be equal.
+    #[inline]
+    pub(super) fn compare(&self, store: &RowStore, a: Entry, b: Entry) -> Ordering {
+        self.compare_keys(store, a, b).then_with(|| self.break_tie(store, a.id, b.id))
+    }
+
+    fn compare_stored(&self, store: &RowStore, a: u32, b: u32) -> Ordering {
+        first_difference(self.keys.iter().map(|key| store.compare(key.column, key.options, a, b)))
+    }
+
+    fn break_tie(&self, store: &RowStore, a: u32, b: u32) -> Ordering {
+        match &self.tie_breaker {
+            TieBreaker::Numbers { column, flipped } => {
+                (store.word(*column, a) ^ flipped).cmp(&(store.word(*column, b) ^ flipped))
+            }
+            TieBreaker::Values(columns) => first_difference(
+                columns.iter().map(|column| store.compare(*column, SortOptions::default(), a, b)),
+            ),
+        }
     }
 }
 
-impl OrderKey {
-    /// The sort key without the tie-breaker, which is equal among peers.
-    #[inline]
-    pub(super) fn peer_prefix(&self) -> &[u8] {
-        &self.bytes[..self.peer_prefix_len as usize]
-    }
-
-    /// The memory that it points to.
-    pub(super) fn heap_bytes(&self) -> usize {
-        if self.bytes.spilled() { self.bytes.len() } else { 0 }
-    }
+fn first_difference(mut orders: impl Iterator<Item = Ordering>) -> Ordering {
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }

@@ -2,34 +2,29 @@
 
 use std::ops::Range;
 
-use super::functions::Extent;
-use super::order::OrderKey;
-use crate::Watermark;
-use crate::keys::ABSENT;
+use smallvec::SmallVec;
 
-/// The metadata of a buffered row.
-#[derive(Clone)]
-pub(super) struct Slot {
-    pub(super) order_key: OrderKey,
-    /// The value that it is ordered by first.
-    pub(super) value: i64,
-    /// The id of the results last emitted for it, or [`ABSENT`].
-    pub(super) results: u32,
-    pub(super) is_retracted: bool,
-}
+use super::Order;
+use super::functions::Extent;
+use crate::Watermark;
+use crate::state::{ABSENT, AT_END, Entry, RowStore};
+
+/// In place of a position: no row has been inserted or retracted.
+const UNCHANGED: u32 = u32::MAX;
 
 pub(super) struct Partition {
     /// The rows: first `sorted` in order, and then those that have come since.
-    pub(super) rows: Vec<u32>,
-    pub(super) sorted: usize,
+    pub(super) rows: SmallVec<[Entry; 3]>,
+    pub(super) sorted: u32,
     /// How many of the first are final and emitted, and kept only for later rows to see.
-    pub(super) finalized: usize,
+    pub(super) finalized: u32,
     /// The first position at which a row has been inserted or retracted.
-    pub(super) changed_from: Option<usize>,
+    changed_from: u32,
     /// The counts of dropped rows and of their peer groups, and the id of their prefix state.
     pub(super) dropped_before: (u64, u64),
     pub(super) prefix_state: u32,
-    pub(super) timer: Option<i64>,
+    /// The time of its timer, or [`AT_END`] if it has none.
+    pub(super) timer: i64,
     pub(super) is_queued: bool,
 }
 
@@ -45,96 +40,157 @@ pub(super) struct Task {
     pub(super) next: Option<i64>,
 }
 
+/// Compares the rows of a store.
+#[derive(Clone, Copy)]
+pub(super) struct Comparator<'a>(pub(super) &'a Order, pub(super) &'a RowStore);
+
 impl Default for Partition {
     fn default() -> Self {
-        let (rows, sorted, finalized, changed_from, dropped_before, timer, is_queued) =
-            Default::default();
         Self {
-            rows,
-            sorted,
-            finalized,
-            changed_from,
-            dropped_before,
+            rows: SmallVec::new(),
+            sorted: 0,
+            finalized: 0,
+            changed_from: UNCHANGED,
+            dropped_before: (0, 0),
             prefix_state: ABSENT,
-            timer,
-            is_queued,
+            timer: AT_END,
+            is_queued: false,
         }
     }
 }
 
 impl Partition {
+    /// Whether it has no state.
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows.is_empty() && self.prefix_state == ABSENT
+    }
+
+    pub(super) fn is_changed(&self) -> bool {
+        self.changed_from != UNCHANGED
+    }
+
     pub(super) fn mark_changed_from(&mut self, from: usize) {
-        self.changed_from = Some(self.changed_from.map_or(from, |known| known.min(from)));
+        self.changed_from = self.changed_from.min(from as u32);
     }
 
-    /// The number of sorted rows before this key.
-    pub(super) fn position(&self, order_key: &OrderKey, slots: &[Slot]) -> usize {
-        self.rows[..self.sorted].partition_point(|id| slots[*id as usize].order_key < *order_key)
-    }
-
-    /// Puts the rows in order, and returns those that were retracted.
-    pub(super) fn sort(&mut self, slots: &[Slot]) -> Vec<u32> {
-        let order_key = |id: &u32| &slots[*id as usize].order_key;
-        if let Some(first) = self.rows[self.sorted..].iter().map(order_key).min() {
-            self.mark_changed_from(self.position(first, slots));
+    /// The number of sorted rows before this one.
+    #[inline]
+    pub(super) fn position(&self, row: Entry, Comparator(order, store): Comparator<'_>) -> usize {
+        let is_before = |other: &Entry| order.compare(store, *other, row).is_lt();
+        match &self.rows[..self.sorted as usize] {
+            all if all.last().is_none_or(is_before) => all.len(),
+            all => all.partition_point(is_before),
         }
-        let Some(from) = self.changed_from else { return Vec::new() };
-        let gone = self.rows.extract_if(from.., |id| slots[*id as usize].is_retracted).collect();
-        self.rows[from..].sort_by(|a, b| order_key(a).cmp(order_key(b)));
-        self.sorted = self.rows.len();
-        gone
+    }
+
+    /// Takes out the rows that `is_retracted`, and adds their ids to `gone`.
+    pub(super) fn remove_retracted(
+        &mut self,
+        is_retracted: impl Fn(u32) -> bool,
+        gone: &mut Vec<u32>,
+    ) {
+        let (rows, sorted) = (self.rows.as_mut_slice(), self.sorted as usize);
+        let first = sorted.min(self.changed_from as usize);
+        let mut kept = first;
+        for row in first..rows.len() {
+            if is_retracted(rows[row].id) {
+                gone.push(rows[row].id);
+                self.sorted -= u32::from(row < sorted);
+            } else {
+                (rows[kept], kept) = (rows[row], kept + 1);
+            }
+        }
+        self.rows.truncate(kept);
+    }
+
+    /// Puts the rows in order.
+    #[inline]
+    pub(super) fn sort(&mut self, comparator @ Comparator(order, store): Comparator<'_>) {
+        let compare = |a: &Entry, b: &Entry| order.compare(store, *a, *b);
+        let Some(first) = self.rows[self.sorted as usize..].iter().copied().min_by(compare) else {
+            return;
+        };
+        let from = self.position(first, comparator);
+        self.mark_changed_from(from);
+        if self.rows.len() - from > 1 {
+            self.rows[from..].sort_by(compare);
+        }
+        self.sorted = self.rows.len() as u32;
+    }
+
+    /// Drops the first rows once a task is done.
+    #[inline]
+    pub(super) fn finish(&mut self, task: &Task, dropped: usize) {
+        let kept = self.rows.len() - dropped;
+        if dropped > 0 {
+            self.rows.copy_within(dropped.., 0);
+            self.rows.truncate(kept);
+            if self.rows.spilled() && 4 * kept <= self.rows.capacity() {
+                self.rows.shrink_to_fit();
+            }
+        }
+        (self.sorted, self.finalized) = (kept as u32, (task.finalized - dropped) as u32);
+        self.changed_from = UNCHANGED;
     }
 
     /// Plans the work on the sorted rows, where those up to `progress` are final. If it `retracts`,
     /// the targets are all rows whose results may have changed, and otherwise the newly finalized
     /// rows.
+    #[inline]
     pub(super) fn task(
         &self,
-        slots: &[Slot],
-        [before, after]: [Extent; 2],
+        Comparator(order, store): Comparator<'_>,
+        [before, after]: &[Extent; 2],
         progress: Watermark,
         retracts: bool,
     ) -> Task {
-        let (length, slot) = (self.rows.len(), |row: usize| &slots[self.rows[row] as usize]);
-        let count = |test: &dyn Fn(&Slot) -> bool| {
-            self.rows.partition_point(|id| test(&slots[*id as usize]))
-        };
-        let first_peer = |row: usize| match row < length {
-            true => {
-                count(&|other| other.order_key.peer_prefix() < slot(row).order_key.peer_prefix())
+        let (rows, already_final) = (self.rows.as_slice(), self.finalized as usize);
+        let (length, value) = (rows.len(), |row: usize| rows[row].value);
+        let first_peer = |row: usize| match rows.get(row.wrapping_sub(1)..=row) {
+            Some([previous, own]) if order.are_peers(store, *previous, *own) => {
+                rows[..row].partition_point(|it| order.compare_keys(store, *it, *own).is_lt())
             }
-            false => row,
+            _ => row,
         };
         // The first row within the frame extent of a row with this position and value.
-        let back = |extent: Extent, row: usize, value: i64| {
-            let by_range = |range| count(&|other| other.value < value.saturating_sub(range));
+        let back = |extent: &Extent, row: usize, value: i64| {
+            let by_range =
+                |range| rows.partition_point(|it| it.value < value.saturating_sub(range));
             let by_range = extent.range.filter(|range| *range > 0).map_or(row, by_range);
             first_peer(by_range.min(row.saturating_sub(extent.rows)))
         };
         let ahead = after.range.unwrap_or(0);
-        let known = count(&|row| progress.has_reached(row.value));
+        let reached = |ahead: i64| match progress {
+            Watermark::Unset => 0,
+            Watermark::At(time) => {
+                rows.partition_point(|it| it.value.saturating_add(ahead) <= time)
+            }
+            Watermark::End => length,
+        };
+        let known = reached(0);
         let finalized = match progress {
             Watermark::End => length,
-            _ => count(&|row| progress.has_reached(row.value.saturating_add(ahead)))
+            _ => if ahead == 0 { known } else { reached(ahead) }
                 .min(known.saturating_sub(after.rows))
-                .max(self.finalized),
+                .max(already_final),
         };
-        let targets = match self.changed_from {
-            _ if !retracts => self.finalized..finalized,
-            None => length..length,
-            Some(from) if from == 0 || after.is_unbounded => self.finalized..length,
+        let targets = match self.changed_from as usize {
+            _ if !retracts => already_final..finalized,
+            _ if !self.is_changed() => length..length,
+            from if from == 0 || after.is_unbounded => already_final..length,
             // A retracted row was no less than the one before it.
-            Some(from) if after.range.is_some() => {
-                back(after, from - 1, slot(from - 1).value).max(self.finalized)..length
+            from if after.range.is_some() => {
+                back(after, from - 1, value(from - 1)).max(already_final)..length
             }
-            Some(from) => from.saturating_sub(after.rows).max(self.finalized)..length,
+            from => from.saturating_sub(after.rows).max(already_final)..length,
         };
-        let first_visible = match targets.start {
-            _ if before.is_unbounded => 0,
-            start if start < length => back(before, start, slot(start).value),
-            _ => length,
+        let visible_end = if retracts { length } else { known };
+        let visible = match targets.start {
+            _ if before.is_unbounded => 0..visible_end,
+            start if !targets.is_empty() => back(before, start, value(start))..visible_end,
+            start => start..start,
         };
-        let first_open = (finalized < length).then(|| slot(finalized).value);
+        let first_open = (finalized < length).then(|| value(finalized));
         let dropped = match progress {
             Watermark::At(time) => {
                 back(before, finalized, first_open.map_or(time, |open| open.min(time)))
@@ -146,13 +202,12 @@ impl Partition {
             (Some(open), _) => finalized
                 .checked_add(after.rows)
                 .filter(|last| *last < length)
-                .map(|last| slot(last).value.max(open.saturating_add(ahead))),
+                .map(|last| value(last).max(open.saturating_add(ahead))),
             (None, Some(range)) if dropped < length && before.rows == 0 => {
-                Some(slot(length - 1).value.saturating_add(range).saturating_add(1))
+                Some(value(length - 1).saturating_add(range).saturating_add(1))
             }
             (None, _) => None,
         };
-        let visible = first_visible..if retracts { length } else { known.max(first_visible) };
         Task { visible, targets, finalized, dropped, next }
     }
 }

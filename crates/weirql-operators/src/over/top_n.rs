@@ -5,29 +5,24 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Int32Array};
+use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::Int32Type;
 use weirql_types::Result;
 
-use super::order::OrderKey;
+use super::partition::Comparator;
 use super::{Finality, OverSpec, Ranking};
 use crate::changes::in_chunks;
-use crate::input_buffer::InputBuffer;
-use crate::keys::KeyMap;
 use crate::lateness::times_of;
-use crate::ordered_set::OrderedSet;
-use crate::row_store::set_slot;
-use crate::timers::{AT_END, Timers};
+use crate::state::{AT_END, Entry, InputBuffer, KeyMap, SortedRows, Timers, set_slot};
 use crate::{
-    BatchTime, BufferedOutput, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator, StateChunk,
-    StateMetrics,
+    BatchTime, BufferedOutput, CHUNK_ROWS, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator,
+    StateChunk, StateMetrics,
 };
 
-/// In place of a rank: the row is in the current chunk, and not yet stored.
-const UNSTORED: i32 = -1;
-
 #[derive(Default)]
+#[repr(align(32))]
 struct Partition {
-    rows: OrderedSet<(OrderKey, u32)>,
+    rows: SortedRows,
     /// How many of them have been emitted.
     emitted: u32,
     /// How many were left when those beyond the limit were last dropped.
@@ -47,8 +42,9 @@ pub(super) struct TopN {
     /// Per row, the rank at which it was emitted, or 0. If the output has no rank column, every
     /// emitted row has 1.
     emitted_ranks: Vec<i32>,
-    order_key_bytes: usize,
     changed: Vec<u32>,
+    /// How many partitions have a timer.
+    timed: usize,
     timers: Timers,
 }
 
@@ -56,42 +52,55 @@ pub(super) struct TopN {
 type Ranked = Vec<(u32, i32)>;
 
 impl Partition {
-    fn ranked(&self, ranking: Ranking) -> impl Iterator<Item = (u32, usize)> {
-        let (mut peers, mut rank) = (None, 0);
-        self.rows.iter().enumerate().map(move |(before, (order_key, id))| {
-            if ranking == Ranking::RowNumber
-                || peers.replace(order_key.peer_prefix()) != Some(order_key.peer_prefix())
-            {
-                rank = if ranking == Ranking::Dense { rank + 1 } else { before + 1 };
-            }
-            (*id, rank)
-        })
+    /// Calls `each` with the id and rank of the rows in order, for as long as it returns true.
+    fn visit_ranks(
+        &self,
+        ranking: Ranking,
+        Comparator(order, store): Comparator<'_>,
+        mut each: impl FnMut(u32, usize) -> bool,
+    ) {
+        let (mut previous, mut before, mut rank) = (None, 0, 0);
+        self.rows.visit(
+            |_| false,
+            |row| {
+                if ranking == Ranking::RowNumber
+                    || !previous.replace(row).is_some_and(|it| order.are_peers(store, it, row))
+                {
+                    rank = if ranking == Ranking::Dense { rank + 1 } else { before + 1 };
+                }
+                before += 1;
+                each(row.id, rank)
+            },
+        );
     }
+
+    /// Whether a row with this abbreviation is sure to be beyond the limit.
+    #[inline]
+    fn rejects(&self, value: i64) -> bool {
+        self.is_full && self.rows.last().is_none_or(|last| value > last.value)
+    }
+}
+
+/// Tells the rows that come before this one. Rows with the same values go by their ids.
+fn is_before(Comparator(order, store): Comparator<'_>, row: Entry) -> impl Fn(Entry) -> bool {
+    move |other| order.compare(store, other, row).then({ other.id }.cmp(&{ row.id })).is_lt()
 }
 
 impl TopN {
     pub(super) fn new(spec: Arc<OverSpec>, ranking: Ranking, limit: u64) -> Self {
         let (partitions, buffer) =
-            (KeyMap::new(&spec.layout.types[..spec.keys]), InputBuffer::new(&spec.layout));
-        let (emitted_ranks, order_key_bytes, changed, timers) = Default::default();
+            (KeyMap::new(&spec.layout.types[..spec.keys]), spec.order.buffer(&spec.layout));
+        let (emitted_ranks, changed, timed, timers) = Default::default();
         let limit = limit.min(i32::MAX as u64) as usize;
-        Self {
-            spec,
-            ranking,
-            limit,
-            partitions,
-            buffer,
-            emitted_ranks,
-            order_key_bytes,
-            changed,
-            timers,
-        }
+        Self { spec, ranking, limit, partitions, buffer, emitted_ranks, changed, timed, timers }
     }
 
     /// The partition of each row. A new partition gets a timer for the time in its key, or else for
     /// the end of input.
     fn partition_ids(&mut self, input: &Changes) -> Result<Vec<u32>> {
         let keys = self.partitions.intern(&input.rows.columns()[..self.spec.keys], input.len())?;
+        self.partitions.prefetch(keys.iter().copied());
+        keys.iter().for_each(|key| self.partitions[*key].rows.prefetch());
         let times = match self.spec.finality {
             Finality::ByKey(key) => Some(times_of(input.rows.column(key))),
             _ if self.spec.retracts => return Ok(keys),
@@ -101,15 +110,17 @@ impl TopN {
             if !std::mem::replace(&mut self.partitions[*key].has_timer, true) {
                 let due = times.as_ref().filter(|times| times.is_valid(row));
                 self.timers.set(due.map_or(AT_END, |times| times.value(row)), *key);
+                self.timed += 1;
             }
         }
         Ok(keys)
     }
 
-    fn insert(&mut self, key: u32, order_key: OrderKey, id: u32, emitted: i32) {
-        let partition = &mut self.partitions[key];
-        self.order_key_bytes += order_key.heap_bytes();
-        partition.rows.insert((order_key, id));
+    fn insert(&mut self, key: u32, row: Entry, emitted: i32) {
+        let (partition, id) = (&mut self.partitions[key], row.id);
+        partition
+            .rows
+            .insert(row, is_before(Comparator(&self.spec.order, &self.buffer.store), row));
         partition.emitted += u32::from(emitted > 0);
         set_slot(&mut self.emitted_ranks, id, emitted);
         self.mark_changed(key);
@@ -129,14 +140,18 @@ impl TopN {
             // Peers can be any number, so they are counted only each time that the rows double.
             _ if partition.rows.len() <= 2 * self.limit.max(partition.trimmed as usize) => return,
             ranking => {
-                partition.ranked(ranking).take_while(|(_, rank)| *rank <= self.limit).count()
+                let (comparator, mut count) = (Comparator(&self.spec.order, &self.buffer.store), 0);
+                partition.visit_ranks(ranking, comparator, |_, rank| {
+                    count += usize::from(rank <= self.limit);
+                    rank <= self.limit
+                });
+                count
             }
         };
         partition.trimmed = retained as u32;
         while partition.rows.len() > retained
-            && let Some((order_key, id)) = partition.rows.pop_last()
+            && let Some(Entry { id, .. }) = partition.rows.pop_last()
         {
-            self.order_key_bytes -= order_key.heap_bytes();
             partition.emitted -= u32::from(self.emitted_ranks[id as usize] > 0);
             partition.is_full = true;
             dropped.push(id);
@@ -145,34 +160,20 @@ impl TopN {
 
     /// Adds append-only rows, and returns the rows that they push beyond the limit.
     fn append(&mut self, input: &Changes, keys: &[u32]) -> Result<Vec<u32>> {
-        let (spec, mut appended, mut dropped) = (self.spec.clone(), Vec::new(), Vec::new());
-        let order_keys = spec.order.order_keys(input.rows.columns())?;
-        for (row, key) in keys.iter().enumerate() {
-            let Partition { rows, is_full, .. } = &self.partitions[*key];
-            if *is_full
-                && rows
-                    .last()
-                    .is_none_or(|(last, _)| order_keys.peer_prefix(row) > last.peer_prefix())
-            {
+        let (order, mut dropped) = (&self.spec.order, Vec::new());
+        let values = order.values(input)?;
+        let may_rank = |row: usize| !self.partitions[keys[row]].rejects(values[row]);
+        let may_rank = BooleanBuffer::collect_bool(keys.len(), may_rank);
+        let candidates = order.with_sort_columns(input.filter(&may_rank.clone().into())?)?;
+        for (row, id) in may_rank.set_indices().zip(self.buffer.apply(&candidates, |_| true)?) {
+            if self.partitions[keys[row]].rejects(values[row]) {
+                set_slot(&mut self.emitted_ranks, id, 0);
+                dropped.push(id);
                 continue;
             }
-            let id = self.buffer.store.reserve();
-            appended.push((row as u32, id));
-            self.insert(*key, order_keys.of(row), id, UNSTORED);
-            self.trim(*key, &mut dropped);
+            self.insert(keys[row], Entry { value: values[row], id }, 0);
+            self.trim(keys[row], &mut dropped);
         }
-        dropped.retain(|id| {
-            let is_stored = self.emitted_ranks[*id as usize] != UNSTORED;
-            if !is_stored {
-                self.emitted_ranks[*id as usize] = 0;
-                self.buffer.store.release(*id);
-            }
-            is_stored
-        });
-        appended
-            .retain(|(_, id)| std::mem::take(&mut self.emitted_ranks[*id as usize]) == UNSTORED);
-        let (rows, ids) = appended.into_iter().unzip();
-        self.buffer.store.fill(input.rows.columns(), rows, ids)?;
         Ok(dropped)
     }
 
@@ -184,15 +185,16 @@ impl TopN {
         emitted: impl Fn(usize) -> i32,
     ) -> Result<Vec<u32>> {
         let (spec, mut dropped) = (self.spec.clone(), Vec::new());
-        let order_keys = spec.order.order_keys(input.rows.columns())?;
-        for (row, id) in self.buffer.apply(input, |_| true)?.into_iter().enumerate() {
-            let (key, order_key) = (keys[row], order_keys.of(row));
+        let values = spec.order.values(input)?;
+        let ids = self.buffer.apply(&spec.order.with_sort_columns(input.clone())?, |_| true)?;
+        for (row, id) in ids.into_iter().enumerate() {
+            let (key, entry) = (keys[row], Entry { value: values[row], id });
             if input.weight(row) > 0 {
-                self.insert(key, order_key, id, emitted(row));
+                self.insert(key, entry, emitted(row));
                 continue;
             }
-            self.order_key_bytes -= order_key.heap_bytes();
-            self.partitions[key].rows.remove(&(order_key, id));
+            let comparator = Comparator(&spec.order, &self.buffer.store);
+            self.partitions[key].rows.remove(is_before(comparator, entry));
             self.partitions[key].emitted -= u32::from(self.emitted_ranks[id as usize] > 0);
             self.mark_changed(key);
             dropped.push(id);
@@ -206,17 +208,19 @@ impl TopN {
         let (partition, emits_rank) =
             (&mut self.partitions[key], self.spec.output.contains(&self.spec.layout.types.len()));
         let (mut unseen, mut emitted) = (partition.emitted, 0);
-        for (id, rank) in partition.ranked(self.ranking) {
+        let comparator = Comparator(&self.spec.order, &self.buffer.store);
+        partition.visit_ranks(self.ranking, comparator, |id, rank| {
             let is_first = rank <= self.limit;
             if !is_first && unseen == 0 {
-                break;
+                return false;
             }
             let rank = if is_first && emits_rank { rank as i32 } else { i32::from(is_first) };
             let before = std::mem::replace(&mut self.emitted_ranks[id as usize], rank);
             (unseen, emitted) = (unseen - u32::from(before > 0), emitted + u32::from(is_first));
             old.extend((before > 0 && before != rank).then_some((id, before)));
             new.extend((is_first && before != rank).then_some((id, rank)));
-        }
+            true
+        });
         (partition.emitted, partition.is_changed) = (emitted, false);
     }
 
@@ -231,7 +235,7 @@ impl TopN {
             columns.extend(
                 output.contains(&width).then(|| Arc::new(Int32Array::from(ranks)) as ArrayRef),
             );
-            out.push(Changes::weighted(columns, vec![weight; ids.len()])?);
+            out.push(Changes::with_weight(columns, ids.len(), weight)?);
             Ok(())
         })
     }
@@ -246,41 +250,53 @@ impl Operator for TopN {
         };
         let ranked = dropped.iter().map(|id| (*id, self.emitted_ranks[*id as usize]));
         self.emit(&ranked.filter(|(_, rank)| *rank > 0).collect(), -1, out)?;
-        dropped.into_iter().for_each(|id| self.buffer.remove(id));
-        self.buffer.store.compact().map(|()| Flow::Done)
+        self.buffer.remove(&dropped);
+        self.buffer.store.compact();
+        Ok(Flow::Done)
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
         let (mut old, mut new, mut closed) = (Ranked::new(), Ranked::new(), Vec::new());
         while let Some(key) = self.changed.pop_if(|_| new.len() < OUTPUT_ROWS_PER_CALL) {
             self.diff_ranks(key, &mut old, &mut new);
-            // A partition that has a timer stays until the timer fires.
-            self.partitions.remove_if(key, |all| all.rows.is_empty() && !all.has_timer);
         }
         while new.len() < OUTPUT_ROWS_PER_CALL
-            && let Some((_, key)) = self.timers.pop(time.evict)
+            && let timers @ [_, ..] = &self.timers.take_due(time.evict)[..]
         {
-            self.diff_ranks(key, &mut old, &mut new);
-            closed.push(self.partitions.remove(key));
+            timers.iter().for_each(|timer| self.partitions[timer.id].rows.prefetch());
+            for &Entry { value: due, id: key } in timers {
+                if new.len() >= OUTPUT_ROWS_PER_CALL {
+                    self.timers.set(due, key);
+                    continue;
+                }
+                self.diff_ranks(key, &mut old, &mut new);
+                std::mem::take(&mut self.partitions[key]).rows.extend_ids(&mut closed);
+                self.timed -= 1;
+            }
         }
         self.emit(&old, -1, out)?;
         self.emit(&new, 1, out)?;
-        for (order_key, id) in closed.iter().flat_map(|partition| partition.rows.iter()) {
-            self.order_key_bytes -= order_key.heap_bytes();
-            self.buffer.remove(*id);
-        }
+        self.buffer.remove(&closed);
         if new.len() >= OUTPUT_ROWS_PER_CALL {
             return Ok(Flow::More);
         }
-        self.buffer.store.compact().map(|()| Flow::Done)
+        // A partition that has a timer stays until the timer fires.
+        let is_live = |partition: &Partition| !partition.rows.is_empty() || partition.has_timer;
+        self.partitions.purge(self.buffer.store.len() + self.timed, is_live, []);
+        self.buffer.store.compact();
+        Ok(Flow::Done)
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        let all = self.partitions.iter().flat_map(|(_, partition)| partition.rows.iter());
-        in_chunks(all.map(|(_, id)| *id), |ids| {
+        let mut all = Vec::with_capacity(self.buffer.store.len());
+        self.partitions.iter().for_each(|(_, partition)| partition.rows.extend_ids(&mut all));
+        all.chunks(CHUNK_ROWS).try_for_each(|ids| {
             let emitted =
                 Int32Array::from_iter_values(ids.iter().map(|id| self.emitted_ranks[*id as usize]));
-            let rows = Changes::from_columns(self.buffer.store.gather(ids)?, ids.len())?;
+            let rows = Changes::from_columns(
+                self.buffer.store.gather_some(ids, 0..self.spec.layout.types.len())?,
+                ids.len(),
+            )?;
             to(StateChunk { table: 0, rows: rows.and_columns([Arc::new(emitted) as _])? })
         })
     }
@@ -294,9 +310,7 @@ impl Operator for TopN {
 
     fn measure(&self, _time: BatchTime) -> StateMetrics {
         let rows = self.buffer.store.len();
-        let own = rows.saturating_sub(self.partitions.len()) * 2 * size_of::<(OrderKey, u32)>()
-            + self.emitted_ranks.len() * 4
-            + self.order_key_bytes;
+        let own = rows * SortedRows::ROW_BYTES + size_of_val(&self.emitted_ranks[..]);
         StateMetrics {
             rows: rows as u64,
             bytes: (own + self.buffer.bytes() + self.partitions.bytes() + self.timers.bytes())
@@ -308,7 +322,7 @@ impl Operator for TopN {
 
     fn buffered(&self, _time: BatchTime) -> BufferedOutput {
         BufferedOutput {
-            groups: if self.spec.retracts { 0 } else { self.partitions.len() as u64 },
+            groups: if self.spec.retracts { 0 } else { self.timed as u64 },
             ..BufferedOutput::default()
         }
     }

@@ -1,35 +1,20 @@
-//! The accumulators of sessions, which come and go.
+//! The accumulators of sessions, in which a session's id is its group.
 
 use arrow::array::ArrayRef;
 use weirql_aggregates::{Accumulator, Ordinals};
 use weirql_types::Result;
 
-use crate::{AggregateCall, CHUNK_ROWS};
+use crate::AggregateCall;
 
-/// An accumulator cannot free a group, so group numbers only grow, and the live groups are
-/// compacted periodically.
-pub(super) struct Groups {
-    accumulators: Vec<Box<dyn Accumulator>>,
-    pub(super) len: usize,
-}
+pub(super) struct Groups(Vec<Box<dyn Accumulator>>);
 
 impl Groups {
     pub(super) fn new(calls: &[AggregateCall]) -> Self {
-        Self {
-            accumulators: calls.iter().map(|call| call.function.accumulator()).collect(),
-            len: 0,
-        }
+        Self(calls.iter().map(|call| call.function.accumulator()).collect())
     }
 
-    /// A group that has seen no rows.
-    pub(super) fn open(&mut self) -> u32 {
-        self.len += 1;
-        self.len as u32 - 1
-    }
-
-    fn grown(&mut self) -> impl Iterator<Item = &mut Box<dyn Accumulator>> {
-        self.accumulators.iter_mut().for_each(|accumulator| accumulator.grow(self.len));
-        self.accumulators.iter_mut()
+    pub(super) fn grow(&mut self, groups: usize) {
+        self.0.iter_mut().for_each(|accumulator| accumulator.grow(groups));
     }
 
     pub(super) fn update(
@@ -39,13 +24,13 @@ impl Groups {
         groups: &[u32],
         ordinals: Ordinals<'_>,
     ) -> Result<()> {
-        let mut each = self.grown().zip(calls);
+        let mut each = self.0.iter_mut().zip(calls);
         each.try_for_each(|(into, call)| call.update(&mut **into, columns, groups, ordinals))
     }
 
     /// The state columns of every call, end to end.
     pub(super) fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let states = self.accumulators.iter().map(|accumulator| accumulator.state(groups));
+        let states = self.0.iter().map(|accumulator| accumulator.state(groups));
         Ok(states.collect::<Result<Vec<_>>>()?.concat())
     }
 
@@ -55,7 +40,7 @@ impl Groups {
         mut state: &[ArrayRef],
         groups: &[u32],
     ) -> Result<()> {
-        for (into, call) in self.grown().zip(calls) {
+        for (into, call) in self.0.iter_mut().zip(calls) {
             let own;
             (own, state) = state.split_at(call.function.state_fields().len());
             into.merge(own, groups)?;
@@ -63,28 +48,20 @@ impl Groups {
         Ok(())
     }
 
-    pub(super) fn evaluate(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        self.accumulators.iter().map(|accumulator| accumulator.evaluate(groups)).collect()
+    /// Merges groups into others, pair by pair.
+    pub(super) fn merge_groups(&mut self, from: &[u32], into: &[u32]) -> Result<()> {
+        self.0.iter_mut().try_for_each(|accumulator| accumulator.merge_groups(from, into))
     }
 
-    /// Keeps only these groups, and numbers them anew.
-    pub(super) fn compact(
-        &mut self,
-        calls: &[AggregateCall],
-        mut live: Vec<&mut u32>,
-    ) -> Result<()> {
-        let mut kept = Self::new(calls);
-        for chunk in live.chunks_mut(CHUNK_ROWS) {
-            let moved =
-                chunk.iter_mut().map(|group| (std::mem::replace(*group, kept.open()), **group));
-            let (old, new): (Vec<_>, Vec<_>) = moved.unzip();
-            kept.merge(calls, &self.state(&old)?, &new)?;
-        }
-        *self = kept;
-        Ok(())
+    pub(super) fn evaluate(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
+        self.0.iter().map(|accumulator| accumulator.evaluate(groups)).collect()
+    }
+
+    pub(super) fn reset(&mut self, groups: &[u32]) {
+        self.0.iter_mut().for_each(|accumulator| accumulator.reset(groups));
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.accumulators.iter().map(|accumulator| accumulator.size()).sum()
+        self.0.iter().map(|accumulator| accumulator.size()).sum()
     }
 }

@@ -4,28 +4,25 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::{Int64Type, UInt64Type};
-use hashbrown::HashMap;
 use weirql_aggregates::Ordinals;
 use weirql_types::Result;
 
 use super::SessionSpec;
 use super::groups::Groups;
 use crate::changes::in_chunks;
-use crate::keys::{ABSENT, KeyMap};
 use crate::lateness::times_of;
-use crate::ordered_set::OrderedSet;
-use crate::row_store::set_slot;
-use crate::timers::{AT_END, Timers};
+use crate::state::{ABSENT, AT_END, Entry, KeyMap, SortedRows, Timers, prefetch, set_slot};
 use crate::window::window_column;
 use crate::{
-    BatchTime, BufferedOutput, CHUNK_ROWS, Changes, Flow, Operator, StateChunk, StateMetrics,
+    BatchTime, BufferedOutput, CHUNK_ROWS, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator,
+    StateChunk, StateMetrics, Watermark,
 };
 
 #[derive(Clone, Copy)]
+#[repr(align(32))]
 struct Session {
     /// Its key's id, or [`ABSENT`] once it is gone.
     key: u32,
-    group: u32,
     start: i64,
     end: i64,
     /// The time of its timer, which is moved only when it fires.
@@ -36,9 +33,10 @@ struct Session {
 
 pub(super) struct Sessions {
     spec: Arc<SessionSpec>,
-    /// Per key, the start and id of each session.
-    keys: KeyMap<OrderedSet<(i64, u32)>>,
+    /// Per key, its sessions by start and id.
+    keys: KeyMap<SortedRows>,
     sessions: Vec<Session>,
+    /// The ids that no session has, whose groups are as new.
     free: Vec<u32>,
     groups: Groups,
     timers: Timers,
@@ -46,13 +44,17 @@ pub(super) struct Sessions {
     changed: Vec<u32>,
 }
 
+/// Sessions, each with its id.
+type Listed = Vec<(u32, Session)>;
+
 /// What a chunk of input has done to sessions.
 #[derive(Default)]
 struct Effects {
     /// The emitted sessions that have changed, as they were emitted.
-    to_retract: Vec<Session>,
-    /// The groups that were absorbed, each with the one that absorbed it, in order.
-    merged: Vec<(u32, u32)>,
+    to_retract: Listed,
+    /// The sessions that were absorbed, and the one that absorbed each, in order.
+    absorbed: Vec<u32>,
+    absorbing: Vec<u32>,
 }
 
 impl Sessions {
@@ -66,82 +68,98 @@ impl Sessions {
         self.sessions.len() - self.free.len()
     }
 
+    #[inline]
     fn open(&mut self, key: u32, start: i64, end: i64, is_emitted: bool) -> u32 {
-        let (id, group) =
-            (self.free.pop().unwrap_or(self.sessions.len() as u32), self.groups.open());
+        let id = self.free.pop().unwrap_or(self.sessions.len() as u32);
         let timer = if self.spec.is_watermarked { end } else { AT_END };
-        set_slot(&mut self.sessions, id, Session { key, group, start, end, timer, is_emitted });
-        self.keys[key].insert((start, id));
+        self.index(id, Session { key, start, end, timer, is_emitted });
         if self.spec.is_watermarked || !self.spec.retracts {
             self.timers.set(timer, id);
         }
-        self.changed.extend((self.spec.retracts && !is_emitted).then_some(id));
-        group
+        if self.spec.retracts && !is_emitted {
+            self.changed.push(id);
+        }
+        id
     }
 
-    fn close(&mut self, id: u32) -> Session {
+    #[inline]
+    fn index(&mut self, id: u32, session: Session) {
+        let entry = Entry { value: session.start, id };
+        self.keys[session.key].insert(entry, |other| other < entry);
+        set_slot(&mut self.sessions, id, session);
+    }
+
+    /// Takes a session from its key. Its id is not yet free.
+    #[inline]
+    fn unindex(&mut self, id: u32) -> Session {
         let session = self.sessions[id as usize];
-        self.keys[session.key].remove(&(session.start, id));
+        self.keys[session.key].remove(|other| other < Entry { value: session.start, id });
         self.sessions[id as usize].key = ABSENT;
-        self.free.push(id);
         session
     }
 
-    /// The last session of a key that starts in a range, if it ends at `start` or later.
-    fn overlapping(&self, key: u32, before: (i64, u32), start: i64) -> Option<u32> {
-        let (_, id) = self.keys[key].range(..before).next_back()?;
-        (self.sessions[*id as usize].end >= start).then_some(*id)
+    fn release(&mut self, ids: &[u32]) {
+        self.groups.reset(ids);
+        self.free.extend_from_slice(ids);
     }
 
-    /// Puts a row in a session, and returns that one's group.
+    /// The last session of a key that starts by `end`, if it ends at `start` or later.
+    #[inline]
+    fn overlapping(&self, key: u32, start: i64, end: i64) -> Option<u32> {
+        let Entry { id, .. } = self.keys[key].last_before(|session| session.value <= end)?;
+        (self.sessions[id as usize].end >= start).then_some(id)
+    }
+
+    /// Puts a row in a session, and returns that one's id.
+    #[inline]
     fn assign(&mut self, key: u32, start: i64, end: i64, effects: &mut Effects) -> u32 {
-        let Some(id) = self.overlapping(key, (end, u32::MAX), start) else {
+        let Some(id) = self.overlapping(key, start, end) else {
             return self.open(key, start, end, false);
         };
-        let old = self.sessions[id as usize];
-        let mut new = Session {
-            start: old.start.min(start),
-            end: old.end.max(end),
-            is_emitted: false,
-            ..old
-        };
-        if old.is_emitted {
-            effects.to_retract.push(old);
+        let session = &mut self.sessions[id as usize];
+        if std::mem::take(&mut session.is_emitted) {
+            effects.to_retract.push((id, *session));
             self.changed.push(id);
         }
-        // One row can bridge any number of sessions.
-        while start < old.start
-            && let Some(earlier) = self.overlapping(key, (old.start, 0), start)
-        {
-            let earlier = self.close(earlier);
-            effects.to_retract.extend(earlier.is_emitted.then_some(earlier));
-            // The older group stays, so that rows which keep bridging do not keep moving a large
-            // one.
-            let (kept, absorbed) = (new.group.min(earlier.group), new.group.max(earlier.group));
-            effects.merged.push((absorbed, kept));
-            (new.start, new.group) = (new.start.min(earlier.start), kept);
-        }
-        if new.start != old.start {
-            self.keys[key].remove(&(old.start, id));
-            self.keys[key].insert((new.start, id));
-        }
-        self.sessions[id as usize] = new;
-        new.group
+        session.end = session.end.max(end);
+        if start < session.start { self.extend_back(id, start, effects) } else { id }
     }
 
-    fn key_columns(&self, sessions: &[Session]) -> Result<Vec<ArrayRef>> {
-        self.keys.columns(&sessions.iter().map(|session| session.key).collect::<Vec<_>>())
+    /// Moves a session's start back, and merges it with the sessions that it then reaches. Returns
+    /// the id of the result.
+    fn extend_back(&mut self, mut id: u32, start: i64, effects: &mut Effects) -> u32 {
+        let mut merged = self.unindex(id);
+        while let Some(earlier_id) = self.overlapping(merged.key, start, merged.start) {
+            let earlier = self.unindex(earlier_id);
+            effects.to_retract.extend(earlier.is_emitted.then_some((earlier_id, earlier)));
+            // The longer one stays, so that rows which keep bridging do not keep moving a large state.
+            let length = |session: Session| session.end.abs_diff(session.start);
+            let mut absorbed = earlier_id;
+            if length(earlier) > length(merged) {
+                (absorbed, id, merged.timer) = (id, earlier_id, earlier.timer);
+                self.changed.extend(earlier.is_emitted.then_some(id));
+            }
+            effects.absorbed.push(absorbed);
+            effects.absorbing.push(id);
+            merged.start = earlier.start;
+        }
+        self.index(id, Session { start: merged.start.min(start), ..merged });
+        id
     }
 
-    fn emit(&self, sessions: &[Session], weight: i32, out: &mut Vec<Changes>) -> Result<()> {
+    fn key_columns(&self, sessions: &[(u32, Session)]) -> Result<Vec<ArrayRef>> {
+        self.keys.columns(&sessions.iter().map(|(_, session)| session.key).collect::<Vec<_>>())
+    }
+
+    fn emit(&self, sessions: &[(u32, Session)], weight: i32, out: &mut Vec<Changes>) -> Result<()> {
         if sessions.is_empty() {
             return Ok(());
         }
-        let (starts, ends) = sessions.iter().map(|session| (session.start, session.end)).unzip();
-        let groups: Vec<_> = sessions.iter().map(|session| session.group).collect();
+        let starts = sessions.iter().map(|(_, session)| session.start).collect();
+        let ends = sessions.iter().map(|(_, session)| session.end).collect();
         let window = vec![window_column(starts, ends, &self.spec.time_type)];
-        let columns = [window, self.key_columns(sessions)?, self.groups.evaluate(&groups)?];
-        out.push(Changes::weighted(columns.concat(), vec![weight; sessions.len()])?);
+        let columns = [window, self.key_columns(sessions)?, self.groups.evaluate(&ids(sessions))?];
+        out.push(Changes::with_weight(columns.concat(), sessions.len(), weight)?);
         Ok(())
     }
 
@@ -151,10 +169,30 @@ impl Sessions {
         for id in self.changed.split_off(self.changed.len().saturating_sub(CHUNK_ROWS)) {
             let session = &mut self.sessions[id as usize];
             if session.key != ABSENT && !std::mem::replace(&mut session.is_emitted, true) {
-                due.push(*session);
+                due.push((id, *session));
             }
         }
         self.emit(&due, 1, out)
+    }
+
+    /// Closes the sessions of these timers that have ended, and sets the others' timers again.
+    fn close(&mut self, timers: &[Entry], progress: Watermark) -> Listed {
+        timers.iter().for_each(|timer| prefetch(&self.sessions, timer.id as usize));
+        self.keys.prefetch(timers.iter().map(|timer| self.sessions[timer.id as usize].key));
+        let mut closed = Vec::with_capacity(timers.len());
+        for &Entry { value: due, id } in timers {
+            let session = &mut self.sessions[id as usize];
+            if session.key == ABSENT || session.timer != due {
+                continue;
+            }
+            if progress.has_reached(session.end) {
+                closed.push((id, self.unindex(id)));
+            } else {
+                session.timer = session.end;
+                self.timers.set(session.end, id);
+            }
+        }
+        closed
     }
 }
 
@@ -162,24 +200,26 @@ impl Operator for Sessions {
     fn push(&mut self, _port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
         let (spec, columns) = (self.spec.clone(), input.rows.columns());
         let width = spec.key_types.len();
-        let keys = self.keys.intern(&columns[..width], input.len())?;
+        let mut ids = self.keys.intern(&columns[..width], input.len())?;
+        self.keys.prefetch(ids.iter().copied());
+        for key in &ids {
+            let last = self.keys[*key].last().map_or(0, |session| session.id);
+            prefetch(&self.sessions, last as usize);
+        }
+        for id in self.free.iter().rev().take(ids.len() / 2) {
+            prefetch(&self.sessions, *id as usize);
+        }
         let [starts, ends] = [width, width + 1].map(|column| times_of(&columns[column]));
         let mut effects = Effects::default();
-        let assign =
-            |(row, key)| self.assign(key, starts.value(row), ends.value(row), &mut effects);
-        let groups: Vec<_> = keys.into_iter().enumerate().map(assign).collect();
+        for ((id, start), end) in ids.iter_mut().zip(starts.values()).zip(ends.values()) {
+            *id = self.assign(*id, *start, *end, &mut effects);
+        }
+        self.groups.grow(self.sessions.len());
         self.emit(&effects.to_retract, -1, out)?;
         let numbers = columns[columns.len() - 1].as_primitive::<UInt64Type>().values();
-        self.groups.update(&spec.calls, columns, &groups, Ordinals::Each(numbers))?;
-        let mut merge_targets = HashMap::new();
-        for (absorbed, by) in effects.merged.iter().rev() {
-            merge_targets.insert(*absorbed, merge_targets.get(by).copied().unwrap_or(*by));
-        }
-        let (from, into): (Vec<_>, Vec<_>) =
-            effects.merged.iter().map(|(absorbed, _)| (*absorbed, merge_targets[absorbed])).unzip();
-        if !from.is_empty() {
-            self.groups.merge(&spec.calls, &self.groups.state(&from)?, &into)?;
-        }
+        self.groups.update(&spec.calls, columns, &ids, Ordinals::Each(numbers))?;
+        self.groups.merge_groups(&effects.absorbed, &effects.absorbing)?;
+        self.release(&effects.absorbed);
         Ok(Flow::Done)
     }
 
@@ -188,47 +228,35 @@ impl Operator for Sessions {
         if !self.changed.is_empty() {
             return Ok(Flow::More);
         }
-        let mut closed = Vec::new();
-        while closed.len() < CHUNK_ROWS
-            && let Some((due, id)) = self.timers.pop(time.evict)
-        {
-            let session = &mut self.sessions[id as usize];
-            if session.key == ABSENT || session.timer != due {
-                continue;
+        let mut emitted = 0;
+        while let timers @ [_, ..] = &self.timers.take_due(time.evict)[..] {
+            let closed = self.close(timers, time.evict);
+            if !self.spec.retracts {
+                self.emit(&closed, 1, out)?;
+                emitted += closed.len();
             }
-            if time.evict.has_reached(session.end) {
-                closed.push(self.close(id));
-            } else {
-                session.timer = session.end;
-                self.timers.set(session.end, id);
+            self.release(&ids(&closed));
+            if emitted >= OUTPUT_ROWS_PER_CALL {
+                return Ok(Flow::More);
             }
         }
-        if !self.spec.retracts {
-            self.emit(&closed, 1, out)?;
-        }
-        closed.iter().for_each(|session| self.keys.remove_if(session.key, OrderedSet::is_empty));
-        if closed.len() == CHUNK_ROWS {
-            return Ok(Flow::More);
-        }
-        if self.groups.len > self.len() + self.sessions.len() {
-            let live = self.sessions.iter_mut().filter(|session| session.key != ABSENT);
-            self.groups
-                .compact(&self.spec.calls, live.map(|session| &mut session.group).collect())?;
+        match self.len() {
+            0 if !self.sessions.is_empty() => *self = Self::new(self.spec.clone()),
+            open => self.keys.purge(open, |sessions| !sessions.is_empty(), []),
         }
         Ok(Flow::Done)
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        in_chunks(self.sessions.iter().copied().filter(|session| session.key != ABSENT), |all| {
-            let groups: Vec<_> = all.iter().map(|session| session.group).collect();
+        let open = (0..).zip(self.sessions.iter().copied()).filter(|(_, it)| it.key != ABSENT);
+        in_chunks(open, |all| {
+            let sessions = || all.iter().map(|(_, session)| session);
             let own: Vec<ArrayRef> = vec![
-                Arc::new(Int64Array::from_iter_values(all.iter().map(|session| session.start))),
-                Arc::new(Int64Array::from_iter_values(all.iter().map(|session| session.end))),
-                Arc::new(
-                    all.iter().map(|session| Some(session.is_emitted)).collect::<BooleanArray>(),
-                ),
+                Arc::new(Int64Array::from_iter_values(sessions().map(|session| session.start))),
+                Arc::new(Int64Array::from_iter_values(sessions().map(|session| session.end))),
+                Arc::new(sessions().map(|it| Some(it.is_emitted)).collect::<BooleanArray>()),
             ];
-            let columns = [self.key_columns(all)?, own, self.groups.state(&groups)?].concat();
+            let columns = [self.key_columns(all)?, own, self.groups.state(&ids(all))?].concat();
             to(StateChunk { table: 0, rows: Changes::from_columns(columns, all.len())? })
         })
     }
@@ -240,12 +268,15 @@ impl Operator for Sessions {
         let is_emitted = rest[2].as_boolean();
         let open =
             |(row, key)| self.open(key, starts.value(row), ends.value(row), is_emitted.value(row));
-        let groups: Vec<_> = keys.into_iter().enumerate().map(open).collect();
-        self.groups.merge(&self.spec.calls, &rest[3..], &groups)
+        let ids: Vec<_> = keys.into_iter().enumerate().map(open).collect();
+        self.groups.grow(self.sessions.len());
+        self.groups.merge(&self.spec.calls, &rest[3..], &ids)
     }
 
     fn measure(&self, _time: BatchTime) -> StateMetrics {
-        let own = self.sessions.len() * (size_of::<Session>() + 16) + self.timers.bytes();
+        let own = self.sessions.capacity() * size_of::<Session>()
+            + self.len() * SortedRows::ROW_BYTES
+            + self.timers.bytes();
         StateMetrics {
             rows: self.len() as u64,
             bytes: (own + self.keys.bytes() + self.groups.bytes()) as u64,
@@ -260,4 +291,8 @@ impl Operator for Sessions {
             ..BufferedOutput::default()
         }
     }
+}
+
+fn ids(sessions: &[(u32, Session)]) -> Vec<u32> {
+    sessions.iter().map(|(id, _)| *id).collect()
 }

@@ -138,6 +138,12 @@ impl Target {
         stage_input.pre_aggregation.as_ref()
     }
 
+    /// How many shards take its rows.
+    fn shards(&self) -> usize {
+        let Self::Stage(stage_input) = self else { return 1 };
+        stage_input.partitioner.shards
+    }
+
     /// Packs rows for this target.
     pub(super) fn pack(&self, parts: Vec<(Changes, Lineage)>) -> Result<ChainOutput> {
         let (rows, lineages): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
@@ -157,7 +163,8 @@ impl<'a> ChainRunner<'a> {
         let next_ordinal = number.wrapping_mul(ROWS_PER_RUNNER);
         let pre_aggregate = chain.target.pre_aggregation().map(|pre_aggregation| {
             let late = context.late.behind(pre_aggregation.lag);
-            (PreAggregate::new(pre_aggregation.spec.clone(), late, next_ordinal), pre_aggregation)
+            let (spec, shards) = (pre_aggregation.spec.clone(), chain.target.shards());
+            (PreAggregate::new(spec, late, next_ordinal, shards), pre_aggregation)
         });
         let counts = RowCounts::default();
         Self { chain, context, pre_aggregate, next_ordinal, notes_earliest: false, counts }
@@ -309,6 +316,7 @@ impl<'a> ChainRunner<'a> {
                         pre_aggregation.spec.clone(),
                         late.behind(pre_aggregation.lag),
                         0,
+                        1,
                     )
                 };
                 lineage.locate_error(error, &input, |rows| aggregate(&mut empty(), rows).map(drop))
@@ -325,10 +333,9 @@ impl<'a> ChainRunner<'a> {
     pub(super) fn finish(self, rows: Vec<(Changes, Lineage)>) -> Result<ChainOutput> {
         let mut output = ChainOutput { counts: self.counts, ..self.chain.target.pack(rows)? };
         if let Some((pre_aggregate, pre_aggregation)) = self.pre_aggregate {
-            let partials =
-                pre_aggregation.meter.timed(|| pre_aggregate.finish(output.contents.len()))?;
+            let partials = pre_aggregation.meter.timed(|| pre_aggregate.finish())?;
             for (shard, rows) in output.contents.iter_mut().zip(partials) {
-                shard.extend((!rows.is_empty()).then_some(rows));
+                shard.extend(rows);
             }
         }
         Ok(output)

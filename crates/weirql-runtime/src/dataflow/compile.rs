@@ -223,7 +223,8 @@ impl Compiler<'_> {
         mut consumer: ChainBuilder,
         meter: Arc<Meter>,
     ) -> Result<ChainBuilder> {
-        let join = lookup.compile(&plan.inputs[0])?;
+        let mut join = lookup.compile(&plan.inputs[0])?;
+        join.dictionaries = consumer.columns.dictionaries.iter().copied().collect();
         let fans_out =
             join.key_types.is_empty() && matches!(join.kind, LookupKind::Inner | LookupKind::Outer);
         let mut loader = TableLoader::new(join, lookup.table(), self.environment, self.options)?;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray};
 use weirql_expr::{EvalContext, Expr, Operation};
 use weirql_formats::read::{Comparison, PruningPredicate, ScanCondition, ScanFilter};
-use weirql_operators::is_pure;
 use weirql_plan::reads;
 use weirql_types::Result;
 
@@ -43,7 +42,8 @@ impl ChainHead {
     /// That of a chain which starts with a filter. A condition that can fail must see all the rows
     /// that reach it, so it and those after it are left out.
     pub(super) fn of_filter(conditions: &[Expr]) -> Self {
-        let conditions = conditions.iter().flat_map(Expr::conjuncts).take_while(is_pure).collect();
+        let conditions =
+            conditions.iter().flat_map(Expr::conjuncts).take_while(Expr::is_pure).collect();
         Self { conditions, watermark: None }
     }
 
@@ -62,7 +62,7 @@ impl ChainHead {
             Some(HeadWatermark { column, is_unused, ..watermark })
         });
         let is_empty = self.conditions.is_empty() && self.watermark.is_none();
-        if is_empty || matches!(watermark, Some(None)) || !list.iter().all(is_pure) {
+        if is_empty || matches!(watermark, Some(None)) || !list.iter().all(Expr::is_pure) {
             return Self::default();
         }
         let on_input = |condition: &Expr| {

@@ -1,12 +1,13 @@
 //! Merges a batch's input into the state, and emits the groups that it changes.
 
+use arrow::buffer::BooleanBuffer;
 use weirql_types::Result;
 
 use super::{Aggregate, chunk};
 use crate::aggregate::changed_groups::ChangedGroups;
 use crate::aggregate::output::{OutputBuffer, RowVersion};
 use crate::aggregate::table::Results;
-use crate::{CHUNK_ROWS, Flow};
+use crate::{CHUNK_ROWS, Changes, Flow};
 
 impl Aggregate {
     /// Emits the changed groups of overlapping windows, from window `from` on, until `out` is full:
@@ -79,7 +80,11 @@ impl Aggregate {
                     let ids = table.intern(&groups.keys, groups.len)?;
                     if retractions && pane >= from {
                         let old: Vec<_> = ids.iter().copied().filter(|id| *id < known).collect();
-                        out.add(spec, pane, table.results(&old)?, RowVersion::Old)?;
+                        let is_old = BooleanBuffer::collect_bool(ids.len(), |row| ids[row] < known);
+                        let keys = Changes::from_columns(groups.keys.clone(), groups.len)?;
+                        let mut columns = keys.filter(&is_old.into())?.rows.columns().to_vec();
+                        columns.extend(table.accumulators.evaluate(&old)?);
+                        out.add(spec, pane, Results { columns, len: old.len() }, RowVersion::Old)?;
                     }
                     table.accumulators.merge(&groups.state, &ids)?;
                     if pane >= from {

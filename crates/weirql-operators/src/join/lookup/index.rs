@@ -5,7 +5,7 @@ use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Int64Type};
 use weirql_types::Result;
 
-use crate::keys::{ABSENT, KeyLayout, KeyTable};
+use crate::state::{ABSENT, KeyLayout, KeyTable};
 
 /// A bitmap of this many bits for each row takes about as much memory as a hash table.
 const MAX_BITS_PER_ROW: u64 = 128;
@@ -52,7 +52,7 @@ impl KeyIndex {
                 return Ok((Self::Direct(bitmap), ids));
             }
         }
-        let mut table = KeyTable::new(&KeyLayout::new(types)?);
+        let mut table = KeyTable::new(&KeyLayout::new(types));
         let ids = table.intern(keys, rows)?;
         Ok((Self::Hashed(Box::new(table)), ids))
     }

@@ -6,7 +6,7 @@ use arrow::array::BooleanArray;
 use weirql_types::{Error, Result};
 
 use super::LookupKind;
-use crate::keys::ABSENT;
+use crate::state::ABSENT;
 use crate::true_rows;
 
 /// Pairs in the order of their input rows.

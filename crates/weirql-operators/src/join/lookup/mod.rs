@@ -20,8 +20,8 @@ use self::matches::Matches;
 use self::table::RowsByKey;
 pub use self::table::Table;
 use super::{AsOfMatch, Condition, JoinColumn};
-use crate::keys::ABSENT;
 use crate::lateness::times_of;
+use crate::state::ABSENT;
 use crate::{CHUNK_ROWS, Changes, OUTPUT_ROWS_PER_CALL, Selection, StepOutput};
 
 /// The join type: what is emitted for a row of the stream. A match is a table row that joins

@@ -13,8 +13,8 @@ use weirql_types::{Error, Result};
 
 use super::index::KeyIndex;
 use super::{Lookup, LookupKind};
-use crate::keys::{KeyLayout, KeyTable};
 use crate::lateness::times_of;
+use crate::state::{KeyLayout, KeyTable};
 use crate::{CHUNK_ROWS, Changes};
 
 /// An aggregate keeps an id for each entry of a dictionary, so a longer one saves nothing.
@@ -177,7 +177,7 @@ fn dictionary_encoded(column: &ArrayRef) -> Result<Option<ArrayRef>> {
     if column.is_empty() || *column.data_type() != DataType::Utf8 {
         return Ok(None);
     }
-    let mut entries = KeyTable::new(&KeyLayout::new(&[DataType::Utf8])?);
+    let mut entries = KeyTable::new(&KeyLayout::new(&[DataType::Utf8]));
     let mut ids = Vec::with_capacity(column.len());
     for start in (0..column.len()).step_by(CHUNK_ROWS) {
         let rows = CHUNK_ROWS.min(column.len() - start);

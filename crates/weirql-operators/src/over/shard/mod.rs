@@ -1,39 +1,56 @@
 //! The partitions of some keys, computed when a micro-batch ends.
 
+mod evaluate;
 mod state;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
-use arrow::datatypes::{DataType, Int32Type};
-use arrow::row::{RowConverter, SortField};
+use arrow::array::Array;
+use arrow::buffer::BooleanBuffer;
+use arrow::datatypes::DataType;
 use weirql_types::Result;
 
-use super::functions::{Extent, Run, Runs};
-use super::partition::{Partition, Slot, Task};
+use super::functions::Extent;
+use super::partition::{Comparator, Partition, Task};
 use super::{Finality, Function, OverSpec, Ranking};
-use crate::input_buffer::InputBuffer;
-use crate::keys::{ABSENT, KeyMap};
 use crate::lateness::times_of;
-use crate::row_store::{RowStore, set_slot};
-use crate::timers::Timers;
+use crate::state::{
+    ABSENT, AT_END, Entry, InputBuffer, KeyMap, RowStore, SortedRows, Timers, set_slot,
+};
 use crate::{
     BatchTime, BufferedOutput, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator, StateChunk,
     StateMetrics, Watermark,
 };
 
+/// Partitions are computed in rounds of about this many rows, which stay in the processor's cache.
+const ROUND_ROWS: usize = 4096;
+/// How many partitions ahead of the current one are brought into the cache.
+const PREFETCH_DISTANCE: usize = 16;
+
+/// What is known of a row where rows can be retracted.
+#[derive(Clone, Copy)]
+struct Slot {
+    /// The id of the results last emitted for it, or [`ABSENT`].
+    results: u32,
+    is_retracted: bool,
+}
+
 pub(super) struct Over {
     spec: Arc<OverSpec>,
     extent: [Extent; 2],
     partitions: KeyMap<Partition>,
+    /// By key, whether no further row can be within the limit. It is apart from the partitions,
+    /// since a deduplication reads nothing else for most rows.
+    is_full: Vec<bool>,
     buffer: InputBuffer,
     slots: Vec<Slot>,
     /// The emitted results, stored so that a retraction repeats them exactly.
     results: RowStore,
     prefix_states: RowStore,
     timers: Timers,
-    /// The partitions to look at when the batch ends, and whether it has begun to end.
-    queue: Vec<u32>,
+    /// The partitions that may have work when the batch ends, and whether it has begun to end.
+    queue: VecDeque<u32>,
     is_ending: bool,
 }
 
@@ -42,14 +59,15 @@ impl Over {
         let running = spec.functions.iter().filter_map(Function::running_call);
         let fields = running.flat_map(|call| call.function.state_fields());
         let prefix_types: Vec<DataType> = fields.map(|field| field.data_type().clone()).collect();
-        let (slots, timers, queue, is_ending) = Default::default();
+        let (is_full, slots, timers, queue, is_ending) = Default::default();
         Self {
             extent: Extent::of(&spec.functions),
             partitions: KeyMap::new(&spec.layout.types[..spec.keys]),
-            buffer: InputBuffer::new(&spec.layout),
+            buffer: spec.order.buffer(&spec.layout),
             results: RowStore::new(&spec.result_types),
             prefix_states: RowStore::new(&prefix_types),
             spec,
+            is_full,
             slots,
             timers,
             queue,
@@ -57,61 +75,70 @@ impl Over {
         }
     }
 
+    /// The id of a row's emitted results, or [`ABSENT`].
+    fn results_of(&self, id: u32) -> u32 {
+        self.slots.get(id as usize).map_or(ABSENT, |slot| slot.results)
+    }
+
     fn enqueue(&mut self, key: u32) {
         if !std::mem::replace(&mut self.partitions[key].is_queued, true) {
-            self.queue.push(key);
+            self.queue.push_back(key);
         }
     }
 
+    #[inline]
     fn register_timer(&mut self, key: u32, due: i64) {
         let timer = &mut self.partitions[key].timer;
-        if timer.is_none_or(|known| due < known) {
-            *timer = Some(due);
+        if due < *timer {
+            *timer = due;
             self.timers.set(due, key);
         }
     }
 
-    /// Whether no further row of a partition can be within the limit.
-    fn is_full(&self, key: u32) -> bool {
+    /// Notes whether a partition has reached the limit, by the rows that it has dropped.
+    fn update_is_full(&mut self, key: u32) {
+        let Some(limit) = self.spec.limit else { return };
         let (rows, groups) = self.partitions[key].dropped_before;
         let is_dense = matches!(self.spec.functions[..], [Function::Rank(Ranking::Dense)]);
-        self.spec.limit.is_some_and(|limit| limit <= if is_dense { groups } else { rows })
+        self.is_full.resize(self.is_full.len().max(key as usize + 1), false);
+        self.is_full[key as usize] = limit <= if is_dense { groups } else { rows };
     }
 
-    /// Puts rows in their partitions, and returns the key and id of each.
-    fn add(&mut self, input: &Changes) -> Result<Vec<(u32, u32)>> {
-        let (spec, columns) = (self.spec.clone(), input.rows.columns());
-        let keys = self.partitions.intern(&columns[..spec.keys], input.len())?;
-        let is_accepted: Vec<_> = keys.iter().map(|key| !self.is_full(*key)).collect();
-        let ids = self.buffer.apply(input, |row| is_accepted[row])?;
-        let (order_keys, values) =
-            (spec.order.order_keys(columns)?, spec.order.values(columns, input.len())?);
-        let closes = if let Finality::ByKey(key) = spec.finality {
-            Some(times_of(&columns[key]))
-        } else {
-            None
+    fn intern(&mut self, input: &Changes) -> Result<Vec<u32>> {
+        self.partitions.intern(&input.rows.columns()[..self.spec.keys], input.len())
+    }
+
+    /// Puts rows in the partitions of these `keys`, and returns their ids.
+    fn add(&mut self, input: &Changes, keys: &[u32]) -> Result<Vec<u32>> {
+        let spec = self.spec.clone();
+        let ids = self.buffer.apply(&spec.order.with_sort_columns(input.clone())?, |_| true)?;
+        let values = spec.order.values(input)?;
+        let closes = match spec.finality {
+            Finality::ByKey(key) => Some(times_of(input.rows.column(key))),
+            _ => None,
         };
-        for (row, (key, id)) in
-            keys.iter().zip(&ids).enumerate().filter(|(row, _)| is_accepted[*row])
-        {
-            let (order_key, partition) = (order_keys.of(row), &mut self.partitions[*key]);
+        keys.iter().for_each(|key| self.partitions.prefetch_whole(*key));
+        for (row, (&key, &id)) in keys.iter().zip(&ids).enumerate() {
+            let (entry, partition) = (Entry { value: values[row], id }, &mut self.partitions[key]);
             if input.weight(row) < 0 {
-                partition.mark_changed_from(partition.position(&order_key, &self.slots));
-                self.slots[*id as usize].is_retracted = true;
+                let comparator = Comparator(&spec.order, &self.buffer.store);
+                partition.mark_changed_from(partition.position(entry, comparator));
+                self.slots[id as usize].is_retracted = true;
                 continue;
             }
-            partition.rows.push(*id);
-            let slot = Slot { order_key, value: values[row], results: ABSENT, is_retracted: false };
-            set_slot(&mut self.slots, *id, slot);
+            partition.rows.push(entry);
+            if spec.retracts || spec.layout.retracts {
+                set_slot(&mut self.slots, id, Slot { results: ABSENT, is_retracted: false });
+            }
             match &closes {
-                Some(times) if times.is_valid(row) => self.register_timer(*key, times.value(row)),
+                Some(times) if times.is_valid(row) => self.register_timer(key, times.value(row)),
                 None if spec.finality != Finality::AtEndOfInput => {
-                    self.register_timer(*key, values[row])
+                    self.register_timer(key, entry.value);
                 }
                 _ => {}
             }
         }
-        Ok(keys.into_iter().zip(ids).collect())
+        Ok(ids)
     }
 
     fn progress(&self, time: BatchTime) -> Watermark {
@@ -123,223 +150,142 @@ impl Over {
         }
     }
 
-    /// Queues the partitions that are due.
+    /// Queues the partitions whose timers fire, or at the end of input all that have rows.
     fn enqueue_due(&mut self, progress: Watermark) {
-        let mut due = Vec::new();
-        while let Some((time, key)) = self.timers.pop(progress) {
-            let partition = self.partitions.get_mut(key);
-            due.extend(partition.filter(|all| all.timer == Some(time)).map(|_| key));
+        while let timers @ [_, ..] = &self.timers.take_due(progress)[..] {
+            self.queue.extend(timers.iter().map(|timer| timer.id));
         }
         if progress == Watermark::End {
-            due.extend(self.partitions.iter().map(|(key, _)| key));
+            let has_rows = |(_, all): &(u32, &Partition)| all.rows.len() > all.finalized as usize;
+            let open: Vec<_> = self.partitions.iter().filter(has_rows).map(|it| it.0).collect();
+            open.into_iter().for_each(|key| self.enqueue(key));
         }
-        due.into_iter().for_each(|key| self.enqueue(key));
-        self.queue.reverse();
     }
 
-    fn task(&mut self, key: u32, progress: Watermark) -> Task {
-        let partition = &mut self.partitions[key];
-        partition.sort(&self.slots).into_iter().for_each(|id| self.buffer.remove(id));
-        let is_due = partition.timer.take_if(|due| progress.has_reached(*due)).is_some();
-        let progress = match self.spec.finality {
+    /// The work on a queued partition, unless it has been done or its timer is stale. The ids of
+    /// its retracted rows are added to `gone`.
+    #[inline]
+    fn task(&mut self, key: u32, progress: Watermark, gone: &mut Vec<u32>) -> Option<Task> {
+        let (spec, partition) = (&*self.spec, &mut self.partitions[key]);
+        let is_due = partition.timer != AT_END && progress.has_reached(partition.timer);
+        // At the end of input, a partition that is not queued has nothing left to emit.
+        if !std::mem::take(&mut partition.is_queued) && (!is_due || progress == Watermark::End) {
+            return None;
+        }
+        if is_due {
+            partition.timer = AT_END;
+        }
+        if spec.layout.retracts {
+            partition.remove_retracted(|id| self.slots[id as usize].is_retracted, gone);
+        }
+        let comparator = Comparator(&spec.order, &self.buffer.store);
+        partition.sort(comparator);
+        let progress = match spec.finality {
             Finality::ByWatermark | Finality::ByClock => progress,
             _ if is_due || progress == Watermark::End => Watermark::End,
             _ => Watermark::Unset,
         };
-        let task = partition.task(&self.slots, self.extent, progress, self.spec.retracts);
-        match progress {
+        let task = partition.task(comparator, &self.extent, progress, spec.retracts);
+        Some(match progress {
             // Nothing comes after, so no running state is to be kept.
             Watermark::End => Task { dropped: usize::MAX, next: None, ..task },
-            _ if matches!(self.spec.finality, Finality::AtEndOfInput | Finality::ByKey(_)) => {
+            _ if matches!(spec.finality, Finality::AtEndOfInput | Finality::ByKey(_)) => {
                 Task { next: None, ..task }
             }
             _ => task,
-        }
+        })
     }
 
-    fn run_tasks(
-        &mut self,
-        tasks: &[(u32, Task)],
-        time: BatchTime,
-        out: &mut Vec<Changes>,
-    ) -> Result<()> {
-        let (mut runs, mut visible, mut targets, mut prefixed_runs, mut prefix_states) =
-            <(Vec<_>, Vec<u32>, Vec<u32>, Vec<_>, Vec<_>)>::default();
-        let folds =
-            |task: &Task| self.extent[0].is_unbounded && !matches!(task.dropped, 0 | usize::MAX);
-        for (index, (key, task)) in tasks.iter().enumerate() {
-            let (partition, first) = (&self.partitions[*key], task.visible.start);
-            visible.extend(&partition.rows[task.visible.clone()]);
-            targets.extend(&partition.rows[task.targets.clone()]);
-            prefixed_runs.extend((partition.prefix_state != ABSENT).then_some(index));
-            prefix_states.extend(
-                Some(partition.prefix_state).filter(|prefix_state| *prefix_state != ABSENT),
-            );
-            runs.push(Run {
-                length: task.visible.len(),
-                targets: task.targets.start - first..task.targets.end - first,
-                dropped: if folds(task) { task.dropped } else { 0 },
-                dropped_before: partition.dropped_before,
-            });
+    /// Drops the rows that a task has no more need of, and adds their ids to `gone`.
+    #[inline]
+    fn finish(&mut self, key: u32, task: &Task, gone: &mut Vec<u32>) {
+        let (partition, store) = (&mut self.partitions[key], &self.buffer.store);
+        let dropped = &partition.rows[..task.dropped.min(partition.rows.len())];
+        dropped.iter().for_each(|row| gone.push(row.id));
+        let (count, keeps_prefix) = (dropped.len(), task.dropped != usize::MAX);
+        if self.extent[0].is_unbounded && keeps_prefix {
+            let peer_groups = dropped.chunk_by(|a, b| self.spec.order.are_peers(store, *a, *b));
+            partition.dropped_before.1 += peer_groups.count() as u64;
+            partition.dropped_before.0 += count as u64;
         }
-        let folding: Vec<_> =
-            tasks.iter().filter(|(_, task)| folds(task)).map(|(key, _)| *key).collect();
-        let slot = |row: usize| &self.slots[visible[row] as usize];
-        let is_first = |row: usize| {
-            row == 0 || slot(row).order_key.peer_prefix() != slot(row - 1).order_key.peer_prefix()
-        };
-        let (results, new_prefix_states) = Runs {
-            runs,
-            columns: self.buffer.store.gather(&visible)?,
-            values: (0..visible.len()).map(|row| slot(row).value).collect(),
-            is_first: (0..visible.len()).map(is_first).collect(),
-            prefixed_runs: &prefixed_runs,
-            prefix_states: &self.prefix_states.gather(&prefix_states)?,
-            // Rows that are folded into a prefix state have to stay before those of later batches.
-            first_ordinal: time.batch_id << 32,
+        partition.finish(task, count);
+        if !keeps_prefix {
+            let prefix_state = std::mem::take(partition).prefix_state;
+            self.prefix_states.remove(Some(prefix_state).filter(|it| *it != ABSENT).as_slice());
+        } else if partition.is_empty() {
+            partition.timer = AT_END;
+        } else if let Some(due) = task.next {
+            self.register_timer(key, due);
         }
-        .evaluate(&self.spec.functions)?;
-        let indices: Vec<u32> = (0..folding.len() as u32).collect();
-        for (prefix_state, key) in
-            self.prefix_states.insert(&new_prefix_states, &indices)?.into_iter().zip(folding)
-        {
-            let old = std::mem::replace(&mut self.partitions[key].prefix_state, prefix_state);
-            Some(old)
-                .into_iter()
-                .filter(|old| *old != ABSENT)
-                .for_each(|old| self.prefix_states.remove(old));
-        }
-        match self.spec.retracts {
-            true => self.replace_results(&targets, results, out),
-            false => self.emit(&targets, results, 1, out),
-        }
+        self.update_is_full(key);
     }
 
-    /// Retracts and emits again the rows whose results differ from those last emitted.
-    fn replace_results(
-        &mut self,
-        ids: &[u32],
-        results: Vec<ArrayRef>,
-        out: &mut Vec<Changes>,
-    ) -> Result<()> {
-        let emitted: Vec<_> = ids.iter().map(|id| self.slots[*id as usize].results).collect();
-        let converter = RowConverter::new(
-            self.spec.result_types.iter().cloned().map(SortField::new).collect(),
-        )?;
-        let old = converter.convert_columns(&self.results.gather(&emitted)?)?;
-        let new = converter.convert_columns(&results)?;
-        let differs = |row: &usize| emitted[*row] == ABSENT || old.row(*row) != new.row(*row);
-        let (rows, ids): (Vec<_>, Vec<_>) =
-            (0..ids.len()).filter(differs).map(|row| (row as u32, ids[row])).unzip();
-        self.retract(&ids, out)?;
-        let stored = self.results.insert(&results, &rows)?;
-        ids.iter()
-            .zip(&stored)
-            .for_each(|(id, results)| self.slots[*id as usize].results = *results);
-        self.emit(&ids, self.results.gather(&stored)?, 1, out)
-    }
-
-    /// Retracts those of the rows that have been emitted.
-    fn retract(&mut self, ids: &[u32], out: &mut Vec<Changes>) -> Result<()> {
-        let taken = ids
-            .iter()
-            .map(|id| (*id, std::mem::replace(&mut self.slots[*id as usize].results, ABSENT)));
-        let (ids, emitted): (Vec<_>, Vec<_>) =
-            taken.filter(|(_, emitted)| *emitted != ABSENT).unzip();
-        self.emit(&ids, self.results.gather(&emitted)?, -1, out)?;
-        emitted.into_iter().for_each(|id| self.results.remove(id));
-        Ok(())
-    }
-
-    fn emit(
-        &self,
-        ids: &[u32],
-        results: Vec<ArrayRef>,
-        weight: i32,
-        out: &mut Vec<Changes>,
-    ) -> Result<()> {
-        let (output, width) = (&self.spec.output, self.spec.layout.types.len());
-        let mut columns =
-            self.buffer.store.gather_some(ids, output.iter().copied().filter(|c| *c < width))?;
-        columns.extend(
-            output.iter().filter_map(|column| Some(results[column.checked_sub(width)?].clone())),
-        );
-        let mut rows = Changes::weighted(columns, vec![weight; ids.len()])?;
-        if let Some(limit) = self.spec.limit {
-            let ranks = results[0].as_primitive::<Int32Type>();
-            rows = rows.filter(&BooleanArray::from_unary(ranks, |rank| rank as u64 <= limit))?;
+    /// Computes the next few queued partitions, and returns roughly how many rows that took.
+    fn run_round(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<usize> {
+        let progress = self.progress(time);
+        let (mut tasks, mut gone, mut rows) = (Vec::new(), Vec::new(), 0);
+        while let Some(key) = self.queue.pop_front_if(|_| rows < ROUND_ROWS) {
+            if let Some(ahead) = self.queue.get(PREFETCH_DISTANCE) {
+                self.partitions.prefetch_whole(*ahead);
+            }
+            if let Some(task) = self.task(key, progress, &mut gone) {
+                rows += 1 + task.visible.len();
+                tasks.push((key, task));
+            }
         }
-        out.extend(rows.chunks());
-        Ok(())
-    }
-
-    /// Drops the rows that a task has no more need of, and the partition if nothing is left.
-    fn finish(&mut self, key: u32, task: &Task) {
-        let (partition, mut peers) = (&mut self.partitions[key], None);
-        let dropped = task.dropped.min(partition.rows.len());
-        for id in partition.rows.drain(..dropped) {
-            let Slot { order_key, results, .. } = &self.slots[id as usize];
-            partition.dropped_before.0 += 1;
-            partition.dropped_before.1 +=
-                u64::from(peers.replace(order_key.peer_prefix()) != Some(order_key.peer_prefix()));
-            self.buffer.remove(id);
-            Some(*results)
-                .into_iter()
-                .filter(|id| *id != ABSENT)
-                .for_each(|id| self.results.remove(id));
+        self.evaluate(&tasks, time, out)?;
+        tasks.iter().for_each(|(key, task)| self.finish(*key, task, &mut gone));
+        if self.spec.retracts {
+            let results = gone.iter().map(|id| self.results_of(*id)).filter(|id| *id != ABSENT);
+            self.results.remove(&results.collect::<Vec<_>>());
         }
-        (partition.sorted, partition.finalized) = (partition.rows.len(), task.finalized - dropped);
-        (partition.changed_from, partition.is_queued) = (None, false);
-        let has_prefix = self.extent[0].is_unbounded
-            && partition.dropped_before.0 > 0
-            && task.dropped != usize::MAX;
-        if partition.rows.is_empty() {
-            partition.rows = Vec::new();
-        }
-        if !partition.rows.is_empty() || has_prefix {
-            return task.next.into_iter().for_each(|due| self.register_timer(key, due));
-        }
-        let prefix_state = self.partitions.remove(key).prefix_state;
-        Some(prefix_state)
-            .into_iter()
-            .filter(|prefix_state| *prefix_state != ABSENT)
-            .for_each(|prefix_state| self.prefix_states.remove(prefix_state));
+        self.buffer.remove(&gone);
+        Ok(rows)
     }
 }
 
 impl Operator for Over {
-    fn push(&mut self, _port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
-        let added = self.add(&input)?;
+    fn push(&mut self, _port: usize, mut input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
+        let mut keys = self.intern(&input)?;
+        if self.spec.limit == Some(0) {
+            return Ok(Flow::Done);
+        }
+        if !self.is_full.is_empty() {
+            let is_open = |row: usize| self.is_full.get(keys[row] as usize) != Some(&true);
+            let is_open = BooleanBuffer::collect_bool(keys.len(), is_open);
+            keys = is_open.set_indices().map(|row| keys[row]).collect();
+            input = input.filter(&is_open.into())?;
+        }
+        let ids = self.add(&input, &keys)?;
         if self.spec.retracts {
-            added.iter().for_each(|(key, _)| self.enqueue(*key));
-            let retracted = added.iter().enumerate().filter(|(row, _)| input.weight(*row) < 0);
-            self.retract(&retracted.map(|(_, (_, id))| *id).collect::<Vec<_>>(), out)?;
+            keys.iter().for_each(|key| self.enqueue(*key));
+            let retracted = (0..ids.len()).filter(|row| input.weight(*row) < 0);
+            self.retract(&retracted.map(|row| ids[row]).collect::<Vec<_>>(), out)?;
         }
         Ok(Flow::Done)
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
-        let progress = self.progress(time);
         if !std::mem::replace(&mut self.is_ending, true) {
-            self.enqueue_due(progress);
+            self.enqueue_due(self.progress(time));
         }
-        let (mut tasks, mut rows) = (Vec::new(), 0);
-        while let Some(key) = self.queue.pop_if(|_| rows < OUTPUT_ROWS_PER_CALL) {
-            let task = self.task(key, progress);
-            rows += 1 + task.visible.len();
-            tasks.push((key, task));
-        }
-        if !tasks.is_empty() {
-            self.run_tasks(&tasks, time, out)?;
-        }
-        tasks.iter().for_each(|(key, task)| self.finish(*key, task));
-        if !self.queue.is_empty() {
-            return Ok(Flow::More);
+        let mut rows = 0;
+        while !self.queue.is_empty() {
+            if rows >= 2 * OUTPUT_ROWS_PER_CALL {
+                return Ok(Flow::More);
+            }
+            rows += self.run_round(time, out)?;
         }
         self.is_ending = false;
+        match self.buffer.store.len() + self.prefix_states.len() {
+            states if states > 0 && time.evict != Watermark::End => {
+                self.partitions.purge(states, |partition| !partition.is_empty(), []);
+            }
+            _ => *self = Self::new(self.spec.clone()),
+        }
         [&mut self.buffer.store, &mut self.results, &mut self.prefix_states]
             .into_iter()
-            .try_for_each(RowStore::compact)?;
+            .for_each(RowStore::compact);
         Ok(Flow::Done)
     }
 
@@ -353,7 +299,8 @@ impl Operator for Over {
 
     fn measure(&self, _time: BatchTime) -> StateMetrics {
         let stores = self.buffer.bytes() + self.results.bytes() + self.prefix_states.bytes();
-        let own = self.slots.len() * (size_of::<Slot>() + 8)
+        let own = size_of_val(&self.slots[..])
+            + self.buffer.store.len() * SortedRows::ROW_BYTES
             + self.partitions.bytes()
             + self.timers.bytes();
         let by_clock = self.spec.finality == Finality::ByClock;
@@ -367,7 +314,7 @@ impl Operator for Over {
 
     fn buffered(&self, _time: BatchTime) -> BufferedOutput {
         let waiting =
-            self.partitions.iter().map(|(_, all)| (all.rows.len() - all.finalized) as u64);
+            self.partitions.iter().map(|(_, all)| all.rows.len() as u64 - u64::from(all.finalized));
         BufferedOutput {
             rows: if self.spec.retracts { 0 } else { waiting.sum() },
             ..BufferedOutput::default()

@@ -11,8 +11,8 @@ use weirql_types::Result;
 
 use super::Over;
 use crate::changes::in_chunks;
-use crate::keys::ABSENT;
 use crate::over::partition::Partition;
+use crate::state::ABSENT;
 use crate::{Changes, StateChunk};
 
 /// Whether a saved row has been emitted, and is final. The numbers are stored in checkpoints.
@@ -31,14 +31,15 @@ impl Over {
                 .rows
                 .iter()
                 .enumerate()
-                .map(|(row, id)| (*id, self.status(partition, row) as i8))
+                .map(|(row, entry)| (entry.id, self.status(partition, row) as i8))
         });
-        in_chunks(rows.filter(|(id, _)| !self.slots[*id as usize].is_retracted), |chunk| {
+        let is_retracted = |id: u32| self.slots.get(id as usize).is_some_and(|it| it.is_retracted);
+        in_chunks(rows.filter(|(id, _)| !is_retracted(*id)), |chunk| {
             let (ids, statuses): (Vec<_>, Vec<_>) = chunk.iter().copied().unzip();
-            let results: Vec<_> = ids.iter().map(|id| self.slots[*id as usize].results).collect();
+            let results: Vec<_> = ids.iter().map(|id| self.results_of(*id)).collect();
             let statuses = vec![Arc::new(Int8Array::from(statuses)) as _];
-            let columns =
-                [self.buffer.store.gather(&ids)?, statuses, self.results.gather(&results)?];
+            let rows = self.buffer.store.gather_some(&ids, 0..self.spec.layout.types.len())?;
+            let columns = [rows, statuses, self.results.gather(&results)?];
             to(StateChunk { table: 0, rows: Changes::from_columns(columns.concat(), ids.len())? })
         })?;
         let columns = |all: &[&Partition]| {
@@ -68,6 +69,7 @@ impl Over {
             let partition = &mut self.partitions[key];
             (partition.dropped_before, partition.prefix_state) =
                 ((count(0), count(1)), prefix_states[row]);
+            self.update_is_full(key);
         }
         Ok(())
     }
@@ -83,17 +85,18 @@ impl Over {
             is(*row as usize, RowStatus::Emitted) || is(*row as usize, RowStatus::Stale)
         };
         let emitted: Vec<_> = (0..saved.len() as u32).filter(is_emitted).collect();
-        let added = self.add(&saved.first_columns(width)?)?;
+        let keys = self.intern(saved)?;
+        let ids = self.add(&saved.first_columns(width)?, &keys)?;
         for (results, row) in self.results.insert(results, &emitted)?.into_iter().zip(emitted) {
-            self.slots[added[row as usize].1 as usize].results = results;
+            self.slots[ids[row as usize] as usize].results = results;
         }
-        for (row, (key, _)) in added.into_iter().enumerate() {
+        for (row, key) in keys.into_iter().enumerate() {
             let partition = &mut self.partitions[key];
-            partition.finalized += usize::from(is(row, RowStatus::Finalized));
+            partition.finalized += u32::from(is(row, RowStatus::Finalized));
             // The rows that are not new were saved first, and in order.
-            partition.sorted += usize::from(!is(row, RowStatus::New));
+            partition.sorted += u32::from(!is(row, RowStatus::New));
             if is(row, RowStatus::Stale) {
-                partition.mark_changed_from(partition.finalized);
+                partition.mark_changed_from(partition.finalized as usize);
             }
             if self.spec.retracts && (is(row, RowStatus::Stale) || is(row, RowStatus::New)) {
                 self.enqueue(key);
@@ -103,10 +106,10 @@ impl Over {
     }
 
     fn status(&self, partition: &Partition, row: usize) -> RowStatus {
-        match self.slots[partition.rows[row] as usize].results {
-            _ if row < partition.finalized => RowStatus::Finalized,
+        match self.results_of(partition.rows[row].id) {
+            _ if row < partition.finalized as usize => RowStatus::Finalized,
             ABSENT => RowStatus::New,
-            _ if partition.changed_from.is_some() => RowStatus::Stale,
+            _ if partition.is_changed() => RowStatus::Stale,
             _ => RowStatus::Emitted,
         }
     }

@@ -5,7 +5,7 @@ use weirql_expr::{Expr, NamedExpr};
 use weirql_types::Result;
 
 use super::plain_join;
-use super::predicate::{is_movable, is_movable_between_joins, named};
+use super::predicate::{is_movable_between_joins, named};
 use crate::builtin_expr::builtin_expr;
 use crate::join::conditions::cross_side_comparison;
 use crate::join::{Join, JoinKind};
@@ -76,7 +76,7 @@ pub(super) fn is_graph_node(plan: &Plan, by_cost: bool) -> bool {
     let mut conditions = join.conditions.iter().map(|it| &it.expr);
     match join.kind {
         JoinKind::Inner => conditions.all(|condition| can_be_placed(condition, &plan.inputs)),
-        JoinKind::Semi | JoinKind::Anti => by_cost && conditions.all(is_movable),
+        JoinKind::Semi | JoinKind::Anti => by_cost && conditions.all(Expr::is_pure),
         _ => false,
     }
 }
@@ -88,8 +88,8 @@ fn can_be_placed(condition: &Expr, inputs: &[Plan]) -> bool {
         _ if is_movable_between_joins(part) => true,
         Some((side, [first, second], "=" | "<=>")) => {
             part == condition
-                && (is_movable(&first) || is_cross_product(&inputs[side]))
-                && (is_movable(&second) || is_cross_product(&inputs[1 - side]))
+                && (first.is_pure() || is_cross_product(&inputs[side]))
+                && (second.is_pure() || is_cross_product(&inputs[1 - side]))
         }
         Some((_, [first, _], _)) => !matches!(first.data_type(), DataType::Timestamp(..)),
         None => true,

@@ -12,8 +12,7 @@ use weirql_types::Result;
 
 use super::plain_join;
 use super::predicate::{
-    any, disjuncts, has_strict_equality, is_movable, is_movable_between_joins, is_same, named,
-    only_column,
+    any, disjuncts, has_strict_equality, is_movable_between_joins, is_same, named, only_column,
 };
 use crate::join::conditions::only_side;
 use crate::join::{Join, JoinKind};
@@ -68,7 +67,7 @@ impl Inference {
         let width = plan.inputs[0].columns.len();
         for side in 0..2 {
             let own = |branch: &Vec<Expr>| {
-                let is_own = |it: &&Expr| only_side(it, width) == Some(side) && is_movable(it);
+                let is_own = |it: &&Expr| only_side(it, width) == Some(side) && it.is_pure();
                 Expr::all(branch.iter().filter(is_own).cloned().collect())
             };
             if let Some(parts) = branches.iter().map(own).collect::<Option<Vec<_>>>() {
@@ -83,7 +82,7 @@ impl Inference {
         let Some(mut join) = plain_join(plan).cloned() else { return Ok(()) };
         let width = plan.inputs[0].columns.len();
         match only_side(condition, width) {
-            Some(side) if !join.kind.keeps_unmatched(side) && is_movable(condition) => {
+            Some(side) if !join.kind.keeps_unmatched(side) && condition.is_pure() => {
                 self.add_to_input(plan, &join, side, condition)
             }
             None if reads(condition, |_| true)
@@ -204,7 +203,7 @@ fn constraints(plan: &Plan, column: usize) -> Vec<Expr> {
             let is_useful = |it: &Expr| {
                 only_column(it) == Some(column)
                     && !matches!(it.as_operation().0, Operation::Call("is not null"))
-                    && is_movable(it)
+                    && it.is_pure()
             };
             let own = conditions.iter().flat_map(|it| it.expr.conjuncts()).filter(is_useful);
             constraints(&plan.inputs[0], column).into_iter().chain(own).collect()

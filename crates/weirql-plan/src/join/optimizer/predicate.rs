@@ -9,20 +9,12 @@ use crate::Column;
 use crate::builtin_expr::builtin_expr;
 use crate::plan::join;
 
-/// Whether `expr` may be evaluated again, and on any row: it is deterministic, and cannot fail.
-pub(super) fn is_movable(expr: &Expr) -> bool {
-    // A constant that has a value does not fail, whatever its functions might do with others.
-    let folded = expr.rewrite(&mut |part| constant(part).map(Expr::literal));
-    let guarded = folded.clone().only_when(&Expr::literal(true.into()));
-    expr.is_deterministic() && guarded.is_ok_and(|guarded| guarded == folded)
-}
-
-/// The same for a condition of a join. In a range of times, the offsets do not count: they overflow
+/// Whether a condition of a join is pure, and so may be evaluated on any row. In a range of times, the offsets do not count: they overflow
 /// only at the ends of the calendar, and the range has to be in the join to bound its state.
 pub(super) fn is_movable_between_joins(condition: &Expr) -> bool {
     condition.conjuncts().iter().all(|part| match part.as_comparison() {
-        Some((left, _, right)) => [left, right].iter().all(|it| is_movable(it.as_shifted_time().0)),
-        None => is_movable(part),
+        Some((left, _, right)) => [left, right].iter().all(|it| it.as_shifted_time().0.is_pure()),
+        None => part.is_pure(),
     })
 }
 

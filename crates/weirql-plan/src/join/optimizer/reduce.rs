@@ -8,7 +8,7 @@ use weirql_expr::Expr;
 use weirql_types::Result;
 
 use super::estimate::{BUILD_COST, Estimate, MIN_SAVING, estimate, join_cost};
-use super::predicate::{is_movable, named};
+use super::predicate::named;
 use super::{Statistics, plain_join};
 use crate::builtin_expr::builtin_expr;
 use crate::join::conditions::only_side;
@@ -47,7 +47,7 @@ fn reduced_table(plan: &Plan, statistics: &Statistics) -> Result<Option<Plan>> {
     let strict = classified.strict_keys.iter();
     let pairs = strict.map(|key| [1 - side, side].map(|it| classified.keys[it][*key].clone()));
     let (keys, table_keys): (Vec<_>, Vec<_>) =
-        pairs.filter(|[key, _]| is_movable(key)).map(|[key, theirs]| (key, theirs)).unzip();
+        pairs.filter(|[key, _]| key.is_pure()).map(|[key, theirs]| (key, theirs)).unzip();
     let Some(rows) = estimate(table, statistics).filter(|_| !keys.is_empty()) else {
         return Ok(None);
     };

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use weirql_operators::{
     BatchTime, BufferedOutput, Changes, Flow, KEY_GROUPS, Operator, OperatorSpec, StateChunk,
-    StateMetrics, key_group, key_hashes, owner,
+    StateMetrics, partition,
 };
 use weirql_types::Result;
 
@@ -100,13 +100,7 @@ impl Partitioner {
         if self.of == 1 {
             return Ok(vec![chunk]);
         }
-        let mut rows: Vec<Vec<u32>> =
-            (0..self.of).map(|_| Vec::with_capacity(chunk.len() / self.of)).collect();
-        for (row, hash) in key_hashes(&chunk, self.keys)?.into_iter().enumerate() {
-            rows[owner(key_group(hash), self.of)].push(row as u32);
-        }
-        let own = rows.into_iter().skip(self.before).take(self.shards);
-        own.map(|rows| chunk.take(&rows.into())).collect()
+        partition(&chunk, self.keys, self.of, self.before..self.before + self.shards)
     }
 }
 
@@ -252,9 +246,16 @@ impl Shards {
         self.run(tasks.collect(), Some(pool), emit)
     }
 
-    /// Runs each shard's task until it is done, and passes on each round's output.
+    /// Runs each shard's task until it is done. Each round's output is passed on while the next
+    /// round runs.
     fn run(&mut self, tasks: Vec<Task>, pool: Option<&JobQueue>, emit: Emit<'_>) -> Result<()> {
-        let mut tasks: Vec<_> = tasks.into_iter().map(Some).collect();
+        let (mut tasks, mut parts): (Vec<_>, _) =
+            (tasks.into_iter().map(Some).collect(), Vec::new());
+        let (spec, meter) = (self.spec.clone(), self.meter.clone());
+        let mut pass_on = |parts: Vec<Changes>| match parts.is_empty() {
+            true => Ok(()),
+            false => emit(meter.timed(|| spec.coalesce_output(parts))?),
+        };
         while tasks.iter().any(Option::is_some) {
             let shards = take(&mut self.operators).into_iter().zip(take(&mut tasks));
             let jobs = shards.map(|(mut operator, mut task)| {
@@ -269,19 +270,20 @@ impl Shards {
                 }
             });
             let results = match pool {
-                Some(pool) => pool.run_all(jobs),
-                None => jobs.map(|job| job()).collect(),
+                Some(pool) => {
+                    let started = pool.start_all(jobs);
+                    pass_on(take(&mut parts))?;
+                    pool.finish_all(started)
+                }
+                None => pass_on(take(&mut parts)).and_then(|()| jobs.map(|job| job()).collect()),
             };
-            let mut parts = Vec::new();
             for (operator, task, out) in results? {
                 self.operators.push(operator);
                 tasks.push(task);
                 parts.extend(out);
             }
-            if !parts.is_empty() {
-                emit(self.meter.timed(|| self.spec.coalesce_output(parts))?)?;
-            }
         }
+        pass_on(parts)?;
         let bytes = self.operators.iter().map(|shard| match shard {
             Shard::Resident(operator) => operator.measure(self.time).bytes,
             Shard::Paged(paged) => paged.resident_bytes(),

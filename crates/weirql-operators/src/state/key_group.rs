@@ -22,20 +22,43 @@ pub fn key_group(hash: u64) -> usize {
     (hash % KEY_GROUPS as u64) as usize
 }
 
-/// The key group of each of `rows` keys, whose floats are already normalised.
-pub(crate) fn key_groups(columns: &[ArrayRef], rows: usize) -> Result<Vec<usize>> {
-    Ok(hashes(columns, rows)?.into_iter().map(key_group).collect())
-}
-
 /// The hash of each row's key, which is its first `keys` columns.
 pub fn key_hashes(input: &Changes, keys: usize) -> Result<Vec<u64>> {
-    let keys: Vec<_> = input.rows.columns()[..keys].iter().map(normalize_floats).collect();
-    hashes(&keys, input.len())
+    hashes(&input.rows.columns()[..keys], input.len())
+}
+
+/// Per owner, the positions of those of `rows` keys that it owns.
+pub(crate) fn rows_by_owner(
+    keys: &[ArrayRef],
+    rows: usize,
+    owners: usize,
+) -> Result<Vec<Vec<u32>>> {
+    if owners == 1 {
+        return Ok(vec![(0..rows as u32).collect()]);
+    }
+    let expected = rows / owners;
+    let mut owned: Vec<_> =
+        (0..owners).map(|_| Vec::with_capacity(expected + expected / 8)).collect();
+    for (hash, row) in hashes(keys, rows)?.into_iter().zip(0..) {
+        owned[owner(key_group(hash), owners)].push(row);
+    }
+    Ok(owned)
+}
+
+/// Divides rows among `owners` by their first `keys` columns, and gives the parts of those `wanted`.
+pub fn partition(
+    input: &Changes,
+    keys: usize,
+    owners: usize,
+    wanted: Range<usize>,
+) -> Result<Vec<Changes>> {
+    let mut owned = rows_by_owner(&input.rows.columns()[..keys], input.len(), owners)?;
+    owned.drain(wanted).map(|rows| input.take(&rows.into())).collect()
 }
 
 fn hashes(columns: &[ArrayRef], rows: usize) -> Result<Vec<u64>> {
     let mut hashes = vec![0; rows];
-    for column in columns {
+    for column in &columns.iter().map(normalize_floats).collect::<Vec<_>>() {
         let seeds = hashes.iter_mut();
         // The commonest keys get loops of their own, in which the hash is inlined.
         match (column.as_primitive_opt::<Int64Type>(), column.as_string_opt::<i32>()) {
@@ -131,8 +154,10 @@ mod tests {
     fn key_groups_are_the_same_in_every_version() {
         let names: ArrayRef = Arc::new(StringArray::from(vec![Some("a"), Some("weir"), None]));
         let numbers: ArrayRef = Arc::new(Int64Array::from(vec![0, 1, -1, 7]).slice(1, 3));
-        assert_eq!(key_groups(std::slice::from_ref(&names), 3).unwrap(), [31, 24, 0]);
-        assert_eq!(key_groups(&[names, numbers], 3).unwrap(), [43, 50, 47]);
+        let groups = |keys| Vec::from_iter(hashes(keys, 3).unwrap().into_iter().map(key_group));
+        let keys = [names, numbers];
+        assert_eq!(groups(&keys[..1]), [31, 24, 0]);
+        assert_eq!(groups(&keys), [43, 50, 47]);
     }
 
     #[test]

@@ -1,0 +1,138 @@
+//! The three forms in which a hash index keeps its keys.
+
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::quality::RandomState;
+
+use super::byte_column::{ByteColumn, ByteValue};
+use super::hash_index::KeyStore;
+use super::{prefetch, set_slot};
+
+/// Keys of one word.
+#[derive(Default)]
+pub(super) struct Words(pub(super) Vec<u64>);
+
+/// Keys of several words, end to end.
+#[derive(Default)]
+pub(super) struct Tuples {
+    pub(super) words: Vec<u64>,
+    pub(super) width: usize,
+}
+
+impl KeyStore for Words {
+    type Key<'a> = u64;
+    type Tag = u64;
+    const TAG_IS_KEY: bool = true;
+
+    #[inline]
+    fn tag(key: u64, _: &RandomState) -> u64 {
+        key
+    }
+
+    #[inline]
+    fn hash(tag: u64, hasher: &RandomState) -> u32 {
+        hasher.hash_one(tag) as u32
+    }
+
+    fn equals(&self, id: u32, key: u64) -> bool {
+        self.0[id as usize] == key
+    }
+
+    #[inline]
+    fn set(&mut self, id: u32, key: Option<u64>) {
+        set_slot(&mut self.0, id, key.unwrap_or(0));
+    }
+
+    fn prefetch(&self, id: u32) {
+        prefetch(&self.0, id as usize);
+    }
+
+    fn bytes(&self) -> usize {
+        self.0.capacity() * size_of::<u64>()
+    }
+}
+
+impl KeyStore for Tuples {
+    type Key<'a> = &'a [u64];
+    type Tag = u32;
+
+    #[inline]
+    fn tag(key: &[u64], hasher: &RandomState) -> u32 {
+        let mut hasher = hasher.build_hasher();
+        let (pairs, last) = key.as_chunks();
+        for [low, high] in pairs {
+            hasher.write_u128(u128::from(*low) | u128::from(*high) << 64);
+        }
+        last.iter().for_each(|word| hasher.write_u64(*word));
+        hasher.finish() as u32
+    }
+
+    #[inline]
+    fn hash(tag: u32, _: &RandomState) -> u32 {
+        tag
+    }
+
+    #[inline]
+    fn equals(&self, id: u32, key: &[u64]) -> bool {
+        self.words[id as usize * self.width..].iter().zip(key).all(|(own, other)| own == other)
+    }
+
+    #[inline]
+    fn set(&mut self, id: u32, key: Option<&[u64]>) {
+        let (key, start) = (key.expect("a tuple holds its nulls"), id as usize * self.width);
+        match self.words.get_mut(start..start + self.width) {
+            Some(known) => known.copy_from_slice(key),
+            None => self.words.extend_from_slice(key),
+        }
+    }
+
+    #[inline]
+    fn prefetch(&self, id: u32) {
+        prefetch(&self.words, id as usize * self.width);
+    }
+
+    fn bytes(&self) -> usize {
+        self.words.capacity() * size_of::<u64>()
+    }
+}
+
+impl KeyStore for ByteColumn {
+    type Key<'a> = ByteValue<'a>;
+    type Tag = u32;
+
+    #[inline]
+    fn tag(key: ByteValue<'_>, hasher: &RandomState) -> u32 {
+        match key {
+            ByteValue::Short(slot) => hasher.hash_one(slot) as u32,
+            ByteValue::Long(key) => hasher.hash_one(key) as u32,
+        }
+    }
+
+    #[inline]
+    fn hash(tag: u32, _: &RandomState) -> u32 {
+        tag
+    }
+
+    #[inline]
+    fn equals(&self, id: u32, key: ByteValue<'_>) -> bool {
+        self.equals(id, key)
+    }
+
+    #[inline]
+    fn set(&mut self, id: u32, key: Option<ByteValue<'_>>) {
+        self.set(id, key.unwrap_or(ByteValue::Short(0)));
+    }
+
+    fn clear(&mut self, id: u32) {
+        self.clear(id);
+    }
+
+    #[inline]
+    fn prefetch(&self, id: u32) {
+        self.prefetch(id);
+    }
+
+    fn bytes(&self) -> usize {
+        self.bytes()
+    }
+}

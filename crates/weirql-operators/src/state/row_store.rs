@@ -1,0 +1,249 @@
+//! Rows that an operator keeps, in columns that are indexed by the rows' ids.
+
+use std::cmp::Ordering;
+
+use arrow::array::ArrayRef;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
+use foldhash::fast::RandomState;
+use weirql_types::{Error, Result};
+
+use super::ABSENT;
+use super::byte_column::{ByteColumn, ByteValue};
+use super::encoding::{Encoded, Encoding, Form, Values, WordKind};
+
+/// Keeps copies of rows under ids, and so pins no buffer. The id of a removed row is used again.
+pub(crate) struct RowStore {
+    columns: Vec<Column>,
+    /// Every id is less than this.
+    end: u32,
+    free: Vec<u32>,
+}
+
+struct Column {
+    encoding: Encoding,
+    cells: Cells,
+    /// By id. It is empty until the first null.
+    is_null: Vec<bool>,
+}
+
+enum Cells {
+    Words(Vec<u64>, WordKind),
+    DoubleWords(Vec<i128>),
+    Bytes(ByteColumn),
+}
+
+impl RowStore {
+    /// An empty store for rows of these types.
+    pub(crate) fn new(types: &[DataType]) -> Self {
+        Self { columns: types.iter().map(Column::new).collect(), end: 0, free: Vec::new() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.end as usize - self.free.len()
+    }
+
+    /// The memory that the store takes.
+    pub(crate) fn bytes(&self) -> usize {
+        self.columns.iter().map(Column::bytes).sum::<usize>() + self.free.capacity() * 4
+    }
+
+    /// Keeps the rows at these positions, and returns their ids.
+    pub(crate) fn insert(&mut self, columns: &[ArrayRef], rows: &[u32]) -> Result<Vec<u32>> {
+        match rows {
+            [] => Ok(Vec::new()),
+            _ => self.insert_encoded(&self.encode(columns)?, rows),
+        }
+    }
+
+    pub(super) fn encode(&self, columns: &[ArrayRef]) -> Result<Vec<Encoded>> {
+        self.columns.iter().zip(columns).map(|(own, column)| own.encoding.encode(column)).collect()
+    }
+
+    pub(super) fn insert_encoded(&mut self, columns: &[Encoded], rows: &[u32]) -> Result<Vec<u32>> {
+        let mut ids = self.free.split_off(self.free.len().saturating_sub(rows.len()));
+        let end = u32::try_from(self.end as usize + rows.len() - ids.len()).ok();
+        let end = end.filter(|end| *end != ABSENT).ok_or_else(|| {
+            Error::data("one thread holds over 4 billion rows")
+                .with_help("use more threads, or set a memory limit")
+        })?;
+        ids.extend(std::mem::replace(&mut self.end, end)..end);
+        for (own, column) in self.columns.iter_mut().zip(columns) {
+            own.write(column, rows, &ids, end as usize);
+        }
+        Ok(ids)
+    }
+
+    /// The rows with these ids, as columns. [`ABSENT`] yields a row of nulls.
+    pub(crate) fn gather(&self, ids: &[u32]) -> Result<Vec<ArrayRef>> {
+        self.gather_some(ids, 0..self.columns.len())
+    }
+
+    /// The same, for some of the columns.
+    pub(crate) fn gather_some(
+        &self,
+        ids: &[u32],
+        columns: impl IntoIterator<Item = usize>,
+    ) -> Result<Vec<ArrayRef>> {
+        let has_absent = ids.contains(&ABSENT);
+        columns.into_iter().map(|column| self.columns[column].gather(ids, has_absent)).collect()
+    }
+
+    /// Removes rows.
+    pub(crate) fn remove(&mut self, ids: &[u32]) {
+        for column in &mut self.columns {
+            if let Cells::Bytes(bytes) = &mut column.cells
+                && bytes.has_long_values()
+            {
+                ids.iter().for_each(|id| bytes.clear(*id));
+            }
+        }
+        self.free.extend_from_slice(ids);
+    }
+
+    /// Frees the room of removed rows if that is worth the copying. Call it once per batch.
+    pub(crate) fn compact(&mut self) {
+        if self.len() == 0 && self.end > 0 {
+            self.columns.iter_mut().for_each(|it| *it = Column::new(it.encoding.data_type()));
+            (self.end, self.free) = (0, Vec::new());
+        }
+        for column in &mut self.columns {
+            if let Cells::Bytes(bytes) = &mut column.cells {
+                bytes.compact();
+            }
+        }
+    }
+
+    /// A row's value in a column of 64-bit numbers.
+    #[inline]
+    pub(crate) fn word(&self, column: usize, id: u32) -> u64 {
+        let Cells::Words(words, _) = &self.columns[column].cells else {
+            unreachable!("the column has numbers")
+        };
+        words[id as usize]
+    }
+
+    /// How two rows compare in one column.
+    pub(crate) fn compare(&self, column: usize, options: SortOptions, a: u32, b: u32) -> Ordering {
+        let column = &self.columns[column];
+        let (a_is_null, b_is_null) = (column.is_null(a), column.is_null(b));
+        if a_is_null || b_is_null {
+            let nulls_last = a_is_null.cmp(&b_is_null);
+            return if options.nulls_first { nulls_last.reverse() } else { nulls_last };
+        }
+        let ascending = match &column.cells {
+            Cells::Words(words, kind) => {
+                kind.ordinal(words[a as usize]).cmp(&kind.ordinal(words[b as usize]))
+            }
+            Cells::DoubleWords(values) => values[a as usize].cmp(&values[b as usize]),
+            Cells::Bytes(bytes) => bytes.value(a).cmp(bytes.value(b)),
+        };
+        if options.descending { ascending.reverse() } else { ascending }
+    }
+
+    /// Whether a row's first columns equal those of a `row` of input.
+    pub(super) fn equals(&self, id: u32, columns: &[Encoded], row: usize) -> bool {
+        self.columns.iter().zip(columns).all(|(own, column)| own.equals(id, column, row))
+    }
+
+    /// The hash of each of `rows` rows of input, which is the same for rows that are equal.
+    pub(super) fn hashes(&self, columns: &[Encoded], rows: usize, by: &RandomState) -> Vec<u64> {
+        let mut hashes = vec![0; rows];
+        for (own, column) in self.columns.iter().zip(columns) {
+            own.encoding.hash(column, by, &mut hashes);
+        }
+        hashes
+    }
+}
+
+impl Column {
+    fn new(data_type: &DataType) -> Self {
+        let encoding = Encoding::new(data_type);
+        let cells = match encoding.form {
+            Form::Word { kind, .. } => Cells::Words(Vec::new(), kind),
+            Form::DoubleWord => Cells::DoubleWords(Vec::new()),
+            Form::Bytes | Form::Rows(_) => Cells::Bytes(ByteColumn::default()),
+        };
+        Self { encoding, cells, is_null: Vec::new() }
+    }
+
+    fn bytes(&self) -> usize {
+        self.is_null.capacity()
+            + match &self.cells {
+                Cells::Words(words, _) => words.capacity() * size_of::<u64>(),
+                Cells::DoubleWords(values) => values.capacity() * size_of::<i128>(),
+                Cells::Bytes(bytes) => bytes.bytes(),
+            }
+    }
+
+    #[inline]
+    fn is_null(&self, id: u32) -> bool {
+        self.is_null.get(id as usize) == Some(&true)
+    }
+
+    /// Copies `rows` of a column to these ids, which are less than `end`.
+    fn write(&mut self, column: &Encoded, rows: &[u32], ids: &[u32], end: usize) {
+        let pairs = || rows.iter().zip(ids).map(|(row, id)| (*row as usize, *id as usize));
+        if column.nulls.is_some() || !self.is_null.is_empty() {
+            self.is_null.resize(end, false);
+            pairs().for_each(|(row, id)| self.is_null[id] = !column.is_valid(row));
+        }
+        match (&mut self.cells, &column.values) {
+            (Cells::Words(cells, _), Values::Words(values)) => scatter(cells, values, pairs(), end),
+            (Cells::DoubleWords(cells), Values::DoubleWords(values)) => {
+                scatter(cells, values, pairs(), end);
+            }
+            (Cells::Bytes(cells), Values::Bytes(values)) => {
+                pairs().for_each(|(row, id)| cells.set(id as u32, ByteValue::at(values, row)));
+            }
+            _ => unreachable!("a column and its input have one encoding"),
+        }
+    }
+
+    fn gather(&self, ids: &[u32], has_absent: bool) -> Result<ArrayRef> {
+        let nulls = (has_absent || !self.is_null.is_empty()).then(|| {
+            let is_valid = |row: usize| ids[row] != ABSENT && !self.is_null(ids[row]);
+            NullBuffer::new(BooleanBuffer::collect_bool(ids.len(), is_valid))
+        });
+        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
+        match &self.cells {
+            Cells::Words(words, _) => self.encoding.decode_words(gather(words, ids), nulls),
+            Cells::DoubleWords(all) => self.encoding.decode_double_words(gather(all, ids), nulls),
+            Cells::Bytes(bytes) => self.encoding.decode_bytes(bytes, ids, nulls),
+        }
+    }
+
+    fn equals(&self, id: u32, column: &Encoded, row: usize) -> bool {
+        if self.is_null(id) || !column.is_valid(row) {
+            return self.is_null(id) != column.is_valid(row);
+        }
+        match (&self.cells, &column.values) {
+            (Cells::Words(own, kind), Values::Words(words)) => {
+                kind.ordinal(own[id as usize]) == kind.ordinal(words[row])
+            }
+            (Cells::DoubleWords(own), Values::DoubleWords(values)) => {
+                own[id as usize] == values[row]
+            }
+            (Cells::Bytes(own), Values::Bytes(values)) => {
+                own.equals(id, ByteValue::at(values, row))
+            }
+            _ => unreachable!("a column and its input have one encoding"),
+        }
+    }
+}
+
+fn scatter<T: Copy + Default>(
+    cells: &mut Vec<T>,
+    values: &[T],
+    pairs: impl Iterator<Item = (usize, usize)>,
+    end: usize,
+) {
+    cells.resize(end, T::default());
+    let cells = cells.as_mut_slice();
+    pairs.for_each(|(row, id)| cells[id] = values[row]);
+}
+
+fn gather<T: Copy + Default>(cells: &[T], ids: &[u32]) -> Vec<T> {
+    ids.iter().map(|id| cells.get(*id as usize).copied().unwrap_or_default()).collect()
+}
