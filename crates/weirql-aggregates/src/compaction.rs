@@ -7,7 +7,7 @@
 //! direction of the transfer varies, so in practice most of those shifts cancel.
 
 /// Compacts `buckets`, which are in order of value. Their counts keep their sum.
-pub(crate) fn compact<V>(buckets: &mut Vec<(V, i64)>, width: usize) {
+fn compact<V>(buckets: &mut Vec<(V, i64)>, width: usize) {
     let rows = buckets.iter().fold(0_u64, |rows, (_, count)| rows.wrapping_add(*count as u64));
     let coins = rows.wrapping_mul(0x9e37_79b9_7f4a_7c15).reverse_bits();
     let mut holders = Vec::new();
@@ -25,4 +25,18 @@ pub(crate) fn compact<V>(buckets: &mut Vec<(V, i64)>, width: usize) {
         }
     }
     buckets.retain(|(_, count)| *count > 0);
+}
+
+/// Compacts `buckets` if there are at least twice `width`, and returns the fewest entries that must
+/// be added before doing so again can change them.
+///
+/// So what a histogram becomes depends on its content alone, and not on when it was last saved.
+pub(crate) fn compact_if_large<V>(buckets: &mut Vec<(V, i64)>, width: usize) -> usize {
+    if buckets.len() >= 2 * width {
+        compact(buckets, width);
+    }
+    let bits = buckets.iter().fold(0, |all, (_, count)| all | count).max(1).ilog2() + 1;
+    let holders = |bit| buckets.iter().filter(|(_, count)| count >> bit & 1 == 1).count();
+    let most_holders = (0..bits).map(holders).max().unwrap_or(0);
+    (2 * width).saturating_sub(buckets.len()).max(width.saturating_sub(most_holders))
 }

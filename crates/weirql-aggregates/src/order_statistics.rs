@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use weirql_types::{Error, Result};
 
 use crate::accumulator::{Accumulator, Rows};
-use crate::compaction::compact;
+use crate::compaction::compact_if_large;
 use crate::kernel::Kernel;
 use crate::selection::{grow, select};
 use crate::sort_key::{SortKey, fits_i64};
@@ -55,36 +55,41 @@ struct Config {
 struct OrderStatistics<K> {
     config: Arc<Config>,
     groups: Vec<ValueLog<K>>,
+    /// With a width, how many entries each group takes before it may have to be compacted.
+    room: Vec<usize>,
     heap_bytes: usize,
 }
 
 impl<K: SortKey> OrderStatistics<K> {
     fn boxed(config: Arc<Config>) -> Box<dyn Accumulator> {
-        Box::new(Self { config, groups: Vec::new(), heap_bytes: 0 })
+        Box::new(Self { config, groups: Vec::new(), room: Vec::new(), heap_bytes: 0 })
     }
 
     #[inline(always)]
     fn edit(&mut self, group: usize, add: impl FnOnce(&mut ValueLog<K>)) {
         let log = &mut self.groups[group];
-        let before = log.heap_bytes();
+        let (before, len) = (log.heap_bytes(), log.len());
         add(log);
-        if log.is_check_due() {
-            shrink(log, self.config.width);
+        if let Some(room) = self.room.get_mut(group) {
+            *room = room.saturating_sub(log.len() - len);
+        }
+        if log.is_check_due() && log.is_mostly_duplicates() {
+            log.consolidate();
         }
         self.heap_bytes = self.heap_bytes + log.heap_bytes() - before;
     }
-}
 
-#[cold]
-fn shrink<K: SortKey>(log: &mut ValueLog<K>, width: Option<usize>) {
-    match width {
-        Some(width) if log.len() / 2 >= width => log.consolidate_with(|buckets| {
-            if buckets.len() / 2 >= width {
-                compact(buckets, width);
+    /// Compacts those of `groups` that have run out of room.
+    fn compact(&mut self, groups: &[u32]) {
+        let Some(width) = self.config.width else { return };
+        for group in groups.iter().map(|group| *group as usize) {
+            if self.room[group] == 0 {
+                let log = &mut self.groups[group];
+                self.heap_bytes -= log.heap_bytes();
+                log.consolidate_with(|all| self.room[group] = compact_if_large(all, width).max(1));
+                self.heap_bytes += log.heap_bytes();
             }
-        }),
-        _ if log.is_mostly_duplicates() => _ = log.consolidate(),
-        _ => {}
+        }
     }
 }
 
@@ -135,11 +140,17 @@ impl<K: SortKey> Selector<K> {
 impl<K: SortKey> Accumulator for OrderStatistics<K> {
     fn grow(&mut self, groups: usize) {
         grow(&mut self.groups, groups, ValueLog::default);
+        if let Some(width) = self.config.width {
+            grow(&mut self.room, groups, || 2 * width);
+        }
     }
 
     fn reset(&mut self, groups: &[u32]) {
         for group in groups {
             self.heap_bytes -= mem::take(&mut self.groups[*group as usize]).heap_bytes();
+            if let Some(width) = self.config.width {
+                self.room[*group as usize] = 2 * width;
+            }
         }
     }
 
@@ -147,6 +158,7 @@ impl<K: SortKey> Accumulator for OrderStatistics<K> {
         let keys = K::encode(&rows.arguments[0]);
         let Some(frequencies) = rows.arguments.get(FREQUENCY) else {
             rows.visit(rows.arguments, |row, group| self.edit(group, |log| log.push(keys[row], 1)));
+            self.compact(rows.groups);
             return Ok(());
         };
         let (frequencies, mut negative) = (frequencies.as_primitive::<Int64Type>().values(), None);
@@ -165,6 +177,7 @@ impl<K: SortKey> Accumulator for OrderStatistics<K> {
         read_state(state, groups, |group, keys, counts| {
             self.edit(group, |log| log.extend(keys, counts));
         });
+        self.compact(groups);
         Ok(())
     }
 
@@ -200,6 +213,6 @@ impl<K: SortKey> Accumulator for OrderStatistics<K> {
     }
 
     fn size(&self) -> usize {
-        size_of_val(&self.groups[..]) + self.heap_bytes
+        size_of_val(&self.groups[..]) + size_of_val(&self.room[..]) + self.heap_bytes
     }
 }

@@ -42,7 +42,8 @@ fn is_normal(floats: &ArrayRef) -> bool {
     }
 }
 
-fn has_floats(t: &DataType) -> bool {
+/// Whether a type is floating-point, or holds one that is.
+pub fn has_floats(t: &DataType) -> bool {
     match t {
         DataType::Float32 | DataType::Float64 => true,
         DataType::List(inner) | DataType::Map(inner, _) => has_floats(inner.data_type()),

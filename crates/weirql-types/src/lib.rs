@@ -29,7 +29,7 @@ pub use context::{Entered, QueryContext, QueryHooks};
 pub use convert::convert_strictly;
 pub use duration::parse_duration;
 pub use error::{Error, ErrorKind, Position, Result, RowPosition, Span};
-pub use floats::normalize_floats;
+pub use floats::{has_floats, normalize_floats};
 pub use interval::Interval;
 pub use lock::lock;
 pub use nearest::nearest;

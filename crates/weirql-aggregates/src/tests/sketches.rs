@@ -86,3 +86,22 @@ fn percentiles_keep_their_accuracy_in_bounded_state() {
         values.shuffle(&mut StdRng::seed_from_u64(chunk as u64));
     }
 }
+
+/// A retraction has to repeat the answer that was emitted, even after a restart.
+#[test]
+fn a_percentile_sketch_is_the_same_however_often_it_is_saved() {
+    let mut random = StdRng::seed_from_u64(1);
+    let constants = [fractions(&[0.1, 0.5, 0.9]), 64.into()];
+    let mut part = |rows| {
+        let values = (0..rows).map(|_| random.random_range(0..5000));
+        merged("percentile_approx", Arc::new(Int64Array::from_iter_values(values)), &constants, 90)
+    };
+    let (mut kept, mut reloaded) = (part(0), part(0));
+    for rows in (1..200).step_by(3) {
+        let (more, saved) = (part(rows).state(&[0]).unwrap(), reloaded.state(&[0]).unwrap());
+        reloaded = part(0);
+        reloaded.merge(&saved, &[0]).unwrap();
+        assert_eq!(&kept.evaluate(&[0]).unwrap(), &reloaded.evaluate(&[0]).unwrap());
+        [&mut kept, &mut reloaded].into_iter().for_each(|it| it.merge(&more, &[0]).unwrap());
+    }
+}

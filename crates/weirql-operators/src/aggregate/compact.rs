@@ -1,7 +1,6 @@
 //! Merges a batch's partial aggregates, so that a checkpoint stores each group once.
 
-use arrow::datatypes::DataType;
-use weirql_types::Result;
+use weirql_types::{Result, has_floats};
 
 use super::panes::Panes;
 use super::{AggregateSpec, Emission};
@@ -23,14 +22,4 @@ pub(super) fn compact_input(spec: &AggregateSpec, chunks: &[Changes]) -> Result<
         Ok(())
     })?;
     Changes::coalesce(merged)
-}
-
-fn has_floats(data_type: &DataType) -> bool {
-    match data_type {
-        DataType::List(item) | DataType::LargeList(item) | DataType::Map(item, _) => {
-            has_floats(item.data_type())
-        }
-        DataType::Struct(fields) => fields.iter().any(|field| has_floats(field.data_type())),
-        other => other.is_floating(),
-    }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
 use arrow::datatypes::{Int64Type, UInt64Type};
+use hashbrown::HashMap;
 use weirql_aggregates::Ordinals;
 use weirql_types::Result;
 
@@ -27,8 +28,8 @@ struct Session {
     end: i64,
     /// The time of its timer, which is moved only when it fires.
     timer: i64,
-    /// Whether it has been emitted, and is unchanged since.
-    is_emitted: bool,
+    /// How many sessions were opened before it, modulo 2^32.
+    number: u32,
 }
 
 pub(super) struct Sessions {
@@ -36,6 +37,9 @@ pub(super) struct Sessions {
     /// Per key, its sessions by start and id.
     keys: KeyMap<SortedRows>,
     sessions: Vec<Session>,
+    /// Where sessions are retracted, whether each has been emitted and is unchanged since.
+    is_emitted: Vec<bool>,
+    opened: u32,
     /// The ids that no session has, whose groups are as new.
     free: Vec<u32>,
     groups: Groups,
@@ -57,11 +61,22 @@ struct Effects {
     absorbing: Vec<u32>,
 }
 
+impl Effects {
+    /// For each absorbed session, the one that it is part of in the end.
+    fn survivors(&self) -> Vec<u32> {
+        let mut survivors = HashMap::new();
+        for (absorbed, by) in self.absorbed.iter().zip(&self.absorbing).rev() {
+            survivors.insert(*absorbed, survivors.get(by).copied().unwrap_or(*by));
+        }
+        self.absorbed.iter().map(|absorbed| survivors[absorbed]).collect()
+    }
+}
+
 impl Sessions {
     pub(super) fn new(spec: Arc<SessionSpec>) -> Self {
         let (keys, groups) = (KeyMap::new(&spec.key_types), Groups::new(&spec.calls));
-        let (sessions, free, timers, changed) = Default::default();
-        Self { spec, keys, sessions, free, groups, timers, changed }
+        let (sessions, is_emitted, opened, free, timers, changed) = Default::default();
+        Self { spec, keys, sessions, is_emitted, opened, free, groups, timers, changed }
     }
 
     fn len(&self) -> usize {
@@ -72,12 +87,14 @@ impl Sessions {
     fn open(&mut self, key: u32, start: i64, end: i64, is_emitted: bool) -> u32 {
         let id = self.free.pop().unwrap_or(self.sessions.len() as u32);
         let timer = if self.spec.is_watermarked { end } else { AT_END };
-        self.index(id, Session { key, start, end, timer, is_emitted });
+        self.index(id, Session { key, start, end, timer, number: self.opened });
+        self.opened = self.opened.wrapping_add(1);
         if self.spec.is_watermarked || !self.spec.retracts {
             self.timers.set(timer, id);
         }
-        if self.spec.retracts && !is_emitted {
-            self.changed.push(id);
+        if self.spec.retracts {
+            set_slot(&mut self.is_emitted, id, is_emitted);
+            self.changed.extend((!is_emitted).then_some(id));
         }
         id
     }
@@ -116,13 +133,19 @@ impl Sessions {
         let Some(id) = self.overlapping(key, start, end) else {
             return self.open(key, start, end, false);
         };
+        self.mark_changed(id, effects);
         let session = &mut self.sessions[id as usize];
-        if std::mem::take(&mut session.is_emitted) {
-            effects.to_retract.push((id, *session));
-            self.changed.push(id);
-        }
         session.end = session.end.max(end);
         if start < session.start { self.extend_back(id, start, effects) } else { id }
+    }
+
+    /// Notes that a session is about to change, so that its emitted row is retracted.
+    #[inline]
+    fn mark_changed(&mut self, id: u32, effects: &mut Effects) {
+        if self.is_emitted.get_mut(id as usize).is_some_and(std::mem::take) {
+            effects.to_retract.push((id, self.sessions[id as usize]));
+            self.changed.push(id);
+        }
     }
 
     /// Moves a session's start back, and merges it with the sessions that it then reaches. Returns
@@ -130,14 +153,12 @@ impl Sessions {
     fn extend_back(&mut self, mut id: u32, start: i64, effects: &mut Effects) -> u32 {
         let mut merged = self.unindex(id);
         while let Some(earlier_id) = self.overlapping(merged.key, start, merged.start) {
-            let earlier = self.unindex(earlier_id);
-            effects.to_retract.extend(earlier.is_emitted.then_some((earlier_id, earlier)));
-            // The longer one stays, so that rows which keep bridging do not keep moving a large state.
-            let length = |session: Session| session.end.abs_diff(session.start);
-            let mut absorbed = earlier_id;
-            if length(earlier) > length(merged) {
-                (absorbed, id, merged.timer) = (id, earlier_id, earlier.timer);
-                self.changed.extend(earlier.is_emitted.then_some(id));
+            self.mark_changed(earlier_id, effects);
+            let (earlier, mut absorbed) = (self.unindex(earlier_id), earlier_id);
+            // The older one stays, so that rows which keep bridging do not keep moving a large state.
+            if earlier.number < merged.number {
+                (absorbed, id) = (id, earlier_id);
+                (merged.timer, merged.number) = (earlier.timer, earlier.number);
             }
             effects.absorbed.push(absorbed);
             effects.absorbing.push(id);
@@ -167,9 +188,10 @@ impl Sessions {
     fn emit_changed(&mut self, out: &mut Vec<Changes>) -> Result<()> {
         let mut due = Vec::new();
         for id in self.changed.split_off(self.changed.len().saturating_sub(CHUNK_ROWS)) {
-            let session = &mut self.sessions[id as usize];
-            if session.key != ABSENT && !std::mem::replace(&mut session.is_emitted, true) {
-                due.push((id, *session));
+            let (session, is_emitted) =
+                (self.sessions[id as usize], &mut self.is_emitted[id as usize]);
+            if session.key != ABSENT && !std::mem::replace(is_emitted, true) {
+                due.push((id, session));
             }
         }
         self.emit(&due, 1, out)
@@ -218,7 +240,7 @@ impl Operator for Sessions {
         self.emit(&effects.to_retract, -1, out)?;
         let numbers = columns[columns.len() - 1].as_primitive::<UInt64Type>().values();
         self.groups.update(&spec.calls, columns, &ids, Ordinals::Each(numbers))?;
-        self.groups.merge_groups(&effects.absorbed, &effects.absorbing)?;
+        self.groups.merge_groups(&effects.absorbed, &effects.survivors())?;
         self.release(&effects.absorbed);
         Ok(Flow::Done)
     }
@@ -251,10 +273,12 @@ impl Operator for Sessions {
         let open = (0..).zip(self.sessions.iter().copied()).filter(|(_, it)| it.key != ABSENT);
         in_chunks(open, |all| {
             let sessions = || all.iter().map(|(_, session)| session);
+            let is_emitted =
+                |(id, _): &(u32, _)| Some(self.is_emitted.get(*id as usize) == Some(&true));
             let own: Vec<ArrayRef> = vec![
                 Arc::new(Int64Array::from_iter_values(sessions().map(|session| session.start))),
                 Arc::new(Int64Array::from_iter_values(sessions().map(|session| session.end))),
-                Arc::new(sessions().map(|it| Some(it.is_emitted)).collect::<BooleanArray>()),
+                Arc::new(all.iter().map(is_emitted).collect::<BooleanArray>()),
             ];
             let columns = [self.key_columns(all)?, own, self.groups.state(&ids(all))?].concat();
             to(StateChunk { table: 0, rows: Changes::from_columns(columns, all.len())? })

@@ -8,10 +8,11 @@ use arrow::array::{
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
 use arrow::compute::cast;
+use arrow::compute::kernels::concat_elements::concat_element_binary;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::row::{RowConverter, SortField};
 use foldhash::fast::RandomState;
-use weirql_types::Result;
+use weirql_types::{Result, has_floats, normalize_floats};
 
 use super::byte_column::ByteColumn;
 
@@ -20,6 +21,9 @@ use super::byte_column::ByteColumn;
 pub(crate) struct Encoding {
     data_type: DataType,
     pub(super) form: Form,
+    /// Whether each value is encoded twice over: first with its floats normalised, by which it is
+    /// compared, and then as it is. That is so for nested types that hold floats.
+    is_doubled: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -88,7 +92,8 @@ impl Encoding {
                 Form::Rows(Arc::new(converter.expect("every SQL type has a row format")))
             }
         };
-        Self { data_type: data_type.clone(), form }
+        let is_doubled = data_type.is_nested() && has_floats(data_type);
+        Self { data_type: data_type.clone(), form, is_doubled }
     }
 
     pub(super) fn data_type(&self) -> &DataType {
@@ -117,8 +122,12 @@ impl Encoding {
                 None => column.as_binary().clone(),
             }),
             Form::Rows(converter) => {
-                let rows = converter.convert_columns(std::slice::from_ref(column))?;
-                return Ok(Encoded { values: Values::Bytes(rows.try_into_binary()?), nulls: None });
+                let encode = |column| converter.convert_columns(&[column])?.try_into_binary();
+                let mut rows = encode(column.clone())?;
+                if self.is_doubled {
+                    rows = concat_element_binary(&encode(normalize_floats(column))?, &rows)?;
+                }
+                return Ok(Encoded { values: Values::Bytes(rows), nulls: None });
             }
         };
         Ok(Encoded { values, nulls: column.nulls().filter(|it| it.null_count() > 0).cloned() })
@@ -189,13 +198,26 @@ impl Encoding {
                 let (null, parser) = (converter.convert_columns(&[null])?, converter.parser());
                 let row = |(row, id): (usize, &u32)| match &nulls {
                     Some(nulls) if nulls.is_null(row) => null.row(0),
-                    _ => parser.parse(from.value(*id)),
+                    _ => {
+                        let bytes = from.value(*id);
+                        parser.parse(if self.is_doubled {
+                            &bytes[bytes.len() / 2..]
+                        } else {
+                            bytes
+                        })
+                    }
                 };
                 converter.convert_rows(ids.iter().enumerate().map(row))?.remove(0)
             }
             _ if self.data_type == DataType::Binary => Arc::new(from.gather(ids, nulls)?),
             _ => Arc::new(StringArray::try_from_binary(from.gather(ids, nulls)?)?),
         })
+    }
+
+    /// The part of a value's bytes by which it is compared.
+    #[inline]
+    pub(super) fn comparable<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        if self.is_doubled { &bytes[..bytes.len() / 2] } else { bytes }
     }
 
     /// Folds each row's value into its hash. Values that SQL holds equal hash alike.
@@ -211,7 +233,9 @@ impl Encoding {
                 rows.for_each(|(row, hash)| *hash = hasher.hash_one((*hash, values[row])));
             }
             (Values::Bytes(values), _) => {
-                rows.for_each(|(row, hash)| *hash = hasher.hash_one((*hash, values.value(row))));
+                rows.for_each(|(row, hash)| {
+                    *hash = hasher.hash_one((*hash, self.comparable(values.value(row))))
+                });
             }
             (Values::Words(_), _) => unreachable!("only the word form gives words"),
         }

@@ -137,7 +137,10 @@ impl RowStore {
                 kind.ordinal(words[a as usize]).cmp(&kind.ordinal(words[b as usize]))
             }
             Cells::DoubleWords(values) => values[a as usize].cmp(&values[b as usize]),
-            Cells::Bytes(bytes) => bytes.value(a).cmp(bytes.value(b)),
+            Cells::Bytes(bytes) => {
+                let value = |id| column.encoding.comparable(bytes.value(id));
+                value(a).cmp(value(b))
+            }
         };
         if options.descending { ascending.reverse() } else { ascending }
     }
@@ -226,7 +229,8 @@ impl Column {
                 own[id as usize] == values[row]
             }
             (Cells::Bytes(own), Values::Bytes(values)) => {
-                own.equals(id, ByteValue::at(values, row))
+                self.encoding.comparable(own.value(id))
+                    == self.encoding.comparable(values.value(row))
             }
             _ => unreachable!("a column and its input have one encoding"),
         }

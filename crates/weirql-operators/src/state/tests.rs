@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::*;
 use arrow::compute::{SortOptions, cast, take_arrays};
-use arrow::datatypes::{DataType, Field, Int32Type};
+use arrow::datatypes::{DataType, Field, Float64Type};
 use arrow::row::{OwnedRow, RowConverter, SortField};
 use rand::prelude::*;
 use weirql_types::normalize_floats;
@@ -14,7 +14,7 @@ use super::*;
 use crate::{Changes, Watermark};
 
 fn types() -> Vec<DataType> {
-    let list = DataType::List(Arc::new(Field::new_list_field(DataType::Int32, true)));
+    let list = DataType::List(Arc::new(Field::new_list_field(DataType::Float64, true)));
     let (decimal, text) = (DataType::Decimal128(38, 0), DataType::Utf8);
     use DataType::{Binary, Boolean, Date32, Float32, Float64, Int8, Int16, Int64, Null};
     vec![Boolean, Int8, Int16, Date32, Int64, Float32, Float64, decimal, text, Binary, list, Null]
@@ -25,9 +25,8 @@ fn column(random: &mut StdRng, data_type: &DataType, rows: usize, distinct: i32)
     let number = |_| random.random_ratio(9, 10).then(|| random.random_range(-3..distinct));
     let numbers: Int32Array = (0..=rows).map(number).collect();
     let text = |n: i32| format!("{}{n}", "é\0".repeat(n.rem_euclid(9) as usize));
-    let float = |n: i32| {
-        [-0.0, f64::NAN, -f64::NAN, -1.5].get(n as usize).map_or(n.min(-1) as f64 + 1.0, |x| *x)
-    };
+    let special = [0.0, -0.0, f64::NAN, -f64::NAN];
+    let float = |n: i32| special.get(n as usize).copied().unwrap_or(n.into());
     let column: ArrayRef = match data_type {
         DataType::Null => Arc::new(NullArray::new(rows + 1)),
         DataType::Utf8 | DataType::Binary => {
@@ -42,9 +41,9 @@ fn column(random: &mut StdRng, data_type: &DataType, rows: usize, distinct: i32)
             Arc::new(values.with_data_type(data_type.clone()))
         }
         DataType::List(_) => {
-            let list = |n: i32| vec![Some(n); n.rem_euclid(4) as usize];
+            let list = |n: i32| vec![Some(float(n % 5)); n.rem_euclid(4) as usize];
             let lists = numbers.iter().map(|n| n.map(list));
-            Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>(lists))
+            Arc::new(ListArray::from_iter_primitive::<Float64Type, _, _>(lists))
         }
         _ => Arc::new(numbers),
     };

@@ -161,7 +161,11 @@ impl Dataflow {
         let open = |source_scan: &SourceScan| {
             let named = source_scan.source.map(|id| &environment.sources[&id]);
             let factory = named.map_or_else(one_row, |named| Ok(named.factory.clone()))?;
-            let mut source = factory.open(source_scan.scan(options))?;
+            let (mut scan, idle_timeout) =
+                (source_scan.scan(options), named.and_then(|named| named.idle_timeout));
+            // Input that the filter rules out still shows that the stream is not idle.
+            scan.filter.take_if(|_| idle_timeout.is_some());
+            let mut source = factory.open(scan)?;
             if options.until == Until::Drained {
                 source.set_draining();
             }
@@ -169,7 +173,7 @@ impl Dataflow {
                 name: named.map(|named| named.name.clone()),
                 description: factory.describe(),
                 source,
-                idle_timeout: named.and_then(|named| named.idle_timeout),
+                idle_timeout,
             })
         };
         self.source_scans.iter().map(open).collect()

@@ -84,8 +84,9 @@ pub(super) fn is_graph_node(plan: &Plan, by_cost: bool) -> bool {
 /// Whether a condition of an inner join of `inputs` has a place in every order. A key or a range of
 /// times is computed for all the rows of an input, so one that can fail may not get more rows.
 fn can_be_placed(condition: &Expr, inputs: &[Plan]) -> bool {
+    let has_watermark = inputs.iter().any(Plan::has_watermark);
     let is_safe = |part: &Expr| match cross_side_comparison(part, inputs[0].columns.len()) {
-        _ if is_movable_between_joins(part) => true,
+        _ if is_movable_between_joins(part, has_watermark) => true,
         Some((side, [first, second], "=" | "<=>")) => {
             part == condition
                 && (first.is_pure() || is_cross_product(&inputs[side]))
@@ -200,8 +201,9 @@ impl<'a> JoinGraph<'a> {
                 && (0..2).any(|side| is_on(first, side) && is_on(second, 1 - side))
         });
         let equality = key.map(|(first, symbol, second)| self.equate([first, second], symbol));
-        let is_guarded =
-            key.is_none() && (read.count_ones() < 2 || !is_movable_between_joins(&condition.expr));
+        let is_guarded = key.is_none()
+            && (read.count_ones() < 2
+                || !is_movable_between_joins(&condition.expr, self.root.has_watermark()));
         let needs = if is_guarded { sides[0] | sides[1] } else { read };
         self.predicates.push(Predicate { condition, needs, equality, is_guarded });
     }

@@ -86,7 +86,7 @@ impl Inference {
                 self.add_to_input(plan, &join, side, condition)
             }
             None if reads(condition, |_| true)
-                && is_movable_between_joins(condition)
+                && is_movable_between_joins(condition, plan.has_watermark())
                 && !has_conjunct(&join.conditions, condition) =>
             {
                 let columns = [&plan.inputs[0].columns[..], &plan.inputs[1].columns].concat();

@@ -9,12 +9,15 @@ use crate::Column;
 use crate::builtin_expr::builtin_expr;
 use crate::plan::join;
 
-/// Whether a condition of a join is pure, and so may be evaluated on any row. In a range of times, the offsets do not count: they overflow
-/// only at the ends of the calendar, and the range has to be in the join to bound its state.
-pub(super) fn is_movable_between_joins(condition: &Expr) -> bool {
+/// Whether a condition of a join may be evaluated on any row. It must be pure, except that the
+/// offsets in a range of times may overflow if the join `has_watermark`. Such a range has to be in
+/// the join to bound its state.
+pub(super) fn is_movable_between_joins(condition: &Expr, has_watermark: bool) -> bool {
     condition.conjuncts().iter().all(|part| match part.as_comparison() {
-        Some((left, _, right)) => [left, right].iter().all(|it| it.as_shifted_time().0.is_pure()),
-        None => part.is_pure(),
+        Some((left, "<" | "<=", right)) if has_watermark => {
+            [left, right].iter().all(|it| it.as_shifted_time().0.is_pure())
+        }
+        _ => part.is_pure(),
     })
 }
 

@@ -76,7 +76,7 @@ impl Limiter {
         for index in 0..stages.len() {
             let (total, shards) = (self.count(stages), &mut stages[index].shards);
             if shards.is_paged() && total + 4 * shards.measure().bytes < self.budget.room() {
-                shards.page_in(pool)?;
+                shards.reload(pool)?;
             }
         }
         self.count(stages);

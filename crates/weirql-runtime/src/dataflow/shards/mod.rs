@@ -27,6 +27,9 @@ use crate::JobQueue;
 /// Fewer rows than this are pushed on the spot: waking another thread would take longer.
 const PARALLEL_ROWS: usize = 1024;
 
+/// An operator may keep this much memory however few rows it has.
+const RETAINED_BYTES: u64 = 4 << 20;
+
 /// Takes a chunk of output.
 pub(super) type Emit<'a> = &'a mut dyn FnMut(Vec<Changes>) -> Result<()>;
 
@@ -43,6 +46,8 @@ pub(super) struct Shards {
     time: BatchTime,
     /// As of the end of the last batch, and with what is on disk.
     measure: StateMetrics,
+    /// The measure with the most bytes since the state was last loaded afresh.
+    peak: StateMetrics,
     /// As of the last call, and without what is on disk.
     resident_bytes: u64,
 }
@@ -121,8 +126,19 @@ impl Shards {
         };
         let operators =
             (0..partitioner.shards).map(|_| Shard::Resident(spec.clone().start())).collect();
-        let (time, measure, resident_bytes) = Default::default();
-        Self { name, title, spec, operators, partitioner, meter, time, measure, resident_bytes }
+        let (time, measure, peak, resident_bytes) = Default::default();
+        Self {
+            name,
+            title,
+            spec,
+            operators,
+            partitioner,
+            meter,
+            time,
+            measure,
+            peak,
+            resident_bytes,
+        }
     }
 
     pub(super) fn partitioner(&self) -> Partitioner {
@@ -178,9 +194,24 @@ impl Shards {
     pub(super) fn end_batch(&mut self, pool: &JobQueue, emit: Emit<'_>) -> Result<()> {
         let time = self.time;
         self.update_measure();
+        if self.measure.bytes > self.peak.bytes {
+            self.peak = self.measure;
+        }
         self.run_each(pool, emit, move |shard, out| shard.end_batch(time, out))?;
         self.update_measure();
+        if self.is_mostly_unused() && !self.is_paged() {
+            self.reload(pool)?;
+            self.update_measure();
+            self.peak = self.measure;
+        }
         Ok(())
+    }
+
+    /// Whether most of the state has gone, as after a backlog, and its memory has not. An operator
+    /// keeps the room of removed rows for new ones, so only loading it afresh gives that back.
+    fn is_mostly_unused(&self) -> bool {
+        let (now, peak) = (self.measure, self.peak);
+        now.rows < peak.rows / 8 && now.bytes > (peak.bytes / 4).max(RETAINED_BYTES)
     }
 
     /// Is told that all its state is loaded, as it was after the batch that was last begun.
@@ -219,8 +250,8 @@ impl Shards {
         })
     }
 
-    /// Moves the state back to memory, between two batches.
-    fn page_in(&mut self, pool: &JobQueue) -> Result<()> {
+    /// Loads the state into new operators in memory, between two batches.
+    fn reload(&mut self, pool: &JobQueue) -> Result<()> {
         let spec = self.spec.clone();
         self.run_each(pool, &mut |_| Ok(()), move |shard, _| {
             let mut operator = spec.clone().start();
