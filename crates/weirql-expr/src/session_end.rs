@@ -34,7 +34,8 @@ impl Expr {
             }
             let (text, mut last) = (args.strings(1), ("", None));
             args.map_or_null(|row| {
-                if text(row) != last.0 {
+                // A constant gap is the same text in the same place for every row.
+                if !std::ptr::eq(text(row), last.0) && text(row) != last.0 {
                     last = (text(row), Interval::parse(text(row)).ok());
                 }
                 end(row, last.1?)

@@ -7,14 +7,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
-use parquet::basic::{Compression, Encoding};
+use parquet::basic::Compression;
 use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 use weirql_types::{Error, OptionSpec, Options, Result, one_of, type_name};
 
 use super::file::write_error;
-use super::parquet_encoding::{ColumnEncoding, SAMPLE_ROWS};
+use super::parquet_encoding::{SAMPLE_ROWS, outgrows_dictionary};
 use super::{FileEncoder, FileWriter, Naming, WriterSpec};
 
 /// A row group stays in memory until it is whole, so it ends at this encoded size.
@@ -136,15 +136,10 @@ impl Unopened {
             .set_coerce_types(true);
         for (at, field) in self.schema.fields().iter().enumerate() {
             let parts = self.sample.iter().map(|rows| rows.column(at));
-            let encoding = match ColumnEncoding::choose(parts) {
-                ColumnEncoding::Dictionary => continue,
-                ColumnEncoding::Delta => Encoding::DELTA_BINARY_PACKED,
-                ColumnEncoding::Plain => Encoding::PLAIN,
-            };
-            let path = ColumnPath::new(vec![field.name().clone()]);
-            properties = properties
-                .set_column_dictionary_enabled(path.clone(), false)
-                .set_column_encoding(path, encoding);
+            if outgrows_dictionary(parts) {
+                let path = ColumnPath::new(vec![field.name().clone()]);
+                properties = properties.set_column_dictionary_enabled(path, false);
+            }
         }
         properties.build()
     }
@@ -243,7 +238,7 @@ mod tests {
 
     #[test]
     fn each_column_gets_the_encoding_that_suits_it() {
-        use Encoding::{DELTA_BINARY_PACKED as DELTA, PLAIN, RLE_DICTIONARY as DICTIONARY};
+        use parquet::basic::Encoding::{PLAIN, RLE_DICTIONARY as DICTIONARY};
         const ROWS: usize = 6000;
         let mut random = StdRng::seed_from_u64(1);
         let mut below = |end: i64| Vec::from_iter((0..ROWS).map(|_| random.random_range(0..end)));
@@ -253,14 +248,14 @@ mod tests {
         // Values after the sample may be null, and as far apart as their type allows.
         let late = [None, Some(i32::MIN), Some(i32::MAX)].into_iter().cycle();
         let counter = (0..5000).map(Some).chain(late).take(ROWS);
-        let amounts = Decimal128Array::from_iter_values(below(1 << 20).into_iter().map(i128::from));
+        let amounts = Decimal128Array::from_iter_values(below(1 << 30).into_iter().map(i128::from));
         let wide = below(3000).into_iter().map(|it| it << 40);
         let doubles = below(1 << 40).into_iter().map(|it| it as f64);
         let columns: [(_, ArrayRef, _); 10] = [
-            ("user.id", Arc::new(Int64Array::from(below(1_000_000))), DELTA),
-            ("counter", Arc::new(Int32Array::from_iter(counter)), DELTA),
-            ("time", Arc::new(TimestampMicrosecondArray::from(below(1 << 30))), DELTA),
-            ("amount", Arc::new(amounts.with_precision_and_scale(12, 2).unwrap()), DELTA),
+            ("user.id", Arc::new(Int64Array::from(below(100_000_000))), PLAIN),
+            ("counter", Arc::new(Int32Array::from_iter(counter)), PLAIN),
+            ("time", Arc::new(TimestampMicrosecondArray::from(below(1 << 30))), PLAIN),
+            ("amount", Arc::new(amounts.with_precision_and_scale(12, 2).unwrap()), PLAIN),
             ("status", Arc::new(Int64Array::from(below(5))), DICTIONARY),
             ("wide", Arc::new(Int64Array::from_iter_values(wide)), DICTIONARY),
             ("hash", Arc::new(Int64Array::from(below(i64::MAX))), PLAIN),

@@ -1,7 +1,8 @@
-//! Chooses the encoding of a Parquet column from a sample of its values.
+//! Tells from a sample of a Parquet column whether to encode it with a dictionary.
 //!
 //! Left to itself, the writer hashes every column into a dictionary, and gives that up in each row
-//! group where it outgrows its page.
+//! group where it outgrows its page. The other choice is the plain encoding: delta encodings are
+//! smaller, but not every reader has them.
 
 use std::hash::BuildHasher;
 
@@ -15,53 +16,26 @@ use parquet::file::properties::DEFAULT_DICTIONARY_PAGE_SIZE_LIMIT;
 pub(super) const SAMPLE_ROWS: usize = 4096;
 /// Fewer values tell too little.
 const MIN_SAMPLE_VALUES: usize = 1024;
-/// A dictionary of up to so many values is quick, and its indices have runs that compress well.
-const SMALL_DICTIONARY: f64 = 256.0;
-/// The rows that are taken to share the cost of a dictionary.
-const ROWS_PER_DICTIONARY: f64 = 500_000.0;
-/// Deltas are so much quicker to write than a dictionary that they may take this many bits more.
-const DELTA_ALLOWANCE: f64 = 2.0;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum ColumnEncoding {
-    Dictionary,
-    /// `DELTA_BINARY_PACKED`.
-    Delta,
-    Plain,
-}
-
-impl ColumnEncoding {
-    /// The encoding for a column that starts with these `parts`.
-    pub(super) fn choose<'a>(parts: impl Iterator<Item = &'a ArrayRef>) -> Self {
-        let mut sample = Sample::default();
-        for part in parts {
-            let wanted = SAMPLE_ROWS.saturating_sub(sample.values.len());
-            sample.add(&part.slice(0, part.len().min(wanted)));
-        }
-        if sample.values.len() < MIN_SAMPLE_VALUES {
-            return Self::Dictionary;
-        }
-        let value_bytes = sample.plain_bytes as f64 / sample.values.len() as f64;
-        let delta_bits = sample.delta_bits().filter(|bits| *bits <= 6.0 * value_bytes);
-        let distinct = estimate_distinct(sample.values);
-        let dictionary_bytes = distinct * value_bytes;
-        let dictionary_bits = distinct.log2() + 8.0 * dictionary_bytes / ROWS_PER_DICTIONARY;
-        // The estimate is rough, and a dictionary that nearly fits still saves much.
-        let overflows = dictionary_bytes > 2.0 * DEFAULT_DICTIONARY_PAGE_SIZE_LIMIT as f64;
-        match delta_bits {
-            _ if distinct <= SMALL_DICTIONARY => Self::Dictionary,
-            Some(bits) if overflows || bits <= dictionary_bits + DELTA_ALLOWANCE => Self::Delta,
-            _ if overflows => Self::Plain,
-            _ => Self::Dictionary,
-        }
+/// Whether a column that starts with these `parts` has too many distinct values for a dictionary.
+pub(super) fn outgrows_dictionary<'a>(parts: impl Iterator<Item = &'a ArrayRef>) -> bool {
+    let mut sample = Sample::default();
+    for part in parts {
+        let wanted = SAMPLE_ROWS.saturating_sub(sample.values.len());
+        sample.add(&part.slice(0, part.len().min(wanted)));
     }
+    if sample.values.len() < MIN_SAMPLE_VALUES {
+        return false;
+    }
+    let value_bytes = sample.plain_bytes as f64 / sample.values.len() as f64;
+    // The estimate is rough, and a dictionary that nearly fits still saves much.
+    estimate_distinct(sample.values) * value_bytes > 2.0 * DEFAULT_DICTIONARY_PAGE_SIZE_LIMIT as f64
 }
 
 #[derive(Default)]
 struct Sample {
     /// The values that are not null: integers as they are, and others as their bits or hashes.
     values: Vec<i64>,
-    are_integers: bool,
     /// Their size in the plain encoding.
     plain_bytes: usize,
 }
@@ -75,7 +49,6 @@ impl Sample {
             // Parquet stores these as integers.
             DataType::Decimal128(precision @ 2..=18, _) => {
                 let values = column.as_primitive::<Decimal128Type>().iter().flatten();
-                self.are_integers = true;
                 values.for_each(|it| self.push(it as i64, if *precision <= 9 { 4 } else { 8 }));
             }
             DataType::Float64 => {
@@ -98,7 +71,6 @@ impl Sample {
 
     fn add_integers(&mut self, column: &ArrayRef, width: usize) {
         let Ok(integers) = cast(column, &DataType::Int64) else { return };
-        self.are_integers = true;
         integers.as_primitive::<Int64Type>().iter().flatten().for_each(|it| self.push(it, width));
     }
 
@@ -109,13 +81,6 @@ impl Sample {
     fn push(&mut self, value: i64, plain_bytes: usize) {
         self.values.push(value);
         self.plain_bytes += plain_bytes;
-    }
-
-    /// The bits that the difference of two neighbours needs, if the values are integers.
-    fn delta_bits(&self) -> Option<f64> {
-        let deltas = self.values.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
-        let range = deltas.clone().max()?.abs_diff(deltas.min()?);
-        self.are_integers.then(|| f64::from(u64::BITS - range.leading_zeros()))
     }
 }
 

@@ -1,7 +1,6 @@
 //! Tables by pane number, with their total size kept up to date.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::ops::Deref;
 
 use weirql_types::Result;
@@ -25,12 +24,12 @@ impl Panes {
         number: i64,
         change: impl FnOnce(&mut Table) -> Result<T>,
     ) -> Result<T> {
-        let ((rows, bytes), table) = match self.tables.entry(number) {
-            Entry::Occupied(entry) => (size(entry.get()), entry.into_mut()),
-            Entry::Vacant(entry) => ((0, 0), entry.insert(Table::new(spec))),
-        };
+        let table = self.tables.entry(number).or_insert_with(|| Table::new(spec));
+        let (rows, bytes) = table.counted;
         let result = change(table);
-        let (new_rows, new_bytes) = if table.keys.len() == 0 { (0, 0) } else { size(table) };
+        table.counted =
+            if table.keys.len() == 0 { (0, 0) } else { (table.keys.len(), table.bytes()) };
+        let (new_rows, new_bytes) = table.counted;
         (self.rows, self.bytes) = (self.rows + new_rows - rows, self.bytes + new_bytes - bytes);
         if new_rows == 0 {
             self.tables.remove(&number);
@@ -71,17 +70,16 @@ impl Panes {
     }
 
     /// Seals the keys of a pane, which is only read from now on.
-    pub(super) fn seal(&mut self, number: i64) {
-        if let Some(table) = self.tables.get_mut(&number) {
-            self.bytes -= table.bytes();
+    pub(super) fn seal(&mut self, spec: &AggregateSpec, number: i64) -> Result<()> {
+        self.edit(spec, number, |table| {
             table.keys.seal();
-            self.bytes += table.bytes();
-        }
+            Ok(())
+        })
     }
 
     pub(super) fn pop_first(&mut self) -> Option<Table> {
         let (_, table) = self.tables.pop_first()?;
-        let (rows, bytes) = size(&table);
+        let (rows, bytes) = table.counted;
         (self.rows, self.bytes) = (self.rows - rows, self.bytes - bytes);
         Some(table)
     }
@@ -99,8 +97,4 @@ impl Deref for Panes {
     fn deref(&self) -> &Self::Target {
         &self.tables
     }
-}
-
-fn size(table: &Table) -> (usize, usize) {
-    (table.keys.len(), table.bytes())
 }

@@ -67,6 +67,8 @@ pub(super) struct Table {
     pub(super) earliest: Option<i64>,
     /// How often retractions have left a group with no rows.
     pub(super) emptied: usize,
+    /// Its rows and bytes as the total of the panes has them. Reading a group can change its bytes.
+    pub(super) counted: (usize, usize),
 }
 
 impl Table {
@@ -77,6 +79,7 @@ impl Table {
             time_key: if let Timing::Key(key) = spec.timing { Some(key) } else { None },
             earliest: None,
             emptied: 0,
+            counted: (0, 0),
         }
     }
 

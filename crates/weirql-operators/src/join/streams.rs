@@ -40,7 +40,7 @@ pub struct JoinSpec {
 
 /// Per input, one key's rows by time and id. It lies in one cache line.
 #[derive(Default)]
-#[repr(align(32))]
+#[repr(align(64))]
 struct KeyRows([SortedRows; 2]);
 
 struct Join {

@@ -20,7 +20,6 @@ use crate::{
 };
 
 #[derive(Default)]
-#[repr(align(32))]
 struct Partition {
     rows: SortedRows,
     /// How many of them have been emitted.

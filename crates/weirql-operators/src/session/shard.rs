@@ -201,6 +201,8 @@ impl Sessions {
     fn close(&mut self, timers: &[Entry], progress: Watermark) -> Listed {
         timers.iter().for_each(|timer| prefetch(&self.sessions, timer.id as usize));
         self.keys.prefetch(timers.iter().map(|timer| self.sessions[timer.id as usize].key));
+        let keys = timers.iter().map(|timer| self.sessions[timer.id as usize].key);
+        keys.filter(|key| *key != ABSENT).for_each(|key| self.keys[key].prefetch());
         let mut closed = Vec::with_capacity(timers.len());
         for &Entry { value: due, id } in timers {
             let session = &mut self.sessions[id as usize];

@@ -1,30 +1,39 @@
-//! A hash table from keys to dense ids, with linear probing.
+//! A hash table from keys to dense ids.
 //!
-//! A slot has an id and a tag: the key itself if that is one word, or else 32 bits of its hash. So
-//! a search reads at most the key that it finds, and growing reads none.
+//! A bucket is one cache line, with the ids of a few keys and a tag for each: the key itself if that
+//! is one word, or else its hash. So a search mostly reads one line, which can be fetched ahead,
+//! and at most the key that it finds. Growing reads no key. A full bucket overflows into the next.
 
 use arrow::buffer::NullBuffer;
 use foldhash::quality::RandomState;
 
 use super::{ABSENT, prefetch};
 
-/// A table of up to this many slots is taken to be in the processor's cache.
-const CACHED_SLOTS: usize = 1 << 14;
-/// The slots of this many keys are fetched together.
-const BLOCK: usize = 256;
+/// The keys of one bucket.
+const SLOTS: usize = 5;
+/// A table of up to this many buckets is taken to be in the processor's cache.
+const CACHED_BUCKETS: usize = 1 << 12;
+/// Past this many buckets, a table is kept fuller and grows by less.
+const LARGE_BUCKETS: usize = 1 << 18;
+/// Keys are hashed this many at a time.
+const BLOCK: usize = 512;
+/// The bucket of a key is fetched this many keys ahead.
+const PREFETCH_DISTANCE: usize = 32;
 
 /// Keys by id.
 pub(super) trait KeyStore: Default {
     /// A key in the form in which it is hashed and compared.
     type Key<'a>: Copy;
-    /// What a slot has of its key.
-    type Tag: Copy + Default + Eq;
     /// Whether keys with equal tags are equal.
     const TAG_IS_KEY: bool = false;
 
-    fn tag(key: Self::Key<'_>, hasher: &RandomState) -> Self::Tag;
+    /// What a bucket has of a key.
+    fn tag(key: Self::Key<'_>, hasher: &RandomState) -> u64;
 
-    fn hash(tag: Self::Tag, hasher: &RandomState) -> u32;
+    #[inline]
+    fn hash(tag: u64, _hasher: &RandomState) -> u32 {
+        tag as u32
+    }
 
     fn equals(&self, id: u32, key: Self::Key<'_>) -> bool;
 
@@ -39,25 +48,41 @@ pub(super) trait KeyStore: Default {
     fn bytes(&self) -> usize;
 }
 
-#[derive(Clone, Copy)]
-#[repr(C, packed(4))]
-struct Slot<T> {
-    tag: T,
-    id: u32,
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(64))]
+struct Bucket {
+    tags: [u64; SLOTS],
+    ids: [u32; SLOTS],
+    len: u32,
 }
 
 /// A key that is about to be searched for.
 struct Probe<'a, S: KeyStore> {
     key: S::Key<'a>,
-    tag: S::Tag,
+    tag: u64,
     hash: u32,
+}
+
+impl Bucket {
+    /// A bit for each slot that has this tag. It needs no branch.
+    #[inline(always)]
+    fn matches(&self, tag: u64) -> u32 {
+        let bits =
+            (0..SLOTS).fold(0, |bits, slot| bits | u32::from(self.tags[slot] == tag) << slot);
+        bits & ((1 << self.len) - 1)
+    }
+
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.len as usize >= SLOTS
+    }
 }
 
 pub(super) struct HashIndex<S: KeyStore> {
     pub(super) keys: S,
-    /// None, or a power of two, of which some are always free.
-    slots: Vec<Slot<S::Tag>>,
-    /// How many more keys the slots take.
+    /// None, or so many that some are never full.
+    buckets: Vec<Bucket>,
+    /// How many more keys the buckets take.
     room: usize,
     hasher: RandomState,
     /// The id of null, which has no slot.
@@ -75,8 +100,8 @@ impl<S: KeyStore> Default for HashIndex<S> {
 
 impl<S: KeyStore> HashIndex<S> {
     pub(super) fn new(keys: S) -> Self {
-        let (slots, room, hasher, end, free) = Default::default();
-        Self { keys, slots, room, hasher, null: ABSENT, end, free }
+        let (buckets, room, hasher, end, free) = Default::default();
+        Self { keys, buckets, room, hasher, null: ABSENT, end, free }
     }
 
     /// A bound on the ids. Until some are removed, it is the number of keys.
@@ -89,12 +114,12 @@ impl<S: KeyStore> HashIndex<S> {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        size_of_val(&self.slots[..]) + self.keys.bytes() + self.free.capacity() * 4
+        size_of_val(&self.buckets[..]) + self.keys.bytes() + self.free.capacity() * 4
     }
 
     /// The id of a key, or [`ABSENT`].
     pub(super) fn find(&self, key: Option<S::Key<'_>>) -> u32 {
-        key.map_or(self.null, |key| self.search(&self.probe(key)).1)
+        key.map_or(self.null, |key| self.search(&self.probe(key)))
     }
 
     /// The id of a key, which is added if it is new.
@@ -115,9 +140,12 @@ impl<S: KeyStore> HashIndex<S> {
         let (mut ids, mut probes) = (Vec::with_capacity(rows), Vec::new());
         for start in (0..rows).step_by(BLOCK) {
             self.prepare((start..rows.min(start + BLOCK)).map(&key), &mut probes);
-            ids.extend(probes.iter().zip(start..).map(|(probe, row)| match nulls {
-                Some(nulls) if nulls.is_null(row) => self.null,
-                _ => self.search(probe).1,
+            ids.extend(probes.iter().enumerate().map(|(at, probe)| {
+                self.prefetch_ahead(&probes, at);
+                match nulls {
+                    Some(nulls) if nulls.is_null(start + at) => self.null,
+                    _ => self.search(probe),
+                }
             }));
         }
         ids
@@ -133,9 +161,12 @@ impl<S: KeyStore> HashIndex<S> {
         let (mut ids, mut probes) = (Vec::with_capacity(rows), Vec::new());
         for start in (0..rows).step_by(BLOCK) {
             self.prepare((start..rows.min(start + BLOCK)).map(&key), &mut probes);
-            ids.extend(probes.iter().zip(start..).map(|(probe, row)| match nulls {
-                Some(nulls) if nulls.is_null(row) => self.intern_null(),
-                _ => self.intern_probe(probe),
+            ids.extend(probes.iter().enumerate().map(|(at, probe)| {
+                self.prefetch_ahead(&probes, at);
+                match nulls {
+                    Some(nulls) if nulls.is_null(start + at) => self.intern_null(),
+                    _ => self.intern_probe(probe),
+                }
             }));
         }
         ids
@@ -148,12 +179,12 @@ impl<S: KeyStore> HashIndex<S> {
         if self.null != ABSENT && !is_live[self.null as usize] {
             self.null = ABSENT;
         }
-        self.rehash(|id| is_live[id as usize]);
+        self.rehash(Some(is_live));
     }
 
-    /// Frees the slots. No key may be found or added after this.
+    /// Frees the buckets. No key may be found or added after this.
     pub(super) fn seal(&mut self) {
-        self.slots = Vec::new();
+        self.buckets = Vec::new();
     }
 
     #[inline]
@@ -162,23 +193,29 @@ impl<S: KeyStore> HashIndex<S> {
         Probe { key, tag, hash: S::hash(tag, &self.hasher) }
     }
 
-    /// Hashes a block of keys, and brings what their searches will read into the cache.
+    /// Hashes a block of keys, and starts to fetch the first buckets.
     #[inline]
     fn prepare<'a>(&self, keys: impl Iterator<Item = S::Key<'a>>, probes: &mut Vec<Probe<'a, S>>) {
         probes.clear();
         probes.extend(keys.map(|key| self.probe(key)));
-        if self.slots.len() <= CACHED_SLOTS {
+        for probe in probes.iter().take(PREFETCH_DISTANCE) {
+            prefetch(&self.buckets, self.home(probe.hash));
+        }
+    }
+
+    /// Fetches the bucket of a later probe, and the key that a nearer one is likely to find.
+    #[inline(always)]
+    fn prefetch_ahead(&self, probes: &[Probe<'_, S>], at: usize) {
+        if self.buckets.len() <= CACHED_BUCKETS {
             return;
         }
-        let homes = probes.iter().map(|probe| self.home(probe.hash));
-        homes.clone().for_each(|home| prefetch(&self.slots, home));
-        if !S::TAG_IS_KEY {
-            for (home, probe) in homes.zip(probes.iter()) {
-                // The key is in one of the first two slots, if it is there, about nine times in ten.
-                let [first, second] = [home, self.next(home)].map(|at| self.slots[at]);
-                let id = if { first.tag } == probe.tag { first.id } else { second.id };
-                self.keys.prefetch(id.min(self.end));
-            }
+        if let Some(later) = probes.get(at + PREFETCH_DISTANCE) {
+            prefetch(&self.buckets, self.home(later.hash));
+        }
+        if let Some(nearer) = probes.get(at + PREFETCH_DISTANCE / 2).filter(|_| !S::TAG_IS_KEY) {
+            let bucket = &self.buckets[self.home(nearer.hash)];
+            let slot = (bucket.matches(nearer.tag) | 1 << (SLOTS - 1)).trailing_zeros();
+            self.keys.prefetch(bucket.ids[slot as usize]);
         }
     }
 
@@ -186,41 +223,46 @@ impl<S: KeyStore> HashIndex<S> {
     /// in order.
     #[inline]
     fn home(&self, hash: u32) -> usize {
-        ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize
+        ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
     }
 
     #[inline]
     fn next(&self, at: usize) -> usize {
-        (at + 1) & (self.slots.len() - 1)
+        if at + 1 == self.buckets.len() { 0 } else { at + 1 }
     }
 
-    /// The slot and the id of a key, or the free slot where it belongs and [`ABSENT`].
+    /// The id of a key, or [`ABSENT`].
     #[inline(always)]
-    fn search(&self, probe: &Probe<'_, S>) -> (usize, u32) {
+    fn search(&self, probe: &Probe<'_, S>) -> u32 {
         let mut at = self.home(probe.hash);
-        while let Some(&Slot { tag, id }) = self.slots.get(at)
-            && id != ABSENT
-        {
-            if tag == probe.tag && (S::TAG_IS_KEY || self.keys.equals(id, probe.key)) {
-                return (at, id);
+        while let Some(bucket) = self.buckets.get(at) {
+            let mut matches = bucket.matches(probe.tag);
+            while let Some(&id) = bucket.ids.get(matches.trailing_zeros() as usize) {
+                if S::TAG_IS_KEY || self.keys.equals(id, probe.key) {
+                    return id;
+                }
+                matches &= matches - 1;
+            }
+            if !bucket.is_full() {
+                break;
             }
             at = self.next(at);
         }
-        (at, ABSENT)
+        ABSENT
     }
 
     #[inline(always)]
     fn intern_probe(&mut self, probe: &Probe<'_, S>) -> u32 {
-        let (mut at, id) = self.search(probe);
+        let id = self.search(probe);
         if id != ABSENT {
             return id;
         }
         if self.room == 0 {
-            self.rehash(|_| true);
-            at = self.free_slot(probe.hash);
+            self.rehash(None);
         }
         let id = self.add(Some(probe.key));
-        (self.slots[at], self.room) = (Slot { tag: probe.tag, id }, self.room - 1);
+        self.place(probe.hash, probe.tag, id);
+        self.room -= 1;
         id
     }
 
@@ -239,47 +281,49 @@ impl<S: KeyStore> HashIndex<S> {
         id
     }
 
-    #[inline]
-    fn free_slot(&self, hash: u32) -> usize {
+    #[inline(always)]
+    fn place(&mut self, hash: u32, tag: u64, id: u32) {
         let mut at = self.home(hash);
-        while self.slots[at].id != ABSENT {
+        while self.buckets[at].is_full() {
             at = self.next(at);
         }
-        at
+        let bucket = &mut self.buckets[at];
+        (bucket.tags[bucket.len as usize], bucket.ids[bucket.len as usize]) = (tag, id);
+        bucket.len += 1;
     }
 
-    /// Moves the keys that pass `keep` to the fewest slots that have room for more.
+    /// Moves the keys, or only those that are live, to the fewest buckets that have room for more.
     #[cold]
-    fn rehash(&mut self, keep: impl Fn(u32) -> bool) {
-        let (len, mut slots) = (self.len(), 8);
-        while capacity(slots) <= len + len / 4 {
-            slots *= 2;
+    fn rehash(&mut self, is_live: Option<&[bool]>) {
+        let (len, mut buckets) = (self.len(), 1);
+        while capacity(buckets) <= len + len / 4 {
+            buckets += if buckets < LARGE_BUCKETS { buckets } else { buckets / 2 };
         }
-        let free = Slot { tag: S::Tag::default(), id: ABSENT };
-        let old = std::mem::replace(&mut self.slots, vec![free; slots]);
-        self.room = capacity(slots) - len;
-        // Gathering the used slots of a block first spares a branch that nothing can predict.
-        let mut used = [free; BLOCK];
-        for block in old.chunks(BLOCK) {
+        let old = std::mem::replace(&mut self.buckets, vec![Bucket::default(); buckets]);
+        self.room = capacity(buckets) - len;
+        // Gathering the used slots of many buckets first spares a branch that nothing can predict.
+        let mut used = [(0, 0); BLOCK];
+        for block in old.chunks(BLOCK / SLOTS) {
             let mut count = 0;
-            for slot in block {
-                used[count] = *slot;
-                count += usize::from(slot.id != ABSENT);
+            for bucket in block {
+                (0..SLOTS).for_each(|it| used[count + it] = (bucket.tags[it], bucket.ids[it]));
+                count += bucket.len as usize;
             }
-            for slot in used[..count].iter().filter(|slot| keep(slot.id)) {
-                let at = self.free_slot(S::hash(slot.tag, &self.hasher));
-                self.slots[at] = *slot;
+            for &(tag, id) in &used[..count] {
+                if is_live.is_none_or(|is_live| is_live[id as usize]) {
+                    self.place(S::hash(tag, &self.hasher), tag, id);
+                }
             }
         }
     }
 }
 
-/// How many keys these slots take. In a small table a collision costs more than the room does, and
-/// in a large one less.
-fn capacity(slots: usize) -> usize {
-    match slots {
-        0..=0x4000 => slots / 4,
-        0x4001..=0x10_0000 => slots / 2,
-        _ => slots / 4 * 3,
+/// How many keys these buckets take. In a small table an overflow costs more than the room does,
+/// and in a large one less.
+fn capacity(buckets: usize) -> usize {
+    match buckets {
+        ..=CACHED_BUCKETS => 2 * buckets,
+        _ if buckets <= LARGE_BUCKETS => 3 * buckets,
+        _ => 15 * buckets / 4,
     }
 }

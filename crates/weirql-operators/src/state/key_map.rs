@@ -46,13 +46,6 @@ impl<V: Default> KeyMap<V> {
         ids.into_iter().for_each(|id| prefetch(&self.values, id as usize));
     }
 
-    /// The same for one value that is longer than a cache line.
-    #[inline]
-    pub(crate) fn prefetch_whole(&self, id: u32) {
-        // The next value starts in the line where this one ends, or the one after it.
-        self.prefetch([id, id + 1]);
-    }
-
     /// Removes the keys that have no state, if they are sure to be most of the keys, given that
     /// `at_most` have some. Those are the keys whose value passes `is_live`, and the `others`.
     ///

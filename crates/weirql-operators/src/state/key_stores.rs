@@ -21,7 +21,6 @@ pub(super) struct Tuples {
 
 impl KeyStore for Words {
     type Key<'a> = u64;
-    type Tag = u64;
     const TAG_IS_KEY: bool = true;
 
     #[inline]
@@ -54,22 +53,16 @@ impl KeyStore for Words {
 
 impl KeyStore for Tuples {
     type Key<'a> = &'a [u64];
-    type Tag = u32;
 
     #[inline]
-    fn tag(key: &[u64], hasher: &RandomState) -> u32 {
+    fn tag(key: &[u64], hasher: &RandomState) -> u64 {
         let mut hasher = hasher.build_hasher();
         let (pairs, last) = key.as_chunks();
         for [low, high] in pairs {
             hasher.write_u128(u128::from(*low) | u128::from(*high) << 64);
         }
         last.iter().for_each(|word| hasher.write_u64(*word));
-        hasher.finish() as u32
-    }
-
-    #[inline]
-    fn hash(tag: u32, _: &RandomState) -> u32 {
-        tag
+        hasher.finish()
     }
 
     #[inline]
@@ -88,7 +81,8 @@ impl KeyStore for Tuples {
 
     #[inline]
     fn prefetch(&self, id: u32) {
-        prefetch(&self.words, id as usize * self.width);
+        let first = id as usize * self.width;
+        [first, first + self.width - 1].into_iter().for_each(|word| prefetch(&self.words, word));
     }
 
     fn bytes(&self) -> usize {
@@ -98,19 +92,13 @@ impl KeyStore for Tuples {
 
 impl KeyStore for ByteColumn {
     type Key<'a> = ByteValue<'a>;
-    type Tag = u32;
 
     #[inline]
-    fn tag(key: ByteValue<'_>, hasher: &RandomState) -> u32 {
+    fn tag(key: ByteValue<'_>, hasher: &RandomState) -> u64 {
         match key {
-            ByteValue::Short(slot) => hasher.hash_one(slot) as u32,
-            ByteValue::Long(key) => hasher.hash_one(key) as u32,
+            ByteValue::Short(slot) => hasher.hash_one(slot),
+            ByteValue::Long(key) => hasher.hash_one(key),
         }
-    }
-
-    #[inline]
-    fn hash(tag: u32, _: &RandomState) -> u32 {
-        tag
     }
 
     #[inline]

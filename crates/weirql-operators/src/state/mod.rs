@@ -52,7 +52,12 @@ pub(crate) struct Entry {
 /// does the work would wait for each in turn.
 #[inline(always)]
 pub(crate) fn prefetch<T>(items: &[T], index: usize) {
-    branches::prefetch_read_data::<T, 0>(items.as_ptr().wrapping_add(index));
+    let first = items.as_ptr().wrapping_add(index).cast::<u8>();
+    branches::prefetch_read_data::<_, 0>(first);
+    // Such an item may reach into the next cache line.
+    if !size_of::<T>().is_power_of_two() {
+        branches::prefetch_read_data::<_, 0>(first.wrapping_add(size_of::<T>() - 1));
+    }
 }
 
 /// Sets what is known of the row with this id.

@@ -1,24 +1,31 @@
-//! One key's rows in order. A single row needs no allocation, and a hot key's make a B-tree.
+//! One key's rows in order. One or two need no allocation, and a hot key's make a B-tree.
 //!
 //! The order is the caller's, which may have to look at the rows themselves. So a place is named by
 //! a test, `is_before`, which the entries before it pass and the others fail.
 
 use std::ops::ControlFlow;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Entry;
 
 /// A node is split when it has more entries or children than this.
 const NODE_SIZE: usize = 64;
 
-#[derive(Default)]
+/// It takes 32 bytes.
 pub(crate) enum SortedRows {
-    #[default]
-    Empty,
-    One(Entry),
+    Few {
+        len: u8,
+        entries: [Entry; 2],
+    },
     /// Two or more.
     Many(Box<Tree>),
+}
+
+impl Default for SortedRows {
+    fn default() -> Self {
+        Self::Few { len: 0, entries: [Entry { value: 0, id: 0 }; 2] }
+    }
 }
 
 pub(crate) struct Tree {
@@ -28,7 +35,7 @@ pub(crate) struct Tree {
 
 /// No node is empty. One that has shrunk is not merged with its neighbour.
 enum Node {
-    Leaf(SmallVec<[Entry; 3]>),
+    Leaf(SmallVec<[Entry; 8]>),
     /// The children, each with its last entry.
     Branch(Vec<(Entry, Node)>),
 }
@@ -40,33 +47,30 @@ impl SortedRows {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         match self {
-            Self::Empty => 0,
-            Self::One(_) => 1,
+            Self::Few { len, .. } => (*len).into(),
             Self::Many(tree) => tree.len,
         }
     }
 
     #[inline]
     pub(crate) fn is_empty(&self) -> bool {
-        matches!(self, Self::Empty)
+        matches!(self, Self::Few { len: 0, .. })
     }
 
     /// Starts to bring the root of its tree into the cache.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        // Choosing between two addresses needs no branch.
-        let address = match self {
-            Self::Many(tree) => std::ptr::from_ref(&**tree).cast(),
-            _ => std::ptr::from_ref(self).cast::<u8>(),
-        };
-        branches::prefetch_read_data::<_, 0>(address);
+        if let Self::Many(tree) = self {
+            let first = std::ptr::from_ref(&**tree).cast::<u8>();
+            branches::prefetch_read_data::<_, 0>(first);
+            branches::prefetch_read_data::<_, 0>(first.wrapping_add(size_of::<Tree>() - 1));
+        }
     }
 
     #[inline]
     pub(crate) fn last(&self) -> Option<Entry> {
         match self {
-            Self::Empty => None,
-            Self::One(only) => Some(*only),
+            Self::Few { len, entries } => entries[..(*len).into()].last().copied(),
             Self::Many(tree) => tree.root.last(),
         }
     }
@@ -75,8 +79,9 @@ impl SortedRows {
     #[inline]
     pub(crate) fn last_before(&self, is_before: impl Fn(Entry) -> bool) -> Option<Entry> {
         match self {
-            Self::Empty => None,
-            Self::One(only) => is_before(*only).then_some(*only),
+            Self::Few { len, entries } => {
+                entries[..(*len).into()].iter().copied().rfind(|entry| is_before(*entry))
+            }
             Self::Many(tree) => tree.root.last_before(&is_before),
         }
     }
@@ -99,9 +104,10 @@ impl SortedRows {
         mut each: impl FnMut(Entry) -> bool,
     ) {
         match self {
-            Self::One(only) if !is_before(*only) => _ = each(*only),
+            Self::Few { len, entries } => {
+                _ = entries[..(*len).into()].iter().all(|entry| is_before(*entry) || each(*entry));
+            }
             Self::Many(tree) => _ = tree.root.visit(Some(&is_before), &mut each),
-            Self::Empty | Self::One(_) => {}
         }
     }
 
@@ -120,11 +126,16 @@ impl SortedRows {
     #[inline]
     pub(crate) fn insert(&mut self, entry: Entry, is_before: impl Fn(Entry) -> bool) {
         match self {
-            Self::Empty => *self = Self::One(entry),
-            Self::One(only) => {
-                let both = if is_before(*only) { [*only, entry] } else { [entry, *only] };
-                let root = Node::Leaf(smallvec![both[0], both[1]]);
-                *self = Self::Many(Box::new(Tree { len: 2, root }));
+            Self::Few { len: len @ 0, entries } => (entries[0], *len) = (entry, 1),
+            Self::Few { len: len @ 1, entries } => {
+                let only = entries[0];
+                *entries = if is_before(only) { [only, entry] } else { [entry, only] };
+                *len = 2;
+            }
+            Self::Few { entries, .. } => {
+                let mut root = Node::Leaf(SmallVec::from_slice(entries));
+                root.insert(entry, &is_before);
+                *self = Self::Many(Box::new(Tree { len: 3, root }));
             }
             Self::Many(tree) => {
                 tree.len += 1;
@@ -139,7 +150,16 @@ impl SortedRows {
     /// Removes the first entry from a place on. There must be one.
     #[inline]
     pub(crate) fn remove(&mut self, is_before: impl Fn(Entry) -> bool) {
-        let Self::Many(tree) = self else { return *self = Self::Empty };
+        let tree = match self {
+            Self::Many(tree) => tree,
+            Self::Few { len, entries } => {
+                *len -= 1;
+                if *len == 1 && !is_before(entries[0]) {
+                    entries[0] = entries[1];
+                }
+                return;
+            }
+        };
         tree.root.remove(&is_before);
         tree.len -= 1;
         while let Node::Branch(children) = &mut tree.root
@@ -147,8 +167,8 @@ impl SortedRows {
         {
             tree.root = children.remove(0).1;
         }
-        if tree.len == 1 {
-            *self = tree.root.last().map_or(Self::Empty, Self::One);
+        if let Some(only) = tree.root.last().filter(|_| tree.len == 1) {
+            *self = Self::Few { len: 1, entries: [only; 2] };
         }
     }
 
@@ -212,7 +232,8 @@ impl Node {
                 let is_full = entries.len() == NODE_SIZE;
                 // Rows mostly come in order, and then leave full nodes behind.
                 let kept = if at == NODE_SIZE { NODE_SIZE } else { NODE_SIZE / 2 };
-                let mut upper = is_full.then(|| entries.drain(kept..).collect::<SmallVec<_>>());
+                let mut upper =
+                    is_full.then(|| entries.drain(kept..).collect::<SmallVec<[_; 8]>>());
                 match &mut upper {
                     Some(upper) if at >= kept => upper.insert(at - kept, entry),
                     _ => entries.insert(at, entry),

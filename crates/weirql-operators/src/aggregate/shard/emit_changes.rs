@@ -59,7 +59,7 @@ impl Aggregate {
             let (first_id, is_new) =
                 (self.resume_at.take().map_or(0, |(_, id)| id), !self.panes.contains_key(&pane));
             if !is_new {
-                self.delta.seal(pane);
+                self.delta.seal(spec, pane)?;
             }
             let delta = &self.delta[&pane];
             for first_id in (first_id..delta.keys.len() as u32).step_by(CHUNK_ROWS) {

@@ -16,7 +16,7 @@ use super::partition::{Comparator, Partition, Task};
 use super::{Finality, Function, OverSpec, Ranking};
 use crate::lateness::times_of;
 use crate::state::{
-    ABSENT, AT_END, Entry, InputBuffer, KeyMap, RowStore, SortedRows, Timers, set_slot,
+    ABSENT, AT_END, Entry, InputBuffer, KeyMap, RowStore, SortedRows, Timers, prefetch, set_slot,
 };
 use crate::{
     BatchTime, BufferedOutput, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator, StateChunk,
@@ -24,9 +24,9 @@ use crate::{
 };
 
 /// Partitions are computed in rounds of about this many rows, which stay in the processor's cache.
-const ROUND_ROWS: usize = 4096;
+const ROUND_ROWS: usize = 2048;
 /// How many partitions ahead of the current one are brought into the cache.
-const PREFETCH_DISTANCE: usize = 16;
+const PREFETCH_DISTANCE: usize = 24;
 
 /// What is known of a row where rows can be retracted.
 #[derive(Clone, Copy)]
@@ -117,8 +117,8 @@ impl Over {
             Finality::ByKey(key) => Some(times_of(input.rows.column(key))),
             _ => None,
         };
-        keys.iter().for_each(|key| self.partitions.prefetch_whole(*key));
         for (row, (&key, &id)) in keys.iter().zip(&ids).enumerate() {
+            self.partitions.prefetch(keys.get(row + PREFETCH_DISTANCE).copied());
             let (entry, partition) = (Entry { value: values[row], id }, &mut self.partitions[key]);
             if input.weight(row) < 0 {
                 let comparator = Comparator(&spec.order, &self.buffer.store);
@@ -225,8 +225,9 @@ impl Over {
         let progress = self.progress(time);
         let (mut tasks, mut gone, mut rows) = (Vec::new(), Vec::new(), 0);
         while let Some(key) = self.queue.pop_front_if(|_| rows < ROUND_ROWS) {
-            if let Some(ahead) = self.queue.get(PREFETCH_DISTANCE) {
-                self.partitions.prefetch_whole(*ahead);
+            self.partitions.prefetch(self.queue.get(PREFETCH_DISTANCE).copied());
+            if let Some(nearer) = self.queue.get(PREFETCH_DISTANCE / 2) {
+                prefetch(&self.partitions[*nearer].rows, 0);
             }
             if let Some(task) = self.task(key, progress, &mut gone) {
                 rows += 1 + task.visible.len();
