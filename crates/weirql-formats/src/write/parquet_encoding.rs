@@ -16,6 +16,10 @@ use parquet::file::properties::DEFAULT_DICTIONARY_PAGE_SIZE_LIMIT;
 pub(super) const SAMPLE_ROWS: usize = 4096;
 /// Fewer values tell too little.
 const MIN_SAMPLE_VALUES: usize = 1024;
+/// The estimate is rough, and a dictionary that nearly fits its page still saves much.
+const MAX_TEXT_DICTIONARY: usize = 2 * DEFAULT_DICTIONARY_PAGE_SIZE_LIMIT;
+/// A larger dictionary of numbers is slow to build, and its indices are not much shorter than they.
+const MAX_NUMBER_DICTIONARY: usize = 192 << 10;
 
 /// Whether a column that starts with these `parts` has too many distinct values for a dictionary.
 pub(super) fn outgrows_dictionary<'a>(parts: impl Iterator<Item = &'a ArrayRef>) -> bool {
@@ -28,14 +32,15 @@ pub(super) fn outgrows_dictionary<'a>(parts: impl Iterator<Item = &'a ArrayRef>)
         return false;
     }
     let value_bytes = sample.plain_bytes as f64 / sample.values.len() as f64;
-    // The estimate is rough, and a dictionary that nearly fits still saves much.
-    estimate_distinct(sample.values) * value_bytes > 2.0 * DEFAULT_DICTIONARY_PAGE_SIZE_LIMIT as f64
+    let limit = if sample.are_numbers { MAX_NUMBER_DICTIONARY } else { MAX_TEXT_DICTIONARY };
+    estimate_distinct(sample.values) * value_bytes > limit as f64
 }
 
 #[derive(Default)]
 struct Sample {
     /// The values that are not null: integers as they are, and others as their bits or hashes.
     values: Vec<i64>,
+    are_numbers: bool,
     /// Their size in the plain encoding.
     plain_bytes: usize,
 }
@@ -43,6 +48,7 @@ struct Sample {
 impl Sample {
     /// Adds nothing of a type that is always left to the dictionary.
     fn add(&mut self, column: &ArrayRef) {
+        self.are_numbers = column.data_type().is_primitive();
         match column.data_type() {
             DataType::Int32 | DataType::Date32 => self.add_integers(column, 4),
             DataType::Int64 | DataType::Timestamp(..) => self.add_integers(column, 8),

@@ -33,6 +33,11 @@ impl<V: Default> KeyMap<V> {
         self.keys.bytes() + self.values.capacity() * size_of::<V>()
     }
 
+    /// Every id is less than this.
+    pub(crate) fn id_bound(&self) -> usize {
+        self.values.len()
+    }
+
     /// The id of each of `rows` keys. A new key gets the default value.
     pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
         let ids = self.keys.intern(columns, rows)?;

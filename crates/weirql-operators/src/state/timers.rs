@@ -10,11 +10,14 @@ use crate::{CHUNK_ROWS, Watermark};
 /// The time of what only the end of input closes.
 pub(crate) const AT_END: i64 = i64::MAX;
 
+/// Sorting a run costs about as much as looking through it this often.
+const SCANS: usize = 4;
+
 /// Ids by the time at which they are due. A timer cannot be cancelled, so the caller checks that a
 /// fired timer is not stale.
 ///
 /// Timers are kept in runs, as they were set. Most runs fall due as a whole, and only one that the
-/// watermark cuts is sorted.
+/// watermark keeps cutting is sorted.
 #[derive(Default)]
 pub(crate) struct Timers {
     /// The run that takes new timers.
@@ -29,13 +32,14 @@ struct Run {
     timers: Vec<Entry>,
     earliest: i64,
     latest: i64,
-    /// Whether the timers are in order, with the earliest last.
-    is_sorted: bool,
+    /// How often some of the timers have been taken. Past [`SCANS`], they are in order, with the
+    /// earliest last.
+    cuts: usize,
 }
 
 impl Default for Run {
     fn default() -> Self {
-        Self { timers: Vec::new(), earliest: i64::MAX, latest: i64::MIN, is_sorted: false }
+        Self { timers: Vec::new(), earliest: i64::MAX, latest: i64::MIN, cuts: 0 }
     }
 }
 
@@ -103,16 +107,31 @@ impl Run {
     }
 
     fn move_due(&mut self, progress: Watermark, due: &mut Vec<Entry>) {
-        if !self.is_sorted {
-            if progress.has_reached(self.latest) {
-                return due.append(&mut self.timers);
-            }
-            self.timers.sort_unstable_by_key(|timer| Reverse(*timer));
-            self.is_sorted = true;
+        if self.cuts <= SCANS && progress.has_reached(self.latest) {
+            return due.append(&mut self.timers);
         }
-        let waiting = self.timers.partition_point(|timer| !progress.has_reached(timer.value));
-        due.extend(self.timers.drain(waiting..).rev());
-        self.earliest = self.timers.last().map_or(AT_END, |timer| timer.value);
+        if self.cuts == SCANS {
+            self.timers.sort_unstable_by_key(|timer| Reverse(*timer));
+        }
+        self.cuts += 1;
+        let is_waiting = |timer: &Entry| !progress.has_reached(timer.value);
+        if self.cuts > SCANS {
+            due.extend(self.timers.drain(self.timers.partition_point(is_waiting)..).rev());
+            self.earliest = self.timers.last().map_or(AT_END, |timer| timer.value);
+        } else {
+            // Each timer is written to both lists and kept in one, which needs no branch.
+            let (mut waiting, mut taken) = (0, due.len());
+            due.extend_from_slice(&self.timers);
+            for at in 0..self.timers.len() {
+                let timer = self.timers[at];
+                (self.timers[waiting], due[taken]) = (timer, timer);
+                waiting += usize::from(is_waiting(&timer));
+                taken += usize::from(!is_waiting(&timer));
+            }
+            due.truncate(taken);
+            self.timers.truncate(waiting);
+            self.earliest = self.timers.iter().map(|timer| timer.value).min().unwrap_or(AT_END);
+        }
         if 4 * self.timers.len() < self.timers.capacity() {
             self.timers.shrink_to_fit();
         }

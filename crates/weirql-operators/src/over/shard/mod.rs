@@ -6,7 +6,7 @@ mod state;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::Array;
+use arrow::array::{Array, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use weirql_types::Result;
@@ -15,6 +15,7 @@ use super::functions::Extent;
 use super::partition::{Comparator, Partition, Task};
 use super::{Finality, Function, OverSpec, Ranking};
 use crate::lateness::times_of;
+use crate::output_order::SORTED_ROWS;
 use crate::state::{
     ABSENT, AT_END, Entry, InputBuffer, KeyMap, RowStore, SortedRows, Timers, prefetch, set_slot,
 };
@@ -159,6 +160,14 @@ impl Over {
             let has_rows = |(_, all): &(u32, &Partition)| all.rows.len() > all.finalized as usize;
             let open: Vec<_> = self.partitions.iter().filter(has_rows).map(|it| it.0).collect();
             open.into_iter().for_each(|key| self.enqueue(key));
+        }
+        // When many partitions have work, taking them by id goes through memory in order.
+        let ids = self.partitions.id_bound();
+        if self.queue.len() > SORTED_ROWS.max(ids / 64) {
+            let mut is_queued = BooleanBufferBuilder::new(ids);
+            is_queued.append_n(ids, false);
+            self.queue.drain(..).for_each(|key| is_queued.set_bit(key as usize, true));
+            self.queue.extend(is_queued.finish().set_indices_u32());
         }
     }
 
