@@ -9,8 +9,7 @@ use std::thread::{self, ThreadId};
 use arrow::array::{Array, ArrayData, ArrayRef, AsArray, Int32DictionaryArray, UInt32Array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::DataType;
-use arrow::error::ArrowError;
-use weirql_types::{Result, lock};
+use weirql_types::{Result, lock, unpack_dictionary};
 
 use crate::expr::Expr;
 use crate::program::{EvalContext, Program};
@@ -28,14 +27,6 @@ const NOT_EVALUATED: u32 = u32::MAX;
 /// `array`, if it is a dictionary of strings.
 pub(crate) fn as_dictionary(array: &ArrayRef) -> Option<&Int32DictionaryArray> {
     array.as_dictionary_opt().filter(|array| *array.values().data_type() == DataType::Utf8)
-}
-
-/// Plain strings, whether or not `array` is a dictionary.
-pub(crate) fn unpack(array: ArrayRef) -> Result<ArrayRef, ArrowError> {
-    match as_dictionary(&array) {
-        Some(dictionary) => take(dictionary.values(), dictionary.keys(), None),
-        None => Ok(array),
-    }
 }
 
 /// The columns that `expr` reads, if they are all strings and number from one to `most`.
@@ -136,7 +127,8 @@ impl Entry {
         }
         if !new_rows.is_empty() {
             let new_rows = UInt32Array::from(new_rows);
-            let values = columns.iter().map(|column| unpack(take(*column, &new_rows, None)?));
+            let values =
+                columns.iter().map(|column| unpack_dictionary(&take(*column, &new_rows, None)?));
             let values = values.collect::<Result<Vec<_>, _>>().ok()?;
             let new = program.on_columns(&values, new_rows.len(), EvalContext::default()).ok()?;
             self.results = Some(match &self.results {

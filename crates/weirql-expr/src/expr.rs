@@ -160,6 +160,14 @@ impl Expr {
         !self.varies_by_batch() && !self.is_random()
     }
 
+    /// Whether it depends on nothing but its row and never fails, so that evaluating it on more
+    /// rows, on fewer, or again changes nothing else.
+    pub fn is_pure(&self) -> bool {
+        // A constant such as `CAST('2026-01-01' AS DATE)` has either failed by now, or never will.
+        let fold = &mut |part: &Self| part.try_constant().map(Self::literal);
+        self.is_deterministic() && !(self.can_fail() && self.rewrite(fold).can_fail())
+    }
+
     /// Whether it reads the clock or the batch's number.
     pub fn varies_by_batch(&self) -> bool {
         self.0.varies_by_batch

@@ -56,6 +56,14 @@ impl Expr {
         }
     }
 
+    /// The parts of a condition of which one must hold.
+    pub fn disjuncts(&self) -> Vec<Self> {
+        match self.kind() {
+            ExprKind::Or => self.args().iter().flat_map(Self::disjuncts).collect(),
+            _ => vec![self.clone()],
+        }
+    }
+
     /// The two sides of `=`, `<=>`, `<` or `<=`, and that symbol. For `>` and `>=` the sides are
     /// swapped.
     pub fn as_comparison(&self) -> Option<(&Self, &'static str, &Self)> {

@@ -14,9 +14,10 @@ use arrow::datatypes::{DataType, Schema};
 use datafusion_common::{DataFusionError, Result, ScalarValue};
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExpr;
+use weirql_types::{true_rows, unpack_dictionary};
 
 use crate::compiled_arg::CompiledArg;
-use crate::dictionary::{DictionaryCache, unpack};
+use crate::dictionary::DictionaryCache;
 use crate::kernel::{Closure, Kernel, Operand};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -94,10 +95,7 @@ impl SparkExpr {
                 break;
             }
             let holds = when.on(&BooleanArray::new(open.clone(), None), batch)?;
-            let mut chosen = &open & holds.as_boolean().values();
-            if let Some(nulls) = holds.nulls() {
-                chosen = &chosen & nulls.inner();
-            }
+            let chosen = &open & &true_rows(holds.as_boolean());
             if chosen.count_set_bits() > 0 {
                 pick(&chosen, on(then, &chosen)?);
                 open = &open ^ &chosen;
@@ -165,7 +163,7 @@ impl PhysicalExpr for SparkExpr {
             Operation::Or => self.and_or(true, batch).map(Into::into),
             Operation::Coalesce => self.coalesce(batch).map(Into::into),
             Operation::Case => self.case(batch).map(Into::into),
-            Operation::Unpack => Ok(unpack(self.args[0].on_all(batch)?)?.into()),
+            Operation::Unpack => Ok(unpack_dictionary(&self.args[0].on_all(batch)?)?.into()),
             Operation::Cached(cache) => self.cached(cache, batch),
             Operation::Call(kernel, closures) => self.call(kernel, closures, batch),
         }

@@ -36,14 +36,14 @@ pub struct Program {
     expr: Expr,
     plain: Compiled,
     /// The same, evaluating each repeated subexpression once.
-    shared: Option<Arc<Shared>>,
+    common: Option<Arc<CompiledSubexpressions>>,
     /// The same for batches with dictionaries. It is compiled for the first of them.
     on_dictionaries: Arc<OnceLock<Result<Compiled>>>,
 }
 
 /// The compiled form of [`CommonSubexpressions`].
 #[derive(Debug)]
-struct Shared {
+struct CompiledSubexpressions {
     parts: Vec<Program>,
     rest: Compiled,
     first_column: usize,
@@ -68,9 +68,12 @@ enum Input {
 
 impl Program {
     pub(crate) fn new(expr: &Expr) -> Result<Self> {
-        let shared = CommonSubexpressions::of(expr).map(Shared::new).transpose()?.map(Arc::new);
+        let common = CommonSubexpressions::of(expr)
+            .map(CompiledSubexpressions::new)
+            .transpose()?
+            .map(Arc::new);
         let plain = Compiler::default().finish(expr)?;
-        Ok(Self { expr: expr.clone(), plain, shared, on_dictionaries: Arc::default() })
+        Ok(Self { expr: expr.clone(), plain, common, on_dictionaries: Arc::default() })
     }
 
     /// The value for each row of `batch`, whose columns are taken by index.
@@ -96,14 +99,14 @@ impl Program {
             return compiled.as_ref().map_err(Error::clone)?.evaluate(columns, rows, context);
         }
         // Sharing changes the order of evaluation, so the plain form decides which error is first.
-        match self.shared.as_ref().and_then(|shared| shared.evaluate(columns, rows, context)) {
+        match self.common.as_ref().and_then(|common| common.evaluate(columns, rows, context)) {
             Some(values) => Ok(values),
             None => self.plain.evaluate(columns, rows, context),
         }
     }
 }
 
-impl Shared {
+impl CompiledSubexpressions {
     fn new(common: CommonSubexpressions) -> Result<Self> {
         let parts = common.parts.iter().map(Program::new).collect::<Result<_>>()?;
         let rest = Compiler::default().finish(&common.rest)?;
@@ -360,16 +363,12 @@ impl Expr {
         ScalarValue::try_from_array(&value, 0).map(Some).map_err(from_datafusion)
     }
 
-    /// Whether it depends on nothing but its row and never fails, so that evaluating it on more
-    /// rows, on fewer, or again changes nothing else.
-    pub fn is_pure(&self) -> bool {
-        // A constant such as `CAST('2026-01-01' AS DATE)` has either failed by now, or never will.
-        let value = |part: &Self| match part.as_operation().0 {
-            crate::Operation::Lambda => None,
-            _ => part.constant().ok().flatten().map(Self::literal),
-        };
-        self.is_deterministic()
-            && !(self.can_fail() && self.rewrite(&mut |it| value(it)).can_fail())
+    /// The value of a constant, unless it is a lambda or fails.
+    pub fn try_constant(&self) -> Option<ScalarValue> {
+        match self.kind() {
+            ExprKind::Lambda(_) => None,
+            _ => self.constant().ok().flatten(),
+        }
     }
 
     /// The text of a constant string, or none if it is null or fails. A failure then surfaces when

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, NullArray};
 use arrow::buffer::BooleanBuffer;
 use weirql_expr::{EvalContext, Expr, Program};
-use weirql_types::Result;
+use weirql_types::{Result, true_rows};
 
 use crate::{Changes, Selection, StepOutput};
 
@@ -51,8 +51,7 @@ impl Filter {
                 rows = select(rows, mask, unused, &mut selections)?;
             }
             let result = program.evaluate(&rows.rows, now)?;
-            let values = result.as_boolean().values();
-            let own = result.nulls().map_or_else(|| values.clone(), |valid| values & valid.inner());
+            let own = true_rows(result.as_boolean());
             passed = Some(match passed {
                 Some(earlier) => &earlier & &own,
                 None => own,

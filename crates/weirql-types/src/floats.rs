@@ -53,6 +53,18 @@ pub fn has_floats(t: &DataType) -> bool {
     }
 }
 
+/// Turns the bits of a double into an integer that is ordered as [`f64::total_cmp`] orders, or back.
+#[inline]
+pub fn ordered_f64_bits(bits: i64) -> i64 {
+    bits ^ (bits >> 63 & i64::MAX)
+}
+
+/// As [`ordered_f64_bits`], for a float.
+#[inline]
+pub fn ordered_f32_bits(bits: i32) -> i32 {
+    bits ^ (bits >> 31 & i32::MAX)
+}
+
 #[cfg(test)]
 mod tests {
     use arrow::array::{ListArray, StructArray};

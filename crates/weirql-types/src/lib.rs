@@ -2,6 +2,7 @@
 
 mod calendar;
 mod cause;
+mod columns;
 mod context;
 mod convert;
 pub mod display;
@@ -25,11 +26,12 @@ mod zone;
 
 pub use calendar::{MAX_TIMESTAMP, MIN_TIMESTAMP};
 pub use cause::root_cause;
+pub use columns::{true_rows, unpack_dictionary};
 pub use context::{Entered, QueryContext, QueryHooks};
 pub use convert::convert_strictly;
 pub use duration::parse_duration;
 pub use error::{Error, ErrorKind, Position, Result, RowPosition, Span};
-pub use floats::{has_floats, normalize_floats};
+pub use floats::{has_floats, normalize_floats, ordered_f32_bits, ordered_f64_bits};
 pub use interval::Interval;
 pub use lock::lock;
 pub use nearest::nearest;

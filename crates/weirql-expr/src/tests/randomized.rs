@@ -8,8 +8,8 @@ use arrow::array::{
 };
 use arrow::compute::kernels::comparison::like;
 use rand::prelude::*;
+use weirql_types::unpack_dictionary;
 
-use crate::dictionary::unpack;
 use crate::spark_answers::Table;
 use crate::{EvalContext, Program};
 
@@ -70,10 +70,10 @@ fn encode(rng: &mut StdRng, rows: &RecordBatch, values: &[ArrayRef; 2]) -> [Reco
         let keys = column::<_, Int32Array>(rng, |rng| rng.random_range(0..used));
         *slot = Arc::new(Int32DictionaryArray::new(keys.as_primitive().clone(), values.clone()));
         if rng.random_bool(0.15) {
-            *slot = unpack(slot.clone()).unwrap();
+            *slot = unpack_dictionary(slot).unwrap();
         }
     }
-    let plain = columns.iter().map(|column| unpack(column.clone()).unwrap()).collect();
+    let plain = columns.iter().map(|column| unpack_dictionary(column).unwrap()).collect();
     let length = *[1, 10, ROWS, ROWS].choose(rng).unwrap();
     [columns, plain].map(|columns| {
         let names = rows.schema_ref().fields().iter().map(|field| field.name());

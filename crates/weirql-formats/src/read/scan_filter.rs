@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, BooleanArray, NullArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{Field, Schema};
-use weirql_types::Result;
+use weirql_types::{Result, true_rows};
 
 /// Conditions that every row of the query's result meets. None of them can fail.
 ///
@@ -102,11 +102,7 @@ impl ScanFilter {
     pub(crate) fn evaluate(&self, rows: &RecordBatch) -> Result<BooleanArray> {
         let mut passed = BooleanBuffer::new_set(rows.num_rows());
         for condition in &self.conditions {
-            let result = (condition.evaluate)(rows)?;
-            passed = &passed & result.values();
-            if let Some(valid) = result.nulls() {
-                passed = &passed & valid.inner();
-            }
+            passed = &passed & &true_rows(&(condition.evaluate)(rows)?);
             if passed.count_set_bits() == 0 {
                 break;
             }

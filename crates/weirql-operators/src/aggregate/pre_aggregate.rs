@@ -4,16 +4,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
-use arrow::compute::{prep_null_mask_filter, take_arrays};
+use arrow::compute::take_arrays;
 use hashbrown::HashMap;
 use weirql_aggregates::{Accumulator, Ordinals, Rows};
-use weirql_types::{Result, normalize_floats};
+use weirql_types::{Result, normalize_floats, true_rows, unpack_dictionary};
 
 use super::spec::NULL_TIME_PANE;
 use super::table::{Accumulators, Groups};
 use super::{AggregateCall, AggregateSpec, partial};
 use crate::lateness::times_of;
-use crate::state::{ABSENT, KeyTable, rows_by_owner, unpack_dictionary};
+use crate::state::{ABSENT, KeyTable, rows_by_owner};
 use crate::{Changes, DroppedRows, Watermark};
 
 /// A split of a stream seldom spans more panes than this; the rest share a hash table.
@@ -212,7 +212,8 @@ impl AggregateCall {
         then: impl FnOnce(Rows<'_>) -> Result<()>,
     ) -> Result<()> {
         let arguments: Vec<_> = self.arguments.iter().map(|i| columns[*i].clone()).collect();
-        let filter = self.filter.map(|i| null_as_false(&columns[i]));
+        let filter =
+            self.filter.map(|i| BooleanArray::new(true_rows(columns[i].as_boolean()), None));
         then(Rows {
             arguments: &arguments,
             groups,
@@ -220,13 +221,6 @@ impl AggregateCall {
             weights: None,
             ordinals,
         })
-    }
-}
-
-fn null_as_false(condition: &ArrayRef) -> BooleanArray {
-    match condition.nulls() {
-        Some(_) => prep_null_mask_filter(condition.as_boolean()),
-        None => condition.as_boolean().clone(),
     }
 }
 

@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::take;
 use weirql_expr::{EvalContext, Program};
-use weirql_types::Result;
+use weirql_types::{Result, true_rows};
 
 use crate::state::{ABSENT, RowStore};
 use crate::{CHUNK_ROWS, Changes};
@@ -71,8 +71,7 @@ impl Pairs {
         if let Some(Condition { program, columns }) = condition {
             self.for_each_chunk(columns, inputs, &mut |pairs| {
                 let results = program.evaluate(&pairs.rows, moment)?;
-                let values = results.as_boolean().values();
-                passed.push(results.nulls().map_or(values.clone(), |valid| values & valid.inner()));
+                passed.push(true_rows(results.as_boolean()));
                 Ok(())
             })?;
         }

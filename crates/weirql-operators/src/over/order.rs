@@ -15,8 +15,8 @@ use weirql_types::{Result, normalize_floats};
 use crate::state::{Encoding, Entry, InputBuffer, RowStore};
 use crate::{Changes, Layout, SortKey, can_be_key};
 
-/// Puts rows in order. Rows that the keys cannot tell apart are peers: they go by their numbers
-/// or, if they have none, by all their values.
+/// Puts rows in order. Rows that the keys cannot tell apart are peers: they go by their sequence
+/// numbers or, if they have none, by all their values.
 #[derive(Debug)]
 pub struct Order {
     keys: Vec<SortKey>,
@@ -28,22 +28,22 @@ pub struct Order {
 
 #[derive(Debug)]
 enum TieBreaker {
-    /// The numbers in this column, with these bits flipped.
-    Numbers { column: usize, flipped: u64 },
+    /// The sequence numbers in this column, with these bits flipped.
+    SequenceNumbers { column: usize, flipped: u64 },
     /// These columns.
     Values(Vec<usize>),
 }
 
-/// The order of peers that have numbers.
+/// The order of peers that have sequence numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ties {
     /// The first to arrive comes first.
     EarlierFirst,
     /// The last to arrive comes first.
     LaterFirst,
-    /// The same, for rows whose numbers have their bits inverted. A checkpoint may hold older rows
-    /// with plain numbers, which were emitted earliest first. Those keep that order, after the
-    /// rest.
+    /// The same, for rows whose sequence numbers have their bits inverted. A checkpoint may hold
+    /// older rows with plain sequence numbers, which were emitted earliest first. Those keep that
+    /// order, after the rest.
     InvertedNumbers,
 }
 
@@ -64,7 +64,7 @@ impl Order {
             Ties::InvertedNumbers => 1 << 63,
         };
         let tie_breaker = match layout.is_numbered {
-            true => TieBreaker::Numbers { column: types.len() - 1, flipped },
+            true => TieBreaker::SequenceNumbers { column: types.len() - 1, flipped },
             false => {
                 TieBreaker::Values((0..types.len()).filter(|it| can_be_key(&types[*it])).collect())
             }
@@ -92,7 +92,7 @@ impl Order {
 
     /// Per row, the abbreviation of its first key, which ascends. That of a time or a whole number
     /// is the value itself, negated if the order descends. Null is at one end.
-    pub(super) fn values(&self, input: &Changes) -> Result<Vec<i64>> {
+    pub(super) fn abbreviated_keys(&self, input: &Changes) -> Result<Vec<i64>> {
         let Some(encoding) = &self.first else { return Ok(vec![0; input.len()]) };
         let SortKey { column, options } = self.keys[0];
         let column = input.rows.column(column);
@@ -130,7 +130,7 @@ impl Order {
 
     fn break_tie(&self, store: &RowStore, a: u32, b: u32) -> Ordering {
         match &self.tie_breaker {
-            TieBreaker::Numbers { column, flipped } => {
+            TieBreaker::SequenceNumbers { column, flipped } => {
                 (store.word(*column, a) ^ flipped).cmp(&(store.word(*column, b) ^ flipped))
             }
             TieBreaker::Values(columns) => first_difference(

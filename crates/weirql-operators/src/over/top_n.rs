@@ -160,17 +160,17 @@ impl TopN {
     /// Adds append-only rows, and returns the rows that they push beyond the limit.
     fn append(&mut self, input: &Changes, keys: &[u32]) -> Result<Vec<u32>> {
         let (order, mut dropped) = (&self.spec.order, Vec::new());
-        let values = order.values(input)?;
-        let may_rank = |row: usize| !self.partitions[keys[row]].rejects(values[row]);
+        let abbreviated = order.abbreviated_keys(input)?;
+        let may_rank = |row: usize| !self.partitions[keys[row]].rejects(abbreviated[row]);
         let may_rank = BooleanBuffer::collect_bool(keys.len(), may_rank);
         let candidates = order.with_sort_columns(input.filter(&may_rank.clone().into())?)?;
         for (row, id) in may_rank.set_indices().zip(self.buffer.apply(&candidates, |_| true)?) {
-            if self.partitions[keys[row]].rejects(values[row]) {
+            if self.partitions[keys[row]].rejects(abbreviated[row]) {
                 set_slot(&mut self.emitted_ranks, id, 0);
                 dropped.push(id);
                 continue;
             }
-            self.insert(keys[row], Entry { value: values[row], id }, 0);
+            self.insert(keys[row], Entry { value: abbreviated[row], id }, 0);
             self.trim(keys[row], &mut dropped);
         }
         Ok(dropped)
@@ -184,10 +184,10 @@ impl TopN {
         emitted: impl Fn(usize) -> i32,
     ) -> Result<Vec<u32>> {
         let (spec, mut dropped) = (self.spec.clone(), Vec::new());
-        let values = spec.order.values(input)?;
+        let abbreviated = spec.order.abbreviated_keys(input)?;
         let ids = self.buffer.apply(&spec.order.with_sort_columns(input.clone())?, |_| true)?;
         for (row, id) in ids.into_iter().enumerate() {
-            let (key, entry) = (keys[row], Entry { value: values[row], id });
+            let (key, entry) = (keys[row], Entry { value: abbreviated[row], id });
             if input.weight(row) > 0 {
                 self.insert(key, entry, emitted(row));
                 continue;

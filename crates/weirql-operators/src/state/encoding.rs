@@ -7,12 +7,11 @@ use arrow::array::{
     Array, ArrayData, ArrayRef, AsArray, BinaryArray, BooleanArray, StringArray, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
-use arrow::compute::cast;
 use arrow::compute::kernels::concat_elements::concat_element_binary;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::row::{RowConverter, SortField};
 use foldhash::fast::RandomState;
-use weirql_types::{Result, has_floats, normalize_floats};
+use weirql_types::{Result, has_floats, normalize_floats, ordered_f64_bits, unpack_dictionary};
 
 use super::byte_column::ByteColumn;
 
@@ -70,7 +69,7 @@ impl WordKind {
             Self::Float64 => f64::from_bits(word),
         };
         let bits = if float.is_nan() { f64::NAN } else { float + 0.0 }.to_bits() as i64;
-        bits ^ (bits >> 63 & i64::MAX)
+        ordered_f64_bits(bits)
     }
 }
 
@@ -251,14 +250,6 @@ impl Encoded {
     #[inline]
     pub(crate) fn is_valid(&self, row: usize) -> bool {
         self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
-    }
-}
-
-/// The column with its strings spelled out, if they are in a dictionary.
-pub(crate) fn unpack_dictionary(column: &ArrayRef) -> Result<ArrayRef> {
-    match column.data_type() {
-        DataType::Dictionary(_, values) => Ok(cast(column, values)?),
-        _ => Ok(column.clone()),
     }
 }
 

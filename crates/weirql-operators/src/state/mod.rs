@@ -6,7 +6,11 @@
 //! ([`SortedRows`]), and what is due when ([`Timers`]).
 //!
 //! Ids never leave an operator, and saved state has none. So any set of keys can be saved and loaded
-//! by itself, which is how state is split among threads and paged to disk.
+//! by itself, which is how state is split among threads and spilled.
+//!
+//! A key is hashed twice. xxh3 picks its key group, which checkpoints fix for ever. Each table then
+//! uses a seeded hash of its own, which keeps crafted keys from colliding. For a key of one word that
+//! is two multiplications, which is less than it would cost to carry the first hash with the row.
 
 mod byte_column;
 mod encoding;
@@ -23,7 +27,7 @@ mod sorted_rows;
 mod tests;
 mod timers;
 
-pub(crate) use encoding::{Encoding, leading_bytes, unpack_dictionary};
+pub(crate) use encoding::{Encoding, leading_bytes};
 pub use input_buffer::Layout;
 pub(crate) use input_buffer::{InputBuffer, unmatched_retraction};
 pub(crate) use key_group::rows_by_owner;

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, UInt64Array};
-use arrow::compute::{min, take};
+use arrow::compute::min;
 use arrow::datatypes::{Int32Type, TimestampMicrosecondType};
 use weirql_expr::{EvalContext, Program};
 use weirql_formats::read::Skipped;
 use weirql_operators::{
     AggregateSpec, Changes, Lateness, PreAggregate, Selection, Step, StepOutput, latest_until,
 };
-use weirql_types::Result;
+use weirql_types::{Result, unpack_dictionary};
 
 use super::lineage::Lineage;
 use super::meters::Meter;
@@ -355,9 +355,7 @@ fn unpack_dictionaries(rows: Changes, first: usize) -> Result<Changes> {
     }
     let mut columns = rows.rows.columns().to_vec();
     for column in &mut columns[first..] {
-        if let Some(dictionary) = column.as_dictionary_opt::<Int32Type>() {
-            *column = take(dictionary.values(), dictionary.keys(), None)?;
-        }
+        *column = unpack_dictionary(column)?;
     }
     rows.with_columns(columns)
 }

@@ -1,9 +1,9 @@
 //! Records the rows that belong to no window.
 
 use arrow::array::{BooleanArray, StructArray};
-use arrow::datatypes::{DataType, Field, Fields};
+use arrow::datatypes::{Field, Fields};
 use weirql_operators::{Changes, DroppedRows, true_rows};
-use weirql_types::{Result, Zone, display};
+use weirql_types::{Result, Zone, display, unpack_dictionary};
 
 use super::lineage::Lineage;
 use crate::RowCounts;
@@ -89,10 +89,7 @@ impl RejectRecorder {
     fn as_structs(&self, rows: &Changes) -> Result<StructArray> {
         let (mut fields, mut columns) = (Vec::new(), Vec::new());
         for (name, column) in self.names.iter().zip(rows.rows.columns()) {
-            let column = match column.data_type() {
-                DataType::Dictionary(_, values) => arrow::compute::cast(column, values)?,
-                _ => column.clone(),
-            };
+            let column = unpack_dictionary(column)?;
             fields.push(Field::new(name, column.data_type().clone(), true));
             columns.push(column);
         }

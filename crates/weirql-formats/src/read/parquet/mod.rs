@@ -32,7 +32,7 @@ use self::library::guard;
 pub(crate) use self::magic::{check_ends, is_parquet};
 use self::pruning::PageIndex;
 use self::split::RowGroupSplit;
-use self::statistics::ColumnStatistics;
+use self::statistics::StatisticsReader;
 pub use self::table_statistics::parquet_statistics;
 use crate::read::input::open_file::FileRange;
 use crate::read::splitting::extent::ExtentKind;
@@ -51,7 +51,7 @@ struct FilePlan {
     /// The file's columns that may be returned as dictionaries.
     dictionaries: Vec<usize>,
     /// For each output column, its statistics, if they are of use.
-    statistics: Vec<Option<ColumnStatistics>>,
+    statistics: Vec<Option<StatisticsReader>>,
     page_index: PageIndex,
 }
 
@@ -130,7 +130,7 @@ impl FilePlan {
             let leaf =
                 (0..columns.num_columns()).find(|it| columns.get_column_root_idx(*it) == root)?;
             let (file, zone) = (metadata.metadata().file_metadata(), decoder.options().rules.zone);
-            ColumnStatistics::new(
+            StatisticsReader::new(
                 file,
                 leaf,
                 (stored[root].data_type(), declared.data_type()),

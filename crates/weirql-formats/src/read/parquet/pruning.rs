@@ -14,7 +14,7 @@ use weirql_types::catch_panic;
 
 use super::FilePlan;
 use super::library::guard;
-use super::statistics::{Bounds, ColumnStatistics, Conversion, Value, is_lossless};
+use super::statistics::{Bounds, Conversion, StatisticsReader, Value, is_lossless};
 use crate::read::{Comparison, PruningPredicate, ScanCondition, ScanFilter};
 
 /// The metadata of a file with its page index, which is read when it is first of use.
@@ -40,7 +40,7 @@ impl FilePlan {
     }
 
     /// The statistics of `column` of the scan, if they bound the values that the query sees.
-    fn statistics_of(&self, column: usize) -> Option<ColumnStatistics> {
+    fn statistics_of(&self, column: usize) -> Option<StatisticsReader> {
         self.statistics[self.mapping.decoder.stored_place(column)?].filter(|it| it.is_exact())
     }
 
@@ -73,7 +73,7 @@ impl FilePlan {
         value: Value,
         loaded: &mut HashMap<usize, Option<Sbbf>>,
     ) -> bool {
-        let is_hashed_as_is = |it: &ColumnStatistics| it.conversion == Conversion::Same;
+        let is_hashed_as_is = |it: &StatisticsReader| it.conversion == Conversion::Same;
         let Some(statistics) = self.statistics_of(column).filter(is_hashed_as_is) else {
             return true;
         };

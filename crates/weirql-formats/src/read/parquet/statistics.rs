@@ -1,4 +1,8 @@
 //! The statistics of a column, as bounds on the values that a query sees.
+//!
+//! Parquet's `StatisticsConverter` would save little. It gives arrays of the stored type, and does
+//! not check a file's column order or whether its minimum and maximum are of the deprecated kind.
+//! Those guards, the one for NaN and the conversion to the declared type are most of this module.
 
 use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
@@ -44,9 +48,10 @@ pub(super) enum Conversion {
     Time { unit: TimeUnit, is_shifted: bool },
 }
 
-/// A column that is not nested, and whose conversion keeps the order of its values.
+/// Reads the statistics of a column that is not nested, and whose conversion keeps the order of its
+/// values.
 #[derive(Clone, Copy)]
-pub(super) struct ColumnStatistics {
+pub(super) struct StatisticsReader {
     pub(super) leaf: usize,
     pub(super) conversion: Conversion,
     /// Whether the file says that it orders the values as their type does.
@@ -101,8 +106,8 @@ impl Bounds<'_> {
     }
 }
 
-impl ColumnStatistics {
-    /// Those of the column `leaf`, which is decoded as `stored` and converted to `declared`.
+impl StatisticsReader {
+    /// For the column `leaf`, which is decoded as `stored` and converted to `declared`.
     pub(super) fn new(
         file: &FileMetaData,
         leaf: usize,

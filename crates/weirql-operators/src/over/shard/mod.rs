@@ -113,14 +113,15 @@ impl Over {
     fn add(&mut self, input: &Changes, keys: &[u32]) -> Result<Vec<u32>> {
         let spec = self.spec.clone();
         let ids = self.buffer.apply(&spec.order.with_sort_columns(input.clone())?, |_| true)?;
-        let values = spec.order.values(input)?;
+        let abbreviated = spec.order.abbreviated_keys(input)?;
         let closes = match spec.finality {
             Finality::ByKey(key) => Some(times_of(input.rows.column(key))),
             _ => None,
         };
         for (row, (&key, &id)) in keys.iter().zip(&ids).enumerate() {
             self.partitions.prefetch(keys.get(row + PREFETCH_DISTANCE).copied());
-            let (entry, partition) = (Entry { value: values[row], id }, &mut self.partitions[key]);
+            let (entry, partition) =
+                (Entry { value: abbreviated[row], id }, &mut self.partitions[key]);
             if input.weight(row) < 0 {
                 let comparator = Comparator(&spec.order, &self.buffer.store);
                 partition.mark_changed_from(partition.position(entry, comparator));
