@@ -11,8 +11,8 @@ use weirql_types::{Error, Result, hash};
 use crate::accumulator::{Accumulator, Rows};
 use crate::call::Call;
 use crate::codec::Codec;
+use crate::group_states::{grow, merge_pairs, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, merge_pairs, select};
 
 /// How many bits of a hash may choose its register.
 const PRECISIONS: RangeInclusive<f64> = 4.0..=20.0;

@@ -11,8 +11,8 @@ use weirql_types::{Result, array_type};
 use crate::accumulator::{Accumulator, Rows};
 use crate::call::Call;
 use crate::codec::{Codec, item_groups, list_values, lists};
+use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
 
 pub(crate) fn list(call: &Call<'_>) -> Result<Kernel> {
     let t = call.only()?;

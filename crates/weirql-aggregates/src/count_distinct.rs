@@ -12,12 +12,13 @@ use hashbrown::hash_map::Entry;
 use weirql_types::{Result, lock};
 
 use crate::accumulator::{Accumulator, Rows};
+use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
-use crate::sort_key::{SortKey, fits_i64};
-use crate::value_log::{StateBuilder, ValueLog, read_state};
+use crate::multiset_state::{StateBuilder, read_state};
+use crate::sort_key::{NormalizedKey, fits_i64};
+use crate::unsorted_multiset::UnsortedMultiset;
 
-/// A log is hashed once less than about this share of its values are distinct.
+/// A multiset is hashed once less than about this share of its values are distinct.
 const MIN_DISTINCT_SHARE: f64 = 0.6;
 
 /// Replaces the accumulator of a distinct count with a faster one, if its argument type allows.
@@ -38,7 +39,7 @@ pub(crate) fn specialise(count: Kernel) -> Kernel {
 type Counts = HashMap<i64, i64>;
 
 enum Group {
-    Appended(ValueLog<i64>),
+    Appended(UnsortedMultiset<i64>),
     Hashed(Counts),
 }
 
@@ -53,12 +54,12 @@ fn add_hashed(counts: &mut Counts, key: i64, count: i64) {
 
 impl Group {
     fn new() -> Self {
-        Self::Appended(ValueLog::default())
+        Self::Appended(UnsortedMultiset::default())
     }
 
     fn len(&self) -> usize {
         match self {
-            Self::Appended(log) => log.len(),
+            Self::Appended(multiset) => multiset.len(),
             Self::Hashed(counts) => counts.len(),
         }
     }
@@ -67,27 +68,27 @@ impl Group {
     #[inline]
     fn heap_bytes(&self) -> usize {
         match self {
-            Self::Appended(log) => log.heap_bytes(),
+            Self::Appended(multiset) => multiset.heap_bytes(),
             Self::Hashed(counts) => 2 * size_of::<(i64, i64)>() * counts.len(),
         }
     }
 
     #[inline]
     fn hash_if_repetitive(&mut self) {
-        if let Self::Appended(log) = self
-            && log.is_check_due()
-            && log.would_shrink_to(MIN_DISTINCT_SHARE)
+        if let Self::Appended(multiset) = self
+            && multiset.is_check_due()
+            && multiset.would_shrink_to(MIN_DISTINCT_SHARE)
         {
             self.hash(0);
         }
     }
 
-    /// Moves the log into a map, which starts with this `capacity`.
+    /// Moves the multiset into a map, which starts with this `capacity`.
     #[inline(never)]
     fn hash(&mut self, capacity: usize) {
-        if let Self::Appended(log) = self {
+        if let Self::Appended(multiset) = self {
             let mut counts = Counts::with_capacity(capacity);
-            log.entries().for_each(|(key, count)| add_hashed(&mut counts, key, count));
+            multiset.entries().for_each(|(key, count)| add_hashed(&mut counts, key, count));
             *self = Self::Hashed(counts);
         }
     }
@@ -130,7 +131,7 @@ impl Accumulator for PrimitiveDistinctCount {
         let (keys, mut all) = (i64::encode(&rows.arguments[0]), lock(&self.groups));
         rows.visit(rows.arguments, |row, group| {
             all.edit(group, |group| match group {
-                Group::Appended(log) => log.push(keys[row], rows.weight(row)),
+                Group::Appended(multiset) => multiset.push(keys[row], rows.weight(row)),
                 Group::Hashed(counts) => add_hashed(counts, keys[row], rows.weight(row)),
             });
         });
@@ -141,7 +142,7 @@ impl Accumulator for PrimitiveDistinctCount {
         let mut all = lock(&self.groups);
         read_state(state, groups, |group, keys, counts| {
             all.edit(group, |group| match group {
-                Group::Appended(log) => log.extend(keys, counts),
+                Group::Appended(multiset) => multiset.extend(keys, counts),
                 Group::Hashed(hashed) => {
                     keys.iter().zip(counts).for_each(|(key, n)| add_hashed(hashed, *key, *n));
                 }
@@ -151,12 +152,12 @@ impl Accumulator for PrimitiveDistinctCount {
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let (all, empty) = (lock(&self.groups), ValueLog::default());
+        let (all, empty) = (lock(&self.groups), UnsortedMultiset::default());
         let groups = select(&all.each, groups);
         let mut state = StateBuilder::with_capacity(groups.clone().map(Group::len).sum());
         for group in groups {
             match group {
-                Group::Appended(log) => state.push(log, std::iter::empty()),
+                Group::Appended(multiset) => state.push(multiset, std::iter::empty()),
                 Group::Hashed(counts) => state.push(&empty, counts.iter().map(|(k, n)| (*k, *n))),
             }
         }

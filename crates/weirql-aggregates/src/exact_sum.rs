@@ -12,8 +12,8 @@ use weirql_types::{Result, array_type};
 
 use crate::accumulator::{Accumulator, Rows};
 use crate::codec::{item_groups, list_values, lists};
+use crate::group_states::{grow, merge_pairs, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, merge_pairs, select};
 
 /// The exponents that share a bin. That leaves an `i128` room for 2^42 values.
 const BIN_BITS: i32 = 32;

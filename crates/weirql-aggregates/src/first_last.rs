@@ -12,8 +12,8 @@ use weirql_types::Result;
 use crate::accumulator::{Accumulator, Ordinals, Rows};
 use crate::call::Call;
 use crate::codec::{Codec, bytes_at};
+use crate::group_states::{grow, merge_pairs, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, merge_pairs, select};
 
 /// The first row of the input if `direction` is `Less`, and the last if it is `Greater`.
 pub(crate) fn by_arrival(call: &Call<'_>, direction: Ordering) -> Result<Kernel> {

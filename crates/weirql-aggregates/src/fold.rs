@@ -11,8 +11,8 @@ use arrow::datatypes::{ArrowPrimitiveType, DataType, Int64Type};
 use weirql_types::Result;
 
 use crate::accumulator::{Accumulator, Rows};
+use crate::group_states::{grow, merge_pairs, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, merge_pairs, select};
 
 /// The state of one group. Its parts lie together, so that a row touches one place in memory.
 /// Unpacked, an exact sum would be a quarter padding.

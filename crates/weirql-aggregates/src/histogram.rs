@@ -12,9 +12,9 @@ use weirql_types::{Result, array_type};
 use crate::accumulator::{Accumulator, Rows};
 use crate::call::Call;
 use crate::codec::{Codec, item_groups, list_values, lists};
+use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
-use crate::value_log::state_fields;
+use crate::multiset_state::state_fields;
 
 /// A value and the number of times it occurs.
 type Bucket<'a> = (&'a [u8], i64);

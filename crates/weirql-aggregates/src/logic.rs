@@ -10,8 +10,8 @@ use weirql_types::Result;
 use crate::accumulator::Rows;
 use crate::call::Call;
 use crate::fold::{Fold, GroupState};
+use crate::group_states::select;
 use crate::kernel::Kernel;
-use crate::selection::select;
 
 /// The rows in which no argument is null.
 pub(crate) fn count(call: &Call<'_>) -> Kernel {

@@ -11,9 +11,9 @@ use crate::accumulator::{Accumulator, Ordinals, Rows};
 use crate::call::Call;
 use crate::codec::Codec;
 use crate::fold::Fold;
+use crate::group_states::{grow, merge_pairs, select};
 use crate::kernel::Kernel;
 use crate::logic;
-use crate::selection::{grow, merge_pairs, select};
 
 /// The least value if `direction` is `Less`, and the greatest if it is `Greater`.
 pub(crate) fn min_max(call: &Call<'_>, direction: Ordering) -> Result<Kernel> {

@@ -16,9 +16,9 @@ use weirql_types::{Result, struct_type};
 
 use crate::accumulator::{Accumulator, Ordinals, Rows};
 use crate::codec::{Codec, list_values, lists};
+use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
-use crate::value_log::state_fields;
+use crate::multiset_state::state_fields;
 
 /// Numbers, times and short strings are kept inline, with no allocation of their own.
 type Value = SmallVec<[u8; 16]>;

@@ -9,10 +9,11 @@ use weirql_types::{Error, Result};
 
 use crate::accumulator::{Accumulator, Rows};
 use crate::compaction::compact_if_large;
+use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
-use crate::sort_key::{SortKey, fits_i64};
-use crate::value_log::{StateBuilder, ValueLog, read_state, state_fields};
+use crate::multiset_state::{StateBuilder, read_state, state_fields};
+use crate::sort_key::{NormalizedKey, fits_i64};
+use crate::unsorted_multiset::UnsortedMultiset;
 
 /// The position of `percentile`'s optional argument that says how many times a row counts.
 pub(crate) const FREQUENCY: usize = 2;
@@ -54,29 +55,29 @@ struct Config {
 
 struct OrderStatistics<K> {
     config: Arc<Config>,
-    groups: Vec<ValueLog<K>>,
+    groups: Vec<UnsortedMultiset<K>>,
     /// With a width, how many entries each group takes before it may have to be compacted.
     room: Vec<usize>,
     heap_bytes: usize,
 }
 
-impl<K: SortKey> OrderStatistics<K> {
+impl<K: NormalizedKey> OrderStatistics<K> {
     fn boxed(config: Arc<Config>) -> Box<dyn Accumulator> {
         Box::new(Self { config, groups: Vec::new(), room: Vec::new(), heap_bytes: 0 })
     }
 
     #[inline(always)]
-    fn edit(&mut self, group: usize, add: impl FnOnce(&mut ValueLog<K>)) {
-        let log = &mut self.groups[group];
-        let (before, len) = (log.heap_bytes(), log.len());
-        add(log);
+    fn edit(&mut self, group: usize, add: impl FnOnce(&mut UnsortedMultiset<K>)) {
+        let multiset = &mut self.groups[group];
+        let (before, len) = (multiset.heap_bytes(), multiset.len());
+        add(multiset);
         if let Some(room) = self.room.get_mut(group) {
-            *room = room.saturating_sub(log.len() - len);
+            *room = room.saturating_sub(multiset.len() - len);
         }
-        if log.is_check_due() && log.is_mostly_duplicates() {
-            log.consolidate();
+        if multiset.is_check_due() && multiset.is_mostly_duplicates() {
+            multiset.consolidate();
         }
-        self.heap_bytes = self.heap_bytes + log.heap_bytes() - before;
+        self.heap_bytes = self.heap_bytes + multiset.heap_bytes() - before;
     }
 
     /// Compacts those of `groups` that have run out of room.
@@ -84,10 +85,11 @@ impl<K: SortKey> OrderStatistics<K> {
         let Some(width) = self.config.width else { return };
         for group in groups.iter().map(|group| *group as usize) {
             if self.room[group] == 0 {
-                let log = &mut self.groups[group];
-                self.heap_bytes -= log.heap_bytes();
-                log.consolidate_with(|all| self.room[group] = compact_if_large(all, width).max(1));
-                self.heap_bytes += log.heap_bytes();
+                let multiset = &mut self.groups[group];
+                self.heap_bytes -= multiset.heap_bytes();
+                multiset
+                    .consolidate_with(|all| self.room[group] = compact_if_large(all, width).max(1));
+                self.heap_bytes += multiset.heap_bytes();
             }
         }
     }
@@ -110,10 +112,10 @@ struct Selector<K> {
     ends: Vec<f64>,
 }
 
-impl<K: SortKey> Selector<K> {
-    /// Appends to `found` the keys at `positions` of a `log` that is not empty.
-    fn find(&mut self, log: &ValueLog<K>, positions: &[f64], found: &mut Vec<K>) {
-        if let Some(keys) = log.as_keys() {
+impl<K: NormalizedKey> Selector<K> {
+    /// Appends to `found` the keys at `positions` of a `multiset` that is not empty.
+    fn find(&mut self, multiset: &UnsortedMultiset<K>, positions: &[f64], found: &mut Vec<K>) {
+        if let Some(keys) = multiset.as_keys() {
             let indices = positions.iter().map(|at| (*at as usize).min(keys.len() - 1));
             self.indices.clear();
             self.indices.extend(indices.clone());
@@ -123,8 +125,8 @@ impl<K: SortKey> Selector<K> {
             select_positions(&mut self.keys, 0, &self.indices);
             return found.extend(indices.map(|at| self.keys[at]));
         }
-        let (mut log, mut rows) = (log.clone(), 0.0);
-        let buckets = log.consolidate();
+        let (mut multiset, mut rows) = (multiset.clone(), 0.0);
+        let buckets = multiset.consolidate();
         self.ends.clear();
         self.ends.extend(buckets.iter().map(|(_, count)| {
             rows += *count as f64;
@@ -137,9 +139,9 @@ impl<K: SortKey> Selector<K> {
     }
 }
 
-impl<K: SortKey> Accumulator for OrderStatistics<K> {
+impl<K: NormalizedKey> Accumulator for OrderStatistics<K> {
     fn grow(&mut self, groups: usize) {
-        grow(&mut self.groups, groups, ValueLog::default);
+        grow(&mut self.groups, groups, UnsortedMultiset::default);
         if let Some(width) = self.config.width {
             grow(&mut self.room, groups, || 2 * width);
         }
@@ -157,14 +159,16 @@ impl<K: SortKey> Accumulator for OrderStatistics<K> {
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let keys = K::encode(&rows.arguments[0]);
         let Some(frequencies) = rows.arguments.get(FREQUENCY) else {
-            rows.visit(rows.arguments, |row, group| self.edit(group, |log| log.push(keys[row], 1)));
+            rows.visit(rows.arguments, |row, group| {
+                self.edit(group, |multiset| multiset.push(keys[row], 1))
+            });
             self.compact(rows.groups);
             return Ok(());
         };
         let (frequencies, mut negative) = (frequencies.as_primitive::<Int64Type>().values(), None);
         rows.visit(rows.arguments, |row, group| match frequencies[row] {
             0 => {}
-            times @ 1.. => self.edit(group, |log| log.push(keys[row], times)),
+            times @ 1.. => self.edit(group, |multiset| multiset.push(keys[row], times)),
             times => negative = Some(times),
         });
         negative.map_or(Ok(()), |times| {
@@ -175,16 +179,17 @@ impl<K: SortKey> Accumulator for OrderStatistics<K> {
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
         read_state(state, groups, |group, keys, counts| {
-            self.edit(group, |log| log.extend(keys, counts));
+            self.edit(group, |multiset| multiset.extend(keys, counts));
         });
         self.compact(groups);
         Ok(())
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let logs = select(&self.groups, groups);
-        let mut state = StateBuilder::with_capacity(logs.clone().map(ValueLog::len).sum());
-        logs.for_each(|log| state.push(log, iter::empty()));
+        let multisets = select(&self.groups, groups);
+        let mut state =
+            StateBuilder::with_capacity(multisets.clone().map(UnsortedMultiset::len).sum());
+        multisets.for_each(|multiset| state.push(multiset, iter::empty()));
         state.finish(&self.config.value_type)
     }
 
@@ -193,10 +198,10 @@ impl<K: SortKey> Accumulator for OrderStatistics<K> {
         let (mut selector, mut positions) = (Selector::default(), Vec::new());
         let (mut found, mut nulls) = (Vec::new(), NullBufferBuilder::new(groups.len()));
         let mut row_counts = Vec::with_capacity(groups.len());
-        for log in select(&self.groups, groups) {
-            let rows = match log.as_keys() {
+        for multiset in select(&self.groups, groups) {
+            let rows = match multiset.as_keys() {
                 Some(keys) => keys.len() as f64,
-                None => log.entries().map(|(_, count)| i128::from(count)).sum::<i128>() as f64,
+                None => multiset.entries().map(|(_, count)| i128::from(count)).sum::<i128>() as f64,
             };
             row_counts.push(rows);
             positions.clear();
@@ -205,7 +210,7 @@ impl<K: SortKey> Accumulator for OrderStatistics<K> {
                 found.resize(found.len() + positions.len(), K::default());
                 nulls.append_n_nulls(positions.len());
             } else {
-                selector.find(log, &positions, &mut found);
+                selector.find(multiset, &positions, &mut found);
                 nulls.append_n_non_nulls(positions.len());
             }
         }

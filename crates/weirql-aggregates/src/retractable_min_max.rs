@@ -1,7 +1,7 @@
 //! `min` and `max` of numbers and times that may be retracted.
 //!
 //! Only the greatest few values of a group are kept in order, and only once it has been read. The
-//! others are appended to a log, from which the next greatest are selected when those run out.
+//! others are kept unsorted, and the next greatest are selected from them when those run out.
 //! `min` is the `max` of keys in reverse order.
 
 use std::cmp::Ordering;
@@ -15,16 +15,17 @@ use arrow::datatypes::DataType;
 use weirql_types::{Result, lock};
 
 use crate::accumulator::{Accumulator, Rows};
+use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
 use crate::multiset;
-use crate::selection::{grow, select};
-use crate::sort_key::{SortKey, fits_i64};
-use crate::value_log::{StateBuilder, ValueLog, read_state, state_fields};
+use crate::multiset_state::{StateBuilder, read_state, state_fields};
+use crate::sort_key::{NormalizedKey, fits_i64};
+use crate::unsorted_multiset::UnsortedMultiset;
 
-/// One in so many entries of the log is put in order at a time.
+/// One in so many of the unsorted entries is put in order at a time.
 const ORDERED_SHARE: usize = 32;
-/// A log of up to this length is read by sorting it.
-const SHORT_LOG: usize = 32;
+/// Up to this many unsorted entries are read by sorting them.
+const FEW_ENTRIES: usize = 32;
 
 /// The least value if `direction` is `Less`, and the greatest if it is `Greater`.
 pub(crate) fn kernel(base: &Kernel, direction: Ordering) -> Result<Kernel> {
@@ -44,11 +45,11 @@ pub(crate) fn kernel(base: &Kernel, direction: Ordering) -> Result<Kernel> {
 
 #[derive(Default)]
 struct Group<K> {
-    /// The keys from this one up are in `greatest`, and all others in `log`.
+    /// The keys from this one up are in `greatest`, and all others in `unsorted`.
     threshold: Option<K>,
     /// Keys and their counts, none of which is zero.
     greatest: BTreeMap<K, i64>,
-    log: ValueLog<K>,
+    unsorted: UnsortedMultiset<K>,
 }
 
 fn add_ordered<K: Ord>(counts: &mut BTreeMap<K, i64>, key: K, count: i64) {
@@ -59,11 +60,11 @@ fn add_ordered<K: Ord>(counts: &mut BTreeMap<K, i64>, key: K, count: i64) {
     }
 }
 
-impl<K: SortKey> Group<K> {
+impl<K: NormalizedKey> Group<K> {
     /// A tree is about half empty.
     #[inline]
     fn heap_bytes(&self) -> usize {
-        self.log.heap_bytes() + 2 * size_of::<(K, i64)>() * self.greatest.len()
+        self.unsorted.heap_bytes() + 2 * size_of::<(K, i64)>() * self.greatest.len()
     }
 
     #[inline]
@@ -71,7 +72,7 @@ impl<K: SortKey> Group<K> {
         if self.threshold.is_some_and(|threshold| key >= threshold) {
             self.add_greatest(key, count);
         } else {
-            self.log.push(key, count);
+            self.unsorted.push(key, count);
         }
     }
 
@@ -79,36 +80,36 @@ impl<K: SortKey> Group<K> {
     fn add_greatest(&mut self, key: K, count: i64) {
         add_ordered(&mut self.greatest, key, count);
         // The threshold has become too low. The next read sets another.
-        if self.greatest.len() > SHORT_LOG + 2 * self.log.len() / ORDERED_SHARE {
+        if self.greatest.len() > FEW_ENTRIES + 2 * self.unsorted.len() / ORDERED_SHARE {
             self.threshold = None;
             for (key, count) in mem::take(&mut self.greatest) {
-                self.log.push(key, count);
+                self.unsorted.push(key, count);
             }
         }
     }
 
     #[inline]
     fn shrink_if_due(&mut self) {
-        if self.log.is_check_due() && self.log.is_mostly_duplicates() {
-            self.log.consolidate();
+        if self.unsorted.is_check_due() && self.unsorted.is_mostly_duplicates() {
+            self.unsorted.consolidate();
         }
     }
 
-    /// A pass over the log takes a fixed share of its entries out, which pays for the pass.
+    /// A pass over the unsorted entries takes a fixed share of them out, which pays for the pass.
     fn max(&mut self) -> Option<K> {
         while self.greatest.is_empty() {
-            if self.log.len() <= SHORT_LOG {
+            if self.unsorted.len() <= FEW_ENTRIES {
                 self.threshold = None;
-                return self.log.consolidate().last().map(|(key, _)| *key);
+                return self.unsorted.consolidate().last().map(|(key, _)| *key);
             }
-            let mut keys: Vec<_> = self.log.entries().map(|(key, _)| key).collect();
+            let mut keys: Vec<_> = self.unsorted.entries().map(|(key, _)| key).collect();
             let at = keys.len() - keys.len().div_ceil(ORDERED_SHARE);
             let threshold = *keys.select_nth_unstable(at).1;
             self.threshold = Some(threshold);
-            self.log
+            self.unsorted
                 .drain_from(threshold, |key, count| add_ordered(&mut self.greatest, key, count));
             if self.greatest.is_empty() {
-                self.log.consolidate();
+                self.unsorted.consolidate();
             }
         }
         self.greatest.last_key_value().map(|(key, _)| *key)
@@ -121,7 +122,7 @@ struct Groups<K> {
     heap_bytes: usize,
 }
 
-impl<K: SortKey> Groups<K> {
+impl<K: NormalizedKey> Groups<K> {
     #[inline(always)]
     fn edit<T>(&mut self, group: usize, edit: impl FnOnce(&mut Group<K>) -> T) -> T {
         let group = &mut self.each[group];
@@ -139,7 +140,7 @@ struct RetractableMinMax<K> {
     groups: Mutex<Groups<K>>,
 }
 
-impl<K: SortKey> RetractableMinMax<K> {
+impl<K: NormalizedKey> RetractableMinMax<K> {
     fn boxed(data_type: DataType, is_min: bool) -> Box<dyn Accumulator> {
         Box::new(Self { data_type, is_min, groups: Mutex::default() })
     }
@@ -151,7 +152,7 @@ impl<K: SortKey> RetractableMinMax<K> {
     }
 }
 
-impl<K: SortKey> Accumulator for RetractableMinMax<K> {
+impl<K: NormalizedKey> Accumulator for RetractableMinMax<K> {
     fn grow(&mut self, groups: usize) {
         grow(&mut lock(&self.groups).each, groups, Group::default);
     }
@@ -188,10 +189,10 @@ impl<K: SortKey> Accumulator for RetractableMinMax<K> {
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
         let all = lock(&self.groups);
         let groups = select(&all.each, groups);
-        let entries = groups.clone().map(|group| group.log.len() + group.greatest.len()).sum();
+        let entries = groups.clone().map(|group| group.unsorted.len() + group.greatest.len()).sum();
         let mut state = StateBuilder::with_capacity(entries);
         for group in groups {
-            state.push(&group.log, group.greatest.iter().map(|(key, count)| (*key, *count)));
+            state.push(&group.unsorted, group.greatest.iter().map(|(key, count)| (*key, *count)));
         }
         state.keys.iter_mut().for_each(|key| *key = self.orient(*key));
         state.finish(&self.data_type)

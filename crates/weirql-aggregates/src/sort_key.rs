@@ -6,10 +6,10 @@ use std::ops::Not;
 use arrow::array::{ArrayData, ArrayRef, AsArray, make_array};
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use arrow::datatypes::{ArrowNativeType, DataType, Decimal128Type, IntervalUnit};
-use weirql_types::{Result, normalize_floats};
+use weirql_types::{Result, normalize_floats, ordered_f32_bits, ordered_f64_bits};
 
 /// `i128` for decimals, and `i64` for the types that [`fits_i64`] accepts. `!` reverses the order.
-pub(crate) trait SortKey: ArrowNativeType + Ord + Not<Output = Self> + Debug {
+pub(crate) trait NormalizedKey: ArrowNativeType + Ord + Not<Output = Self> + Debug {
     /// The key of each value. That of a null is arbitrary.
     fn encode(values: &ArrayRef) -> ScalarBuffer<Self>;
 
@@ -43,15 +43,6 @@ pub(crate) fn fits_i64(data_type: &DataType) -> bool {
         )
 }
 
-/// Turns the bits of a double into an integer of the same order, or back.
-fn flip_double(bits: i64) -> i64 {
-    bits ^ (bits >> 63 & i64::MAX)
-}
-
-fn flip_float(bits: i32) -> i32 {
-    bits ^ (bits >> 31 & i32::MAX)
-}
-
 fn map_values<T: ArrowNativeType>(data: &ArrayData, key: impl Fn(T) -> i64) -> ScalarBuffer<i64> {
     Vec::from_iter(data.buffer::<T>(0)[..data.len()].iter().map(|value| key(*value))).into()
 }
@@ -60,12 +51,12 @@ fn map_keys<T: ArrowNativeType>(keys: Vec<i64>, value: impl Fn(i64) -> T) -> Buf
     Buffer::from_vec(keys.into_iter().map(value).collect())
 }
 
-impl SortKey for i64 {
+impl NormalizedKey for i64 {
     fn encode(values: &ArrayRef) -> ScalarBuffer<Self> {
         let data = normalize_floats(values).to_data();
         match (data.data_type(), data.data_type().primitive_width()) {
-            (DataType::Float64, _) => map_values(&data, flip_double),
-            (DataType::Float32, _) => map_values(&data, |bits| flip_float(bits).into()),
+            (DataType::Float64, _) => map_values(&data, ordered_f64_bits),
+            (DataType::Float32, _) => map_values(&data, |bits| ordered_f32_bits(bits).into()),
             (_, Some(1)) => map_values::<i8>(&data, Self::from),
             (_, Some(2)) => map_values::<i16>(&data, Self::from),
             (_, Some(4)) => map_values::<i32>(&data, Self::from),
@@ -75,8 +66,8 @@ impl SortKey for i64 {
 
     fn to_buffer(keys: Vec<Self>, data_type: &DataType) -> Buffer {
         match (data_type, data_type.primitive_width()) {
-            (DataType::Float64, _) => map_keys(keys, flip_double),
-            (DataType::Float32, _) => map_keys(keys, |key| flip_float(key as i32)),
+            (DataType::Float64, _) => map_keys(keys, ordered_f64_bits),
+            (DataType::Float32, _) => map_keys(keys, |key| ordered_f32_bits(key as i32)),
             (_, Some(1)) => map_keys(keys, |key| key as i8),
             (_, Some(2)) => map_keys(keys, |key| key as i16),
             (_, Some(4)) => map_keys(keys, |key| key as i32),
@@ -92,7 +83,7 @@ impl SortKey for i64 {
     }
 }
 
-impl SortKey for i128 {
+impl NormalizedKey for i128 {
     fn encode(values: &ArrayRef) -> ScalarBuffer<Self> {
         values.as_primitive::<Decimal128Type>().values().clone()
     }

@@ -17,8 +17,8 @@ use weirql_types::{
 
 use crate::accumulator::{Accumulator, Rows};
 use crate::call::Argument;
+use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::selection::{grow, select};
 
 type UdafAccumulator = Box<dyn datafusion_expr::Accumulator>;
 type DataFusionResult<T> = Result<T, DataFusionError>;

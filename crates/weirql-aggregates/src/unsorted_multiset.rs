@@ -1,21 +1,15 @@
 //! A multiset of numbers that is appended to, and sorted only when that frees most of it.
 
 use std::mem;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array};
-use arrow::datatypes::{DataType, Int64Type};
-use weirql_types::{Result, array_type};
+use crate::sort_key::NormalizedKey;
 
-use crate::codec::{list_values, lists};
-use crate::sort_key::SortKey;
-
-/// A shorter log is never checked for duplicates.
+/// A smaller multiset is never checked for duplicates.
 const MIN_CHECKED_LEN: usize = 64;
 
 /// Entries of a key and a count, in no order. A key's count is the sum of its entries.
 #[derive(Clone, Default)]
-pub(crate) struct ValueLog<K> {
+pub(crate) struct UnsortedMultiset<K> {
     /// The keys of the entries whose count is 1.
     added: Vec<K>,
     /// The keys of the entries whose count is -1.
@@ -25,7 +19,7 @@ pub(crate) struct ValueLog<K> {
     checked_len: usize,
 }
 
-impl<K: SortKey> ValueLog<K> {
+impl<K: NormalizedKey> UnsortedMultiset<K> {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.added.len() + self.retracted.len() + self.counted.len()
@@ -58,6 +52,11 @@ impl<K: SortKey> ValueLog<K> {
         let added = self.added.iter().map(|key| (*key, 1));
         let retracted = self.retracted.iter().map(|key| (*key, -1));
         self.counted.iter().copied().chain(added).chain(retracted)
+    }
+
+    /// The entries with any count, and the keys of those with the counts 1 and -1.
+    pub(crate) fn parts(&self) -> (&[(K, i64)], &[K], &[K]) {
+        (&self.counted, &self.added, &self.retracted)
     }
 
     /// The keys, if every entry has the count 1.
@@ -142,57 +141,4 @@ impl<K: SortKey> ValueLog<K> {
 /// It has no early exit, so that it is vectorised.
 fn are_all_one(counts: &[i64]) -> bool {
     counts.iter().fold(0, |others, count| others | (count ^ 1)) == 0
-}
-
-/// The columns of a state that is a multiset of values of `data_type`.
-pub(crate) fn state_fields(data_type: &DataType) -> Vec<(&'static str, DataType)> {
-    vec![("values", array_type(data_type.clone())), ("counts", array_type(DataType::Int64))]
-}
-
-/// Calls `merge` with the group, keys and counts of each row of `state`.
-pub(crate) fn read_state<K: SortKey>(
-    state: &[ArrayRef],
-    groups: &[u32],
-    mut merge: impl FnMut(usize, &[K], &[i64]),
-) {
-    let (keys, counts) = (K::encode(&list_values(&state[0])), list_values(&state[1]));
-    let (counts, mut start) = (counts.as_primitive::<Int64Type>().values(), 0);
-    for (group, length) in groups.iter().zip(state[0].as_list::<i32>().offsets().lengths()) {
-        merge(*group as usize, &keys[start..start + length], &counts[start..start + length]);
-        start += length;
-    }
-}
-
-/// Builds the columns of [`state_fields`], a group at a time.
-pub(crate) struct StateBuilder<K> {
-    pub(crate) keys: Vec<K>,
-    counts: Vec<i64>,
-    ends: Vec<usize>,
-}
-
-impl<K: SortKey> StateBuilder<K> {
-    pub(crate) fn with_capacity(entries: usize) -> Self {
-        let (keys, counts) = (Vec::with_capacity(entries), Vec::with_capacity(entries));
-        Self { keys, counts, ends: vec![0] }
-    }
-
-    /// Adds a row with the entries of `log` and of `more`.
-    pub(crate) fn push(&mut self, log: &ValueLog<K>, more: impl Iterator<Item = (K, i64)>) {
-        for (key, count) in more.chain(log.counted.iter().copied()) {
-            self.keys.push(key);
-            self.counts.push(count);
-        }
-        for (keys, count) in [(&log.added, 1), (&log.retracted, -1)] {
-            self.keys.extend_from_slice(keys);
-            self.counts.resize(self.keys.len(), count);
-        }
-        self.ends.push(self.keys.len());
-    }
-
-    pub(crate) fn finish(self, data_type: &DataType) -> Result<Vec<ArrayRef>> {
-        let lengths = self.ends.windows(2).map(|ends| ends[1] - ends[0]);
-        let columns =
-            [K::decode(self.keys, None, data_type)?, Arc::new(Int64Array::from(self.counts))];
-        columns.into_iter().map(|items| lists(lengths.clone(), items, None)).collect()
-    }
 }
