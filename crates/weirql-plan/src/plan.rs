@@ -381,6 +381,11 @@ impl Plan {
 }
 
 impl Node {
+    /// Whether it scans a stream, and not a table.
+    pub fn is_stream_scan(&self) -> bool {
+        matches!(self, Self::Scan { source, .. } if !source.is_table)
+    }
+
     pub(crate) fn emits_groups(&self) -> bool {
         matches!(self, Self::Aggregate(_))
             || self.as_stateful::<crate::session::SessionAggregate>().is_some()

@@ -18,8 +18,7 @@ impl Planner<'_> {
         if !plan.has_join() {
             return JoinPlanning::AsWritten;
         }
-        let is_stream = |node: &Node| matches!(node, Node::Scan { source, .. } if !source.is_table);
-        if options.checkpoint.is_some() && (has_sink || plan.any(&is_stream)) {
+        if options.checkpoint.is_some() && (has_sink || plan.any(&Node::is_stream_scan)) {
             return Checkpoint::join_planning(&options.for_runtime(), name);
         }
         let of_table = |id: usize| {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use weirql_connectors::sink::WriteMode;
 use weirql_connectors::store::resolved;
-use weirql_plan::{Node, Plan, PlanOptions, StreamingPlan, bind_query};
+use weirql_plan::{Plan, PlanOptions, StreamingPlan, bind_query};
 use weirql_syntax::{Emit, Explain, ObjectKind, OutputMode, Target, name_span};
 use weirql_types::{Error, QueryContext, Result};
 
@@ -87,8 +87,7 @@ impl Planner<'_> {
             (None, _) => self.engine.queries.check_sink_is_free(&name).map_err(at_sink)?,
         }
         let sources: Vec<_> = dataflow.source_ids().map(|id| &environment.sources[&id]).collect();
-        let is_stream =
-            |part: &Plan| matches!(&part.node, Node::Scan { source, .. } if !source.is_table);
+        let is_stream = |part: &Plan| part.node.is_stream_scan();
         options.unused_checkpoint = options
             .checkpoint
             .take_if(|_| explain.is_some() || sink.is_none() && !plan.plan.any_subplan(&is_stream));

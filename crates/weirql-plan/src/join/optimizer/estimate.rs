@@ -9,7 +9,6 @@ use weirql_expr::{Expr, Operation};
 use weirql_types::TableStatistics;
 
 use super::Statistics;
-use super::predicate::constant;
 use crate::join::{Join, JoinKind};
 use crate::plan::pick;
 use crate::{Column, Node, Plan};
@@ -209,7 +208,7 @@ fn selectivity(condition: &Expr, columns: &mut [ColumnEstimate]) -> f64 {
         (Operation::Call("not"), [part]) => (1.0 - alone(part)).max(MATCH_SELECTIVITY),
         (Operation::And, parts) => parts.iter().map(|part| selectivity(part, columns)).product(),
         (Operation::Call("in"), [value, list]) => {
-            let items = match constant(list) {
+            let items = match list.try_constant() {
                 Some(ScalarValue::List(items)) => items.values().len(),
                 _ => 1,
             };
@@ -226,7 +225,7 @@ fn of_comparison(
     columns: &mut [ColumnEstimate],
 ) -> Option<f64> {
     if matches!(symbol, "=" | "<=>") {
-        let value = if constant(left).is_some() { right } else { left };
+        let value = if left.try_constant().is_some() { right } else { left };
         return Some(frequency(value, columns));
     }
     let strictness = f64::from(u8::from(symbol == "<"));
@@ -245,7 +244,7 @@ fn frequency(value: &Expr, columns: &[ColumnEstimate]) -> f64 {
 
 /// The value of a constant integer or date.
 fn integer(expr: &Expr) -> Option<f64> {
-    match constant(expr)? {
+    match expr.try_constant()? {
         ScalarValue::Int8(value) => value.map(f64::from),
         ScalarValue::Int16(value) => value.map(f64::from),
         ScalarValue::Int32(value) | ScalarValue::Date32(value) => value.map(f64::from),

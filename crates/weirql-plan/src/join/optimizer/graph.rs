@@ -4,8 +4,9 @@ use arrow::datatypes::DataType;
 use weirql_expr::{Expr, NamedExpr};
 use weirql_types::Result;
 
+use super::display::named;
 use super::plain_join;
-use super::predicate::{is_movable_between_joins, named};
+use super::predicate::is_movable_between_joins;
 use crate::builtin_expr::builtin_expr;
 use crate::join::conditions::cross_side_comparison;
 use crate::join::{Join, JoinKind};

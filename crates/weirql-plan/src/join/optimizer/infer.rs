@@ -10,10 +10,9 @@
 use weirql_expr::{Expr, NamedExpr, Operation};
 use weirql_types::Result;
 
+use super::display::named;
 use super::plain_join;
-use super::predicate::{
-    any, disjuncts, has_strict_equality, is_movable_between_joins, is_same, named, only_column,
-};
+use super::predicate::{any, has_strict_equality, is_movable_between_joins, is_same, only_column};
 use crate::join::conditions::only_side;
 use crate::join::{Join, JoinKind};
 use crate::plan::remap;
@@ -54,7 +53,7 @@ impl Inference {
 
     /// Adds what follows from a `condition` of the join at the root of `plan`, if it is an `OR`.
     fn infer_from_disjunction(&mut self, plan: &mut Plan, condition: &Expr) -> Result<()> {
-        let mut branches: Vec<_> = disjuncts(condition).iter().map(Expr::conjuncts).collect();
+        let mut branches: Vec<_> = condition.disjuncts().iter().map(Expr::conjuncts).collect();
         if branches.len() < 2 || !self.take_steps(branches.iter().map(Vec::len).sum()) {
             return Ok(());
         }

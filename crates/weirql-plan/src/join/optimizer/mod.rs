@@ -2,17 +2,19 @@
 //!
 //! 1. `infer.rs` adds the predicates that others imply.
 //! 2. `order.rs` orders each `graph.rs` of inner joins, and so picks the sides that are hashed.
-//! 3. `reduce.rs` shrinks a large table that has to be hashed to the keys that will be looked up.
+//! 3. `semi_join_reduction.rs` shrinks a large table that has to be hashed to the keys that will be
+//!    looked up.
 //!
 //! No rule changes which rows reach a watermark, or evaluates an expression that can fail on more
 //! rows than before.
 
+mod display;
 mod estimate;
 mod graph;
 mod infer;
 mod order;
 mod predicate;
-mod reduce;
+mod semi_join_reduction;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -53,8 +55,8 @@ impl Plan {
 }
 
 fn add_joined_tables(plan: &Plan, is_joined: bool, found: &mut BTreeSet<usize>) {
-    let is_stream = |node: &Node| matches!(node, Node::Scan { source, .. } if !source.is_table);
-    let is_joined = is_joined || plan.node.as_stateful::<Join>().is_some() && !plan.any(&is_stream);
+    let is_joined =
+        is_joined || plan.node.as_stateful::<Join>().is_some() && !plan.any(&Node::is_stream_scan);
     match &plan.node {
         Node::Scan { source, .. } if is_joined => _ = found.insert(source.id),
         _ => plan.inputs.iter().for_each(|input| add_joined_tables(input, is_joined, found)),
@@ -69,7 +71,7 @@ pub(crate) fn apply_rules(mut plan: Plan) -> Result<Plan> {
 
 /// Applies the rules that need statistics, to a plan that [`apply_rules`] has returned.
 pub(crate) fn minimize_cost(plan: Plan, statistics: &Statistics) -> Result<Plan> {
-    reduce::reduce_tables(reorder(plan, Some(statistics), None)?, statistics)
+    semi_join_reduction::reduce_tables(reorder(plan, Some(statistics), None)?, statistics)
 }
 
 /// Orders every graph of joins, innermost first. If the parent of `plan` is in a graph that `plan`

@@ -7,8 +7,8 @@
 use weirql_expr::Expr;
 use weirql_types::Result;
 
+use super::display::named;
 use super::estimate::{BUILD_COST, Estimate, MIN_SAVING, estimate, join_cost};
-use super::predicate::named;
 use super::{Statistics, plain_join};
 use crate::builtin_expr::builtin_expr;
 use crate::join::conditions::only_side;
