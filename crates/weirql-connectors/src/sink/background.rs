@@ -19,7 +19,7 @@ pub(super) struct BackgroundWriter(State);
 
 enum State {
     Inline { writer: Box<dyn FileWriter>, rows: usize },
-    Background(Worker),
+    Background(EncoderThread),
     Failed,
 }
 
@@ -36,8 +36,10 @@ impl FileWriter for BackgroundWriter {
                 writer.write(batch)?;
                 State::Inline { writer, rows: rows + batch.num_rows() }
             }
-            State::Inline { writer, .. } => State::Background(Worker::start(writer)?.send(batch)?),
-            State::Background(worker) => State::Background(worker.send(batch)?),
+            State::Inline { writer, .. } => {
+                State::Background(EncoderThread::start(writer)?.send(batch)?)
+            }
+            State::Background(encoder) => State::Background(encoder.send(batch)?),
             State::Failed => return Err(already_failed()),
         };
         Ok(())
@@ -46,7 +48,7 @@ impl FileWriter for BackgroundWriter {
     fn finish(self: Box<Self>) -> Result<()> {
         match self.0 {
             State::Inline { writer, .. } => writer.finish(),
-            State::Background(mut worker) => worker.join()?.finish(),
+            State::Background(mut encoder) => encoder.join()?.finish(),
             State::Failed => Err(already_failed()),
         }
     }
@@ -59,7 +61,7 @@ fn already_failed() -> Error {
 type Thread = JoinHandle<Result<Box<dyn FileWriter>>>;
 
 /// Dropping it waits for its thread, so that the file is closed before it is deleted.
-struct Worker {
+struct EncoderThread {
     /// The queue of batches with their sizes, and the thread that empties it.
     running: Option<(Sender<(RecordBatch, usize)>, Thread)>,
     /// The size of each batch that has been encoded.
@@ -67,7 +69,7 @@ struct Worker {
     queued_bytes: usize,
 }
 
-impl Worker {
+impl EncoderThread {
     fn start(mut writer: Box<dyn FileWriter>) -> Result<Self> {
         let (queue, batches) = mpsc::channel::<(RecordBatch, usize)>();
         let (report, encoded) = mpsc::channel();
@@ -113,7 +115,7 @@ impl Worker {
     }
 }
 
-impl Drop for Worker {
+impl Drop for EncoderThread {
     fn drop(&mut self) {
         if self.running.is_some() {
             _ = self.join();

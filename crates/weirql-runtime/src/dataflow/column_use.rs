@@ -19,17 +19,17 @@ impl ColumnUse {
     /// grouping keys.
     pub(super) fn of_aggregate(exprs: &[Expr], keys: usize, width: usize) -> Self {
         let after = Self { dictionaries: (0..keys).collect(), ..Self::default() };
-        after.after_projection(&[exprs.to_vec()], width)
+        after.prepend_projection(&[exprs.to_vec()], width)
     }
 
     /// The same with a filter in front.
-    pub(super) fn after_filter(mut self, conditions: &[Expr]) -> Self {
+    pub(super) fn prepend_filter(mut self, conditions: &[Expr]) -> Self {
         conditions.iter().for_each(|condition| self.read(condition, true));
         self
     }
 
     /// The same with a projection of `width` columns in front.
-    pub(super) fn after_projection(self, lists: &[Vec<Expr>], width: usize) -> Self {
+    pub(super) fn prepend_projection(self, lists: &[Vec<Expr>], width: usize) -> Self {
         let mut input = Self { unused: (0..width).collect(), ..Self::default() };
         for (place, expr) in lists.iter().flat_map(|list| list.iter().enumerate()) {
             let is_computed = expr.as_column().is_none();

@@ -25,7 +25,7 @@ use super::column_use::ColumnUse;
 use super::late_filter::{self, LateFilter};
 use super::meters::{Meter, Meters};
 use super::rejects::RejectRecorder;
-use super::scan_filter::{ChainHead, HeadWatermark, ScanPushdown};
+use super::scan_filter::{HeadWatermark, PushdownCandidates, PushdownPlan};
 use super::shards::Shards;
 use super::tables::TableLoader;
 use super::{Dataflow, Environment, OperatorChain, Output, Share, SourceScan, Stage};
@@ -49,7 +49,7 @@ struct Scan {
     columns: Vec<usize>,
     /// Those of its columns that may arrive as dictionaries, by their place in the source.
     dictionaries: Vec<usize>,
-    pushdown: Option<ScanPushdown>,
+    pushdown: Option<PushdownPlan>,
     chain: OperatorChain,
 }
 
@@ -61,7 +61,7 @@ struct ChainBuilder {
     /// It needs only this many of the first rows.
     rows: Option<u64>,
     columns: ColumnUse,
-    head: ChainHead,
+    head: PushdownCandidates,
     /// The late filter that an aggregate above is waiting to have placed.
     late_filter: Option<LateFilter>,
 }
@@ -149,7 +149,7 @@ impl Compiler<'_> {
                 let (column, max_lead) = (*column, self.environment.max_lead);
                 let is_unused = consumer.columns.unused.remove(&column);
                 let watermark = HeadWatermark { column, clause, max_lead, is_unused };
-                consumer.head = consumer.head.after_watermark(watermark);
+                consumer.head = consumer.head.prepend_watermark(watermark);
                 let step = ChainStep::Watermark { column, clause, max_lead };
                 consumer.steps.insert(0, (step, meter));
             }
@@ -203,7 +203,7 @@ impl Compiler<'_> {
                     consumer.steps.insert(0, (step, Arc::default()));
                     // A late row is shown with all its columns, whether or not it passes a filter.
                     consumer.columns.unused.clear();
-                    consumer.head = ChainHead::default();
+                    consumer.head = PushdownCandidates::default();
                 }
                 consumer.late_filter.iter_mut().for_each(|late_filter| late_filter.depth -= 1);
             }
@@ -371,14 +371,14 @@ impl ChainBuilder {
             Node::Filter(conditions) => {
                 let conditions: Vec<_> = conditions.iter().map(|it| it.expr.clone()).collect();
                 let filter = Filter::new(&conditions, &columns.unused)?;
-                self.columns = columns.after_filter(&conditions);
-                self.head = ChainHead::of_filter(&conditions);
+                self.columns = columns.prepend_filter(&conditions);
+                self.head = PushdownCandidates::of_filter(&conditions);
                 return Ok(Step::Filter(filter));
             }
             Node::Project(lists) => {
-                self.columns = columns.after_projection(lists, width);
+                self.columns = columns.prepend_projection(lists, width);
                 if let [list] = &lists[..] {
-                    self.head = head.after_projection(list);
+                    self.head = head.prepend_projection(list);
                 }
             }
             Node::AssignWindows(_) => {

@@ -37,7 +37,7 @@ pub use self::chain::ChainOutput;
 use self::chain::OperatorChain;
 pub use self::exchange::{Exchange, InputPort, Share};
 pub use self::meters::Meters;
-use self::scan_filter::ScanPushdown;
+use self::scan_filter::PushdownPlan;
 use self::shards::Shards;
 pub use self::stages::{RoundMetrics, Stages};
 use self::tables::TableLoader;
@@ -123,7 +123,7 @@ struct SourceScan {
     file_name_base: Option<PathBuf>,
     chains: Arc<[OperatorChain]>,
     /// What its splits may leave unread. It is set only if there is one chain.
-    pushdown: Option<ScanPushdown>,
+    pushdown: Option<PushdownPlan>,
 }
 
 /// A stateful operator, in one or more shards.

@@ -16,7 +16,7 @@ const MAX_IN_LIST: usize = 256;
 ///
 /// Nothing else before that filter can fail, or has any effect but a count of rows.
 #[derive(Clone, Default)]
-pub(super) struct ChainHead {
+pub(super) struct PushdownCandidates {
     conditions: Vec<Expr>,
     watermark: Option<HeadWatermark>,
 }
@@ -33,12 +33,12 @@ pub(super) struct HeadWatermark {
 
 /// What a scan is told of the head of its chain.
 #[derive(Clone)]
-pub(super) struct ScanPushdown {
+pub(super) struct PushdownPlan {
     pub(super) filter: Arc<ScanFilter>,
     pub(super) watermark: Option<HeadWatermark>,
 }
 
-impl ChainHead {
+impl PushdownCandidates {
     /// That of a chain which starts with a filter. A condition that can fail must see all the rows
     /// that reach it, so it and those after it are left out.
     pub(super) fn of_filter(conditions: &[Expr]) -> Self {
@@ -48,13 +48,13 @@ impl ChainHead {
     }
 
     /// The same with a watermark in front.
-    pub(super) fn after_watermark(self, watermark: HeadWatermark) -> Self {
+    pub(super) fn prepend_watermark(self, watermark: HeadWatermark) -> Self {
         let conditions = if self.watermark.is_none() { self.conditions } else { Vec::new() };
         Self { conditions, watermark: Some(watermark) }
     }
 
     /// The same with a projection to `list` in front.
-    pub(super) fn after_projection(self, list: &[Expr]) -> Self {
+    pub(super) fn prepend_projection(self, list: &[Expr]) -> Self {
         let watermark = self.watermark.map(|watermark| {
             let column = list[watermark.column].as_column()?;
             let readers = list.iter().filter(|expr| reads(expr, |read| read == column)).count();
@@ -75,12 +75,12 @@ impl ChainHead {
     }
 
     /// What it lets a scan of `width` columns skip, if anything. The name of the file follows those.
-    pub(super) fn compile(&self, width: usize) -> Result<Option<ScanPushdown>> {
+    pub(super) fn compile(&self, width: usize) -> Result<Option<PushdownPlan>> {
         let decoded = self.conditions.iter().filter(|it| !reads(it, |column| column >= width));
         let conditions: Vec<_> = decoded.map(scan_condition).collect::<Result<_>>()?;
         let is_of_use = !conditions.is_empty() || self.watermark.is_some_and(|it| it.is_unused);
         let filter = Arc::new(ScanFilter { conditions });
-        Ok(is_of_use.then_some(ScanPushdown { filter, watermark: self.watermark }))
+        Ok(is_of_use.then_some(PushdownPlan { filter, watermark: self.watermark }))
     }
 }
 
@@ -139,5 +139,5 @@ fn in_list(value: &Expr, list: &Expr) -> Option<PruningPredicate> {
 
 /// The value of a constant, as one row.
 fn constant(expr: &Expr) -> Option<ArrayRef> {
-    expr.constant().ok()??.to_array().ok()
+    expr.try_constant()?.to_array().ok()
 }

@@ -9,7 +9,7 @@ use weirql_operators::Changes;
 use super::chain::{ChainOutput, ChainRunner, latest_allowed};
 use super::lineage::Lineage;
 use super::meters::DownstreamTime;
-use super::scan_filter::ScanPushdown;
+use super::scan_filter::PushdownPlan;
 use super::{Dataflow, SourceScan, file_name};
 use crate::{SplitContext, SplitProcessor};
 
@@ -53,7 +53,7 @@ impl Dataflow {
     }
 }
 
-impl ScanPushdown {
+impl PushdownPlan {
     fn at(&self, context: SplitContext) -> Pushdown<'_> {
         let event_time = self.watermark.map(|watermark| EventTime {
             column: watermark.column,

@@ -13,5 +13,5 @@ mod watcher;
 
 pub(crate) use self::file_set::FileSet;
 pub(crate) use self::folder_filter::FolderFilter;
-pub(crate) use self::schedule::{ListingHints, Schedule};
+pub(crate) use self::schedule::{ListingHints, ListingSchedule};
 pub(crate) use self::stamp::{FileId, Stamp};

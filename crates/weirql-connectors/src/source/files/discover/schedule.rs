@@ -12,25 +12,32 @@ use super::{FileSet, Stamp, objects};
 const CHECKED_DIRECTORIES: usize = 8;
 
 /// Without events, only a listing shows that a file has grown. This costs under a hundredth of a core.
-const POLLED: Pause = Pause { per_entry: 1000, least: 50_000, most: 10_000_000 };
+const POLLED_INTERVAL: ListingInterval =
+    ListingInterval { per_entry_micros: 1000, min_micros: 50_000, max_micros: 10_000_000 };
 
 /// After an event.
-const CHANGED: Pause = Pause { per_entry: 200, least: 0, most: POLLED.most };
+const CHANGED_INTERVAL: ListingInterval = ListingInterval {
+    per_entry_micros: 200,
+    min_micros: 0,
+    max_micros: POLLED_INTERVAL.max_micros,
+};
 
 /// Between events, for the file systems that send none. This costs under a thousandth of a core.
-const WATCHED: Pause = Pause { per_entry: 50_000, least: 1_000_000, most: 300_000_000 };
+const WATCHED_INTERVAL: ListingInterval =
+    ListingInterval { per_entry_micros: 50_000, min_micros: 1_000_000, max_micros: 300_000_000 };
 
 /// The same for logs. A rotation counts as seen only within ten seconds of a listing.
-const WATCHED_LOGS: Pause = Pause { most: 8_000_000, ..WATCHED };
+const WATCHED_LOGS_INTERVAL: ListingInterval =
+    ListingInterval { max_micros: 8_000_000, ..WATCHED_INTERVAL };
 
 /// Polling goes on for this long after a change, so that a busy writer makes no tiny batches.
 const BUSY_MICROS: u64 = 50_000;
 
-/// The time between two listings, in microseconds. It grows with the entries that they read.
-struct Pause {
-    per_entry: u64,
-    least: u64,
-    most: u64,
+/// The time between two listings. It grows with the entries that they read.
+struct ListingInterval {
+    per_entry_micros: u64,
+    min_micros: u64,
+    max_micros: u64,
 }
 
 /// What a listing tells of when the next one is due.
@@ -48,7 +55,7 @@ pub(crate) struct ListingHints {
 }
 
 /// Decides when a source that goes on lists its files again.
-pub(crate) struct Schedule {
+pub(crate) struct ListingSchedule {
     hints: ListingHints,
     /// The path of a single log, which is among the stamps and is no folder.
     log: Option<PathBuf>,
@@ -65,7 +72,7 @@ pub(crate) struct Schedule {
     is_waiting: bool,
 }
 
-impl Schedule {
+impl ListingSchedule {
     pub(crate) fn new(set: &FileSet) -> Self {
         Self {
             hints: ListingHints::default(),
@@ -86,17 +93,20 @@ impl Schedule {
         if let Some(pause) = self.bucket_pause(now) {
             return age >= pause;
         }
-        let pause = match &self.watcher {
-            _ if self.hints.stamps.is_empty() => &Pause { least: 0, ..POLLED },
-            Some(watcher) if watcher.has_changed() => &CHANGED,
-            _ if self.is_waiting && self.follows => &WATCHED_LOGS,
-            _ if self.is_waiting => &WATCHED,
-            _ => &POLLED,
+        let interval = match &self.watcher {
+            _ if self.hints.stamps.is_empty() => {
+                &ListingInterval { min_micros: 0, ..POLLED_INTERVAL }
+            }
+            Some(watcher) if watcher.has_changed() => &CHANGED_INTERVAL,
+            _ if self.is_waiting && self.follows => &WATCHED_LOGS_INTERVAL,
+            _ if self.is_waiting => &WATCHED_INTERVAL,
+            _ => &POLLED_INTERVAL,
         };
         let has_changed = |(path, stamp): &(PathBuf, Stamp)| {
             fs::metadata(path).ok().is_none_or(|now| Stamp::of(&now) != *stamp)
         };
-        age >= (self.hints.entries * pause.per_entry).clamp(pause.least, pause.most)
+        age >= (self.hints.entries * interval.per_entry_micros)
+            .clamp(interval.min_micros, interval.max_micros)
             || self.hints.stamps.iter().take(CHECKED_DIRECTORIES).any(has_changed)
     }
 
@@ -131,10 +141,68 @@ impl Schedule {
         }
         let is_settled = now.abs_diff(self.active_micros) >= settling_micros.max(BUSY_MICROS);
         self.is_waiting = is_settled && self.watcher.as_ref().is_some_and(|it| it.wake_on_change());
-        self.is_waiting.then_some(Duration::from_micros(WATCHED.least))
+        self.is_waiting.then_some(Duration::from_micros(WATCHED_INTERVAL.min_micros))
     }
 
     fn bucket_pause(&self, now: i64) -> Option<u64> {
         Some(self.hints.pause_micros?.max(objects::quiet_pause(now.abs_diff(self.changed_micros))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+
+    /// A schedule whose last listing was at the time 0, and read `entries` in `folder`.
+    fn listed(folder: Option<&Path>, entries: u64) -> ListingSchedule {
+        let stamp = |path: &Path| (path.to_owned(), Stamp::of(&fs::metadata(path).unwrap()));
+        let stamps = folder.into_iter().map(stamp).collect();
+        ListingSchedule {
+            hints: ListingHints { stamps, entries, ..ListingHints::default() },
+            log: None,
+            follows: false,
+            watcher: None,
+            listed_micros: 0,
+            changed_micros: 0,
+            active_micros: 0,
+            had_event: false,
+            is_waiting: false,
+        }
+    }
+
+    #[test]
+    fn a_listing_is_due_after_its_interval() {
+        let folder = tempfile::tempdir().unwrap();
+        let polled = |entries| listed(Some(folder.path()), entries);
+        let waiting = |entries| ListingSchedule { is_waiting: true, ..polled(entries) };
+        let changed = |entries| {
+            let (mut schedule, hints) = (waiting(0), polled(entries).hints);
+            // A new watch counts as a change.
+            schedule.watcher = FolderWatcher::new();
+            schedule.end_listing(hints, false, 0);
+            schedule
+        };
+        let mut bucket = listed(None, 1);
+        bucket.hints.pause_micros = Some(1_000_000);
+        for (case, schedule, due) in [
+            ("no folder", listed(None, 1), 1000),
+            ("polled, few entries", polled(1), 50_000),
+            ("polled", polled(1000), 1_000_000),
+            ("polled, many entries", polled(1_000_000), 10_000_000),
+            ("changed", changed(10), 2000),
+            ("changed, many entries", changed(1_000_000), 10_000_000),
+            ("watched, few entries", waiting(1), 1_000_000),
+            ("watched", waiting(1000), 50_000_000),
+            ("watched, many entries", waiting(1_000_000), 300_000_000),
+            ("watched logs", ListingSchedule { follows: true, ..waiting(1000) }, 8_000_000),
+            ("bucket", bucket, 1_000_000),
+        ] {
+            assert_eq!([due - 1, due].map(|now| schedule.is_due(now)), [false, true], "{case}");
+        }
+        let schedule = waiting(1000);
+        folder.close().unwrap();
+        assert!(schedule.is_due(0), "a folder that is gone has changed");
     }
 }

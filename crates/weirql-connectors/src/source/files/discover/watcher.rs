@@ -94,6 +94,7 @@ impl FolderWatcher {
 #[cfg(test)]
 mod tests {
     use std::fs;
+    use std::sync::mpsc;
 
     use super::*;
     use crate::source::files::discover::Stamp;
@@ -107,10 +108,17 @@ mod tests {
         watcher.watch([(folder.path().to_owned(), id)].into()).unwrap();
         assert!(!watcher.wake_on_change(), "a file may have come before the watch");
         watcher.reset();
-        assert!(watcher.wake_on_change());
-        fs::write(folder.path().join("1.json"), "{}\n").unwrap();
-        while !watcher.has_changed() {
+        let (path, (report, woken)) = (folder.path().join("1.json"), mpsc::channel());
+        // It parks before it looks, so that it ends only if it is unparked, however early the event.
+        thread::spawn(move || {
+            assert!(watcher.wake_on_change());
+            fs::write(path, "{}\n").unwrap();
             thread::park();
-        }
+            while !watcher.has_changed() {
+                thread::park();
+            }
+            report.send(()).unwrap();
+        });
+        woken.recv_timeout(Duration::from_secs(30)).expect("the event unparks the thread");
     }
 }

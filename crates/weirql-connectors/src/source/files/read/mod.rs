@@ -24,7 +24,7 @@ use self::pending_file_reader::{Next, PendingFileReader};
 use self::ranges::{Range, Ranges};
 use super::discover::location::Files;
 use super::discover::objects::Opener;
-use super::discover::{FileSet, FolderFilter, Schedule};
+use super::discover::{FileSet, FolderFilter, ListingSchedule};
 use super::track::{EndsHash, PendingFile, State, TrackId, Tracker};
 use crate::source::{
     Availability, BATCH_BYTES, Backlog, BatchBoundary, Position, PositionUpdates, ReadAhead, Scan,
@@ -51,7 +51,7 @@ pub(crate) struct FileSource {
     has_workers: bool,
     is_listed: bool,
     /// When the next listing is due. It is set from the first on, unless that is also the last.
-    schedule: Option<Schedule>,
+    schedule: Option<ListingSchedule>,
     /// Whether the next listing is due however recent that is.
     is_refresh_requested: bool,
     now: i64,
@@ -126,7 +126,7 @@ impl FileSource {
     /// Fills the empty queue if a listing is due.
     fn refresh_listing(&mut self) -> Result<()> {
         let (now, is_refresh_requested) = (self.now, mem::take(&mut self.is_refresh_requested));
-        let is_due = |schedule: &Schedule| is_refresh_requested || schedule.is_due(now);
+        let is_due = |schedule: &ListingSchedule| is_refresh_requested || schedule.is_due(now);
         if self.is_listed
             && self.moved_files.is_empty()
             && !self.schedule.as_ref().is_some_and(is_due)
@@ -134,7 +134,7 @@ impl FileSource {
             return Ok(());
         }
         if !self.is_final {
-            self.schedule.get_or_insert_with(|| Schedule::new(&self.set)).begin_listing();
+            self.schedule.get_or_insert_with(|| ListingSchedule::new(&self.set)).begin_listing();
         }
         let hints = self.tracker.refresh(now)?;
         let is_first = !mem::replace(&mut self.is_listed, true);
