@@ -27,6 +27,9 @@ impl EngineState {
 
     /// Makes all of these changes to the catalog as it is now, or none.
     pub(crate) fn commit(&self, changes: &[Change]) -> Result<()> {
+        if changes.is_empty() {
+            return Ok(());
+        }
         let mut catalog = lock(&self.catalog);
         let mut next = catalog.clone();
         changes.iter().try_for_each(|change| next.apply(change))?;

@@ -1,5 +1,6 @@
 //! A query's result as a table in the terminal, which either scrolls or is redrawn in place.
 
+use std::cmp::Ordering;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, VecDeque};
 
@@ -38,6 +39,8 @@ pub(super) struct ResultTable {
     /// In [`DisplayMode::ApplyChanges`], the count of each distinct row. Sorting keeps a row in its
     /// place when it changes, since the grouping columns usually come first.
     counts: BTreeMap<Vec<Cell>, usize>,
+    /// The last footer with the width and height that it had, until the rows change.
+    footer: Option<((usize, usize), Vec<String>)>,
     total: usize,
     shown: usize,
     /// The layout of the rows that have scrolled.
@@ -45,7 +48,7 @@ pub(super) struct ResultTable {
 }
 
 /// A number's sort key, which is 0 for other values, and the text.
-type Cell = (i64, Option<String>);
+type Cell = (TotalOrder, Option<String>);
 
 impl ResultTable {
     pub(super) fn new(schema: &Schema, mode: DisplayMode) -> Self {
@@ -57,6 +60,7 @@ impl ResultTable {
             rows: VecDeque::new(),
             replacement: None,
             counts: BTreeMap::new(),
+            footer: None,
             total: 0,
             shown: 0,
             layout: None,
@@ -64,6 +68,7 @@ impl ResultTable {
     }
 
     pub(super) fn push(&mut self, batch: Batch) -> Result<(), Error> {
+        self.footer = None;
         match self.mode {
             DisplayMode::Scroll => {
                 self.total += batch.num_rows();
@@ -86,7 +91,7 @@ impl ResultTable {
         let is_added = row.pop().flatten().is_some_and(|diff| !diff.starts_with('-'));
         let cells = row.into_iter().enumerate().map(|(column, text)| {
             let number = text.as_deref().filter(|_| self.grid.is_number(column));
-            (number.and_then(|text| text.parse().ok()).map_or(0, sort_key), text)
+            (TotalOrder(number.and_then(|text| text.parse().ok()).unwrap_or(0.0)), text)
         });
         match self.counts.entry(cells.collect()) {
             entry if is_added => *entry.or_default() += 1,
@@ -103,6 +108,7 @@ impl ResultTable {
 
     /// If many rows wait to scroll, drops them and only counts later ones, so that a stop is quick.
     pub(super) fn skip_backlog(&mut self) {
+        self.footer = None;
         if self.has_rows_to_scroll() && self.rows.len() > SCROLL_CHUNK_ROWS {
             self.rows.clear();
             self.mode = DisplayMode::Collect(0);
@@ -111,6 +117,7 @@ impl ResultTable {
 
     /// The next lines to print permanently. The header is repeated if the column widths change.
     pub(super) fn scroll(&mut self, width: usize) -> Vec<String> {
+        self.footer = None;
         let rows: Vec<_> = self.rows.drain(..self.rows.len().min(SCROLL_CHUNK_ROWS)).collect();
         rows.iter().for_each(|row| self.grid.measure(row));
         let (mut lines, mut layout) = (Vec::new(), self.grid.layout(width));
@@ -127,11 +134,16 @@ impl ResultTable {
 
     /// The part of the table that can change, cut to fit `space`.
     pub(super) fn footer(&mut self, space: Size) -> Result<Vec<String>, Error> {
+        let size = (space.width, space.height);
+        if let Some((_, lines)) = self.footer.as_ref().filter(|(drawn, _)| *drawn == size) {
+            return Ok(lines.clone());
+        }
         let mut lines = match space.height.saturating_sub(BORDER_LINES) {
             rows if self.total <= rows => self.render(rows, space.width)?,
             rows => self.render(rows.saturating_sub(1), space.width)?,
         };
         lines.truncate(space.height);
+        self.footer = Some((size, lines.clone()));
         Ok(lines)
     }
 
@@ -197,8 +209,26 @@ fn head_and_tail<T>(
     (head, tail)
 }
 
-/// An integer that sorts as the number does.
-fn sort_key(number: f64) -> i64 {
-    let magnitude = number.abs().to_bits().cast_signed();
-    if number < 0.0 { -magnitude } else { magnitude }
+/// A number in the order of [`f64::total_cmp`].
+#[derive(Clone, Copy)]
+struct TotalOrder(f64);
+
+impl Ord for TotalOrder {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.total_cmp(&other.0)
+    }
 }
+
+impl PartialOrd for TotalOrder {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for TotalOrder {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for TotalOrder {}

@@ -68,25 +68,26 @@ pub fn connectors() -> Vec<Connector> {
     sources.chain(REGISTRY.sink_declarations().into_iter().map(|it| connector(it, true))).collect()
 }
 
+/// The declarations of all sources and sinks.
+static DECLARATIONS: LazyLock<Vec<Declaration>> = LazyLock::new(|| {
+    REGISTRY.source_declarations().into_iter().chain(REGISTRY.sink_declarations()).collect()
+});
+
 /// Whether some connector declares the option `key` as a secret.
 pub(crate) fn is_secret_option(key: &str) -> bool {
-    static SECRETS: LazyLock<Vec<OptionSpec>> = LazyLock::new(|| {
-        let all = REGISTRY.source_declarations().into_iter().chain(REGISTRY.sink_declarations());
-        all.flat_map(|(_, options)| options).filter(|option| option.is_secret).collect()
-    });
-    SECRETS.iter().any(|option| option.matches(key))
+    let mut options = DECLARATIONS.iter().flat_map(|(_, options)| options);
+    options.any(|option| option.is_secret && option.matches(key))
 }
 
 /// As [`is_secret_option`], for SQL that may be wrong. If a connector has a secret that its name does
 /// not give away, such as a webhook's `url`, any option that it lacks may be meant as that one.
 pub(crate) fn may_be_secret_option(connector: &str, key: &str) -> bool {
-    let is_plainly_named =
+    let is_secret_despite_name =
         |it: &OptionSpec| it.is_secret && !weirql_types::secret::is_secret(it.name);
     let may_be_misnamed = || {
-        let all = REGISTRY.source_declarations().into_iter().chain(REGISTRY.sink_declarations());
-        let own = all.filter(|(name, _)| name.eq_ignore_ascii_case(connector));
-        let options: Vec<_> = own.flat_map(|(_, options)| options).collect();
-        options.iter().any(is_plainly_named) && !options.iter().any(|option| option.matches(key))
+        let own = DECLARATIONS.iter().filter(|(name, _)| name.eq_ignore_ascii_case(connector));
+        let mut options = own.flat_map(|(_, options)| options);
+        options.clone().any(is_secret_despite_name) && !options.any(|option| option.matches(key))
     };
     is_secret_option(key) || !connector.is_empty() && may_be_misnamed()
 }
