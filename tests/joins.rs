@@ -125,3 +125,20 @@ fn a_query_resumes_after_its_tables_have_changed_size() {
     sandbox.write("e/2.json", "{\"k\":10}\n");
     assert_eq!(run(&sandbox, &sql, &flags).lines().last(), Some("2,5"));
 }
+
+#[test]
+fn a_key_that_can_fail_is_not_taken_out_of_the_branches_that_guard_it() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("d.csv", "state,valid_to\nopen,9999-12-31 00:00:00\nclosed,2026-01-01 00:00:00\n");
+    sandbox.write("e.csv", "id,ts\n7,2026-01-02 00:00:00\n");
+    let sql = "
+        CREATE TABLE d (state STRING, valid_to TIMESTAMP) USING csv
+            OPTIONS (path 'd.csv', header 'true');
+        CREATE TABLE e (id INT, ts TIMESTAMP) USING csv OPTIONS (path 'e.csv', header 'true');
+        SELECT d.state, e.id FROM d LEFT JOIN e
+            ON (d.state = 'closed' AND e.ts = d.valid_to + INTERVAL 1 DAY)
+            OR (d.state = 'expired' AND e.ts = d.valid_to + INTERVAL 1 DAY)
+        ORDER BY d.state";
+    assert_eq!(run(&sandbox, sql, &[]), "state,id\nclosed,7\nopen,\n");
+}

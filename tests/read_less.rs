@@ -47,12 +47,40 @@ fn parquet_gives_the_rows_and_counts_that_json_does() {
             );
             let Outcome { stdout, stderr, .. } = run(&sandbox, &sql, &["--drain"]);
             let mut rows: Vec<_> = stdout.lines().map(str::to_owned).collect();
+            assert!(rows.len() > 1, "only a header in {format}: {query}");
             rows.sort();
             let summary = &stderr[stderr.rfind("read 3").expect("all 3,000 rows count")..];
             (rows, summary.split("malformed").next().map(str::to_owned))
         });
         assert_eq!(parquet, json, "{query}");
     }
+}
+
+#[test]
+fn a_damaged_row_group_that_the_filter_rules_out_is_not_decoded() {
+    let sandbox = Sandbox::new();
+    for (file, first) in [("low", 0), ("high", 100)] {
+        let numbers = format!("SELECT explode(sequence({first}, {first} + 99)) AS n");
+        run(&sandbox, &format!("COPY ({numbers}) TO '{file}.parquet'"), &[]);
+        let mut bytes = std::fs::read(sandbox.path().join(format!("{file}.parquet"))).unwrap();
+        if file == "low" {
+            // The header of the first page follows the magic number.
+            bytes[4..24].fill(0xff);
+        }
+        sandbox.write(&format!("in/{file}.parquet"), bytes);
+    }
+    let select = |n: u32| {
+        format!(
+            "CREATE STREAM s (n INT) USING parquet OPTIONS (path 'in'); \
+             SELECT n FROM s WHERE n = {n}"
+        )
+    };
+    let skipped = run(&sandbox, &select(142), &["--once"]);
+    assert_eq!(skipped.stdout, "n\n142\n");
+    assert!(skipped.stderr.contains("read 200 rows,"), "{}", skipped.stderr);
+    assert!(!skipped.stderr.contains("low.parquet"), "{}", skipped.stderr);
+    let decoded = sandbox.run(&["-c", &select(42), "--once"], "");
+    assert!(decoded.stderr.contains("low.parquet"), "{}", decoded.stderr);
 }
 
 fn partitions() -> Sandbox {

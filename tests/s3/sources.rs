@@ -115,3 +115,16 @@ fn only_what_spark_has_committed_is_read_also_through_a_glob_or_in_one_partition
     let outcome = finish(&mut scene.command(&proxy.endpoint, &total("out/k=a/"), "--drain"));
     assert_eq!(succeeded(outcome).stdout, "{\"total\":3}\n");
 }
+
+#[test]
+#[ignore = "needs SeaweedFS: run it under .ci/with-s3"]
+fn an_object_in_a_pruned_folder_is_never_requested() {
+    let (scene, proxy) = (Scene::new(), Proxy::new(|_| Fate::Pass));
+    scene.put("in/day=1/malformed.json", "{\"v\":");
+    scene.put("in/day=2/wanted.json", "{\"v\":20}");
+    let sql = "CREATE STREAM s (v BIGINT, day INT) USING json OPTIONS (path '@/in'); \
+        SELECT v FROM s WHERE day = 2";
+    let outcome = succeeded(finish(&mut scene.command(&proxy.endpoint, sql, "--once")));
+    assert_eq!(outcome.stdout, "{\"v\":20}\n");
+    assert_eq!((proxy.count("malformed.json"), proxy.count("wanted.json")), (0, 1));
+}

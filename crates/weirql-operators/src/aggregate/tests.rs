@@ -1,10 +1,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, TimestampMicrosecondArray};
+use arrow::array::{
+    ArrayRef, AsArray, Int32DictionaryArray, Int64Array, TimestampMicrosecondArray,
+};
 use arrow::datatypes::{DataType, Int64Type, TimestampMicrosecondType};
 use rand::prelude::*;
-use weirql_aggregates::AggregateFunction;
+use weirql_aggregates::{AggregateFunction, Argument};
 use weirql_types::{Interval, timestamp_ntz_type};
 
 use super::*;
@@ -214,5 +216,93 @@ fn retracted_groups_leave_the_result_and_the_state() {
             assert_eq!(result, want);
         }
         assert_eq!(shard.measure(time).rows, 0);
+    }
+}
+
+/// A call of the function `name` on a column of integers.
+fn call_on(name: &str, column: usize) -> AggregateCall {
+    let argument = Argument { data_type: DataType::Int64, constant: None };
+    let function = AggregateFunction::new(name, &[argument]).unwrap();
+    AggregateCall { function, arguments: vec![column], filter: None }
+}
+
+#[test]
+fn the_bytes_of_distinct_counts_return_to_zero() {
+    let emissions = [Emission::Closed, Emission::Changes { retractions: true }];
+    for (slide, emission) in [10, 4].into_iter().flat_map(|it| emissions.map(|e| (it, e))) {
+        let mut call = call_on("count", 2);
+        call.function = call.function.distinct().unwrap();
+        let timing = (windows(10, slide), Closing::Watermark);
+        let spec = AggregateSpec::new(&[DataType::Int64], vec![call], timing, emission);
+        let (spec, mut random) = (Arc::new(spec.unwrap()), StdRng::seed_from_u64(5));
+        let (mut shard, mut out) = (Aggregate::new(spec.clone()), Vec::new());
+        for start in (0..60).step_by(6) {
+            let mut draw = |values: std::ops::Range<i64>| -> Vec<i64> {
+                (0..2000).map(|_| random.random_range(values.clone())).collect()
+            };
+            let columns: Vec<ArrayRef> = vec![
+                Arc::new(Int64Array::from(draw(0..5))),
+                Arc::new(TimestampMicrosecondArray::from(draw(start..start + 12))),
+                Arc::new(Int64Array::from(draw(0..10 + 20 * start))),
+            ];
+            let time = at(start - 6, start);
+            let mut pre = PreAggregate::new(spec.clone(), time.late, 0, 1);
+            pre.push(Changes::from_columns(columns, 2000).unwrap()).unwrap();
+            for rows in pre.finish().unwrap().remove(0) {
+                shard.push(0, rows, &mut out).unwrap();
+            }
+            while shard.end_batch(time, &mut out).unwrap() == Flow::More {}
+            let bytes = shard.measure(time).bytes;
+            assert!((1..1 << 24).contains(&bytes), "{bytes} bytes with {slide}, {emission:?}");
+        }
+        let end = at(54, 1000);
+        while shard.end_batch(end, &mut out).unwrap() == Flow::More {}
+        let left = shard.measure(end);
+        assert_eq!((left.rows, left.bytes), (0, 0), "{slide}, {emission:?}");
+        assert!(!out.is_empty());
+    }
+}
+
+#[test]
+fn rows_that_are_passed_on_ungrouped_give_the_same_results() {
+    // The last row of each 50 has the key of the first.
+    let row = |i: i64| {
+        let key = if i % 50 == 49 { i - 49 } else { i };
+        (key / 3, ["a", "b", "a longer text"][key as usize % 3], i)
+    };
+    let rows: Vec<_> = (0..150_000).map(row).collect();
+    let mut sums = BTreeMap::<_, i64>::new();
+    rows.iter().for_each(|(id, text, value)| *sums.entry((*id, *text)).or_default() += value);
+    let want: Vec<_> = sums.iter().map(|((id, text), sum)| (*id, text.to_string(), *sum)).collect();
+    let (keys, timing) = ([DataType::Int64, DataType::Utf8], (Timing::None, Closing::Batch));
+    let spec = AggregateSpec::new(&keys, vec![call_on("sum", 2)], timing, Emission::Closed);
+    let spec = Arc::new(spec.unwrap());
+    for shards in [1, 3] {
+        let mut pre = PreAggregate::new(spec.clone(), Watermark::Unset, 0, shards);
+        for chunk in rows.chunks(8192) {
+            let columns: Vec<ArrayRef> = vec![
+                Arc::new(Int64Array::from_iter_values(chunk.iter().map(|row| row.0))),
+                Arc::new(Int32DictionaryArray::from_iter(chunk.iter().map(|row| row.1))),
+                Arc::new(Int64Array::from_iter_values(chunk.iter().map(|row| row.2))),
+            ];
+            pre.push(Changes::from_columns(columns, chunk.len()).unwrap()).unwrap();
+        }
+        let (partials, mut out) = (pre.finish().unwrap(), Vec::new());
+        let passed_on: usize = partials.iter().flatten().map(Changes::len).sum();
+        assert!(passed_on > want.len() + 1000, "the rows were grouped");
+        for input in partials {
+            let mut shard = Aggregate::new(spec.clone());
+            input.into_iter().for_each(|rows| _ = shard.push(0, rows, &mut out).unwrap());
+            while shard.end_batch(BatchTime::default(), &mut out).unwrap() == Flow::More {}
+        }
+        let mut results = Vec::new();
+        for Changes { rows, .. } in out {
+            let [ids, sums] = [0, 2].map(|at| rows.column(at).as_primitive::<Int64Type>());
+            let texts = rows.column(1).as_string::<i32>();
+            let row = |i| (ids.value(i), texts.value(i).to_owned(), sums.value(i));
+            results.extend((0..rows.num_rows()).map(row));
+        }
+        results.sort_unstable();
+        assert!(results == want, "{shards} shards");
     }
 }
