@@ -4,7 +4,7 @@ use arrow::array::AsArray;
 
 use super::pairs::has_values;
 use crate::lateness::times_of;
-use crate::state::{ABSENT, AT_END, InputBuffer, SortedRows, Timers};
+use crate::state::{ABSENT, AT_END, InputBuffer, SegmentedVec, SortedRows, Timers};
 use crate::{Changes, Layout};
 
 /// A column of times, or of windows that count as their end, plus some microseconds.
@@ -44,7 +44,7 @@ pub(super) struct Slot {
 
 pub(super) struct SideState {
     pub(super) buffer: InputBuffer,
-    pub(super) slots: Vec<Slot>,
+    pub(super) slots: SegmentedVec<Slot>,
     pub(super) timers: Timers,
 }
 
@@ -63,19 +63,18 @@ impl SideState {
     pub(super) fn new(side: &Side) -> Self {
         Self {
             buffer: InputBuffer::new(&side.layout, &[]),
-            slots: Vec::new(),
+            slots: SegmentedVec::default(),
             timers: Timers::default(),
         }
     }
 
     pub(super) fn live(&self) -> impl Iterator<Item = (u32, &Slot)> {
-        (0..).zip(&self.slots).filter(|(_, slot)| slot.key != ABSENT)
+        (0..).zip(self.slots.iter()).filter(|(_, slot)| slot.key != ABSENT)
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let slots = self.slots.capacity() * size_of::<Slot>();
         let index = self.buffer.store.len() * SortedRows::ROW_BYTES;
-        self.buffer.bytes() + slots + index + self.timers.bytes()
+        self.buffer.bytes() + self.slots.bytes() + index + self.timers.bytes()
     }
 }
 

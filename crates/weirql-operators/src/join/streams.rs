@@ -12,7 +12,7 @@ use super::pairs::{Pairs, Rows, has_values};
 use super::side::{PreparedInput, SideState, Slot};
 use super::{Condition, JoinColumn, Side};
 use crate::changes::in_chunks;
-use crate::state::{ABSENT, AT_END, Entry, KeyMap, SortedRows, prefetch, set_slot};
+use crate::state::{ABSENT, AT_END, Entry, KeyMap, SortedRows};
 use crate::{
     BatchTime, BufferedOutput, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator, OperatorSpec,
     StateChunk, StateMetrics, Watermark,
@@ -122,7 +122,7 @@ impl Join {
     fn insert_row(&mut self, chunk: &ProbeChunk, row: usize, matches: u32) {
         let (id, key, state) = (chunk.ids[row], chunk.keys[row], &mut self.sides[chunk.side]);
         let (time, expiry) = (chunk.prepared.times[row], chunk.prepared.expiry[row]);
-        set_slot(&mut state.slots, id, Slot { key, matches, time, expiry });
+        state.slots.set(id, Slot { key, matches, time, expiry });
         let entry = Entry { value: time, id };
         self.keys[key].0[chunk.side].insert(entry, |other| other < entry);
         if expiry != AT_END || self.spec.buffers_unmatched(chunk.side) {
@@ -133,7 +133,7 @@ impl Join {
     /// Removes a row from its key's index. It stays in the buffer.
     #[inline]
     fn unindex(&mut self, side: usize, id: u32) {
-        let slot = &mut self.sides[side].slots[id as usize];
+        let slot = &mut self.sides[side].slots[id];
         let (key, entry) =
             (std::mem::replace(&mut slot.key, ABSENT), Entry { value: slot.time, id });
         self.keys[key].0[side].remove(|other| other < entry);
@@ -208,14 +208,14 @@ impl Join {
         let ends_at_first_match = |side| side == 0 && !spec.emits_pairs && !spec.retracts;
         let (mut results, mut pair) = (Pairs::default(), 0);
         for id in &matching.rows[1 - side] {
-            prefetch(&self.sides[1 - side].slots, *id as usize);
+            self.sides[1 - side].slots.prefetch(*id);
         }
         for row in first..chunk.next {
             let (weight, mut matches) = (chunk.prepared.input.weight(row), 0);
             while matching.rows[side].get(pair) == Some(&(row as u32)) {
                 let other_row = matching.rows[1 - side][pair];
                 (pair, matches) = (pair + 1, matches + 1);
-                let other_matches = &mut self.sides[1 - side].slots[other_row as usize].matches;
+                let other_matches = &mut self.sides[1 - side].slots[other_row].matches;
                 *other_matches = other_matches.saturating_add_signed(weight);
                 let match_flipped = *other_matches == u32::from(weight > 0);
                 if match_flipped && other.emits_unmatched && spec.retracts {
@@ -235,7 +235,7 @@ impl Join {
                 results.push(side, row as u32, ABSENT, weight);
             }
             if id != ABSENT && weight > 0 {
-                self.sides[side].slots[id as usize].matches = matches;
+                self.sides[side].slots[id].matches = matches;
                 finished.extend((matches > 0 && ends_at_first_match(side)).then_some(id));
             }
         }
@@ -245,13 +245,13 @@ impl Join {
     /// Removes the rows of these timers, and returns how many of them it emitted as unmatched.
     fn expire(&mut self, side: usize, timers: &[Entry], out: &mut Vec<Changes>) -> Result<usize> {
         let slots = &self.sides[side].slots;
-        timers.iter().for_each(|timer| prefetch(slots, timer.id as usize));
-        let keys = timers.iter().map(|timer| slots[timer.id as usize].key);
+        timers.iter().for_each(|timer| slots.prefetch(timer.id));
+        let keys = timers.iter().map(|timer| slots[timer.id].key);
         self.keys.prefetch(keys.clone());
         keys.filter(|key| *key != ABSENT).for_each(|key| self.keys[key].0[side].prefetch());
         let (mut unmatched, mut expired) = (Pairs::default(), Vec::with_capacity(timers.len()));
         for &Entry { value: due, id } in timers {
-            let slot = self.sides[side].slots[id as usize];
+            let slot = self.sides[side].slots[id];
             if slot.key != ABSENT && slot.expiry == due {
                 self.unindex(side, id);
                 expired.push(id);

@@ -13,7 +13,7 @@ use super::partition::Comparator;
 use super::{Finality, OverSpec, Ranking};
 use crate::changes::in_chunks;
 use crate::lateness::times_of;
-use crate::state::{AT_END, Entry, InputBuffer, KeyMap, SortedRows, Timers, set_slot};
+use crate::state::{ABSENT, AT_END, Entry, InputBuffer, KeyMap, SortedRows, Timers, set_slot};
 use crate::{
     BatchTime, BufferedOutput, CHUNK_ROWS, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator,
     StateChunk, StateMetrics,
@@ -163,8 +163,15 @@ impl TopN {
         let abbreviated = order.abbreviated_keys(input)?;
         let may_rank = |row: usize| !self.partitions[keys[row]].rejects(abbreviated[row]);
         let may_rank = BooleanBuffer::collect_bool(keys.len(), may_rank);
-        let candidates = order.with_sort_columns(input.filter(&may_rank.clone().into())?)?;
-        for (row, id) in may_rank.set_indices().zip(self.buffer.apply(&candidates, |_| true)?) {
+        // Buffering encodes whole columns, so a few candidates are copied out first.
+        let ids = if 2 * may_rank.count_set_bits() < input.len() {
+            let candidates = input.filter(&may_rank.clone().into())?;
+            self.buffer.apply(&order.with_sort_columns(candidates)?, |_| true)?
+        } else {
+            let all = order.with_sort_columns(input.clone())?;
+            self.buffer.apply(&all, |row| may_rank.value(row))?
+        };
+        for (row, id) in may_rank.set_indices().zip(ids.into_iter().filter(|id| *id != ABSENT)) {
             if self.partitions[keys[row]].rejects(abbreviated[row]) {
                 set_slot(&mut self.emitted_ranks, id, 0);
                 dropped.push(id);

@@ -4,7 +4,7 @@ use arrow::array::BinaryArray;
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use weirql_types::{Error, Result};
 
-use super::set_slot;
+use super::SegmentedVec;
 
 /// The last byte of an entry is the length of a short value, or this.
 const LONG: u8 = 16;
@@ -16,7 +16,7 @@ type Slot = [u8; 16];
 
 #[derive(Default)]
 pub(super) struct ByteColumn {
-    slots: Vec<Slot>,
+    slots: SegmentedVec<Slot>,
     /// The long values. A block is freed when the last of its values is.
     blocks: Vec<Block>,
     free_blocks: Vec<u32>,
@@ -71,7 +71,7 @@ impl<'a> ByteValue<'a> {
 impl ByteColumn {
     pub(super) fn bytes(&self) -> usize {
         let lists = self.blocks.capacity() * size_of::<Block>() + self.free_blocks.capacity() * 4;
-        self.slots.capacity() * size_of::<Slot>() + self.allocated + lists
+        self.slots.bytes() + self.allocated + lists
     }
 
     pub(super) fn has_long_values(&self) -> bool {
@@ -80,12 +80,12 @@ impl ByteColumn {
 
     #[inline]
     pub(super) fn prefetch(&self, id: u32) {
-        super::prefetch(&self.slots, id as usize);
+        self.slots.prefetch(id);
     }
 
     #[inline]
     pub(super) fn value(&self, id: u32) -> &[u8] {
-        let slot = &self.slots[id as usize];
+        let slot = &self.slots[id];
         match location(slot) {
             None => &slot[..slot[15].into()],
             Some((block, offset, length)) => &self.blocks[block].bytes[offset..][..length],
@@ -95,7 +95,7 @@ impl ByteColumn {
     #[inline]
     pub(super) fn equals(&self, id: u32, value: ByteValue<'_>) -> bool {
         match value {
-            ByteValue::Short(slot) => u128::from_le_bytes(self.slots[id as usize]) == slot,
+            ByteValue::Short(slot) => u128::from_le_bytes(self.slots[id]) == slot,
             ByteValue::Long(value) => self.value(id) == value,
         }
     }
@@ -107,23 +107,20 @@ impl ByteColumn {
             ByteValue::Short(slot) => slot,
             ByteValue::Long(value) => self.append(value),
         };
-        match self.slots.get_mut(id as usize) {
-            Some(known) => *known = slot.to_le_bytes(),
-            None => {
-                // The ids that it skips are empty, so that no long value has two owners.
-                self.slots.resize(id as usize, Slot::default());
-                set_slot(&mut self.slots, id, slot.to_le_bytes());
-            }
+        // The ids that it skips are empty, so that no long value has two owners.
+        if self.slots.len() < id as usize {
+            self.slots.grow(id as usize, Slot::default);
         }
+        self.slots.set(id, slot.to_le_bytes());
     }
 
     /// Frees the room of a value.
     #[inline]
     pub(super) fn clear(&mut self, id: u32) {
-        let Some((number, _, length)) = self.slots.get(id as usize).and_then(location) else {
+        let Some((number, _, length)) = self.slots.get(id).and_then(location) else {
             return;
         };
-        self.slots[id as usize] = Slot::default();
+        self.slots[id] = Slot::default();
         let block = &mut self.blocks[number];
         (block.live, self.live) = (block.live - length, self.live - length);
         if block.live == 0 {
@@ -139,8 +136,7 @@ impl ByteColumn {
         }
         let is_sparse = |block: &Block| 2 * block.live < block.bytes.capacity();
         let sparse: Vec<_> = self.blocks.iter().map(is_sparse).collect();
-        let is_moved =
-            |id: &u32| location(&self.slots[*id as usize]).is_some_and(|it| sparse[it.0]);
+        let is_moved = |id: &u32| location(&self.slots[*id]).is_some_and(|it| sparse[it.0]);
         let moved: Vec<u32> = (0..self.slots.len() as u32).filter(is_moved).collect();
         let mut value = Vec::new();
         self.open = usize::MAX;
@@ -153,7 +149,7 @@ impl ByteColumn {
 
     /// The values with these ids. An id that it does not have gives an empty one.
     pub(super) fn gather(&self, ids: &[u32], nulls: Option<NullBuffer>) -> Result<BinaryArray> {
-        let slot = |id: &u32| self.slots.get(*id as usize).copied().unwrap_or_default();
+        let slot = |id: &u32| self.slots.get(*id).copied().unwrap_or_default();
         let slots: Vec<Slot> = ids.iter().map(slot).collect();
         let length = |slot: &Slot| location(slot).map_or(slot[15].into(), |(.., length)| length);
         let total: usize = slots.iter().map(length).sum();

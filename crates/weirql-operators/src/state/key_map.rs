@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use weirql_types::Result;
 
-use super::{KeyLayout, KeyTable, prefetch};
+use super::{KeyLayout, KeyTable, SegmentedVec};
 use crate::changes::in_chunks;
 use crate::{Changes, StateChunk};
 
@@ -19,18 +19,18 @@ const IDLE_KEYS: usize = 64;
 /// costs far less. It stays, with an empty value, until [`Self::purge`].
 pub(crate) struct KeyMap<V> {
     keys: KeyTable,
-    values: Vec<V>,
+    values: SegmentedVec<V>,
 }
 
 impl<V: Default> KeyMap<V> {
     /// An empty map for keys of these types.
     pub(crate) fn new(types: &[DataType]) -> Self {
-        Self { keys: KeyTable::new(&KeyLayout::new(types)), values: Vec::new() }
+        Self { keys: KeyTable::new(&KeyLayout::new(types)), values: SegmentedVec::default() }
     }
 
     /// The memory that the map takes, less what its values point to.
     pub(crate) fn bytes(&self) -> usize {
-        self.keys.bytes() + self.values.capacity() * size_of::<V>()
+        self.keys.bytes() + self.values.bytes()
     }
 
     /// Every id is less than this.
@@ -41,14 +41,14 @@ impl<V: Default> KeyMap<V> {
     /// The id of each of `rows` keys. A new key gets the default value.
     pub(crate) fn intern(&mut self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
         let ids = self.keys.intern(columns, rows)?;
-        self.values.resize_with(self.keys.id_bound(), V::default);
+        self.values.grow(self.keys.id_bound(), V::default);
         Ok(ids)
     }
 
     /// Brings the values with these ids into the cache. An id may be [`super::ABSENT`].
     #[inline]
     pub(crate) fn prefetch(&self, ids: impl IntoIterator<Item = u32>) {
-        ids.into_iter().for_each(|id| prefetch(&self.values, id as usize));
+        ids.into_iter().for_each(|id| self.values.prefetch(id));
     }
 
     /// Removes the keys that have no state, if they are sure to be most of the keys, given that
@@ -62,7 +62,7 @@ impl<V: Default> KeyMap<V> {
         others: impl IntoIterator<Item = u32>,
     ) {
         if at_most == 0 {
-            (self.keys, self.values) = (self.keys.emptied(), Vec::new());
+            (self.keys, self.values) = (self.keys.emptied(), SegmentedVec::default());
         }
         // It looks at every id, so it also waits until enough of those are in use.
         if self.keys.len() <= (3 * at_most + IDLE_KEYS).max(self.values.len() / 4) {
@@ -76,8 +76,8 @@ impl<V: Default> KeyMap<V> {
     }
 
     /// Every id in ascending order, with its value. An id that no key has comes with the default.
-    pub(crate) fn iter(&self) -> impl DoubleEndedIterator<Item = (u32, &V)> {
-        self.values.iter().enumerate().map(|(id, value)| (id as u32, value))
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &V)> {
+        (0..).zip(self.values.iter())
     }
 
     /// The keys with these ids, as columns.
@@ -107,13 +107,13 @@ impl<V> Index<u32> for KeyMap<V> {
 
     #[inline]
     fn index(&self, id: u32) -> &V {
-        &self.values[id as usize]
+        &self.values[id]
     }
 }
 
 impl<V> IndexMut<u32> for KeyMap<V> {
     #[inline]
     fn index_mut(&mut self, id: u32) -> &mut V {
-        &mut self.values[id as usize]
+        &mut self.values[id]
     }
 }

@@ -22,6 +22,7 @@ mod key_packing;
 mod key_stores;
 mod key_table;
 mod row_store;
+mod segmented_vec;
 mod sorted_rows;
 #[cfg(test)]
 mod tests;
@@ -36,6 +37,7 @@ pub(crate) use key_map::KeyMap;
 pub use key_table::can_be_key;
 pub(crate) use key_table::{KeyLayout, KeyTable};
 pub(crate) use row_store::RowStore;
+pub(crate) use segmented_vec::SegmentedVec;
 pub(crate) use sorted_rows::SortedRows;
 pub(crate) use timers::{AT_END, Timers};
 

@@ -9,9 +9,9 @@ use arrow::datatypes::DataType;
 use foldhash::fast::RandomState;
 use weirql_types::{Error, Result};
 
-use super::ABSENT;
 use super::byte_column::{ByteColumn, ByteValue};
 use super::encoding::{Encoded, Encoding, Form, Values, WordKind};
+use super::{ABSENT, SegmentedVec};
 
 /// Keeps copies of rows under ids, and so pins no buffer. The id of a removed row is used again.
 pub(crate) struct RowStore {
@@ -29,8 +29,8 @@ struct Column {
 }
 
 enum Cells {
-    Words(Vec<u64>, WordKind),
-    DoubleWords(Vec<i128>),
+    Words(SegmentedVec<u64>, WordKind),
+    DoubleWords(SegmentedVec<i128>),
     Bytes(ByteColumn),
 }
 
@@ -121,7 +121,7 @@ impl RowStore {
         let Cells::Words(words, _) = &self.columns[column].cells else {
             unreachable!("the column has numbers")
         };
-        words[id as usize]
+        words[id]
     }
 
     /// How two rows compare in one column.
@@ -133,10 +133,8 @@ impl RowStore {
             return if options.nulls_first { nulls_last.reverse() } else { nulls_last };
         }
         let ascending = match &column.cells {
-            Cells::Words(words, kind) => {
-                kind.ordinal(words[a as usize]).cmp(&kind.ordinal(words[b as usize]))
-            }
-            Cells::DoubleWords(values) => values[a as usize].cmp(&values[b as usize]),
+            Cells::Words(words, kind) => kind.ordinal(words[a]).cmp(&kind.ordinal(words[b])),
+            Cells::DoubleWords(values) => values[a].cmp(&values[b]),
             Cells::Bytes(bytes) => {
                 let value = |id| column.encoding.comparable(bytes.value(id));
                 value(a).cmp(value(b))
@@ -164,8 +162,8 @@ impl Column {
     fn new(data_type: &DataType) -> Self {
         let encoding = Encoding::new(data_type);
         let cells = match encoding.form {
-            Form::Word { kind, .. } => Cells::Words(Vec::new(), kind),
-            Form::DoubleWord => Cells::DoubleWords(Vec::new()),
+            Form::Word { kind, .. } => Cells::Words(SegmentedVec::default(), kind),
+            Form::DoubleWord => Cells::DoubleWords(SegmentedVec::default()),
             Form::Bytes | Form::Rows(_) => Cells::Bytes(ByteColumn::default()),
         };
         Self { encoding, cells, is_null: Vec::new() }
@@ -174,8 +172,8 @@ impl Column {
     fn bytes(&self) -> usize {
         self.is_null.capacity()
             + match &self.cells {
-                Cells::Words(words, _) => words.capacity() * size_of::<u64>(),
-                Cells::DoubleWords(values) => values.capacity() * size_of::<i128>(),
+                Cells::Words(words, _) => words.bytes(),
+                Cells::DoubleWords(values) => values.bytes(),
                 Cells::Bytes(bytes) => bytes.bytes(),
             }
     }
@@ -187,10 +185,10 @@ impl Column {
 
     /// Copies `rows` of a column to these ids, which are less than `end`.
     fn write(&mut self, column: &Encoded, rows: &[u32], ids: &[u32], end: usize) {
-        let pairs = || rows.iter().zip(ids).map(|(row, id)| (*row as usize, *id as usize));
+        let pairs = || rows.iter().zip(ids).map(|(row, id)| (*row as usize, *id));
         if column.nulls.is_some() || !self.is_null.is_empty() {
             self.is_null.resize(end, false);
-            pairs().for_each(|(row, id)| self.is_null[id] = !column.is_valid(row));
+            pairs().for_each(|(row, id)| self.is_null[id as usize] = !column.is_valid(row));
         }
         match (&mut self.cells, &column.values) {
             (Cells::Words(cells, _), Values::Words(values)) => scatter(cells, values, pairs(), end),
@@ -198,7 +196,7 @@ impl Column {
                 scatter(cells, values, pairs(), end);
             }
             (Cells::Bytes(cells), Values::Bytes(values)) => {
-                pairs().for_each(|(row, id)| cells.set(id as u32, ByteValue::at(values, row)));
+                pairs().for_each(|(row, id)| cells.set(id, ByteValue::at(values, row)));
             }
             _ => unreachable!("a column and its input have one encoding"),
         }
@@ -223,11 +221,9 @@ impl Column {
         }
         match (&self.cells, &column.values) {
             (Cells::Words(own, kind), Values::Words(words)) => {
-                kind.ordinal(own[id as usize]) == kind.ordinal(words[row])
+                kind.ordinal(own[id]) == kind.ordinal(words[row])
             }
-            (Cells::DoubleWords(own), Values::DoubleWords(values)) => {
-                own[id as usize] == values[row]
-            }
+            (Cells::DoubleWords(own), Values::DoubleWords(values)) => own[id] == values[row],
             (Cells::Bytes(own), Values::Bytes(values)) => {
                 self.encoding.comparable(own.value(id))
                     == self.encoding.comparable(values.value(row))
@@ -238,16 +234,15 @@ impl Column {
 }
 
 fn scatter<T: Copy + Default>(
-    cells: &mut Vec<T>,
+    cells: &mut SegmentedVec<T>,
     values: &[T],
-    pairs: impl Iterator<Item = (usize, usize)>,
+    pairs: impl Iterator<Item = (usize, u32)>,
     end: usize,
 ) {
-    cells.resize(end, T::default());
-    let cells = cells.as_mut_slice();
+    cells.grow(end, T::default);
     pairs.for_each(|(row, id)| cells[id] = values[row]);
 }
 
-fn gather<T: Copy + Default>(cells: &[T], ids: &[u32]) -> Vec<T> {
-    ids.iter().map(|id| cells.get(*id as usize).copied().unwrap_or_default()).collect()
+fn gather<T: Copy + Default>(cells: &SegmentedVec<T>, ids: &[u32]) -> Vec<T> {
+    ids.iter().map(|id| cells.get(*id).copied().unwrap_or_default()).collect()
 }

@@ -208,6 +208,23 @@ fn a_retraction_finds_a_copy_of_its_row() {
 }
 
 #[test]
+fn a_segmented_vector_agrees_with_a_plain_one() {
+    let (mut random, mut items, mut model) =
+        (StdRng::seed_from_u64(1), SegmentedVec::default(), Vec::new());
+    for step in 0..60_000_u32 {
+        let id = match random.random_range(0..10_000) {
+            0 => model.len() + 20_000,
+            1..5000 => model.len(),
+            _ => random.random_range(0..=model.len()),
+        };
+        items.set(id as u32, step);
+        set_slot(&mut model, id as u32, step);
+        assert!(items.len() == model.len() && items.bytes() <= 8 * model.len());
+    }
+    assert!(items.iter().eq(&model) && (0..).map_while(|id| items.get(id)).eq(&model));
+}
+
+#[test]
 fn sorted_rows_agree_with_a_tree_at_every_size() {
     let mut random = StdRng::seed_from_u64(1);
     for (values, in_order, steps) in [(3, 0, 200), (600, 300, 2000), (9000, 5000, 12_000)] {
