@@ -33,11 +33,6 @@ impl<T> SegmentedVec<T> {
         self.segments.get(id as usize / SEGMENT)?.get(id as usize % SEGMENT)
     }
 
-    #[inline]
-    pub(crate) fn get_mut(&mut self, id: u32) -> Option<&mut T> {
-        self.segments.get_mut(id as usize / SEGMENT)?.get_mut(id as usize % SEGMENT)
-    }
-
     /// Starts to bring an item into the processor's cache, if there is one with this id.
     #[inline]
     pub(crate) fn prefetch(&self, id: u32) {
