@@ -13,6 +13,7 @@ mod http;
 mod joins;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod large_state;
 mod logrotate;
 mod memory;
 mod metrics;

@@ -113,3 +113,15 @@ fn a_checkpoint_accounts_for_every_folder_whatever_the_filter() {
     sandbox.write("in/day=1/c.json", "{\"n\":30}\n");
     assert_eq!(run(&sandbox, &of_day(1), &flags).stdout, "n\n30\n");
 }
+
+#[test]
+fn an_empty_folder_value_is_the_empty_string_or_a_null_number() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in/tag=/n=/a.json", "{\"id\":1}\n");
+    sandbox.write("in/tag=__HIVE_DEFAULT_PARTITION__/n=1/a.json", "{\"id\":2}\n");
+    sandbox.write("in/tag=a/n=2/a.json", "{\"id\":3}\n");
+    for (condition, id) in [("tag = ''", 1), ("tag IS NULL", 2), ("n IS NULL", 1), ("n > 1", 3)] {
+        let found = run(&sandbox, &format!("SELECT id FROM 'in' WHERE {condition}"), &["--drain"]);
+        assert_eq!(found.stdout, format!("id\n{id}\n"), "{condition}");
+    }
+}

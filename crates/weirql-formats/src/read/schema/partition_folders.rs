@@ -4,7 +4,7 @@ use std::path::Path;
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::take;
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use weirql_types::{Error, Options, Result, Zone, type_name};
 
 use crate::read::decode::column_builder::ColumnBuilder;
@@ -28,8 +28,7 @@ impl Folder {
     pub fn on_path(path: &Path) -> Vec<Self> {
         let folder = |name: &str| {
             let (key, value) = name.split_once('=').filter(|(key, _)| !key.is_empty())?;
-            let is_null = value.is_empty() || value == NO_VALUE;
-            Some(Self { key: unescape(key), value: (!is_null).then(|| unescape(value)) })
+            Some(Self { key: unescape(key), value: (value != NO_VALUE).then(|| unescape(value)) })
         };
         path.parent().into_iter().flatten().filter_map(|name| folder(name.to_str()?)).collect()
     }
@@ -39,6 +38,9 @@ impl Folder {
         let mut column = ColumnBuilder::new(field.data_type())?;
         match &self.value {
             None => column.push_null(),
+            Some(value) if value.is_empty() && *field.data_type() != DataType::Utf8 => {
+                column.push_null();
+            }
             Some(value) if column.push_text(value.as_bytes(), &rules(zone)) => {}
             Some(value) => {
                 let (value, kind) = (shorten(value.as_bytes()), type_name(field.data_type()));
@@ -78,7 +80,8 @@ pub(crate) fn observe(path: &[Folder], zone: Zone, columns: &mut FieldProfiles) 
     let rules = rules(zone);
     columns.start_object();
     for Folder { key, value } in path {
-        let observed = value.as_ref().map(|value| ObservedType::of_text(value.as_bytes(), &rules));
+        let value = value.as_ref().filter(|value| !value.is_empty());
+        let observed = value.map(|value| ObservedType::of_text(value.as_bytes(), &rules));
         columns.member(key).widen(observed.unwrap_or_default());
     }
 }
