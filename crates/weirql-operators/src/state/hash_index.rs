@@ -7,7 +7,7 @@
 use arrow::buffer::NullBuffer;
 use foldhash::quality::RandomState;
 
-use super::{ABSENT, prefetch};
+use super::{ABSENT, SegmentedVec};
 
 /// The keys of one bucket.
 const SLOTS: usize = 5;
@@ -81,7 +81,9 @@ impl Bucket {
 pub(super) struct HashIndex<S: KeyStore> {
     pub(super) keys: S,
     /// None, or so many that some are never full.
-    buckets: Vec<Bucket>,
+    buckets: SegmentedVec<Bucket>,
+    /// Their number, which they only reach bit by bit while the table grows.
+    size: usize,
     /// How many more keys the buckets take.
     room: usize,
     hasher: RandomState,
@@ -100,8 +102,8 @@ impl<S: KeyStore> Default for HashIndex<S> {
 
 impl<S: KeyStore> HashIndex<S> {
     pub(super) fn new(keys: S) -> Self {
-        let (buckets, room, hasher, end, free) = Default::default();
-        Self { keys, buckets, room, hasher, null: ABSENT, end, free }
+        let (buckets, size, room, hasher, end, free) = Default::default();
+        Self { keys, buckets, size, room, hasher, null: ABSENT, end, free }
     }
 
     /// A bound on the ids. Until some are removed, it is the number of keys.
@@ -114,7 +116,7 @@ impl<S: KeyStore> HashIndex<S> {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        size_of_val(&self.buckets[..]) + self.keys.bytes() + self.free.capacity() * 4
+        self.buckets.bytes() + self.keys.bytes() + self.free.capacity() * 4
     }
 
     /// The id of a key, or [`ABSENT`].
@@ -184,7 +186,7 @@ impl<S: KeyStore> HashIndex<S> {
 
     /// Frees the buckets. No key may be found or added after this.
     pub(super) fn seal(&mut self) {
-        self.buckets = Vec::new();
+        (self.buckets, self.size) = Default::default();
     }
 
     #[inline]
@@ -199,18 +201,18 @@ impl<S: KeyStore> HashIndex<S> {
         probes.clear();
         probes.extend(keys.map(|key| self.probe(key)));
         for probe in probes.iter().take(PREFETCH_DISTANCE) {
-            prefetch(&self.buckets, self.home(probe.hash));
+            self.buckets.prefetch(self.home(probe.hash));
         }
     }
 
     /// Fetches the bucket of a later probe, and the key that a nearer one is likely to find.
     #[inline(always)]
     fn prefetch_ahead(&self, probes: &[Probe<'_, S>], at: usize) {
-        if self.buckets.len() <= CACHED_BUCKETS {
+        if self.size <= CACHED_BUCKETS {
             return;
         }
         if let Some(later) = probes.get(at + PREFETCH_DISTANCE) {
-            prefetch(&self.buckets, self.home(later.hash));
+            self.buckets.prefetch(self.home(later.hash));
         }
         if let Some(nearer) = probes.get(at + PREFETCH_DISTANCE / 2).filter(|_| !S::TAG_IS_KEY) {
             let bucket = &self.buckets[self.home(nearer.hash)];
@@ -222,13 +224,13 @@ impl<S: KeyStore> HashIndex<S> {
     /// Where the search for a hash starts. It goes by the high bits, so growing goes through memory
     /// in order.
     #[inline]
-    fn home(&self, hash: u32) -> usize {
-        ((u64::from(hash) * self.buckets.len() as u64) >> 32) as usize
+    fn home(&self, hash: u32) -> u32 {
+        ((u64::from(hash) * self.size as u64) >> 32) as u32
     }
 
     #[inline]
-    fn next(&self, at: usize) -> usize {
-        if at + 1 == self.buckets.len() { 0 } else { at + 1 }
+    fn next(&self, at: u32) -> u32 {
+        if at as usize + 1 == self.size { 0 } else { at + 1 }
     }
 
     /// The id of a key, or [`ABSENT`].
@@ -281,39 +283,55 @@ impl<S: KeyStore> HashIndex<S> {
         id
     }
 
+    /// Adds a key to its bucket, unless that does not exist yet.
     #[inline(always)]
-    fn place(&mut self, hash: u32, tag: u64, id: u32) {
+    fn place(&mut self, hash: u32, tag: u64, id: u32) -> bool {
         let mut at = self.home(hash);
-        while self.buckets[at].is_full() {
+        while let Some(bucket) = self.buckets.get_mut(at) {
+            if !bucket.is_full() {
+                (bucket.tags[bucket.len as usize], bucket.ids[bucket.len as usize]) = (tag, id);
+                bucket.len += 1;
+                return true;
+            }
             at = self.next(at);
         }
-        let bucket = &mut self.buckets[at];
-        (bucket.tags[bucket.len as usize], bucket.ids[bucket.len as usize]) = (tag, id);
-        bucket.len += 1;
+        false
     }
 
     /// Moves the keys, or only those that are live, to the fewest buckets that have room for more.
+    ///
+    /// Old segments are freed as new ones fill, so the two tables are never in memory together.
     #[cold]
     fn rehash(&mut self, is_live: Option<&[bool]>) {
-        let (len, mut buckets) = (self.len(), 1);
-        while capacity(buckets) <= len + len / 4 {
-            buckets += if buckets < LARGE_BUCKETS { buckets } else { buckets / 2 };
+        let (len, old, mut size) = (self.len(), std::mem::take(&mut self.buckets), 1);
+        while capacity(size) <= len + len / 4 {
+            size += if size < LARGE_BUCKETS { size } else { size / 3 };
         }
-        let old = std::mem::replace(&mut self.buckets, vec![Bucket::default(); buckets]);
-        self.room = capacity(buckets) - len;
-        // Gathering the used slots of many buckets first spares a branch that nothing can predict.
-        let mut used = [(0, 0); BLOCK];
-        for block in old.chunks(BLOCK / SLOTS) {
-            let mut count = 0;
-            for bucket in block {
-                (0..SLOTS).for_each(|it| used[count + it] = (bucket.tags[it], bucket.ids[it]));
-                count += bucket.len as usize;
-            }
-            for &(tag, id) in &used[..count] {
-                if is_live.is_none_or(|is_live| is_live[id as usize]) {
-                    self.place(S::hash(tag, &self.hasher), tag, id);
+        let old_size = std::mem::replace(&mut self.size, size);
+        self.room = capacity(size) - len;
+        let (mut moved, mut deferred, mut used) = (0, Vec::new(), [(0, 0); BLOCK]);
+        for segment in old.into_segments() {
+            moved += segment.len();
+            self.buckets.grow(size.min(moved * size / old_size + 1), Bucket::default);
+            for block in segment.chunks(BLOCK / SLOTS) {
+                // Gathering the used slots first spares a branch that nothing can predict.
+                let mut count = 0;
+                for bucket in block {
+                    (0..SLOTS).for_each(|it| used[count + it] = (bucket.tags[it], bucket.ids[it]));
+                    count += bucket.len as usize;
+                }
+                for &(tag, id) in &used[..count] {
+                    if is_live.is_none_or(|is_live| is_live[id as usize])
+                        && !self.place(S::hash(tag, &self.hasher), tag, id)
+                    {
+                        deferred.push((tag, id));
+                    }
                 }
             }
+        }
+        self.buckets.grow(size, Bucket::default);
+        for (tag, id) in deferred {
+            self.place(S::hash(tag, &self.hasher), tag, id);
         }
     }
 }

@@ -33,6 +33,11 @@ impl<T> SegmentedVec<T> {
         self.segments.get(id as usize / SEGMENT)?.get(id as usize % SEGMENT)
     }
 
+    #[inline]
+    pub(crate) fn get_mut(&mut self, id: u32) -> Option<&mut T> {
+        self.segments.get_mut(id as usize / SEGMENT)?.get_mut(id as usize % SEGMENT)
+    }
+
     /// Starts to bring an item into the processor's cache, if there is one with this id.
     #[inline]
     pub(crate) fn prefetch(&self, id: u32) {
@@ -71,6 +76,11 @@ impl<T> SegmentedVec<T> {
             }
             _ => self.grow(id as usize + 1, || item.clone()),
         }
+    }
+
+    /// The items in order, a segment at a time.
+    pub(crate) fn into_segments(self) -> impl Iterator<Item = Vec<T>> {
+        self.segments.into_iter()
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &T> + Clone {

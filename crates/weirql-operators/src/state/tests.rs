@@ -92,6 +92,16 @@ fn keys_of_any_types_get_ids_by_first_sight() {
 }
 
 #[test]
+fn keys_keep_their_ids_while_a_table_grows_over_several_segments() {
+    let mut table = KeyTable::new(&KeyLayout::new(&[DataType::Int64]));
+    let keys = |end: i64| [Arc::new(Int64Array::from_iter_values(0..end)) as ArrayRef];
+    for end in [40_000, 120_000, 250_000] {
+        assert!(table.intern(&keys(end), end as usize).unwrap().into_iter().eq(0..end as u32));
+    }
+    assert_eq!(table.find(&keys(250_002), 250_002).unwrap()[249_999..], [249_999, ABSENT, ABSENT]);
+}
+
+#[test]
 fn a_dictionary_gives_the_ids_of_its_strings() {
     let mut random = StdRng::seed_from_u64(1);
     let dictionary = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());

@@ -30,8 +30,8 @@ const WATCHED_INTERVAL: ListingInterval =
 const WATCHED_LOGS_INTERVAL: ListingInterval =
     ListingInterval { max_micros: 8_000_000, ..WATCHED_INTERVAL };
 
-/// Polling goes on for this long after a change, so that a busy writer makes no tiny batches.
-const BUSY_MICROS: u64 = 50_000;
+/// No event wakes the source for this long after new input, so that a busy writer makes no tiny batches.
+const BUSY_MICROS: u64 = 10_000;
 
 /// The time between two listings. It grows with the entries that they read.
 struct ListingInterval {
@@ -139,7 +139,8 @@ impl ListingSchedule {
                 pause.saturating_sub(now.abs_diff(self.listed_micros)),
             ));
         }
-        let is_settled = now.abs_diff(self.active_micros) >= settling_micros.max(BUSY_MICROS);
+        let is_settled = now.abs_diff(self.active_micros) >= settling_micros
+            && now.abs_diff(self.changed_micros) >= BUSY_MICROS;
         self.is_waiting = is_settled && self.watcher.as_ref().is_some_and(|it| it.wake_on_change());
         self.is_waiting.then_some(Duration::from_micros(WATCHED_INTERVAL.min_micros))
     }
