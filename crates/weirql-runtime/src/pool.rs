@@ -69,6 +69,7 @@ struct Queue {
 impl JobQueue {
     /// A queue in `pool` whose jobs run on at most `threads`, the caller among them.
     pub(crate) fn new(pool: &ThreadPool, threads: usize, context: QueryContext) -> Result<Self> {
+        context.set_parallelism(threads);
         let max_running = threads - 1;
         let threads = pool.with_at_least(max_running)?;
         let mut state = threads.shared.lock();

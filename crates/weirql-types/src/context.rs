@@ -1,6 +1,8 @@
 //! What connectors and stores know of the query that they work for.
 
 use std::fmt;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::{self, ThreadId};
 
@@ -20,6 +22,7 @@ struct Shared {
     query: Mutex<Option<Weak<dyn QueryHooks>>>,
     /// The threads that work for it just now, once for each call of [`QueryContext::enter`].
     threads: Mutex<Vec<ThreadId>>,
+    parallelism: AtomicUsize,
 }
 
 /// What a [`QueryContext`] passes its calls on to, once the query has started.
@@ -59,6 +62,16 @@ impl QueryContext {
     /// Whether the query has finished starting, and so waits for a server that is down.
     pub fn is_running(&self) -> bool {
         self.hooks().is_some_and(|query| query.is_running())
+    }
+
+    /// The number of threads that the query runs on, which is 1 until it starts.
+    pub fn parallelism(&self) -> usize {
+        self.0.parallelism.load(Relaxed).max(1)
+    }
+
+    /// Sets [`Self::parallelism`].
+    pub fn set_parallelism(&self, threads: usize) {
+        self.0.parallelism.store(threads, Relaxed);
     }
 
     /// Whether it has been told to stop.

@@ -24,7 +24,12 @@ enum State {
 }
 
 impl BackgroundWriter {
-    pub(super) fn wrap(writer: Box<dyn FileWriter>) -> Box<dyn FileWriter> {
+    /// A query on one thread gets its `writer` back.
+    pub(super) fn wrap(mut writer: Box<dyn FileWriter>, threads: usize) -> Box<dyn FileWriter> {
+        if threads == 1 {
+            return writer;
+        }
+        writer.set_threads(threads);
         Box::new(Self(State::Inline { writer, rows: 0 }))
     }
 }

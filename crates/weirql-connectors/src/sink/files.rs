@@ -86,7 +86,8 @@ impl FileSinkFactory {
             Staging::new(&self.path, self.endpoint.clone(), self.format.extension(), context)?;
         staging.set_mode(mode)?;
         let file_schema = partitions.file_schema().clone();
-        let output = Output { open: None, staging, folder: self.clone(), schema: file_schema };
+        let (folder, context) = (self.clone(), context.clone());
+        let output = Output { open: None, staging, folder, schema: file_schema, context };
         let schema = self.format.naming().unique(&schema);
         Ok(FileSink { schema, partitions, output, has_ended: false })
     }
@@ -168,6 +169,7 @@ struct Output {
     staging: Staging,
     folder: FileSinkFactory,
     schema: SchemaRef,
+    context: QueryContext,
 }
 
 impl Output {
@@ -180,7 +182,8 @@ impl Output {
                 let writer = self.folder.format.writer(file, &self.schema)?;
                 // An object is cut by its size, which must not depend on how far a thread has got.
                 let is_remote = store::is_remote(&self.folder.path);
-                none.insert(if is_remote { writer } else { BackgroundWriter::wrap(writer) })
+                let threads = if is_remote { 1 } else { self.context.parallelism() };
+                none.insert(BackgroundWriter::wrap(writer, threads))
             }
         };
         writer.write(rows).map_err(|error| self.folder.in_context(error))?;

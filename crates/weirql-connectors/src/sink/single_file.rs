@@ -97,6 +97,7 @@ impl SinkFactory for SingleFile {
             hidden,
             is_complete: mode.is_complete,
             has_ended: false,
+            context: context.clone(),
         }))
     }
 }
@@ -123,6 +124,7 @@ struct SingleFileSink {
     hidden: Option<PathBuf>,
     is_complete: bool,
     has_ended: bool,
+    context: QueryContext,
 }
 
 impl SingleFileSink {
@@ -142,7 +144,8 @@ impl SingleFileSink {
         }
         let writer = format.writer(Box::new(file.clone()), &self.schema)?;
         // An upload may wait out an outage, and a query that stops must not wait for its thread.
-        Ok((if self.hidden.is_some() { BackgroundWriter::wrap(writer) } else { writer }, file))
+        let threads = if self.hidden.is_some() { self.context.parallelism() } else { 1 };
+        Ok((BackgroundWriter::wrap(writer, threads), file))
     }
 }
 

@@ -46,6 +46,9 @@ pub trait FileWriter: Send {
     /// Adds rows.
     fn write(&mut self, rows: &RecordBatch) -> Result<()>;
 
+    /// Lets it encode on this many threads at once, the caller's among them. The file stays the same.
+    fn set_threads(&mut self, _threads: usize) {}
+
     /// Writes all that is buffered. Until then the file is not whole.
     fn finish(self: Box<Self>) -> Result<()>;
 }

@@ -9,6 +9,7 @@ mod line;
 mod names;
 mod parquet;
 mod parquet_encoding;
+mod parquet_row_groups;
 mod table;
 mod text_file;
 

@@ -14,13 +14,13 @@ use parquet::schema::types::ColumnPath;
 use weirql_types::{Error, OptionSpec, Options, Result, one_of, type_name};
 
 use super::file::write_error;
-use super::parquet_encoding::{SAMPLE_ROWS, outgrows_dictionary};
+use super::parquet_encoding::outgrows_dictionary;
+use super::parquet_row_groups::RowGroupWriter;
 use super::{FileEncoder, FileWriter, Naming, WriterSpec};
 
-/// A row group stays in memory until it is whole, so it ends at this encoded size.
-const ROW_GROUP_SIZE: usize = 32 << 20;
-/// The first rows wait for a sample to be whole only while they take less memory than this.
-const MAX_SAMPLE_BYTES: usize = 4 << 20;
+/// Rows are encoded once this many wait, or once they take this much memory.
+const PENDING_ROWS: usize = 1 << 15;
+const PENDING_BYTES: usize = 4 << 20;
 /// The values that are encoded between two checks of a page's size.
 const WRITE_BATCH_SIZE: usize = 8192;
 
@@ -94,9 +94,9 @@ impl FileEncoder for Parquet {
         out: Box<dyn Write + Send>,
         schema: &SchemaRef,
     ) -> Result<Box<dyn FileWriter>> {
-        let (format, schema) = (self.clone(), Arc::clone(schema));
-        let unopened = Unopened { format, out, schema, sample: Vec::new(), rows: 0, bytes: 0 };
-        Ok(Box::new(Writer { unopened: Some(unopened), open: None }))
+        let unopened = Some(Unopened { format: self.clone(), out, schema: Arc::clone(schema) });
+        let (open, pending, rows, bytes) = Default::default();
+        Ok(Box::new(Writer { unopened, open, pending, rows, bytes, threads: 1 }))
     }
 }
 
@@ -112,30 +112,23 @@ fn can_hold(t: &DataType) -> bool {
     }
 }
 
-type OpenWriter = ArrowWriter<Box<dyn Write + Send>>;
-
-/// A file whose first rows wait, since the encodings of its columns are chosen from them.
+/// A file that waits for its first rows, since the encodings of its columns are chosen from them.
 struct Unopened {
     format: Parquet,
     out: Box<dyn Write + Send>,
     schema: SchemaRef,
-    sample: Vec<RecordBatch>,
-    rows: usize,
-    bytes: usize,
 }
 
 impl Unopened {
-    fn properties(&self) -> WriterProperties {
+    fn properties(&self, sample: &[RecordBatch]) -> WriterProperties {
         let mut properties = WriterProperties::builder()
             .set_compression(self.format.compression)
-            .set_max_row_group_bytes(Some(ROW_GROUP_SIZE))
-            .set_max_row_group_row_count(Some(self.format.rows_per_group))
             .set_write_batch_size(WRITE_BATCH_SIZE)
             .set_statistics_enabled(EnabledStatistics::Chunk)
             // The inner fields of lists and maps get the names that the format prescribes.
             .set_coerce_types(true);
         for (at, field) in self.schema.fields().iter().enumerate() {
-            let parts = self.sample.iter().map(|rows| rows.column(at));
+            let parts = sample.iter().map(|rows| rows.column(at));
             if outgrows_dictionary(parts) {
                 let path = ColumnPath::new(vec![field.name().clone()]);
                 properties = properties.set_column_dictionary_enabled(path, false);
@@ -144,48 +137,54 @@ impl Unopened {
         properties.build()
     }
 
-    fn open(self) -> Result<OpenWriter> {
+    fn open(self, sample: &[RecordBatch]) -> Result<RowGroupWriter> {
         let options = ArrowWriterOptions::new()
-            .with_properties(self.properties())
+            .with_properties(self.properties(sample))
             .with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(self.out, self.schema, options);
-        let mut writer = writer.map_err(failed)?;
-        self.sample.iter().try_for_each(|rows| writer.write(rows)).map_err(failed)?;
-        Ok(writer)
+        writer.and_then(|it| RowGroupWriter::new(it, self.format.rows_per_group)).map_err(failed)
     }
 }
 
-/// It has one of the two, or neither once opening has failed.
 struct Writer {
+    /// It has one of the two, or neither once opening has failed.
     unopened: Option<Unopened>,
-    open: Option<OpenWriter>,
+    open: Option<RowGroupWriter>,
+    /// The batches that wait to be encoded, with their rows and their memory.
+    pending: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+    threads: usize,
 }
 
 impl Writer {
-    fn open(&mut self) -> Result<&mut OpenWriter> {
+    fn encode_pending(&mut self) -> Result<()> {
         if let Some(unopened) = self.unopened.take() {
-            self.open = Some(unopened.open()?);
+            self.open = Some(unopened.open(&self.pending)?);
         }
-        self.open.as_mut().ok_or_else(|| Error::internal("a Parquet file has failed to open"))
+        let open = self.open.as_mut();
+        let open = open.ok_or_else(|| Error::internal("a Parquet file has failed to open"))?;
+        (self.rows, self.bytes) = (0, 0);
+        open.write(std::mem::take(&mut self.pending), self.threads).map_err(failed)
     }
 }
 
 impl FileWriter for Writer {
     fn write(&mut self, rows: &RecordBatch) -> Result<()> {
-        let Some(unopened) = &mut self.unopened else {
-            return self.open()?.write(rows).map_err(failed);
-        };
-        unopened.sample.push(rows.clone());
-        unopened.rows += rows.num_rows();
-        unopened.bytes += rows.get_array_memory_size();
-        if unopened.rows >= SAMPLE_ROWS || unopened.bytes >= MAX_SAMPLE_BYTES {
-            self.open()?;
-        }
-        Ok(())
+        self.pending.push(rows.clone());
+        self.rows += rows.num_rows();
+        self.bytes += rows.get_array_memory_size();
+        let is_due = self.rows >= PENDING_ROWS || self.bytes >= PENDING_BYTES;
+        if is_due { self.encode_pending() } else { Ok(()) }
+    }
+
+    fn set_threads(&mut self, threads: usize) {
+        self.threads = threads;
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
-        self.open()?.finish().map(drop).map_err(failed)
+        self.encode_pending()?;
+        self.open.map_or(Ok(()), RowGroupWriter::finish).map_err(failed)
     }
 }
 
@@ -199,7 +198,7 @@ fn failed(error: ParquetError) -> Error {
 #[cfg(test)]
 mod tests {
     use arrow::array::{
-        ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, StringArray,
+        ArrayRef, Decimal128Array, Float64Array, Int32Array, Int64Array, StringArray, StructArray,
         TimestampMicrosecondArray, new_null_array,
     };
     use arrow::datatypes::{Field, TimeUnit};
@@ -282,6 +281,30 @@ mod tests {
             assert!(chunk.statistics().is_some_and(|it| it.max_bytes_opt().is_some()), "{name}");
         }
         assert_eq!(reader.with_batch_size(ROWS).build().unwrap().next().unwrap().unwrap(), rows);
+    }
+
+    #[test]
+    fn a_file_is_the_same_on_any_number_of_threads() {
+        let numbers: ArrayRef = Arc::new(Int64Array::from_iter_values(0..50_000));
+        let texts = arrow::compute::cast(&numbers, &DataType::Utf8).unwrap();
+        let pair = StructArray::try_from(vec![("a", texts.clone()), ("b", numbers.clone())]);
+        let columns = [("n", numbers), ("pair", Arc::new(pair.unwrap())), ("text", texts)];
+        let rows = RecordBatch::try_from_iter(columns).unwrap();
+        let format = Parquet { compression: Compression::SNAPPY, rows_per_group: 20_000 };
+        let [one, three] = [1, 3].map(|threads| {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let mut writer =
+                format.writer(Box::new(file.reopen().unwrap()), &rows.schema()).unwrap();
+            writer.set_threads(threads);
+            (0..10).for_each(|part| writer.write(&rows.slice(part * 5000, 5000)).unwrap());
+            writer.finish().unwrap();
+            file
+        });
+        assert!(std::fs::read(&one).unwrap() == std::fs::read(&three).unwrap());
+        let reader = ParquetRecordBatchReaderBuilder::try_new(three.into_file()).unwrap();
+        let groups = reader.metadata().row_groups().iter().map(|group| group.num_rows());
+        assert!(groups.eq([20_000, 20_000, 10_000]));
+        assert!(reader.with_batch_size(50_000).build().unwrap().next().unwrap().unwrap() == rows);
     }
 
     #[test]

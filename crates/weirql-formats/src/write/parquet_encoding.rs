@@ -13,7 +13,7 @@ use foldhash::fast::FixedState;
 use parquet::file::properties::DEFAULT_DICTIONARY_PAGE_SIZE_LIMIT;
 
 /// The rows that a sample should have.
-pub(super) const SAMPLE_ROWS: usize = 4096;
+const SAMPLE_ROWS: usize = 4096;
 /// Fewer values tell too little.
 const MIN_SAMPLE_VALUES: usize = 1024;
 /// The estimate is rough, and a dictionary that nearly fits its page still saves much.
