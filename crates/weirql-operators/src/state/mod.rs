@@ -28,6 +28,8 @@ mod sorted_rows;
 mod tests;
 mod timers;
 
+use arrow::array::BooleanBufferBuilder;
+
 pub(crate) use encoding::{Encoding, leading_bytes};
 pub use input_buffer::Layout;
 pub(crate) use input_buffer::{InputBuffer, unmatched_retraction};
@@ -64,6 +66,15 @@ pub(crate) fn prefetch<T>(items: &[T], index: usize) {
     if !size_of::<T>().is_power_of_two() {
         branches::prefetch_read_data::<_, 0>(first.wrapping_add(size_of::<T>() - 1));
     }
+}
+
+/// The distinct `ids`, which are less than `bound`, in ascending order. It is for many ids, since
+/// it looks at a bit for every possible one.
+pub(crate) fn in_order(ids: impl Iterator<Item = u32>, bound: usize) -> Vec<u32> {
+    let mut present = BooleanBufferBuilder::new(bound);
+    present.append_n(bound, false);
+    ids.for_each(|id| present.set_bit(id as usize, true));
+    present.finish().set_indices_u32().collect()
 }
 
 /// Sets what is known of the row with this id.

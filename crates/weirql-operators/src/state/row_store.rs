@@ -1,8 +1,9 @@
 //! Rows that an operator keeps, in columns that are indexed by the rows' ids.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, new_null_array};
 use arrow::buffer::{BooleanBuffer, NullBuffer};
 use arrow::compute::SortOptions;
 use arrow::datatypes::DataType;
@@ -11,7 +12,8 @@ use weirql_types::{Error, Result};
 
 use super::byte_column::{ByteColumn, ByteValue};
 use super::encoding::{Encoded, Encoding, Form, Values, WordKind};
-use super::{ABSENT, SegmentedVec};
+use super::{ABSENT, SegmentedVec, in_order};
+use crate::CHUNK_ROWS;
 
 /// Keeps copies of rows under ids, and so pins no buffer. The id of a removed row is used again.
 pub(crate) struct RowStore {
@@ -19,6 +21,8 @@ pub(crate) struct RowStore {
     /// Every id is less than this.
     end: u32,
     free: Vec<u32>,
+    /// How many ids have been freed since those were last put in order.
+    freed: usize,
 }
 
 struct Column {
@@ -26,6 +30,8 @@ struct Column {
     cells: Cells,
     /// By id. It is empty until the first null.
     is_null: Vec<bool>,
+    /// Whether it has had nothing but nulls, as the default of `lag` mostly has. It then stores nothing.
+    is_all_null: bool,
 }
 
 enum Cells {
@@ -37,7 +43,12 @@ enum Cells {
 impl RowStore {
     /// An empty store for rows of these types.
     pub(crate) fn new(types: &[DataType]) -> Self {
-        Self { columns: types.iter().map(Column::new).collect(), end: 0, free: Vec::new() }
+        Self {
+            columns: types.iter().map(Column::new).collect(),
+            end: 0,
+            free: Vec::new(),
+            freed: 0,
+        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -68,9 +79,10 @@ impl RowStore {
             Error::data("one thread holds over 4 billion rows")
                 .with_help("use more threads, or set a memory limit")
         })?;
-        ids.extend(std::mem::replace(&mut self.end, end)..end);
+        let added = std::mem::replace(&mut self.end, end)..end;
+        ids.extend(added.clone());
         for (own, column) in self.columns.iter_mut().zip(columns) {
-            own.write(column, rows, &ids, end as usize);
+            own.write(column, rows, &ids, added.clone());
         }
         Ok(ids)
     }
@@ -100,6 +112,7 @@ impl RowStore {
             }
         }
         self.free.extend_from_slice(ids);
+        self.freed += ids.len();
     }
 
     /// Frees the room of removed rows if that is worth the copying. Call it once per batch.
@@ -107,6 +120,10 @@ impl RowStore {
         if self.len() == 0 && self.end > 0 {
             self.columns.iter_mut().for_each(|it| *it = Column::new(it.encoding.data_type()));
             (self.end, self.free) = (0, Vec::new());
+        }
+        // With the free ids in order, the next rows are written through memory in order.
+        if self.freed > CHUNK_ROWS.max(self.end as usize / 16) {
+            (self.free, self.freed) = (in_order(self.free.drain(..), self.end as usize), 0);
         }
         for column in &mut self.columns {
             if let Cells::Bytes(bytes) = &mut column.cells {
@@ -166,7 +183,7 @@ impl Column {
             Form::DoubleWord => Cells::DoubleWords(SegmentedVec::default()),
             Form::Bytes | Form::Rows(_) => Cells::Bytes(ByteColumn::default()),
         };
-        Self { encoding, cells, is_null: Vec::new() }
+        Self { encoding, cells, is_null: Vec::new(), is_all_null: true }
     }
 
     fn bytes(&self) -> usize {
@@ -180,11 +197,18 @@ impl Column {
 
     #[inline]
     fn is_null(&self, id: u32) -> bool {
-        self.is_null.get(id as usize) == Some(&true)
+        self.is_all_null || self.is_null.get(id as usize) == Some(&true)
     }
 
-    /// Copies `rows` of a column to these ids, which are less than `end`.
-    fn write(&mut self, column: &Encoded, rows: &[u32], ids: &[u32], end: usize) {
+    /// Copies `rows` of a column to these ids. The `added` ones among them come after all others.
+    fn write(&mut self, column: &Encoded, rows: &[u32], ids: &[u32], added: Range<u32>) {
+        if self.is_all_null {
+            if column.nulls.as_ref().is_some_and(|nulls| nulls.null_count() == nulls.len()) {
+                return;
+            }
+            (self.is_all_null, self.is_null) = (false, vec![true; added.start as usize]);
+        }
+        let end = added.end as usize;
         let pairs = || rows.iter().zip(ids).map(|(row, id)| (*row as usize, *id));
         if column.nulls.is_some() || !self.is_null.is_empty() {
             self.is_null.resize(end, false);
@@ -203,6 +227,9 @@ impl Column {
     }
 
     fn gather(&self, ids: &[u32], has_absent: bool) -> Result<ArrayRef> {
+        if self.is_all_null {
+            return Ok(new_null_array(self.encoding.data_type(), ids.len()));
+        }
         let nulls = (has_absent || !self.is_null.is_empty()).then(|| {
             let is_valid = |row: usize| ids[row] != ABSENT && !self.is_null(ids[row]);
             NullBuffer::new(BooleanBuffer::collect_bool(ids.len(), is_valid))

@@ -162,6 +162,23 @@ fn stored_rows_come_back_bit_for_bit_while_room_is_freed() {
 }
 
 #[test]
+fn nulls_stay_null_once_their_column_gets_values() {
+    let mut random = StdRng::seed_from_u64(1);
+    for data_type in types() {
+        let mut store = RowStore::new(std::slice::from_ref(&data_type));
+        let (nulls, values) =
+            (new_null_array(&data_type, 9), column(&mut random, &data_type, 9, 9));
+        let (mut stored, rows) = (Vec::new(), Vec::from_iter(0..9));
+        for column in [nulls.clone(), nulls.clone(), values, nulls] {
+            let ids = store.insert(std::slice::from_ref(&column), &rows).unwrap();
+            store.remove(&ids[5..]);
+            stored.push((ids[..5].to_vec(), [column.slice(0, 5)]));
+            assert!(stored.iter().all(|(ids, it)| exact(&store.gather(ids).unwrap()) == exact(it)));
+        }
+    }
+}
+
+#[test]
 fn stored_rows_and_their_abbreviations_are_in_sql_order() {
     let mut random = StdRng::seed_from_u64(1);
     for data_type in types() {

@@ -6,7 +6,7 @@ mod state;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanBufferBuilder};
+use arrow::array::Array;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use weirql_types::Result;
@@ -17,7 +17,8 @@ use super::{Finality, Function, OverSpec, Ranking};
 use crate::lateness::times_of;
 use crate::output_order::SORTED_ROWS;
 use crate::state::{
-    ABSENT, AT_END, Entry, InputBuffer, KeyMap, RowStore, SortedRows, Timers, prefetch, set_slot,
+    ABSENT, AT_END, Entry, InputBuffer, KeyMap, RowStore, SortedRows, Timers, in_order, prefetch,
+    set_slot,
 };
 use crate::{
     BatchTime, BufferedOutput, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator, StateChunk,
@@ -165,10 +166,7 @@ impl Over {
         // When many partitions have work, taking them by id goes through memory in order.
         let ids = self.partitions.id_bound();
         if self.queue.len() > SORTED_ROWS.max(ids / 64) {
-            let mut is_queued = BooleanBufferBuilder::new(ids);
-            is_queued.append_n(ids, false);
-            self.queue.drain(..).for_each(|key| is_queued.set_bit(key as usize, true));
-            self.queue.extend(is_queued.finish().set_indices_u32());
+            self.queue = in_order(self.queue.drain(..), ids).into();
         }
     }
 
