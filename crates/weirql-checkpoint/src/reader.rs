@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use arrow::array::{Int32Array, RecordBatch};
 use serde::de::DeserializeOwned;
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, decode_rows};
 
 use crate::frames::{Frames, Kind, ReadError, VERSION};
 use crate::narrow::widen;
 use crate::part::PARTS;
 use crate::sections::Section;
-use crate::{Part, Selection, Storage, decode_rows};
+use crate::{Part, Selection, Storage};
 
 type FileFrames = Frames<BufReader<Box<dyn Read + Send>>>;
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use arrow::array::{Int32Array, RecordBatch};
 use serde::Serialize;
-use weirql_types::{Error, Result};
+use weirql_types::{Error, Result, encode_rows};
 
 use crate::frames::{Frames, Kind};
 use crate::narrow::narrow;
-use crate::{Part, Storage, StoredFile, encode_rows};
+use crate::{Part, Storage, StoredFile};
 
 /// Small records are gathered into writes of this size.
 const BUFFER_BYTES: usize = 256 << 10;

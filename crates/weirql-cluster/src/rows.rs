@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
-use weirql_checkpoint::{decode_rows, encode_rows};
 use weirql_operators::Changes;
+use weirql_types::{decode_rows, encode_rows};
 
 /// Changes, which travel as Arrow IPC.
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
-use weirql_checkpoint::{decode_rows, encode_rows};
+use weirql_types::{decode_rows, encode_rows};
 
 /// Writes them as Arrow IPC.
 pub fn serialize<S: Serializer>(columns: &Option<SchemaRef>, to: S) -> Result<S::Ok, S::Error> {

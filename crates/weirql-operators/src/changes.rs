@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, RecordBat
 use arrow::array::{RecordBatchOptions, UInt32Array};
 use arrow::compute::{FilterBuilder, concat, take, take_arrays};
 use arrow::datatypes::{Field, Schema};
-use weirql_types::Result;
+use weirql_types::{Blob, Result, SpillFile, column_bytes};
 
 /// The number of rows that operators aim to emit at a time.
 pub(crate) const CHUNK_ROWS: usize = 8192;
@@ -52,10 +52,17 @@ impl Changes {
 
     /// Roughly the memory that the rows take, less the rest of any buffers that they share.
     pub fn bytes(&self) -> usize {
-        let bytes = |column: &ArrayRef| {
-            column.to_data().get_slice_memory_size().unwrap_or(column.get_buffer_memory_size())
-        };
-        self.rows.columns().iter().map(bytes).sum()
+        self.rows.columns().iter().map(|column| column_bytes(column)).sum()
+    }
+
+    /// Writes the rows to a spill file.
+    pub fn spill(&self, file: &Arc<SpillFile>) -> Result<Blob> {
+        file.write_rows(&self.rows, self.weights.as_ref())
+    }
+
+    /// Reads what [`Self::spill`] wrote.
+    pub fn read(blob: &Blob) -> Result<Self> {
+        blob.read_rows().map(|(rows, weights)| Self { rows, weights })
     }
 
     /// The weight of every row, spelled out.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use weirql_types::Result;
+use weirql_types::{Result, SpillFile};
 
 use crate::{BatchTime, Changes};
 
@@ -42,13 +42,15 @@ pub trait OperatorSpec: Send + Sync {
 
 /// A state machine that takes the chunks of a micro-batch, and then its end.
 ///
-/// Threads, checkpoints and spilling are built on three rules, and need nothing else of it:
+/// Threads, checkpoints and spilling are built on four rules, and need nothing else of it:
 ///
 /// 1. Keys are independent. Any set of keys can be saved and loaded into another instance, which
 ///    then emits for those keys what the first would have emitted.
 /// 2. The same calls lead to the same state, since a checkpoint recovers by repeating them.
 /// 3. A batch may be skipped if it has no input and [`Self::measure`] shows nothing to be due,
 ///    unless [`OperatorSpec::works_every_batch`].
+/// 4. A run of batches in which a key has no input leaves it as two muted batches do: one from the
+///    start of the first to the start of the last, and then the last.
 pub trait Operator: Send {
     /// Starts a micro-batch.
     fn begin_batch(&mut self, _time: BatchTime) {}
@@ -70,8 +72,35 @@ pub trait Operator: Send {
     /// or between two chunks of one; the instance that loads the state then begins the same batch.
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()>;
 
-    /// Adds saved state. It may be cut anywhere and mixed with that of other keys, but the rows of
-    /// one key and table keep their order.
+    /// As [`Self::save`], between two micro-batches, for the keys that are the rows of `keys`. These
+    /// are distinct, and some may have no state. It takes time for them alone. It is never called
+    /// of an operator without a key.
+    fn save_keys(
+        &self,
+        _keys: &Changes,
+        _to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        Err(weirql_types::Error::internal("the operator has no key"))
+    }
+
+    /// For the key of each of these rows, what [`StateMetrics::next_by_watermark`] would be if it
+    /// were the only key, or `i64::MAX` for none. It is asked between two micro-batches, and only if
+    /// some key has such a time. `i64::MIN` is always safe, and is the default.
+    fn next_by_watermark(&self, rows: &Changes, _time: BatchTime) -> Result<Vec<i64>> {
+        Ok(vec![i64::MIN; rows.len()])
+    }
+
+    /// Moves to `file` what it can of the state that cannot be divided by key: all of it if there is
+    /// no key, and otherwise that of very large keys. It aims to take no more than `room` bytes from
+    /// then on, even while it merges and emits. It is called whenever [`Self::save`] may be, and
+    /// again each time that the operator outgrows its room.
+    fn spill(&mut self, _file: &Arc<SpillFile>, _room: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Adds saved state, between any two calls but those of one [`Flow::More`]. It may be cut
+    /// anywhere and mixed with that of other keys and tables, but the rows of one key and table keep
+    /// their order. A key's state is all loaded before that key has input.
     fn load(&mut self, saved: StateChunk) -> Result<()>;
 
     /// Whether it has emitted all the rows that it ever will.

@@ -23,6 +23,7 @@ struct Shared {
     /// The threads that work for it just now, once for each call of [`QueryContext::enter`].
     threads: Mutex<Vec<ThreadId>>,
     parallelism: AtomicUsize,
+    buffer_bytes: AtomicUsize,
 }
 
 /// What a [`QueryContext`] passes its calls on to, once the query has started.
@@ -72,6 +73,20 @@ impl QueryContext {
     /// Sets [`Self::parallelism`].
     pub fn set_parallelism(&self, threads: usize) {
         self.0.parallelism.store(threads, Relaxed);
+    }
+
+    /// The most memory that one source, sink or shuffle of the query may take for its queues and
+    /// buffers. It follows from the memory limit, and is 64 MiB until that is known.
+    pub fn buffer_bytes(&self) -> usize {
+        match self.0.buffer_bytes.load(Relaxed) {
+            0 => 64 << 20,
+            bytes => bytes,
+        }
+    }
+
+    /// Sets [`Self::buffer_bytes`].
+    pub fn set_buffer_bytes(&self, bytes: usize) {
+        self.0.buffer_bytes.store(bytes, Relaxed);
     }
 
     /// Whether it has been told to stop.

@@ -91,14 +91,17 @@ struct Details {
     span: Option<Span>,
     label: Option<String>,
     row: Option<RowPosition>,
+    fits_with_fewer_rows: bool,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error of this kind, with no help.
     pub fn new(kind: ErrorKind, message: String) -> Self {
-        let (help, span, label, row, cause) = Default::default();
-        Self(Box::new(Details { kind, message, help, span, label, row, cause }))
+        let (help, span, label, row, fits_with_fewer_rows, cause) = Default::default();
+        let details =
+            Details { kind, message, help, span, label, row, fits_with_fewer_rows, cause };
+        Self(Box::new(details))
     }
 
     /// The SQL or an option is at fault.
@@ -109,6 +112,20 @@ impl Error {
     /// A row or value is at fault.
     pub fn data(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Data, message.into())
+    }
+
+    /// The rows of one call would make too many bytes together. The caller tries again with fewer.
+    #[doc(hidden)]
+    pub fn too_many_bytes(message: impl Into<String>) -> Self {
+        let mut error = Self::data(message);
+        error.0.fits_with_fewer_rows = true;
+        error
+    }
+
+    /// Whether it is [`Self::too_many_bytes`].
+    #[doc(hidden)]
+    pub fn fits_with_fewer_rows(&self) -> bool {
+        self.0.fits_with_fewer_rows
     }
 
     /// The outside world failed at `action`, such as `cannot open events.csv`.

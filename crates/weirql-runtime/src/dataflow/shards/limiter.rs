@@ -5,10 +5,10 @@ use std::sync::{Arc, Weak};
 use weirql_types::Result;
 
 use super::Shards;
-use super::file::SpillFile;
 use crate::JobQueue;
 use crate::dataflow::Stage;
 use crate::dataflow::budget::Budget;
+use weirql_types::SpillFile;
 
 /// A stage that holds less than this would take as much memory if it were paged.
 const LEAST_PAGED_BYTES: u64 = 32 << 10;

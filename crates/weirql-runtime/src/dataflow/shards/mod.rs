@@ -1,6 +1,5 @@
 //! One operator's state, split by key group among instances that run side by side.
 
-mod file;
 mod limiter;
 mod paged;
 mod pages;
@@ -13,9 +12,8 @@ use weirql_operators::{
     BatchTime, BufferedOutput, Changes, Flow, KEY_GROUPS, Operator, OperatorSpec, StateChunk,
     StateMetrics, partition,
 };
-use weirql_types::Result;
+use weirql_types::{Result, SpillFile};
 
-use self::file::SpillFile;
 pub(super) use self::limiter::Limiter;
 use self::paged::{Paged, PagingContext};
 use self::pages::PageSizes;

@@ -13,9 +13,9 @@ use weirql_operators::{
 };
 use weirql_types::{Error, Result};
 
-use super::file::{Blob, SpillFile};
 use super::pages::{Page, PageRows, PageSizes, Pages};
 use crate::dataflow::budget::Budget;
+use weirql_types::{Blob, SpillFile};
 
 /// A chunk of output ends with the first page that takes it past this size.
 const OUTPUT_CHUNK_BYTES: usize = 1 << 20;
@@ -96,7 +96,7 @@ impl Paged {
         let mut operator = self.paging.spec.clone().start();
         for (part, blob) in &self.pages.pages[self.index].blobs {
             if let PageRows::Table(table) = *part {
-                operator.load(StateChunk { table, rows: blob.read()? })?;
+                operator.load(StateChunk { table, rows: Changes::read(&blob)? })?;
                 self.check_size(&*operator, time)?;
             }
         }
@@ -152,7 +152,7 @@ impl OpenPage {
             && let Some((part, blob)) = self.blobs.pop_front()
         {
             if let PageRows::Port(port) = part {
-                self.chunks.extend(blob.read()?.chunks().map(|chunk| (port, chunk)));
+                self.chunks.extend(Changes::read(&blob)?.chunks().map(|chunk| (port, chunk)));
             }
         }
         self.flow = if self.flow == Flow::More {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use weirql_operators::{BufferedOutput, Changes, StateMetrics, key_hashes};
 use weirql_types::Result;
 
-use super::file::{Blob, SpillFile};
+use weirql_types::{Blob, SpillFile};
 
 /// What an operator is taken to spend on a row besides its values, until it has been measured.
 const ROW_BYTES: usize = 32;
@@ -108,7 +108,7 @@ impl Pages {
             for (page, own) in self.pages.iter_mut().zip(places).filter(|(_, own)| !own.is_empty())
             {
                 let own = rows.take(&own.into())?;
-                page.blobs.push((part, self.file.write(&own)?));
+                page.blobs.push((part, own.spill(&self.file)?));
                 page.estimated_bytes += estimate_bytes(&own);
                 page.is_stale = true;
             }
@@ -127,7 +127,7 @@ impl Pages {
             let (blobs, after) = (take(&mut self.pages[index]).blobs, index + 1..index + 1);
             self.pages.splice(after.clone(), starts.iter().map(|_| Page::default()));
             self.starts.splice(after, starts);
-            blobs.into_iter().try_for_each(|(part, blob)| self.add(part, blob.read()?))?;
+            blobs.into_iter().try_for_each(|(part, blob)| self.add(part, Changes::read(&blob)?))?;
             self.flush_buffer()?;
         }
         Ok(())
@@ -139,7 +139,7 @@ impl Pages {
         page.blobs.clear();
         for run in state.chunk_by(|a, b| a.0 == b.0) {
             for rows in Changes::coalesce(run.iter().map(|(_, rows)| rows.clone()).collect())? {
-                page.blobs.push((PageRows::Table(run[0].0), self.file.write(&rows)?));
+                page.blobs.push((PageRows::Table(run[0].0), rows.spill(&self.file)?));
             }
         }
         page.hashes.take_if(|_| state.is_empty());
@@ -152,7 +152,7 @@ impl Pages {
         to: &mut dyn FnMut(PageRows, Changes) -> Result<()>,
     ) -> Result<()> {
         let mut written = self.pages.iter().flat_map(|page| &page.blobs);
-        written.try_for_each(|(part, blob)| to(*part, blob.read()?))?;
+        written.try_for_each(|(part, blob)| to(*part, Changes::read(&blob)?))?;
         let mut buffer = self.buffer.iter();
         buffer.try_for_each(|(part, run)| run.iter().try_for_each(|rows| to(*part, rows.clone())))
     }

@@ -5,27 +5,31 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use weirql_checkpoint::{decode_rows, encode_rows};
-use weirql_operators::Changes;
-use weirql_types::{Error, Result, lock};
+use arrow::array::{Int32Array, RecordBatch};
 
-pub(super) struct SpillFile {
+use crate::{Error, Result, decode_rows, encode_rows, lock};
+
+/// A file of [`Blob`]s, which any thread may write and read.
+#[derive(Debug)]
+pub struct SpillFile {
     file: File,
     space: Mutex<Space>,
 }
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Space {
     end: u64,
     /// The size and offset of each extent that is free.
     free: BTreeSet<(u64, u64)>,
 }
 
-/// Rows in the file. Dropping this frees their place.
-pub(super) struct Blob {
+/// Bytes in the file. Dropping this frees their place.
+#[derive(Debug)]
+pub struct Blob {
     file: Arc<SpillFile>,
     /// The size and offset of their place.
     extent: (u64, u64),
@@ -33,18 +37,29 @@ pub(super) struct Blob {
 }
 
 impl SpillFile {
-    pub(super) fn create() -> Result<Arc<Self>> {
+    /// Makes one in the directory for temporary files.
+    pub fn create() -> Result<Arc<Self>> {
         let file = tempfile::tempfile().map_err(|error| failure("spill state to", &error))?;
         Ok(Arc::new(Self { file, space: Mutex::default() }))
     }
 
-    pub(super) fn write(self: &Arc<Self>, rows: &Changes) -> Result<Blob> {
-        let mut bytes = Vec::with_capacity(rows.bytes() / 8 * 9 + 2048);
-        encode_rows(&rows.rows, rows.weights.as_ref(), &mut bytes)?;
+    /// Stores bytes.
+    pub fn write(self: &Arc<Self>, bytes: &[u8]) -> Result<Blob> {
         let extent = self.space().take(bytes.len() as u64);
         let blob = Blob { file: self.clone(), extent, length: bytes.len() };
-        self.file.write_all_at(&bytes, extent.1).map_err(|e| failure("spill state to", &e))?;
+        self.file.write_all_at(bytes, extent.1).map_err(|e| failure("spill state to", &e))?;
         Ok(blob)
+    }
+
+    /// Stores rows and their weights, for [`Blob::read_rows`].
+    pub fn write_rows(
+        self: &Arc<Self>,
+        rows: &RecordBatch,
+        weights: Option<&Int32Array>,
+    ) -> Result<Blob> {
+        let mut bytes = Vec::new();
+        encode_rows(rows, weights, &mut bytes)?;
+        self.write(&bytes)
     }
 
     fn space(&self) -> MutexGuard<'_, Space> {
@@ -66,12 +81,23 @@ impl Space {
 }
 
 impl Blob {
-    pub(super) fn read(&self) -> Result<Changes> {
-        let mut bytes = vec![0; self.length];
-        let read = self.file.file.read_exact_at(&mut bytes, self.extent.1);
+    /// The number of bytes.
+    pub fn size(&self) -> usize {
+        self.length
+    }
+
+    /// Reads a range of the bytes.
+    pub fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        assert!(range.end <= self.length, "the range is within the blob");
+        let mut bytes = vec![0; range.len()];
+        let read = self.file.file.read_exact_at(&mut bytes, self.extent.1 + range.start as u64);
         read.map_err(|error| failure("read spilled state from", &error))?;
-        let (rows, weights) = decode_rows(bytes)?;
-        Ok(Changes { rows, weights })
+        Ok(bytes)
+    }
+
+    /// Reads what [`SpillFile::write_rows`] stored.
+    pub fn read_rows(&self) -> Result<(RecordBatch, Option<Int32Array>)> {
+        decode_rows(self.read(0..self.length)?)
     }
 }
 
@@ -94,20 +120,15 @@ fn failure(action: &str, error: &io::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::Int64Array;
-
     use super::*;
 
     #[test]
     fn rewriting_blobs_does_not_grow_the_file() {
-        let file = SpillFile::create().unwrap();
-        let rows = |n: usize| {
-            Changes::from_columns(vec![Arc::new(Int64Array::from_value(n as i64, n))], n).unwrap()
-        };
-        let mut blobs: Vec<_> = (0..10).map(|i| file.write(&rows(1000 + i)).unwrap()).collect();
+        let (file, bytes) = (SpillFile::create().unwrap(), |n: usize| vec![n as u8; 8 * n]);
+        let mut blobs: Vec<_> = (0..10).map(|i| file.write(&bytes(1000 + i)).unwrap()).collect();
         for n in 1010..1200 {
-            assert_eq!(blobs[n % 10].read().unwrap().rows, rows(n - 10).rows);
-            blobs[n % 10] = file.write(&rows(n)).unwrap();
+            assert_eq!(blobs[n % 10].read(0..8 * (n - 10)).unwrap(), bytes(n - 10));
+            blobs[n % 10] = file.write(&bytes(n)).unwrap();
         }
         assert!(file.space().end < 30 * 10_000);
     }

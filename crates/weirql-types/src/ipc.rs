@@ -7,7 +7,8 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, Field, Int32Type, Schema};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
-use weirql_types::{Error, Result};
+
+use crate::{Error, Result};
 
 /// The key in a field's metadata that marks it as the weights. They are the last column.
 const WEIGHTS: &str = "weirql.weights";
