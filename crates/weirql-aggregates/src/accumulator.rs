@@ -87,4 +87,9 @@ pub trait Accumulator: Send + Sync {
 
     /// Roughly how many bytes the state takes on the heap. It costs the same for any state.
     fn size(&self) -> usize;
+
+    /// Roughly what a group allocates for its first row, besides a copy of the arguments.
+    fn first_row_bytes(&self) -> usize {
+        0
+    }
 }

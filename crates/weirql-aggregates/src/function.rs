@@ -162,6 +162,13 @@ impl AggregateFunction {
         self.kernel.state.iter().map(|(name, t)| Field::new(*name, t.clone(), true)).collect()
     }
 
+    /// Roughly the memory that a group of one row takes, besides a copy of the arguments.
+    pub fn group_bytes(&self) -> usize {
+        let mut accumulator = self.accumulator();
+        accumulator.grow(1);
+        accumulator.size() + accumulator.first_row_bytes()
+    }
+
     /// A new accumulator, with no groups. It costs one small allocation.
     pub fn accumulator(&self) -> Box<dyn Accumulator> {
         (self.kernel.accumulator)()

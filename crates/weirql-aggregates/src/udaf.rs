@@ -231,6 +231,10 @@ impl Accumulator for UdafAdapter {
     fn size(&self) -> usize {
         size_of_val(&self.groups[..]) + self.heap_bytes
     }
+
+    fn first_row_bytes(&self) -> usize {
+        self.config.catch_errors(|| Ok(self.config.new_accumulator()?.size())).unwrap_or(0)
+    }
 }
 
 fn row(value: &ScalarValue, t: &DataType) -> DataFusionResult<ArrayRef> {

@@ -7,7 +7,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::compute::take_arrays;
 use hashbrown::HashMap;
 use weirql_aggregates::{Accumulator, Ordinals, Rows};
-use weirql_types::{Result, normalize_floats, true_rows, unpack_dictionary};
+use weirql_types::{Result, column_bytes, normalize_floats, true_rows, unpack_dictionary};
 
 use super::spec::NULL_TIME_PANE;
 use super::table::{Accumulators, Groups};
@@ -41,6 +41,7 @@ pub struct PreAggregate {
     to_pass_on: usize,
     /// Per shard, the partial aggregates of those rows.
     ungrouped: Vec<Vec<Changes>>,
+    ungrouped_bytes: usize,
 }
 
 impl PreAggregate {
@@ -61,6 +62,7 @@ impl PreAggregate {
             sample: (0, 0),
             to_pass_on: 0,
             ungrouped: vec![Vec::new(); shards],
+            ungrouped_bytes: 0,
             spec,
         }
     }
@@ -79,6 +81,19 @@ impl PreAggregate {
         }
         self.next_ordinal += input.len() as u64;
         Ok(dropped)
+    }
+
+    /// Roughly the memory that the partial aggregates take so far. It is the same for any number of
+    /// shards.
+    pub fn bytes(&self) -> usize {
+        self.keys.bytes() + self.slots.bytes() + self.accumulators.bytes() + self.ungrouped_bytes
+    }
+
+    /// The input for each shard so far. Later rows go into new partial aggregates.
+    pub fn flush(&mut self) -> Result<Vec<Vec<Changes>>> {
+        let next = Self::new(self.spec.clone(), self.late, self.next_ordinal, self.ungrouped.len());
+        let next = Self { to_pass_on: self.to_pass_on, ..next };
+        std::mem::replace(self, next).finish()
     }
 
     /// The input for each shard.
@@ -121,6 +136,8 @@ impl PreAggregate {
         let key = |key: &ArrayRef| Ok(normalize_floats(&unpack_dictionary(key)?));
         let keys: Vec<_> =
             input.rows.columns()[..spec.keys].iter().map(key).collect::<Result<_>>()?;
+        let key_bytes: usize = keys.iter().map(|key| column_bytes(key)).sum();
+        self.ungrouped_bytes += key_bytes + size_of_val(&panes[..]) + accumulators.bytes();
         let all = partials(&keys, &panes, &accumulators, self.ungrouped.len())?;
         self.ungrouped.iter_mut().zip(all).for_each(|(shard, rows)| shard.extend(rows));
         self.to_pass_on = self.to_pass_on.saturating_sub(input.len());
@@ -235,6 +252,11 @@ struct Slots {
 }
 
 impl Slots {
+    fn bytes(&self) -> usize {
+        let dense: usize = self.dense.iter().map(|(_, slots)| size_of_val(&slots[..])).sum();
+        size_of_val(&self.owners[..]) + dense + 2 * size_of::<(i64, u64)>() * self.sparse.len()
+    }
+
     /// Replaces ids below `keys` with their slots in `pane`.
     fn assign(&mut self, pane: i64, ids: &mut [u32], keys: usize) {
         let mut open = |id: u32| {

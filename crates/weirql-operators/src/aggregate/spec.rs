@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
 use weirql_aggregates::AggregateFunction;
-use weirql_types::Result;
+use weirql_types::{CHUNK_BYTES, Result};
 
 use crate::state::KeyLayout;
 use crate::window::Grid;
@@ -84,6 +84,8 @@ pub struct AggregateSpec {
     pub(super) state_widths: Vec<usize>,
     /// Whether some call's state is a list, which may grow with its rows.
     pub(super) state_grows: bool,
+    /// Roughly the memory that the state of a group of one row takes.
+    group_bytes: usize,
     pub(super) timing: Timing,
     pub(super) closing: Closing,
     pub(super) emission: Emission,
@@ -106,6 +108,7 @@ impl AggregateSpec {
             state_grows: calls.iter().flat_map(|call| call.function.state_fields()).any(|field| {
                 matches!(field.data_type(), DataType::List(_) | DataType::LargeList(_))
             }),
+            group_bytes: calls.iter().map(|call| call.function.group_bytes()).sum(),
             calls,
             timing,
             closing,
@@ -118,6 +121,15 @@ impl AggregateSpec {
     /// is not in the output: a group is gone once that is 0.
     pub fn with_retracting_input(self) -> Self {
         Self { input_retracts: true, emission: Emission::Changes { retractions: true }, ..self }
+    }
+
+    /// How many rows one [`crate::PreAggregate::push`] may take, so that it stays within a few
+    /// chunks' bytes even if each row opens a group.
+    pub fn rows_per_push(&self) -> usize {
+        if self.is_global() {
+            return usize::MAX;
+        }
+        (4 * CHUNK_BYTES / self.group_bytes.max(1)).max(1)
     }
 
     /// A global aggregate has its one row even before any input.
