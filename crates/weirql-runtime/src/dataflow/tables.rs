@@ -1,24 +1,27 @@
-//! The static tables that a query joins with. Each is read by a query of its own, and hashed.
+//! The static tables that a query joins with. Each is read by a query of its own, and indexed.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use weirql_connectors::sink::{BatchInfo, Sink};
 use weirql_expr::EvalContext;
 use weirql_formats::write::json_objects;
-use weirql_operators::join::{Lookup, Table};
+use weirql_operators::join::{Lookup, Table, TableBuilder};
 use weirql_operators::{Changes, StepOutput};
 use weirql_plan::StreamingPlan;
-use weirql_types::{Error, ErrorKind, Result, Zone};
+use weirql_types::{Error, ErrorKind, Result, Zone, lock};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::budget::{Budget, Reservation};
-use super::{Dataflow, Environment};
+use super::{Dataflow, Environment, TableRows};
 use crate::{
     Listeners, Monitor, QueryControl, QueryRun, RuntimeOptions, Status, SystemClock, TableReport,
     Until,
 };
+
+/// A table this small would save no memory by spilling.
+const MIN_TABLE_ROOM: usize = 16 << 10;
 
 /// A join with a table, as the threads that process rows see it.
 pub(super) struct LookupJoin {
@@ -33,6 +36,25 @@ struct TableVersion {
     _reservation: Reservation,
 }
 
+/// Builds a version of a table, within the memory that is free.
+struct VersionBuilder {
+    table: TableBuilder,
+    reservation: Reservation,
+}
+
+/// Where a table's rows go as they are read.
+enum Destination {
+    Indexed(Box<VersionBuilder>),
+    Exported(TableRows),
+}
+
+/// One reading of a table.
+struct Reading {
+    destination: Destination,
+    /// Of the rows so far, if the table is pinned.
+    digest: Option<u64>,
+}
+
 /// Reads one table when it is due.
 pub(super) struct TableLoader {
     pub(super) lookup_join: Arc<LookupJoin>,
@@ -43,8 +65,8 @@ pub(super) struct TableLoader {
     /// Of the rows of a pinned table, once it is read.
     pub(super) digest: Option<u64>,
     pub(super) name: String,
-    /// On a coordinator, its versions are kept for the workers, as in [`LookupJoin`], and not hashed.
-    pub(super) exports: Option<Vec<(u64, Arc<[Changes]>)>>,
+    /// On a coordinator, its versions are kept for the workers, as in [`LookupJoin`], and not indexed.
+    pub(super) exports: Option<Vec<(u64, TableRows)>>,
     query: StreamingPlan,
     environment: Environment,
     options: RuntimeOptions,
@@ -119,8 +141,8 @@ impl TableLoader {
             return Ok(None);
         }
         let is_first = self.read_at.replace(moment.now_micros).is_none();
-        let read = self.read(budget);
-        match read.and_then(|(parts, report)| self.keep(parts, moment, budget).map(|()| report)) {
+        let read = self.read(moment, budget);
+        match read.and_then(|(reading, report)| self.keep(reading, moment).map(|()| report)) {
             Ok(report) if report == self.reported => Ok(None),
             Ok(report) => {
                 self.reported.clone_from(&report);
@@ -137,44 +159,60 @@ impl TableLoader {
         }
     }
 
-    fn keep(
-        &mut self,
-        parts: Vec<Changes>,
+    /// An empty place for its rows, on a coordinator or a worker.
+    pub(super) fn new_rows(&self) -> TableRows {
+        TableRows::new(self.options.context.buffer_bytes())
+    }
+
+    /// Indexes the rows that a coordinator has read, for the batch at `moment` and those after it.
+    pub(super) fn import(
+        &self,
+        rows: &TableRows,
         moment: EvalContext,
         budget: &Arc<Budget>,
     ) -> Result<()> {
-        self.digest = self.is_pinned.then(|| digest(&parts)).transpose()?;
-        match &mut self.exports {
-            Some(all) => add_version(all, parts.into(), moment),
-            None => self.install(&parts, moment, budget)?,
+        let mut builder = self.builder(moment, budget);
+        rows.chunks().try_for_each(|chunk| builder.push(&chunk?))?;
+        self.install(builder, moment)
+    }
+
+    fn builder(&self, moment: EvalContext, budget: &Arc<Budget>) -> VersionBuilder {
+        let table = TableBuilder::new(&self.lookup_join.lookup, moment);
+        VersionBuilder { table, reservation: budget.reserve(&self.name) }
+    }
+
+    fn keep(&mut self, reading: Reading, moment: EvalContext) -> Result<()> {
+        self.digest = reading.digest;
+        match reading.destination {
+            Destination::Indexed(builder) => self.install(*builder, moment)?,
+            Destination::Exported(rows) => {
+                add_version(self.exports.get_or_insert_default(), rows, moment);
+            }
         }
         Ok(())
     }
 
-    /// Hashes these rows, for the batch at `moment` and those after it.
-    pub(super) fn install(
-        &self,
-        parts: &[Changes],
-        moment: EvalContext,
-        budget: &Arc<Budget>,
-    ) -> Result<()> {
-        let (table, mut reservation) =
-            (self.lookup_join.lookup.table(parts, moment)?, budget.reserve(&self.name));
-        reservation.set(table.bytes() as u64)?;
+    fn install(&self, builder: VersionBuilder, moment: EvalContext) -> Result<()> {
+        let version = Arc::new(builder.finish()?);
         self.lookup_join.versions.update(|all| {
             drop_outdated(all, moment);
-            add_version(all, Arc::new(TableVersion { table, _reservation: reservation }), moment);
+            add_version(all, version, moment);
         });
         Ok(())
     }
 
-    fn read(&self, budget: &Arc<Budget>) -> Result<(Vec<Changes>, TableReport)> {
+    fn read(&self, moment: EvalContext, budget: &Arc<Budget>) -> Result<(Reading, TableReport)> {
         let Self { query, environment, options, name, .. } = self;
         let mut dataflow = Dataflow::compile(query, environment, options)?;
         let mut feeds = dataflow.open_feeds(environment, options)?;
         feeds.iter_mut().try_for_each(|feed| feed.source.start())?;
-        let ((rows_out, rows), (warnings_out, raised)) = (mpsc::channel(), mpsc::channel());
-        let sink = TableSink { rows: rows_out, reservation: budget.reserve(name), bytes: 0 };
+        let destination = match self.exports {
+            Some(_) => Destination::Exported(self.new_rows()),
+            None => Destination::Indexed(Box::new(self.builder(moment, budget))),
+        };
+        let reading = Reading { destination, digest: self.is_pinned.then_some(0) };
+        let reading = Arc::new(Mutex::new(Some(reading)));
+        let (sink, (warnings_out, raised)) = (TableSink(reading.clone()), mpsc::channel());
         let warning = Box::new(move |warning: &str| _ = warnings_out.send(warning.to_owned()));
         let (rejects_out, rejects) = mpsc::channel();
         let reject = Box::new(move |lines: &[u8]| _ = rejects_out.send(lines.to_vec()));
@@ -193,7 +231,29 @@ impl TableLoader {
         }
         let rejects = rejects.try_iter().flatten().collect();
         let report = TableReport { warnings, malformed, no_event_time, kept_with_nulls, rejects };
-        Ok((rows.try_iter().map(Changes::from).collect(), report))
+        let reading = lock(&reading).take().expect("only this takes the reading");
+        Ok((reading, report))
+    }
+}
+
+impl VersionBuilder {
+    fn push(&mut self, rows: &Changes) -> Result<()> {
+        self.table.push(rows, self.room())?;
+        self.reservation.note(self.table.bytes() as u64);
+        Ok(())
+    }
+
+    fn finish(self) -> Result<TableVersion> {
+        let room = self.room();
+        let Self { table, mut reservation } = self;
+        let table = table.finish(room)?;
+        reservation.note(table.bytes() as u64);
+        Ok(TableVersion { table, _reservation: reservation })
+    }
+
+    /// A quarter of what is free stays so, for the query's state and its other tables.
+    fn room(&self) -> usize {
+        usize::try_from(self.reservation.room() / 4 * 3).unwrap_or(usize::MAX).max(MIN_TABLE_ROOM)
     }
 }
 
@@ -217,12 +277,8 @@ impl QueryControl for TableQuery {
     }
 }
 
-/// Collects a table's rows, and fails as soon as they pass the memory limit.
-struct TableSink {
-    rows: mpsc::Sender<RecordBatch>,
-    reservation: Reservation,
-    bytes: u64,
-}
+/// Passes a table's rows to its reading.
+struct TableSink(Arc<Mutex<Option<Reading>>>);
 
 impl Sink for TableSink {
     fn begin(&mut self, _: &BatchInfo) -> Result<()> {
@@ -230,9 +286,15 @@ impl Sink for TableSink {
     }
 
     fn write(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.bytes += rows.get_array_memory_size() as u64;
-        self.reservation.set(self.bytes)?;
-        self.rows.send(rows.clone()).map_err(|_| Error::internal("nobody takes a table's rows"))
+        let (rows, mut reading) = (Changes::from(rows.clone()), lock(&self.0));
+        let reading = reading.as_mut().expect("the reading is taken after the query ends");
+        if let Some(sum) = &mut reading.digest {
+            *sum = sum.wrapping_add(digest(&rows)?);
+        }
+        match &mut reading.destination {
+            Destination::Indexed(builder) => builder.push(&rows),
+            Destination::Exported(all) => all.push(&rows),
+        }
     }
 
     fn commit(&mut self) -> Result<()> {
@@ -256,9 +318,9 @@ fn add_version<T>(versions: &mut Vec<(u64, T)>, version: T, moment: EvalContext)
 }
 
 /// The sum of the rows' hashes, which no order or column name changes. Checkpoints store it.
-fn digest(parts: &[Changes]) -> Result<u64> {
+fn digest(rows: &Changes) -> Result<u64> {
     let (mut sum, mut text) = (0u64, Vec::new());
-    for part in parts {
+    for part in rows.chunks() {
         text.clear();
         let unnamed = part.with_columns(part.rows.columns().to_vec())?;
         json_objects(&unnamed.rows, Zone::UTC, b'\n', &mut text)?;

@@ -1,10 +1,13 @@
 //! Gives each distinct key of a table a dense id, and finds the ids of other keys.
 
+use std::ops::Range;
+
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::{cast, max, min};
 use arrow::datatypes::{DataType, Int64Type};
-use weirql_types::Result;
+use weirql_types::{Result, range_bytes};
 
+use crate::changes::chunk_ranges;
 use crate::state::{ABSENT, KeyLayout, KeyTable};
 
 /// A bitmap of this many bits for each row takes about as much memory as a hash table.
@@ -38,23 +41,32 @@ pub(super) struct RankedBitmap {
 }
 
 impl KeyIndex {
-    /// The index of `rows` keys, and the id of each.
+    /// The index of `rows` keys, and the id of each. None if it would take more than `room` bytes.
     pub(super) fn new(
         types: &[DataType],
         keys: &[ArrayRef],
         rows: usize,
-    ) -> Result<(Self, Vec<u32>)> {
+        room: usize,
+    ) -> Result<Option<(Self, Vec<u32>)>> {
         use DataType::{Date32, Int8, Int16, Int32, Int64};
         if matches!(types, [Int8 | Int16 | Int32 | Int64 | Date32]) && keys[0].null_count() == 0 {
             let keys = integers(&keys[0])?;
-            if let Some(bitmap) = RankedBitmap::new(&keys) {
+            if let Some(bitmap) = RankedBitmap::new(&keys, room) {
                 let ids = keys.values().iter().map(|key| bitmap.id(bitmap.bit(*key))).collect();
-                return Ok((Self::Direct(bitmap), ids));
+                return Ok(Some((Self::Direct(bitmap), ids)));
             }
         }
         let mut table = KeyTable::new(&KeyLayout::new(types));
-        let ids = table.intern(keys, rows)?;
-        Ok((Self::Hashed(Box::new(table)), ids))
+        let mut ids = Vec::with_capacity(rows);
+        let bytes = |rows: Range<usize>| keys.iter().map(|it| range_bytes(it, rows.clone())).sum();
+        for chunk in chunk_ranges(rows, bytes) {
+            let keys: Vec<_> = keys.iter().map(|it| it.slice(chunk.start, chunk.len())).collect();
+            ids.extend(table.intern(&keys, chunk.len())?);
+            if table.bytes() > room {
+                return Ok(None);
+            }
+        }
+        Ok(Some((Self::Hashed(Box::new(table)), ids)))
     }
 
     /// The number of ids.
@@ -90,11 +102,12 @@ impl KeyIndex {
 }
 
 impl RankedBitmap {
-    /// None if the keys, of which none is null, lie too far apart.
-    fn new(keys: &Int64Array) -> Option<Self> {
+    /// None if the keys, of which none is null, lie too far apart for their number or for `room`.
+    fn new(keys: &Int64Array, room: usize) -> Option<Self> {
         let (least, greatest) = (min(keys)?, max(keys)?);
         let last = greatest.abs_diff(least);
-        if last >= SMALL_BITMAP + MAX_BITS_PER_ROW * keys.len() as u64 {
+        let bytes = last / 64 * (size_of::<u64>() + size_of::<u32>()) as u64;
+        if last >= SMALL_BITMAP + MAX_BITS_PER_ROW * keys.len() as u64 || bytes > room as u64 {
             return None;
         }
         let mut words = vec![0_u64; (last / 64) as usize + 1];

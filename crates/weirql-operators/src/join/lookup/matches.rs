@@ -35,8 +35,15 @@ impl Matches {
         self.table_rows.extend(passed.iter().map(|pair| from.table_rows[first + *pair as usize]));
     }
 
-    /// The result of a join of this `kind`, given all the matches of the input rows in `range`.
+    /// The result of a join of this `kind`, given the first matches of the input rows in `range`.
+    /// Any before those are further matches of the row before it.
     pub(super) fn into_result(mut self, kind: LookupKind, range: Range<u32>) -> Result<Self> {
+        let further = self.input_rows.partition_point(|row| *row < range.start);
+        if matches!(kind, LookupKind::Semi | LookupKind::Anti | LookupKind::Any) {
+            self.input_rows.drain(..further);
+            self.table_rows.drain(..further);
+        }
+        let repeats = || further > 0 || self.input_rows.windows(2).any(|rows| rows[0] == rows[1]);
         match kind {
             LookupKind::Inner => Ok(self),
             LookupKind::Semi => {
@@ -51,13 +58,11 @@ impl Matches {
                 let unmatched = range.zip(is_matched).filter(|(_, is_matched)| !is_matched);
                 Ok(Self { input_rows: unmatched.map(|(row, _)| row).collect(), ..Self::default() })
             }
-            LookupKind::Only if self.input_rows.windows(2).any(|rows| rows[0] == rows[1]) => {
+            LookupKind::Only if repeats() => {
                 Err(Error::data("a scalar subquery returns more than one row")
                     .with_help("aggregate it, as with max(), or test it with IN"))
             }
-            LookupKind::Outer if self.input_rows.windows(2).any(|rows| rows[0] == rows[1]) => {
-                Ok(self.padded(range))
-            }
+            LookupKind::Outer if repeats() => Ok(self.padded(range)),
             LookupKind::Outer | LookupKind::Any | LookupKind::Only => Ok(self.first_of_each(range)),
         }
     }
