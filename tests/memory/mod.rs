@@ -1,7 +1,9 @@
 //! `--memory-limit`: spilled state gives the same rows, and what cannot spill says so.
 
+mod in_flight;
 mod queries;
 mod slow_reader;
+mod stream_joins;
 
 use rand::prelude::*;
 use serde_json::Value;

@@ -12,22 +12,31 @@ use mimalloc::MiMalloc;
 /// The smallest size that is released. Smaller blocks are soon reused, without page faults.
 static RELEASE_THRESHOLD: AtomicUsize = AtomicUsize::new(32 << 20);
 
-// SAFETY: this is the function's signature in `mimalloc.h`, and any thread may call it at any time.
-unsafe extern "C" {
-    safe fn mi_collect(force: bool);
-}
+/// Huge pages are used from this limit up. They keep about 10 MB resident for each thread.
+const HUGE_PAGES_LIMIT: u64 = 1 << 30;
 
 pub(crate) struct Allocator;
 
-/// Lowers the release threshold in proportion to the memory limit.
+/// Lowers the release threshold in proportion to the memory limit, and gives up huge pages under a
+/// small one.
 pub(crate) fn set_memory_limit(limit: u64) {
     RELEASE_THRESHOLD.fetch_min((limit / 128).clamp(2 << 20, 32 << 20) as usize, Relaxed);
+    if limit < HUGE_PAGES_LIMIT {
+        mimalloc::option_set_enabled(mimalloc::sys::mi_option_allow_thp, false);
+        // mimalloc has asked for huge pages for its first arena before `main` began.
+        #[cfg(target_os = "linux")]
+        {
+            let (on, unused): (libc::c_ulong, libc::c_ulong) = (1, 0);
+            // SAFETY: this option takes four integers, and changes only how new pages are mapped.
+            unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused) };
+        }
+    }
 }
 
 #[inline]
 fn release_if_large(layout: Layout) {
     if layout.size() >= RELEASE_THRESHOLD.load(Relaxed) {
-        mi_collect(true);
+        mimalloc::collect(true);
     }
 }
 

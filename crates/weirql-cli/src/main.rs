@@ -50,6 +50,7 @@ fn main() -> ExitCode {
 /// Runs the command. If it returns an error, no query has started.
 fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError> {
     arguments.memory_limit.into_iter().for_each(allocator::set_memory_limit);
+    weirql::watch_resident_memory(arguments.memory_limit, mimalloc::collect);
     let engine = arguments.engine()?;
     // Planning may read input, to infer columns, so a port that is in use must be reported first.
     let runs_queries = matches!(arguments.command, None | Some(Command::Run { .. }));

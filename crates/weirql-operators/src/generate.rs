@@ -7,12 +7,9 @@ use arrow::array::{Array, ArrayRef, AsArray, Int32Array, UInt32Array, UInt32Buil
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::take_arrays;
 use arrow::datatypes::DataType;
-use weirql_types::Result;
+use weirql_types::{MAX_CHUNK_BYTES, Result};
 
 use crate::{CHUNK_ROWS, Changes, Selection, StepOutput};
-
-/// About the most that the copies of the input's columns may take up in one chunk of output.
-const CHUNK_BYTES: usize = 16 << 20;
 
 /// How a collection becomes rows.
 #[derive(Clone, Copy, Debug)]
@@ -46,8 +43,7 @@ impl Generator {
             true => (elements.as_struct().columns(), elements.nulls()),
             false => (std::slice::from_ref(&elements), None),
         };
-        let row_bytes: usize = input.rows.columns().iter().map(|column| widest(column)).sum();
-        let chunk_rows = (CHUNK_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS);
+        let chunk_rows = repeats_per_chunk(input);
 
         let mut emit = |rows: Vec<u32>, indices: UInt32Array, taken: UInt32Array| {
             let positions = self.with_position.then(|| {
@@ -83,6 +79,12 @@ impl Generator {
         }
         if rows.is_empty() { Ok(()) } else { flush(&mut rows, &mut indices) }
     }
+}
+
+/// How many copies of rows of `input` fit in a chunk, whichever rows they are of.
+pub(crate) fn repeats_per_chunk(input: &Changes) -> usize {
+    let row_bytes: usize = input.rows.columns().iter().map(|column| widest(column)).sum();
+    (MAX_CHUNK_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS)
 }
 
 /// An upper bound on the bytes that a copy of any one value takes up.
@@ -153,7 +155,7 @@ mod tests {
             let sizes: Vec<_> =
                 chunks(&input, &lists(&[length], None)).iter().map(Changes::len).collect();
             assert_eq!(sizes.iter().sum::<usize>(), length);
-            assert!(sizes.iter().all(|n| *n <= CHUNK_ROWS && n * text_bytes <= CHUNK_BYTES));
+            assert!(sizes.iter().all(|n| *n <= CHUNK_ROWS && n * text_bytes <= MAX_CHUNK_BYTES));
         }
     }
 }

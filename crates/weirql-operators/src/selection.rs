@@ -16,6 +16,8 @@ pub enum Selection {
     Mask(BooleanArray),
     /// Those at these positions.
     Indices(UInt32Array),
+    /// Those from this position on.
+    From(u32),
 }
 
 impl Selection {
@@ -25,6 +27,7 @@ impl Selection {
         match self {
             Self::Mask(mask) => replace(&true_rows(mask)),
             Self::Indices(indices) => replace(indices.values()),
+            Self::From(first) => rows.iter_mut().for_each(|row| *row += first),
         }
     }
 }

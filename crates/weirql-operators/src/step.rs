@@ -1,12 +1,16 @@
 //! Steps that keep no state, and so run on any thread.
 
-use arrow::array::{Array, AsArray, BooleanArray, UInt32Array};
+use std::cell::LazyCell;
+use std::mem::take;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::datatypes::TimestampMicrosecondType;
 use weirql_expr::{EvalContext, Expr, Program};
-use weirql_types::Result;
+use weirql_types::{Error, MAX_CHUNK_BYTES, Result, packed_bytes};
 
+use crate::generate::repeats_per_chunk;
 use crate::window::window_column;
-use crate::{CHUNK_ROWS, Changes, Filter, Generator, Selection, StepOutput, Windows};
+use crate::{Changes, Filter, Generator, Selection, StepOutput, Windows};
 
 /// A transformation of rows that needs no other rows.
 #[derive(Clone)]
@@ -53,25 +57,27 @@ impl Step {
         Ok(Self::Project(compiled.collect::<Result<_>>()?))
     }
 
-    /// Transforms `input`, and emits the rows to `out`. The result marks any rows dropped for
-    /// having no time.
+    /// How many passes it makes over its input: one for each list of a projection.
+    pub fn passes(&self) -> usize {
+        if let Self::Project(lists) = self { lists.len() } else { 1 }
+    }
+
+    /// Makes one pass over `input`, and emits the rows to `out` in bounded chunks. The result marks
+    /// any rows dropped for having no time.
+    ///
+    /// It fails with [`Error::too_many_bytes`], before it emits anything, if it needs fewer rows.
     pub fn run(
         &self,
+        pass: usize,
         input: &Changes,
         now: EvalContext,
         out: StepOutput<'_>,
     ) -> Result<Option<BooleanArray>> {
         match self {
             Self::Filter(filter) => filter.run(input, now, out)?,
-            Self::Project(lists) => lists.iter().try_for_each(|list| {
-                let columns = list.iter().map(|projection| match projection {
-                    Projection::Column(index) => Ok(input.rows.column(*index).clone()),
-                    Projection::Computed(program) => program.evaluate(&input.rows, now),
-                });
-                out(input.with_columns(columns.collect::<Result<_>>()?)?, &[])
-            })?,
+            Self::Project(lists) => out(project(&lists[pass], input, now)?, &[])?,
             Self::Generate { collection, generator, kept } => {
-                let collections = collection.evaluate(&input.rows, now)?;
+                let collections = evaluate(collection, input, now)?;
                 let kept = kept.iter().map(|column| input.rows.column(*column).clone());
                 generator.run(&input.with_columns(kept.collect())?, &collections, out)?;
             }
@@ -85,30 +91,59 @@ impl Step {
     }
 }
 
+fn evaluate(program: &Program, input: &Changes, now: EvalContext) -> Result<ArrayRef> {
+    match input.len() {
+        1 => program.evaluate(&input.rows, now),
+        _ => program.evaluate_bounded(&input.rows, now),
+    }
+}
+
+/// The computed columns together may take a chunk's bytes, or twice the input's if that is more.
+fn project(list: &[Projection], input: &Changes, now: EvalContext) -> Result<Changes> {
+    let (mut columns, mut bytes) = (Vec::with_capacity(list.len()), 0);
+    let input_bytes = LazyCell::new(|| -> usize {
+        input.rows.columns().iter().map(|column| packed_bytes(column)).sum()
+    });
+    for projection in list {
+        columns.push(match projection {
+            Projection::Column(index) => input.rows.column(*index).clone(),
+            Projection::Computed(program) => {
+                let column = evaluate(program, input, now)?;
+                bytes += packed_bytes(&column);
+                column
+            }
+        });
+        if bytes > MAX_CHUNK_BYTES && input.len() > 1 && bytes > 2 * *input_bytes {
+            return Err(Error::too_many_bytes("the columns of a projection are too large"));
+        }
+    }
+    input.with_columns(columns)
+}
+
 fn assign_windows(
     input: &Changes,
     times: &dyn Array,
     windows: &Windows,
     out: StepOutput<'_>,
 ) -> Result<()> {
+    let chunk_rows = repeats_per_chunk(input);
+    let mut emit = |rows: Vec<u32>, starts, ends| {
+        let rows = UInt32Array::from(rows);
+        let windows = window_column(starts, ends, times.data_type());
+        out(input.take(&rows)?.and_columns([windows])?, &[Selection::Indices(rows)])
+    };
     let (mut rows, mut starts, mut ends) = (Vec::new(), Vec::new(), Vec::new());
     for (row, time) in times.as_primitive::<TimestampMicrosecondType>().iter().enumerate() {
-        if let Some(time) = time {
-            for window in windows.grid().windows(windows.locate(time)?.0) {
-                let bounds = windows.bounds(window);
-                rows.push(row as u32);
-                starts.push(bounds.start);
-                ends.push(bounds.end);
+        let Some(time) = time else { continue };
+        for window in windows.grid().windows(windows.locate(time)?.0) {
+            let bounds = windows.bounds(window);
+            rows.push(row as u32);
+            starts.push(bounds.start);
+            ends.push(bounds.end);
+            if rows.len() == chunk_rows {
+                emit(take(&mut rows), take(&mut starts), take(&mut ends))?;
             }
         }
-        if rows.len() >= CHUNK_ROWS || row + 1 == times.len() {
-            use std::mem::take;
-            let rows = UInt32Array::from(take(&mut rows));
-            let repeated = input.take(&rows)?;
-            let mut columns = repeated.rows.columns().to_vec();
-            columns.push(window_column(take(&mut starts), take(&mut ends), times.data_type()));
-            out(repeated.with_columns(columns)?, &[Selection::Indices(rows)])?;
-        }
     }
-    Ok(())
+    if rows.is_empty() { Ok(()) } else { emit(rows, starts, ends) }
 }

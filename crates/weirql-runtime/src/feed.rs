@@ -6,8 +6,8 @@ use weirql_connectors::source::Source;
 use weirql_operators::Watermark;
 use weirql_types::{MAX_TIMESTAMP, MIN_TIMESTAMP};
 
-/// Splits in flight per thread: enough to keep the pool busy while the driver ends a batch.
-pub const SPLITS_PER_THREAD: usize = 3;
+/// The most splits in flight per thread: enough to keep the pool busy while the driver ends a batch.
+pub(crate) const SPLITS_PER_THREAD: usize = 3;
 
 /// An open source, which all the scans of it in a query share. A query numbers its feeds from 0.
 pub struct Feed {

@@ -10,21 +10,25 @@ mod control;
 pub mod dataflow;
 mod driver;
 mod feed;
+mod memory_limit;
 mod monitor;
 mod options;
 mod pipeline;
 mod pool;
 mod progress;
 mod recovery;
+mod resident;
 mod row_counts;
 pub mod rows_source;
+mod split_limiter;
 mod status;
 mod threads;
 
 pub use clock::{Clock, SystemClock};
 pub use control::{CatchUpRequests, Listener, Listeners, QueryControl};
 pub use driver::QueryRun;
-pub use feed::{Feed, SPLITS_PER_THREAD, WatermarkClause};
+use feed::SPLITS_PER_THREAD;
+pub use feed::{Feed, WatermarkClause};
 pub use monitor::Monitor;
 pub use options::{RuntimeOptions, Until};
 pub use pipeline::{
@@ -34,6 +38,8 @@ pub use pipeline::{
 pub use pool::{JobQueue, Pending, ThreadPool};
 pub use progress::{Progress, StateProgress, WorkerProgress};
 pub use recovery::{CheckpointHandle, Journal, LocalState, Record, Records, Recovery, Replay};
+pub use resident::watch_resident_memory;
 pub use row_counts::{RowCounts, TableReport};
+pub use split_limiter::{SplitLimiter, SplitPermit};
 pub use status::Status;
 pub use threads::{call_user, contain, on_own_thread, spawn, spawn_driver};

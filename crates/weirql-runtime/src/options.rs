@@ -10,7 +10,9 @@ use weirql_checkpoint::Storage;
 use weirql_connectors::store::is_remote;
 use weirql_types::{QueryContext, Result};
 
-use crate::{JobQueue, ThreadPool};
+use crate::dataflow::default_memory_limit;
+use crate::memory_limit::MemoryLimit;
+use crate::{JobQueue, SplitLimiter, ThreadPool};
 
 /// On S3, each micro-batch makes an object and about ten requests that are billed.
 const S3_INTERVAL: Duration = Duration::from_secs(10);
@@ -81,8 +83,19 @@ impl RuntimeOptions {
         JobQueue::new(&self.thread_pool, self.thread_count(), self.context.clone())
     }
 
-    /// The number of threads, with the default filled in.
+    /// What grants the query its splits in flight.
+    pub fn split_limiter(&self) -> SplitLimiter {
+        SplitLimiter::new(self.thread_pool.permits.clone(), self.limit(), self.thread_count())
+    }
+
+    /// The number of threads, with the default filled in, as far as the memory limit has room.
     pub fn thread_count(&self) -> usize {
-        self.threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+        let wanted = self.threads.or_else(|| std::thread::available_parallelism().ok());
+        wanted.map_or(1, NonZeroUsize::get).min(self.limit().max_splits())
+    }
+
+    /// The memory limit, with the default filled in.
+    pub(crate) fn limit(&self) -> MemoryLimit {
+        MemoryLimit(self.memory_limit.unwrap_or_else(default_memory_limit))
     }
 }

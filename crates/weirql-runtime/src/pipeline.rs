@@ -115,6 +115,8 @@ pub struct SplitContext {
     pub moment: EvalContext,
     /// The watermark by which its rows are late.
     pub late: Watermark,
+    /// The memory that its [`crate::SplitPermit`] grants. No result depends on it.
+    pub max_bytes: usize,
 }
 
 /// What other processes report of the input that they have read.

@@ -12,6 +12,7 @@ use std::thread::JoinHandle;
 
 use weirql_types::{Error, QueryContext, Result, lock};
 
+use crate::split_limiter::Permits;
 use crate::threads::{contain, spawn};
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -23,7 +24,11 @@ const NOT_POISONED: &str = "no job runs under the lock";
 /// It has as many as its most demanding query has asked for, less that query's driver. They start
 /// with the first query and end with the last.
 #[derive(Clone, Default)]
-pub struct ThreadPool(Arc<Mutex<Weak<Threads>>>);
+pub struct ThreadPool {
+    threads: Arc<Mutex<Weak<Threads>>>,
+    /// For the splits that those threads work on.
+    pub(crate) permits: Arc<Permits>,
+}
 
 /// One query's jobs in a [`ThreadPool`]. Dropping it waits for the jobs that have begun.
 pub struct JobQueue {
@@ -160,7 +165,7 @@ impl Drop for JobQueue {
 
 impl ThreadPool {
     fn with_at_least(&self, count: usize) -> Result<Arc<Threads>> {
-        let mut current = lock(&self.0);
+        let mut current = lock(&self.threads);
         let threads: Arc<Threads> = current.upgrade().unwrap_or_default();
         *current = Arc::downgrade(&threads);
         let mut handles = lock(&threads.handles);
@@ -269,7 +274,7 @@ mod tests {
         drop(first);
         assert_eq!(threads_of(&second, 3).len(), 3);
         drop(second);
-        assert!(lock(&thread_pool.0).upgrade().is_none());
+        assert!(lock(&thread_pool.threads).upgrade().is_none());
     }
 
     #[test]

@@ -74,6 +74,8 @@ pub use query::{BlockingResults, PlannedQuery, Query, Results};
 pub use script::{PlannedStatement, Script};
 pub use session::Session;
 pub use weirql_runtime::rows_source::Input;
+#[doc(hidden)]
+pub use weirql_runtime::watch_resident_memory;
 pub use weirql_runtime::{Progress, Status, Until};
 pub use weirql_types::display::printable;
 pub use weirql_types::{ErrorKind, Position, RowPosition, Span};

@@ -27,7 +27,7 @@ pub struct RunOptions {
     /// live query that writes to S3 lets input gather for ten seconds, unless it has a backlog.
     pub trigger: Option<Duration>,
     /// The most threads that each query computes on: its own, and others from its engine's pool. The
-    /// default is one per core.
+    /// default is one per core. It gets at most three for each 128 MB of [`Self::memory_limit`].
     pub threads: Option<NonZeroUsize>,
     /// The mode of a query that has no `EMIT` clause. By default it goes by the query's shape.
     pub output_mode: Option<OutputMode>,

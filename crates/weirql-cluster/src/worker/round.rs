@@ -21,7 +21,7 @@ use weirql_runtime::Monitor;
 use weirql_runtime::checkpoint::{DroppedColumns, restore_state};
 use weirql_runtime::dataflow::{Dataflow, Stages};
 use weirql_runtime::{
-    Execution, LocalState, Record, RemoteSplitReport, SPLITS_PER_THREAD, SplitContext,
+    Execution, LocalState, Record, RemoteSplitReport, SplitContext,
 };
 
 pub(super) struct Round {
@@ -72,11 +72,16 @@ impl Round {
             }
             JobKind::Broadcast(table) => {
                 let rows = protocol::read_rows(input)?;
-                query.broadcast_tables.update_quietly(|rounds| {
-                    rounds
-                        .iter_mut()
-                        .for_each(|it| it.entry(table).or_default().extend(rows.clone()));
-                });
+                query.broadcast_tables.update_quietly(|rounds| -> Result<()> {
+                    for (round, tables) in rounds.iter_mut().enumerate() {
+                        if self.stages.reads_table(table, round) {
+                            let new = || self.stages.new_table_rows(table);
+                            let all = tables.entry(table).or_insert_with(new);
+                            rows.iter().try_for_each(|rows| all.push(rows))?;
+                        }
+                    }
+                    Ok(())
+                })?;
             }
             JobKind::Restore(log_handle, part_store, dropped) => {
                 self.restore(&log_handle, part_store, &dropped, query)?
@@ -173,11 +178,11 @@ impl Round {
         if !batch_step.is_first {
             return Ok(());
         }
-        for table in tables {
-            let parts =
+        for table in tables.iter().filter(|table| self.stages.reads_table(**table, self.number)) {
+            let rows =
                 query.broadcast_tables.update_quietly(|rounds| rounds[self.number].remove(table));
-            let parts = parts.unwrap_or_default();
-            self.stages.import_table(*table, self.number, &parts, time.moment())?;
+            let rows = rows.unwrap_or_else(|| self.stages.new_table_rows(*table));
+            self.stages.import_table(*table, &rows, time.moment())?;
         }
         self.stages.begin_batch(info, *time)?;
         self.begin_part(info.id, writer_id, query)?;
@@ -205,16 +210,24 @@ impl Round {
     ) -> Result<()> {
         let (pool, time) = (&query.pool, batch_step.time);
         let (mut all, mut started) = (all.into_iter(), VecDeque::new());
+        let limiter = query.options.split_limiter();
+        let admit = |queued| match queued {
+            0 => Some(limiter.acquire()),
+            _ => limiter.try_acquire(queued),
+        };
         loop {
-            while started.len() < SPLITS_PER_THREAD * query.options.thread_count()
+            while !all.as_slice().is_empty()
+                && let Some(permit) = admit(started.len())
                 && let Some(SplitTask { step, number, feed, content }) = all.next()
             {
                 let (split, process) =
                     (self.fetch(feed, content, query), self.stages.split_processor(feed));
-                let context = SplitContext { number, moment: time.moment(), late: time.late };
-                started.push_back((step, feed, pool.spawn(move || process(split?, context))));
+                let (moment, max_bytes) = (time.moment(), permit.bytes());
+                let context = SplitContext { number, moment, late: time.late, max_bytes };
+                let pending = pool.spawn(move || process(split?, context));
+                started.push_back((step, feed, pending, permit));
             }
-            let Some((step, feed, pending)) = started.pop_front() else { break };
+            let Some((step, feed, pending, _permit)) = started.pop_front() else { break };
             output.step = step;
             let (decoded, outputs) = pool.wait(pending)?;
             let decoded = decoded.expect("a dataflow reports on every split");

@@ -1,7 +1,4 @@
 //! How much memory a query's state may take.
-//!
-//! State gets half of the memory limit. The rest is for the rows under way, and for the moment in
-//! which a table grows.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -9,6 +6,10 @@ use std::sync::{Arc, LazyLock, Mutex, Weak};
 
 use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 use weirql_types::{Error, Result, lock};
+
+use super::buffers::BufferShares;
+use crate::memory_limit::MemoryLimit;
+use crate::resident;
 
 /// Half of the memory of the machine, or of the control group if that has less.
 pub fn default_memory_limit() -> u64 {
@@ -34,6 +35,7 @@ pub struct SharedMemory {
     accounts: Arc<Mutex<Vec<Weak<Account>>>>,
     /// On a worker, the one that all the rounds of a query draw on.
     worker_account: Option<Arc<Account>>,
+    pub(super) buffers: BufferShares,
 }
 
 /// What one query holds in memory.
@@ -55,10 +57,13 @@ pub(super) struct Budget {
     slot: usize,
 }
 
-/// The memory of a static table, which counts against a budget until this is dropped.
-pub(super) struct Reservation {
+/// Memory that cannot spill, such as a static table's. It counts until this is dropped.
+#[derive(Debug)]
+pub struct Reservation {
     budget: Arc<Budget>,
-    table: String,
+    /// What holds the memory, and how to make it hold less.
+    what: String,
+    remedy: &'static str,
     bytes: u64,
 }
 
@@ -71,9 +76,16 @@ impl SharedMemory {
         Arc::new(Budget { shared: self.clone(), limit, account: account.clone(), slot })
     }
 
+    /// A reservation, of nothing so far, that may outlive its query. `what` is its name in an error,
+    /// such as "the sink `out`".
+    pub fn reserve(&self, limit: Option<u64>, what: &str) -> Reservation {
+        let remedy = "write the rows to files instead";
+        Reservation { budget: self.budget(limit), what: what.to_owned(), remedy, bytes: 0 }
+    }
+
     /// The same memory, in which all budgets are those of one query.
     pub fn for_rounds(&self) -> Self {
-        Self { accounts: self.accounts.clone(), worker_account: Some(self.open_account()) }
+        Self { worker_account: Some(self.open_account()), ..self.clone() }
     }
 
     fn open_account(&self) -> Arc<Account> {
@@ -85,8 +97,15 @@ impl SharedMemory {
 }
 
 impl Budget {
-    /// The bytes that the dataflow's operators may hold now.
+    /// The bytes that the dataflow's operators may hold now. It is less than [`Self::max_room`]
+    /// while the process is over its limit, so that state makes way for what nothing counts.
     pub(super) fn room(&self) -> u64 {
+        let room = self.max_room();
+        room.saturating_sub(2 * resident::excess()).max(room / 4)
+    }
+
+    /// The most bytes of state that cannot spill.
+    pub(super) fn max_room(&self) -> u64 {
         let whole = self.share().saturating_sub(self.account.tables.load(Relaxed));
         let states = lock(&self.account.states);
         let others = states.iter().enumerate().filter(|(slot, _)| *slot != self.slot);
@@ -100,7 +119,9 @@ impl Budget {
 
     /// A reservation, of nothing so far, for the table with this name.
     pub(super) fn reserve(self: &Arc<Self>, table: &str) -> Reservation {
-        Reservation { budget: self.clone(), table: table.to_owned(), bytes: 0 }
+        let (what, remedy) =
+            (format!("the table `{table}`"), "join fewer of the table's rows or columns");
+        Reservation { budget: self.clone(), what, remedy, bytes: 0 }
     }
 
     /// The error for something that has to fit, and does not. `remedy` is another way out.
@@ -124,7 +145,7 @@ impl Budget {
             all.iter().filter_map(Weak::upgrade).filter(|it| !Arc::ptr_eq(it, &self.account));
         let buffered =
             |it: Arc<Account>| it.tables.load(Relaxed) + lock(&it.states).iter().sum::<u64>();
-        portion(self.limit() / 2, others.map(buffered))
+        portion(MemoryLimit(self.limit()).state(), others.map(buffered))
     }
 }
 
@@ -143,15 +164,28 @@ fn portion(whole: u64, others: impl Iterator<Item = u64>) -> u64 {
 }
 
 impl Reservation {
-    /// Says how much the table takes by now, and fails if the query's tables no longer fit.
-    pub(super) fn set(&mut self, bytes: u64) -> Result<()> {
-        let tables = &self.budget.account.tables;
-        tables.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);
-        if tables.fetch_add(bytes, Relaxed) + bytes <= self.budget.share() {
+    /// Says how much it takes by now, and fails if that no longer fits.
+    pub fn set(&mut self, bytes: u64) -> Result<()> {
+        self.note(bytes);
+        if self.budget.account.tables.load(Relaxed) <= self.budget.share() {
             return Ok(());
         }
-        let table = format!("the table `{}`", self.table);
-        Err(self.budget.exceeded(&table, "join fewer of the table's rows or columns"))
+        Err(self.budget.exceeded(&self.what, self.remedy))
+    }
+
+    /// The same for a holder that keeps within [`Self::room`] by itself.
+    pub(super) fn note(&mut self, bytes: u64) {
+        let tables = &self.budget.account.tables;
+        tables.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);
+        tables.fetch_add(bytes, Relaxed);
+    }
+
+    /// The bytes that it may grow to. State that fills the query's share makes way for a quarter.
+    pub(super) fn room(&self) -> u64 {
+        let Budget { account, .. } = &*self.budget;
+        let others = account.tables.load(Relaxed) - self.bytes;
+        let free = self.budget.share().saturating_sub(others);
+        free.saturating_sub(lock(&account.states).iter().sum()).max(free / 4)
     }
 }
 

@@ -113,6 +113,7 @@ impl Dataflow {
             tables,
             warnings: Vec::from_iter(query.warning()),
             budget: environment.memory.budget(options.memory_limit),
+            _buffers: environment.memory.buffers.join(options.context.clone(), options.limit()),
             share: environment.share.unwrap_or(Share::ALL),
             output: output(query),
             meters: Arc::new(meters),
@@ -124,7 +125,7 @@ impl Dataflow {
 
 impl Compiler<'_> {
     fn node(&mut self, plan: &Plan, mut consumer: ChainBuilder) -> Result<()> {
-        let meter = Arc::<Meter>::default();
+        let meter = Arc::new(Meter::new(plan.title()));
         self.meters.0.push(meter.clone());
         let (rows, clause) = (plan.node.rows_needed(consumer.rows), self.clauses.len());
         let mut scan = |source, columns: Vec<usize>, consumer: ChainBuilder| {
@@ -274,7 +275,7 @@ impl Compiler<'_> {
         let (share, threads) = (self.environment.share, self.options.thread_count());
         let shards = Shards::new(
             name,
-            plan.title().into(),
+            chain.origin.title.clone(),
             spec,
             share.unwrap_or(Share::ALL),
             threads,
@@ -348,7 +349,9 @@ impl Compiler<'_> {
         let late_filter = late_filter::find(aggregate, &plan.inputs[0], spec.lateness());
         let recorder = late_filter.is_none().then(|| self.recorder(&plan.inputs[0]));
         let (inputs, lag) = (Step::project(&[inputs])?, plan.input_lag());
-        let pre_aggregation = Some(PreAggregation { spec, inputs, keys, recorder, meter, lag });
+        let max_bytes = self.options.limit().partial_aggregates();
+        let pre_aggregation =
+            Some(PreAggregation { spec, inputs, keys, recorder, meter, lag, max_bytes });
         Ok(ChainBuilder {
             columns,
             late_filter,

@@ -15,6 +15,8 @@ pub struct Meters(pub(super) Vec<Arc<Meter>>);
 
 #[derive(Default)]
 pub(super) struct Meter {
+    /// The node's line in `EXPLAIN`. It is empty for a step that is no node of the plan.
+    pub(super) title: Arc<str>,
     rows: AtomicU64,
     nanos: AtomicU64,
     peak_state_rows: AtomicU64,
@@ -22,6 +24,10 @@ pub(super) struct Meter {
 }
 
 impl Meter {
+    pub(super) fn new(title: String) -> Self {
+        Self { title: title.into(), ..Self::default() }
+    }
+
     /// Counts rows that the node emitted.
     pub(super) fn count(&self, rows: usize) {
         self.rows.fetch_add(rows as u64, Relaxed);

@@ -1,6 +1,7 @@
 //! A SQL plan as it runs: sources and stateful stages, joined by chains of stateless steps.
 
 mod budget;
+mod buffers;
 mod chain;
 mod column_use;
 mod compile;
@@ -16,6 +17,7 @@ mod scan_filter;
 mod shards;
 mod split_processor;
 mod stages;
+mod table_rows;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -32,7 +34,8 @@ use weirql_operators::Changes;
 use weirql_types::{Result, Zone};
 
 use self::budget::Budget;
-pub use self::budget::{SharedMemory, default_memory_limit};
+pub use self::budget::{Reservation, SharedMemory, default_memory_limit};
+use self::buffers::BufferShare;
 pub use self::chain::ChainOutput;
 use self::chain::OperatorChain;
 pub use self::exchange::{Exchange, InputPort, Share};
@@ -40,6 +43,7 @@ pub use self::meters::Meters;
 use self::scan_filter::PushdownPlan;
 use self::shards::Shards;
 pub use self::stages::{RoundMetrics, Stages};
+pub use self::table_rows::TableRows;
 use self::tables::TableLoader;
 use crate::rows_source::one_row;
 use crate::{Feed, TableReport, WatermarkClause};
@@ -100,6 +104,7 @@ pub struct Dataflow {
     /// What is to be said before the first batch.
     pub warnings: Vec<String>,
     budget: Arc<Budget>,
+    _buffers: BufferShare,
     share: Share,
     /// What it emits.
     pub output: Output,

@@ -18,11 +18,11 @@ pub(super) fn event_time_probe(source_scan: &SourceScan) -> EventTimeProbe {
             .iter()
             .rposition(|(step, _)| matches!(step, ChainStep::Watermark { .. }))?;
         let steps = chain.steps[..=last].iter().map(|(step, _)| (step.clone(), Arc::default()));
-        Some(OperatorChain {
+        Some(Arc::new(OperatorChain {
             origin: Arc::default(),
             steps: steps.collect(),
             target: Target::Output,
-        })
+        }))
     };
     let chains: Vec<_> = source_scan.chains.iter().filter_map(to_watermark).collect();
     let file_name_base = source_scan.file_name_base.clone();
@@ -36,13 +36,11 @@ pub(super) fn event_time_probe(source_scan: &SourceScan) -> EventTimeProbe {
             if let Some(base) = &file_name_base {
                 rows = file_name::append(&rows, locator.as_ref().and_then(|it| it.file()), base)?;
             }
-            runners
-                .iter_mut()
-                .try_for_each(|it| it.push(rows.clone(), &lineage, &mut |_, _| Ok(())))
+            runners.iter_mut().try_for_each(|it| it.push(rows.clone(), &lineage, &mut |_| Ok(())))
         })?;
         let mut event_times = Vec::new();
         for runner in runners {
-            event_times.extend(runner.finish(Vec::new())?.counts.event_times);
+            event_times.extend(runner.finish()?.counts.event_times);
         }
         Ok(event_times)
     })

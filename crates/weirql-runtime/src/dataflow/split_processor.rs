@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use weirql_formats::read::{EventTime, Locator, Pushdown, Skipped};
 use weirql_operators::Changes;
 
-use super::chain::{ChainOutput, ChainRunner, latest_allowed};
+use super::chain::{ChainOutput, ChainRunner, OperatorChain, latest_allowed};
 use super::lineage::Lineage;
 use super::meters::DownstreamTime;
 use super::scan_filter::PushdownPlan;
@@ -18,8 +18,14 @@ impl Dataflow {
     pub(super) fn split_processor(&self, feed: usize) -> SplitProcessor<Vec<ChainOutput>> {
         let SourceScan { chains, file_name_base, pushdown, .. } = self.source_scans[feed].clone();
         let stride = self.source_scans.iter().map(|it| it.chains.len() as u64).max().unwrap_or(1);
+        let chains: Vec<_> = chains.iter().cloned().map(Arc::new).collect();
         Arc::new(move |split, context| {
-            let runner = |(chain, number)| (ChainRunner::new(chain, context, number), Vec::new());
+            // The other half is for the input, before and after it is decoded.
+            let max_output = context.max_bytes / 2 / chains.len();
+            let runner = |(chain, number): (&Arc<OperatorChain>, u64)| {
+                let runner = ChainRunner::new(chain, context, number).with_max_output(max_output);
+                (runner, chain.target.empty_output())
+            };
             let mut runners: Vec<_> =
                 chains.iter().zip(context.number * stride..).map(runner).collect();
             let mut run_chains = |rows: RecordBatch, locator: Option<Arc<dyn Locator>>| {
@@ -30,8 +36,8 @@ impl Dataflow {
                 }
                 let lineage = Lineage::new(locator);
                 runners.iter_mut().try_for_each(|(runner, emitted)| {
-                    runner.push(rows.clone(), &lineage, &mut |rows, lineage| {
-                        emitted.push((rows, lineage.clone()));
+                    runner.push(rows.clone(), &lineage, &mut |output| {
+                        emitted.append(output);
                         Ok(())
                     })
                 })
@@ -47,7 +53,10 @@ impl Dataflow {
             if let Some(pushdown) = &pushdown {
                 runners[0].0.record_skipped(&skipped, pushdown.watermark);
             }
-            let outputs = runners.into_iter().map(|(runner, emitted)| runner.finish(emitted));
+            let outputs = runners.into_iter().map(|(runner, mut emitted)| {
+                emitted.append(runner.finish()?);
+                Ok(emitted)
+            });
             Ok((Some(report), outputs.collect::<weirql_types::Result<_>>()?))
         })
     }

@@ -68,7 +68,8 @@ impl<P: Pipeline> Driver<'_, P> {
         moment: EvalContext,
     ) -> Result<()> {
         let Self { pool, reader, watermarks, control, options, .. } = self;
-        let capacity = SPLITS_PER_THREAD * options.thread_count();
+        let capacity =
+            (SPLITS_PER_THREAD * options.thread_count()).min(options.limit().max_splits());
         // The times of the current file, unless a split has failed, as it will again in its turn.
         let mut times = Some(Vec::new());
         let mut merge = |step: ReadAhead<Pending<Vec<(usize, i64)>>>| match step {

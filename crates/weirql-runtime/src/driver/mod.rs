@@ -95,8 +95,8 @@ impl QueryRun {
         clock: &dyn Clock,
     ) -> Result<()> {
         let Self { feeds, clauses, ref options, listeners, checkpoint, min_interval } = self;
-        let (threads, accounting) =
-            (options.thread_count(), RowAccounting::open(&feeds, options, listeners, &control)?);
+        let (limiter, accounting) =
+            (options.split_limiter(), RowAccounting::open(&feeds, options, listeners, &control)?);
         let watermarks = Watermarks::new(clauses, feeds.len());
         let feeds = feeds
             .into_iter()
@@ -104,7 +104,7 @@ impl QueryRun {
             .map(|(index, feed)| (feed, pipeline.split_processor(index)));
         let driver = Driver {
             pool: options.job_queue()?,
-            reader: Reader::new(feeds.collect(), options.until == Until::Drained, threads),
+            reader: Reader::new(feeds.collect(), options.until == Until::Drained, limiter),
             pipeline,
             watermarks,
             accounting,
@@ -298,7 +298,7 @@ impl<P: Pipeline> Driver<'_, P> {
             checkpoint.check_tables(self.pipeline.pinned_tables())?;
         }
         self.align(moment)?;
-        let context = SplitContext { number: 0, moment, late: self.watermarks.current };
+        let context = SplitContext { moment, late: self.watermarks.current, ..Default::default() };
         let poll = self.reader.poll(context, self.clock.elapsed(), is_asked);
         self.report_source_warnings()?;
         poll

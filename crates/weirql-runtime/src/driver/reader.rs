@@ -12,7 +12,7 @@ use weirql_types::Result;
 use super::partitions::PendingPartitions;
 use super::watermarks::Activity;
 use crate::checkpoint::{CommitMetadata, Intent};
-use crate::{Feed, JobQueue, Pending, SPLITS_PER_THREAD, SplitContext, SplitProcessor};
+use crate::{Feed, JobQueue, Pending, SplitContext, SplitLimiter, SplitPermit, SplitProcessor};
 
 pub(super) struct Reader<P> {
     feeds: Vec<FeedReader<P>>,
@@ -20,8 +20,8 @@ pub(super) struct Reader<P> {
     /// The batch whose splits are being handed out, and the feeds that it has yet to read.
     opened: Option<(SplitContext, VecDeque<usize>)>,
     /// The splits in flight, in input order. None marks the end of a batch.
-    queue: VecDeque<Result<Option<Pending<Decoded<P>>>>>,
-    capacity: usize,
+    queue: VecDeque<Result<Option<InFlight<P>>>>,
+    limiter: SplitLimiter,
     splits: u64,
     /// With a checkpoint, the advance of each batch that is all handed out and not yet committed.
     advances: Option<VecDeque<Advance>>,
@@ -32,6 +32,8 @@ pub(super) struct Reader<P> {
     /// The number of batches before those.
     confirmed: u64,
 }
+
+type InFlight<P> = (Pending<Decoded<P>>, SplitPermit);
 
 /// How a batch moved each feed, and the number of splits that there have been by its end.
 type Advance = (Vec<PositionUpdates>, u64);
@@ -70,7 +72,11 @@ pub(super) struct Decoded<P> {
 }
 
 impl<P: Send + 'static> Reader<P> {
-    pub(super) fn new(feeds: Vec<(Feed, SplitProcessor<P>)>, drains: bool, threads: usize) -> Self {
+    pub(super) fn new(
+        feeds: Vec<(Feed, SplitProcessor<P>)>,
+        drains: bool,
+        limiter: SplitLimiter,
+    ) -> Self {
         let reader = |(feed, processor)| FeedReader {
             feed,
             processor,
@@ -83,7 +89,7 @@ impl<P: Send + 'static> Reader<P> {
             drains,
             opened: None,
             queue: VecDeque::new(),
-            capacity: SPLITS_PER_THREAD * threads,
+            limiter,
             splits: 0,
             advances: None,
             lags: VecDeque::new(),
@@ -197,9 +203,16 @@ impl<P: Send + 'static> Reader<P> {
 
     /// Hands splits to the pool until enough are in flight, or the opened batch has no more.
     pub(super) fn fill(&mut self, pool: &JobQueue) {
-        while self.queue.len() < self.capacity
-            && let Some((context, feeds)) = &mut self.opened
+        while self.opened.is_some()
+            && let Some(permit) = self.limiter.try_acquire(self.queue.len())
         {
+            self.hand_out(pool, permit);
+        }
+    }
+
+    /// Queues the next split of the opened batch, or its end.
+    fn hand_out(&mut self, pool: &JobQueue, permit: SplitPermit) {
+        while let Some((context, feeds)) = &mut self.opened {
             let Some(&feed) = feeds.front() else {
                 self.queue.push_back(Ok(None));
                 // The next batch may begin before this one is committed.
@@ -213,8 +226,9 @@ impl<P: Send + 'static> Reader<P> {
             match self.feeds[feed].feed.source.next_split() {
                 Ok(None) => _ = feeds.pop_front(),
                 Ok(Some(split)) => {
+                    permit.require(split.working_bytes());
                     let (context, processor) = (
-                        SplitContext { number: self.splits, ..*context },
+                        SplitContext { number: self.splits, max_bytes: permit.bytes(), ..*context },
                         self.feeds[feed].processor.clone(),
                     );
                     self.splits += 1;
@@ -225,7 +239,8 @@ impl<P: Send + 'static> Reader<P> {
                             output,
                         })
                     };
-                    self.queue.push_back(Ok(Some(pool.spawn(job))));
+                    self.queue.push_back(Ok(Some((pool.spawn(job), permit))));
+                    return;
                 }
                 // The failure waits its turn, since the splits before it may end an earlier batch.
                 Err(error) => {
@@ -236,11 +251,15 @@ impl<P: Send + 'static> Reader<P> {
         }
     }
 
-    /// The next split of the oldest open batch, or none when that batch has no more.
-    pub(super) fn next(&mut self, pool: &JobQueue) -> Result<Option<Decoded<P>>> {
+    /// The next split of the oldest open batch, or none when that batch has no more. Its permit is to
+    /// be kept until its output has been delivered.
+    pub(super) fn next(&mut self, pool: &JobQueue) -> Result<Option<(Decoded<P>, SplitPermit)>> {
         self.fill(pool);
-        let pending = self.queue.pop_front().expect("an open batch has its end in the queue")?;
-        pending.map(|pending| pool.wait(pending)).transpose()
+        if self.queue.is_empty() {
+            self.hand_out(pool, self.limiter.acquire());
+        }
+        let next = self.queue.pop_front().expect("an open batch has its end in the queue")?;
+        next.map(|(pending, permit)| Ok((pool.wait(pending)?, permit))).transpose()
     }
 
     /// Tells a source what has become of the oldest split that it has not heard of.

@@ -163,7 +163,7 @@ impl<P: Pipeline> Driver<'_, P> {
         self.pipeline.decode_locally();
         while let Some((poll, asked)) = self.next_poll()? {
             while poll.has_input
-                && let Some(split) = self.reader.next(&self.pool)?
+                && let Some((split, _permit)) = self.reader.next(&self.pool)?
             {
                 let report = split.report.expect("every split is decoded here");
                 self.reader.on_split_decoded(split.feed, &report);

@@ -26,7 +26,7 @@ impl<P: Pipeline> Driver<'_, P> {
                 self.ahead =
                     Some(self.poll(next_batch)).filter(|p| !p.as_ref().is_ok_and(|p| !p.has_input));
             }
-            let Some(split) = self.reader.next(&self.pool)? else { break };
+            let Some((split, _permit)) = self.reader.next(&self.pool)? else { break };
             self.report_source_warnings()?;
             self.push_split(split)?;
             self.accounting.record_dropped()?;

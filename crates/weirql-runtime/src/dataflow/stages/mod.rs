@@ -2,6 +2,9 @@
 
 mod rounds;
 
+use std::iter::successors;
+use std::sync::Arc;
+
 use weirql_connectors::sink::{BatchInfo, Sink};
 use weirql_expr::EvalContext;
 use weirql_operators::{BatchTime, BufferedOutput, Changes, StateChunk, StateMetrics};
@@ -13,6 +16,7 @@ use super::journal::StageJournal;
 use super::lineage::Lineage;
 use super::shards::Limiter;
 use super::{Dataflow, Exchange, InputPort, Output, Stage};
+use crate::resident;
 use crate::{
     EventTimeProbe, Execution, JobQueue, Journal, LocalState, Record, Records, Replay, RowCounts,
     Scheduling, SplitContext, SplitProcessor, StateProgress, TableReport,
@@ -120,7 +124,7 @@ impl<'x> Downstream<'_, 'x> {
     }
 
     fn receive(&mut self, output: ChainOutput) -> Result<()> {
-        let ChainOutput { target, contents, lineages, counts } = output;
+        let ChainOutput { target, contents, lineages, counts, rest } = output;
         let late = counts.late;
         self.counts.add(counts);
         match target {
@@ -131,21 +135,27 @@ impl<'x> Downstream<'_, 'x> {
                     Some(exchange) => exchange.send(InputPort::Output, None, vec![rows.into()]),
                     None => self.shared.sink.write(&rows),
                 }
-            }),
+            })?,
             Target::Continuation(chain) => {
-                self.run_chain(&chain, contents.concat().into_iter().zip(lineages).collect())
+                let parts = contents.into_iter().flatten().zip(lineages).collect();
+                return self.run_chain(&chain, parts, rest);
             }
             Target::Stage(stage_input) => {
                 let (stage, port) = (stage_input.stage, stage_input.port);
                 self.shared.late[stage] += late;
-                let Some(exchange) = &mut self.exchange else {
-                    return self.enter(stage, port, contents);
-                };
-                let mut shares = contents.into_iter().enumerate().filter(|it| !it.1.is_empty());
                 let input_port = InputPort::Stage { stage, port };
-                shares.try_for_each(|(worker, rows)| exchange.send(input_port, Some(worker), rows))
+                match &mut self.exchange {
+                    None => self.enter(stage, port, contents)?,
+                    Some(exchange) => {
+                        let shares = contents.into_iter().enumerate();
+                        for (worker, rows) in shares.filter(|(_, rows)| !rows.is_empty()) {
+                            exchange.send(input_port, Some(worker), rows)?;
+                        }
+                    }
+                }
             }
         }
+        rest.map_or(Ok(()), |runner| self.resume(*runner, &mut []))
     }
 
     /// Gives a stage each shard's rows.
@@ -155,7 +165,8 @@ impl<'x> Downstream<'_, 'x> {
         }
         let (Stage { shards, chain, .. }, mut after) = self.split_at(index);
         shards.push(port, contents, after.pool, &mut |rows| after.forward(chain, rows))?;
-        self.shared.limiter.enforce(self.stages, self.pool)
+        self.shared.limiter.enforce(self.stages, self.pool)?;
+        resident::check(&self.stages[index].chain.origin.title)
     }
 
     fn end_stage(&mut self, index: usize) -> Result<()> {
@@ -174,41 +185,60 @@ impl<'x> Downstream<'_, 'x> {
     }
 
     /// Passes on rows that a stage has emitted.
-    fn forward(&mut self, chain: &OperatorChain, parts: Vec<Changes>) -> Result<()> {
-        self.run_chain(chain, parts.into_iter().map(|rows| (rows, Lineage::default())).collect())
+    fn forward(&mut self, chain: &Arc<OperatorChain>, parts: Vec<Changes>) -> Result<()> {
+        let parts = parts.into_iter().map(|rows| (rows, Lineage::default()));
+        self.run_chain(chain, parts.collect(), None)
     }
 
-    /// Takes rows along a chain on this thread, and delivers what comes of them as it comes.
-    fn run_chain(&mut self, chain: &OperatorChain, parts: Vec<(Changes, Lineage)>) -> Result<()> {
-        if parts.is_empty() {
+    /// Takes rows along a chain on this thread, and delivers what comes of them as it comes. They
+    /// are the `parts`, and then whatever the `rest` of a split makes.
+    fn run_chain(
+        &mut self,
+        chain: &Arc<OperatorChain>,
+        parts: Vec<(Changes, Lineage)>,
+        rest: Option<Box<ChainRunner>>,
+    ) -> Result<()> {
+        if parts.is_empty() && rest.is_none() {
             return Ok(());
         }
         // Each segment takes one number however many rows it makes, so a worker can tell which
         // numbers the splits of other workers take.
         let context = &mut self.shared.context;
         let mut runners = Vec::new();
-        for segment in chain.segments() {
+        for segment in successors(Some(chain), |segment| segment.continuation()) {
             runners.push(ChainRunner::new(segment, *context, context.number));
             context.number += self.stride;
         }
         for (part, lineage) in parts {
             self.push_through(&mut runners, part, &lineage)?;
         }
-        runners.into_iter().try_for_each(|runner| self.receive(runner.finish(Vec::new())?))
+        rest.map_or(Ok(()), |runner| self.resume(*runner, &mut runners))?;
+        runners.into_iter().try_for_each(|runner| self.receive(runner.finish()?))
+    }
+
+    /// Does the work that a split's job has left. `after` are the runners of its continuations.
+    fn resume(&mut self, runner: ChainRunner, after: &mut [ChainRunner]) -> Result<()> {
+        let last = runner.resume(&mut |output| self.pass_on(output, after))?;
+        self.receive(last)
     }
 
     fn push_through(
         &mut self,
-        runners: &mut [ChainRunner<'_>],
+        runners: &mut [ChainRunner],
         rows: Changes,
         lineage: &Lineage,
     ) -> Result<()> {
-        let (runner, rest) = runners.split_first_mut().expect("a chain has a segment");
-        let target = &runner.chain.target;
-        runner.push(rows, lineage, &mut |rows, lineage| match rest.is_empty() {
-            true => self.receive(target.pack(vec![(rows, lineage.clone())])?),
-            false => self.push_through(rest, rows, lineage),
-        })
+        let (runner, after) = runners.split_first_mut().expect("a chain has a segment");
+        runner.push(rows, lineage, &mut |output| self.pass_on(output, after))
+    }
+
+    /// Gives a runner's output to the runners `after` it, or delivers it if there are none.
+    fn pass_on(&mut self, output: ChainOutput, after: &mut [ChainRunner]) -> Result<()> {
+        if after.is_empty() {
+            return self.receive(output);
+        }
+        let mut parts = output.contents.into_iter().flatten().zip(output.lineages);
+        parts.try_for_each(|(rows, lineage)| self.push_through(after, rows, &lineage))
     }
 }
 
