@@ -1,18 +1,23 @@
 //! The one format in which rows move between operators.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, RecordBatch};
 use arrow::array::{RecordBatchOptions, UInt32Array};
 use arrow::compute::{FilterBuilder, concat, take, take_arrays};
 use arrow::datatypes::{Field, Schema};
-use weirql_types::{Blob, Result, SpillFile, column_bytes};
+use weirql_types::{Blob, CHUNK_BYTES, MAX_CHUNK_BYTES, Result, SpillFile};
+use weirql_types::{range_bytes, taken_bytes};
 
 /// The number of rows that operators aim to emit at a time.
 pub(crate) const CHUNK_ROWS: usize = 8192;
 
 /// An operator returns [`crate::Flow::More`] once one call has emitted this many rows.
 pub(crate) const OUTPUT_ROWS_PER_CALL: usize = 4 * CHUNK_ROWS;
+
+/// Or this many bytes.
+pub(crate) const OUTPUT_BYTES_PER_CALL: usize = 2 * CHUNK_BYTES;
 
 /// Rows, each inserted into the result or retracted from it.
 ///
@@ -50,9 +55,19 @@ impl Changes {
         self.len() == 0
     }
 
-    /// Roughly the memory that the rows take, less the rest of any buffers that they share.
+    /// The decoded bytes of the rows, less the rest of any buffers that they share.
     pub fn bytes(&self) -> usize {
-        self.rows.columns().iter().map(|column| column_bytes(column)).sum()
+        self.range_bytes(0..self.len())
+    }
+
+    /// The same, of a run of the rows.
+    pub fn range_bytes(&self, rows: Range<usize>) -> usize {
+        self.rows.columns().iter().map(|column| range_bytes(column, rows.clone())).sum()
+    }
+
+    /// The same, of what [`Self::take`] would make of these rows.
+    pub fn taken_bytes(&self, rows: &[u32]) -> usize {
+        self.rows.columns().iter().map(|column| taken_bytes(column, rows)).sum()
     }
 
     /// Writes the rows to a spill file.
@@ -133,22 +148,28 @@ impl Changes {
         }
     }
 
-    /// The rows in order, a chunk at a time.
+    /// The rows in order, in chunks that are bounded in rows and in bytes.
     pub fn chunks(&self) -> impl Iterator<Item = Self> {
-        let chunk = |start: usize| self.slice(start, CHUNK_ROWS.min(self.len() - start));
-        (0..self.len()).step_by(CHUNK_ROWS).map(chunk)
+        chunk_ranges(self.len(), |rows| self.range_bytes(rows))
+            .map(|rows| self.slice(rows.start, rows.len()))
     }
 
-    /// The same rows in order, with small parts joined.
+    /// The same rows in order, with small parts joined as far as the bounds of a chunk allow.
     pub fn coalesce(parts: Vec<Self>) -> Result<Vec<Self>> {
-        let (mut chunks, mut start, mut rows) = (Vec::new(), 0, 0);
-        for (index, part) in parts.iter().enumerate() {
-            rows += part.len();
-            if parts.get(index + 1).is_none_or(|next| rows + next.len() > CHUNK_ROWS) {
-                chunks.extend(Self::concat(&parts[start..=index])?);
-                (start, rows) = (index + 1, 0);
-            }
+        if parts.len() < 2 {
+            return Ok(parts);
         }
+        let (mut chunks, mut run, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
+        for part in parts {
+            let own = part.bytes();
+            if rows + part.len() > CHUNK_ROWS || bytes + own > MAX_CHUNK_BYTES {
+                chunks.extend(Self::concat(&std::mem::take(&mut run))?);
+                (rows, bytes) = (0, 0);
+            }
+            (rows, bytes) = (rows + part.len(), bytes + own);
+            run.push(part);
+        }
+        chunks.extend(Self::concat(&run)?);
         Ok(chunks)
     }
 
@@ -173,15 +194,52 @@ impl Changes {
     }
 }
 
-/// Calls `each` with the items in order, a chunk at a time.
+/// Whether one call of an operator has emitted enough, and should return [`crate::Flow::More`].
+pub(crate) fn is_output_full(out: &[Changes]) -> bool {
+    out.iter().map(Changes::len).sum::<usize>() >= OUTPUT_ROWS_PER_CALL
+        || out.iter().map(Changes::bytes).sum::<usize>() >= OUTPUT_BYTES_PER_CALL
+}
+
+/// How many of `rows` rows make the next chunk, given the `bytes` of any number of the first ones.
+/// That is at least one, if there are any. For ordinary rows it asks once.
+pub(crate) fn chunk_len(rows: usize, bytes: &dyn Fn(usize) -> usize) -> usize {
+    let most = rows.min(CHUNK_ROWS);
+    if most <= 1 || bytes(most) <= MAX_CHUNK_BYTES {
+        return most;
+    }
+    let mut len = 1;
+    while 2 * len < most && bytes(2 * len) <= 2 * CHUNK_BYTES {
+        len *= 2;
+    }
+    len
+}
+
+/// Cuts `rows` rows into chunks, given the `bytes` of any run of them.
+///
+/// To gather by id, those are the `gathered_bytes` of a `RowStore`, `KeyTable` or `KeyMap`.
+pub(crate) fn chunk_ranges(
+    rows: usize,
+    bytes: impl Fn(Range<usize>) -> usize,
+) -> impl Iterator<Item = Range<usize>> {
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let start = end;
+        end += chunk_len(rows - start, &|len| bytes(start..start + len));
+        (start < end).then_some(start..end)
+    })
+}
+
+/// Calls `each` with the items in order, a chunk at a time, given the `bytes` of any run of them.
 pub(crate) fn in_chunks<T>(
     mut items: impl Iterator<Item = T>,
+    bytes: impl Fn(&[T]) -> usize,
     mut each: impl FnMut(&[T]) -> Result<()>,
 ) -> Result<()> {
     loop {
-        match items.by_ref().take(CHUNK_ROWS).collect::<Vec<_>>().as_slice() {
-            [] => return Ok(()),
-            chunk => each(chunk)?,
+        let some: Vec<_> = items.by_ref().take(CHUNK_ROWS).collect();
+        if some.is_empty() {
+            return Ok(());
         }
+        chunk_ranges(some.len(), |run| bytes(&some[run])).try_for_each(|run| each(&some[run]))?;
     }
 }

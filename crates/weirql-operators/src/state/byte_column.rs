@@ -11,6 +11,9 @@ const LONG: u8 = 16;
 /// Blocks grow with the column, between these sizes.
 const BLOCK_BYTES: (usize, usize) = (256, 256 << 10);
 
+/// While no value is longer than this, sizes are estimated with no look at the values.
+const ESTIMATED_BYTES: usize = 64;
+
 /// A short value padded with zeros, or the block, offset and length of a long one.
 type Slot = [u8; 16];
 
@@ -25,6 +28,8 @@ pub(super) struct ByteColumn {
     /// The capacity of all the blocks, and how much of it is in use.
     allocated: usize,
     live: usize,
+    /// The length of the longest value that it has had.
+    longest: usize,
 }
 
 #[derive(Default)]
@@ -72,6 +77,25 @@ impl ByteColumn {
     pub(super) fn bytes(&self) -> usize {
         let lists = self.blocks.capacity() * size_of::<Block>() + self.free_blocks.capacity() * 4;
         self.slots.bytes() + self.allocated + lists
+    }
+
+    /// The most that a gathered value takes, with its offset.
+    pub(super) fn max_value_bytes(&self) -> usize {
+        self.longest.max(LONG.into()) + size_of::<i32>()
+    }
+
+    /// The same, if it will do as the size of every value.
+    pub(super) fn estimate(&self) -> Option<usize> {
+        (self.longest <= ESTIMATED_BYTES).then(|| self.max_value_bytes())
+    }
+
+    /// At least the bytes that [`Self::gather`] makes of these ids.
+    pub(super) fn gathered_bytes(&self, ids: impl ExactSizeIterator<Item = u32>) -> usize {
+        let bytes = |id| size_of::<i32>() + self.slots.get(id).map_or(0, length);
+        match self.estimate() {
+            Some(each) => ids.len() * each,
+            None => ids.map(bytes).sum(),
+        }
     }
 
     pub(super) fn has_long_values(&self) -> bool {
@@ -151,7 +175,6 @@ impl ByteColumn {
     pub(super) fn gather(&self, ids: &[u32], nulls: Option<NullBuffer>) -> Result<BinaryArray> {
         let slot = |id: &u32| self.slots.get(*id).copied().unwrap_or_default();
         let slots: Vec<Slot> = ids.iter().map(slot).collect();
-        let length = |slot: &Slot| location(slot).map_or(slot[15].into(), |(.., length)| length);
         let total: usize = slots.iter().map(length).sum();
         if i32::try_from(total).is_err() {
             return Err(Error::data("a few thousand values of one column take more than 2 GiB")
@@ -187,12 +210,18 @@ impl ByteColumn {
             self.blocks[self.open].bytes = Vec::with_capacity(size);
             self.allocated += self.blocks[self.open].bytes.capacity();
         }
+        self.longest = self.longest.max(value.len());
         let block = &mut self.blocks[self.open];
         let offset = block.bytes.len() as u128;
         block.bytes.extend_from_slice(value);
         (block.live, self.live) = (block.live + value.len(), self.live + value.len());
         self.open as u128 | offset << 32 | (value.len() as u128) << 64 | u128::from(LONG) << 120
     }
+}
+
+#[inline]
+fn length(slot: &Slot) -> usize {
+    location(slot).map_or(slot[15].into(), |(.., length)| length)
 }
 
 /// The block, offset and length of a long value.

@@ -115,8 +115,11 @@ impl<S: KeyStore> HashIndex<S> {
         self.id_bound() - self.free.len()
     }
 
+    /// A large table that is nearly full counts as if it had grown, since it does that in one step.
     pub(super) fn bytes(&self) -> usize {
-        self.buckets.bytes() + self.keys.bytes() + self.free.capacity() * 4
+        let is_about_to_grow = self.size > CACHED_BUCKETS && self.room < self.len() / 4;
+        let growth = if is_about_to_grow { growth(self.size) * size_of::<Bucket>() } else { 0 };
+        self.buckets.bytes() + growth + self.keys.bytes() + self.free.capacity() * 4
     }
 
     /// The id of a key, or [`ABSENT`].
@@ -305,7 +308,7 @@ impl<S: KeyStore> HashIndex<S> {
     fn rehash(&mut self, is_live: Option<&[bool]>) {
         let (len, old, mut size) = (self.len(), std::mem::take(&mut self.buckets), 1);
         while capacity(size) <= len + len / 4 {
-            size += if size < LARGE_BUCKETS { size } else { size / 3 };
+            size += growth(size);
         }
         let old_size = std::mem::replace(&mut self.size, size);
         self.room = capacity(size) - len;
@@ -334,6 +337,11 @@ impl<S: KeyStore> HashIndex<S> {
             self.place(S::hash(tag, &self.hasher), tag, id);
         }
     }
+}
+
+/// How many buckets are added to these when they are full.
+fn growth(buckets: usize) -> usize {
+    if buckets < LARGE_BUCKETS { buckets } else { buckets / 3 }
 }
 
 /// How many keys these buckets take. In a small table an overflow costs more than the room does,

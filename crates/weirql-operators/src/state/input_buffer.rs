@@ -6,7 +6,7 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use weirql_types::{Error, Result};
 
-use super::{ABSENT, RowStore, set_slot};
+use super::{ABSENT, RowStore, SegmentedVec};
 use crate::Changes;
 
 /// In place of the next newer copy of a row: it has been retracted, and is in no list.
@@ -37,7 +37,7 @@ struct Copies {
     hasher: RandomState,
     /// For each content, its hash and the id of its newest copy.
     newest: HashTable<(u32, u32)>,
-    links: Vec<Link>,
+    links: SegmentedVec<Link>,
 }
 
 /// A row's place in the list of those that equal it.
@@ -59,7 +59,7 @@ impl InputBuffer {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        let index = |it: &Copies| it.newest.allocation_size() + size_of_val(&it.links[..]);
+        let index = |it: &Copies| it.newest.allocation_size() + it.links.bytes();
         self.store.bytes() + self.copies.as_ref().map_or(0, index)
     }
 
@@ -117,9 +117,9 @@ impl Copies {
                 ABSENT
             }
         };
-        set_slot(&mut self.links, id, Link { hash, newer: ABSENT, older });
+        self.links.set(id, Link { hash, newer: ABSENT, older });
         if older != ABSENT {
-            self.links[older as usize].newer = id;
+            self.links[older].newer = id;
         }
     }
 
@@ -132,8 +132,8 @@ impl Copies {
     }
 
     fn unlink(&mut self, id: u32) {
-        let Link { hash, newer, older } = self.links[id as usize];
-        self.links[id as usize].newer = UNLINKED;
+        let Link { hash, newer, older } = self.links[id];
+        self.links[id].newer = UNLINKED;
         match newer {
             UNLINKED => return,
             ABSENT => {
@@ -144,10 +144,10 @@ impl Copies {
                     _ => entry.get_mut().1 = older,
                 }
             }
-            _ => self.links[newer as usize].older = older,
+            _ => self.links[newer].older = older,
         }
         if older != ABSENT {
-            self.links[older as usize].newer = newer;
+            self.links[older].newer = newer;
         }
     }
 }

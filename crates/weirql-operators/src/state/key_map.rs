@@ -45,6 +45,19 @@ impl<V: Default> KeyMap<V> {
         Ok(ids)
     }
 
+    /// The id of each of `rows` keys, or [`super::ABSENT`]. Their values are brought into the cache.
+    pub(crate) fn find(&self, columns: &[ArrayRef], rows: usize) -> Result<Vec<u32>> {
+        let ids = self.keys.find(columns, rows)?;
+        self.prefetch(ids.iter().copied());
+        Ok(ids)
+    }
+
+    /// The value with this id, unless that is [`super::ABSENT`].
+    #[inline]
+    pub(crate) fn get(&self, id: u32) -> Option<&V> {
+        self.values.get(id)
+    }
+
     /// Brings the values with these ids into the cache. An id may be [`super::ABSENT`].
     #[inline]
     pub(crate) fn prefetch(&self, ids: impl IntoIterator<Item = u32>) {
@@ -85,6 +98,11 @@ impl<V: Default> KeyMap<V> {
         self.keys.columns(ids)
     }
 
+    /// Roughly the bytes that [`Self::columns`] makes of these ids.
+    pub(crate) fn gathered_bytes(&self, ids: impl ExactSizeIterator<Item = u32>) -> usize {
+        self.keys.gathered_bytes(ids)
+    }
+
     /// Saves the keys whose value passes `include` as a table, with the `columns` of those values.
     /// The default value must not pass.
     pub(crate) fn save(
@@ -94,7 +112,8 @@ impl<V: Default> KeyMap<V> {
         include: impl Fn(&V) -> bool,
         to: &mut dyn FnMut(StateChunk) -> Result<()>,
     ) -> Result<()> {
-        in_chunks(self.iter().filter(|(_, value)| include(value)), |chunk| {
+        let bytes = |some: &[(u32, &V)]| self.gathered_bytes(some.iter().map(|(id, _)| *id));
+        in_chunks(self.iter().filter(|(_, value)| include(value)), bytes, |chunk| {
             let (ids, values): (Vec<_>, Vec<_>) = chunk.iter().copied().unzip();
             let all = [self.columns(&ids)?, columns(&values)?].concat();
             to(StateChunk { table, rows: Changes::from_columns(all, ids.len())? })

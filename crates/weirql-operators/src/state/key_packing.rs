@@ -34,9 +34,12 @@ impl Packing {
     pub(super) fn new(encodings: &[Encoding]) -> Self {
         // Per word, the bits that are taken. A field goes in the first word that has room.
         let mut taken: Vec<u32> = vec![0];
+        // Per size of field, the words that are known to have no room for it.
+        let mut full = [0; u64::BITS as usize + 1];
         let mut field = |bits: u32| {
-            let word = taken.iter().position(|taken| taken + bits <= u64::BITS);
-            let word = word.unwrap_or(taken.len());
+            let full = &mut full[bits as usize];
+            *full += taken[*full..].iter().take_while(|taken| **taken + bits > u64::BITS).count();
+            let word = *full;
             taken.resize(taken.len().max(word + 1), 0);
             taken[word] += bits;
             Field { word, shift: taken[word] - bits, mask: u64::MAX >> (u64::BITS - bits) }
@@ -49,6 +52,14 @@ impl Packing {
             Form::Bytes | Form::Rows(_) => Part::Interned { id: field(32) },
         };
         Self { parts: encodings.iter().map(part).collect(), width: taken.len() }
+    }
+
+    /// The field of each column that is interned.
+    pub(super) fn interned(&self) -> impl Iterator<Item = Field> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Interned { id } => Some(*id),
+            Part::Word { .. } | Part::DoubleWord { .. } => None,
+        })
     }
 
     /// Puts a value in each of `keys`, which lie end to end. A null row is left at zero.
@@ -77,7 +88,7 @@ impl Packing {
     }
 
     /// A field of each of `keys`.
-    pub(super) fn get(&self, keys: &[u64], field: Field) -> impl Iterator<Item = u64> {
+    pub(super) fn get(&self, keys: &[u64], field: Field) -> impl ExactSizeIterator<Item = u64> {
         keys.chunks_exact(self.width).map(move |key| key[field.word] >> field.shift & field.mask)
     }
 

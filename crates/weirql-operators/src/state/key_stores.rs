@@ -12,11 +12,35 @@ use super::{prefetch, set_slot};
 #[derive(Default)]
 pub(super) struct Words(pub(super) Vec<u64>);
 
-/// Keys of several words, end to end.
+/// Keys of several words, end to end. They lie in segments, so that growing never copies them all.
 #[derive(Default)]
 pub(super) struct Tuples {
-    pub(super) words: Vec<u64>,
+    segments: Vec<Vec<u64>>,
     pub(super) width: usize,
+    /// The logarithm of the number of keys in a full segment.
+    shift: u32,
+}
+
+impl Tuples {
+    /// The most words in a segment of several keys.
+    const SEGMENT_WORDS: usize = 1 << 15;
+
+    pub(super) fn new(width: usize) -> Self {
+        Self { segments: Vec::new(), width, shift: (Self::SEGMENT_WORDS / width).max(1).ilog2() }
+    }
+
+    #[inline]
+    pub(super) fn get(&self, id: u32) -> &[u64] {
+        let (segment, start) = self.place(id);
+        &self.segments[segment][start..start + self.width]
+    }
+
+    /// The segment of a key, and its first word there.
+    #[inline]
+    fn place(&self, id: u32) -> (usize, usize) {
+        let id = id as usize;
+        (id >> self.shift, (id & ((1 << self.shift) - 1)) * self.width)
+    }
 }
 
 impl KeyStore for Words {
@@ -67,26 +91,34 @@ impl KeyStore for Tuples {
 
     #[inline]
     fn equals(&self, id: u32, key: &[u64]) -> bool {
-        self.words[id as usize * self.width..].iter().zip(key).all(|(own, other)| own == other)
+        self.get(id).iter().zip(key).all(|(own, other)| own == other)
     }
 
     #[inline]
     fn set(&mut self, id: u32, key: Option<&[u64]>) {
-        let (key, start) = (key.expect("a tuple holds its nulls"), id as usize * self.width);
-        match self.words.get_mut(start..start + self.width) {
+        let (key, (segment, start)) = (key.expect("a tuple holds its nulls"), self.place(id));
+        if segment == self.segments.len() {
+            let keys = if segment == 0 { 1 } else { 1 << self.shift };
+            self.segments.push(Vec::with_capacity(keys * self.width));
+        }
+        let words = &mut self.segments[segment];
+        match words.get_mut(start..start + self.width) {
             Some(known) => known.copy_from_slice(key),
-            None => self.words.extend_from_slice(key),
+            None => words.extend_from_slice(key),
         }
     }
 
     #[inline]
     fn prefetch(&self, id: u32) {
-        let first = id as usize * self.width;
-        [first, first + self.width - 1].into_iter().for_each(|word| prefetch(&self.words, word));
+        let (segment, first) = self.place(id);
+        if let Some(words) = self.segments.get(segment) {
+            [first, first + self.width - 1].into_iter().for_each(|word| prefetch(words, word));
+        }
     }
 
     fn bytes(&self) -> usize {
-        self.words.capacity() * size_of::<u64>()
+        let full = (self.segments.len().saturating_sub(1) << self.shift) * self.width;
+        (full + self.segments.last().map_or(0, Vec::capacity)) * size_of::<u64>()
     }
 }
 

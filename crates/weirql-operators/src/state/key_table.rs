@@ -1,5 +1,6 @@
 //! Interns keys: each distinct key gets a dense id, in order of first appearance.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, DictionaryArray};
@@ -11,9 +12,9 @@ use super::ABSENT;
 use super::byte_column::{ByteColumn, ByteValue};
 use super::encoding::{Encoded, Encoding, Form, Values};
 use super::hash_index::HashIndex;
-use super::key_packing::{Packing, Part};
+use super::key_packing::{Field, Packing, Part};
 use super::key_stores::{Tuples, Words};
-use crate::CHUNK_ROWS;
+use crate::changes::chunk_ranges;
 
 /// Whether values of this type can be grouped and ordered. Maps cannot.
 pub fn can_be_key(data_type: &DataType) -> bool {
@@ -96,7 +97,7 @@ impl KeyTable {
         let index = match &layout.shape {
             Shape::Bytes => Index::Interned,
             Shape::Packed(packing) if packing.width > 1 => {
-                Index::Tuples(HashIndex::new(Tuples { words: Vec::new(), width: packing.width }))
+                Index::Tuples(HashIndex::new(Tuples::new(packing.width)))
             }
             Shape::Word | Shape::Packed(_) => Index::Words(HashIndex::default()),
         };
@@ -106,7 +107,7 @@ impl KeyTable {
     }
 
     /// A table of the same layout, with no keys.
-    pub(super) fn emptied(&self) -> Self {
+    pub(crate) fn emptied(&self) -> Self {
         Self::new(&self.layout)
     }
 
@@ -188,11 +189,7 @@ impl KeyTable {
         {
             let live: Vec<u32> = (0..).zip(is_live).filter(|it| *it.1).map(|it| it.0).collect();
             let keys = self.words(&live);
-            let fields = packing.parts.iter().filter_map(|part| match part {
-                Part::Interned { id } => Some(*id),
-                Part::Word { .. } | Part::DoubleWord { .. } => None,
-            });
-            for (column, field) in self.interned.iter_mut().zip(fields) {
+            for (column, field) in self.interned.iter_mut().zip(packing.interned()) {
                 let mut is_used = vec![false; column.index.id_bound()];
                 packing.get(&keys, field).for_each(|id| is_used[id as usize] = true);
                 column.index.retain(&is_used);
@@ -210,10 +207,29 @@ impl KeyTable {
         self.interned.iter_mut().for_each(|column| column.index.seal());
     }
 
-    /// Every id, a chunk at a time.
+    /// Every id, in chunks whose keys are bounded in bytes.
     pub(crate) fn id_chunks(&self) -> impl Iterator<Item = Vec<u32>> + use<> {
-        let end = self.len() as u32;
-        (0..end).step_by(CHUNK_ROWS).map(move |start| (start..end).take(CHUNK_ROWS).collect())
+        let ids = |run: Range<usize>| run.start as u32..run.end as u32;
+        let runs = chunk_ranges(self.len(), |run| self.gathered_bytes(ids(run)));
+        runs.map(ids).collect::<Vec<_>>().into_iter().map(Vec::from_iter)
+    }
+
+    /// Roughly the bytes that [`Self::columns`] makes of these ids, by which callers cut them into
+    /// chunks. It looks at each key only if some have had long values.
+    pub(crate) fn gathered_bytes(&self, ids: impl ExactSizeIterator<Item = u32>) -> usize {
+        let (count, mut columns) = (ids.len(), self.interned.iter().map(|it| &it.index.keys));
+        let Shape::Packed(packing) = &self.layout.shape else {
+            return columns.next().map_or(count * size_of::<u64>(), |it| it.gathered_bytes(ids));
+        };
+        let fixed = count * packing.width * size_of::<u64>();
+        if let Some(each) = columns.clone().map(ByteColumn::estimate).sum::<Option<usize>>() {
+            return fixed + count * each;
+        }
+        let keys = self.words(&ids.collect::<Vec<_>>());
+        let bytes = |(column, field): (&ByteColumn, Field)| {
+            column.gathered_bytes(packing.get(&keys, field).map(|id| id as u32))
+        };
+        fixed + columns.zip(packing.interned()).map(bytes).sum::<usize>()
     }
 
     /// The keys with these ids, as columns.
@@ -251,10 +267,10 @@ impl KeyTable {
     fn words(&self, ids: &[u32]) -> Vec<u64> {
         match &self.index {
             Index::Words(index) => ids.iter().map(|id| index.keys.0[*id as usize]).collect(),
-            Index::Tuples(HashIndex { keys: Tuples { words, width }, .. }) => {
-                let mut all = Vec::with_capacity(ids.len() * width);
+            Index::Tuples(HashIndex { keys, .. }) => {
+                let mut all = Vec::with_capacity(ids.len() * keys.width);
                 for id in ids {
-                    words[*id as usize * width..][..*width].iter().for_each(|it| all.push(*it));
+                    keys.get(*id).iter().for_each(|it| all.push(*it));
                 }
                 all
             }

@@ -102,6 +102,25 @@ impl RowStore {
         columns.into_iter().map(|column| self.columns[column].gather(ids, has_absent)).collect()
     }
 
+    /// Roughly the bytes that [`Self::gather`] makes of these ids, by which callers cut them into
+    /// chunks. It looks at each row only in columns that have had long values.
+    pub(crate) fn gathered_bytes(&self, ids: impl ExactSizeIterator<Item = u32> + Clone) -> usize {
+        (0..self.columns.len()).map(|column| self.column_bytes(column, ids.clone())).sum()
+    }
+
+    /// The same, for one column.
+    pub(crate) fn column_bytes(
+        &self,
+        column: usize,
+        ids: impl ExactSizeIterator<Item = u32>,
+    ) -> usize {
+        match &self.columns[column].cells {
+            Cells::Words(..) => ids.len() * size_of::<u64>(),
+            Cells::DoubleWords(_) => ids.len() * size_of::<i128>(),
+            Cells::Bytes(bytes) => bytes.gathered_bytes(ids),
+        }
+    }
+
     /// Removes rows.
     pub(crate) fn remove(&mut self, ids: &[u32]) {
         for column in &mut self.columns {

@@ -122,6 +122,14 @@ impl SortedRows {
         );
     }
 
+    /// The id of every entry of each of these, in order.
+    pub(crate) fn all_ids<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Vec<u32> {
+        let mut ids = Vec::new();
+        all.clone().for_each(Self::prefetch);
+        all.for_each(|rows| rows.extend_ids(&mut ids));
+        ids
+    }
+
     /// Adds an entry at a place.
     #[inline]
     pub(crate) fn insert(&mut self, entry: Entry, is_before: impl Fn(Entry) -> bool) {

@@ -102,6 +102,28 @@ fn keys_keep_their_ids_while_a_table_grows_over_several_segments() {
 }
 
 #[test]
+fn keys_of_several_words_come_back_from_every_segment() {
+    let mut table = KeyTable::new(&KeyLayout::new(&[DataType::Int64, DataType::Int64]));
+    let keys = [1, -7].map(|by| Int64Array::from_iter_values((0..30_000).map(|n| n * by)));
+    let keys = keys.map(|column| Arc::new(column) as ArrayRef);
+    let ids = table.intern(&keys, 30_000).unwrap();
+    assert_eq!(table.find(&keys, 30_000).unwrap(), ids);
+    assert_eq!(table.columns(&ids).unwrap(), keys);
+}
+
+#[test]
+fn large_keys_are_read_in_chunks_of_bounded_bytes() {
+    let texts = StringArray::from_iter_values((0..100).map(|n| format!("{n:03}").repeat(30_000)));
+    let keys: [ArrayRef; 2] = [Arc::new(texts), Arc::new(Int64Array::from_value(1, 100))];
+    for width in [1, 2] {
+        let mut table = KeyTable::new(&KeyLayout::new(&[DataType::Utf8, DataType::Int64][..width]));
+        let ids = table.intern(&keys[..width], 100).unwrap();
+        assert_eq!(table.id_chunks().flatten().collect::<Vec<_>>(), ids);
+        assert!(table.id_chunks().all(|ids| ids.len() * 90_000 <= weirql_types::MAX_CHUNK_BYTES));
+    }
+}
+
+#[test]
 fn a_dictionary_gives_the_ids_of_its_strings() {
     let mut random = StdRng::seed_from_u64(1);
     let dictionary = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
