@@ -7,8 +7,9 @@ use arrow::array::{AsArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type};
 use weirql_types::Result;
 
+use crate::changes::{chunk_len, in_chunks};
 use crate::output_order::coalesce_and_sort;
-use crate::state::{KeyMap, unmatched_retraction};
+use crate::state::{AT_END, KeyMap, unmatched_retraction};
 use crate::{
     BatchTime, CHUNK_ROWS, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics,
 };
@@ -26,8 +27,19 @@ struct RowCounts {
     counts: KeyMap<i64>,
     /// How many of the counts are not zero.
     rows: usize,
-    /// The rows that `end_batch` has yet to emit, last first. None until the batch starts to end.
-    queue: Option<Vec<u32>>,
+    /// None until the batch starts to end.
+    queue: Option<OutputQueue>,
+}
+
+/// What `end_batch` has yet to emit.
+#[derive(Default)]
+struct OutputQueue {
+    /// The next rows, each as often as it is emitted.
+    next: Vec<u32>,
+    /// The rows after those, last first.
+    rest: Vec<u32>,
+    /// How many copies of the first of the rest have been taken.
+    copies: u64,
 }
 
 impl OperatorSpec for ConsolidateSpec {
@@ -41,6 +53,10 @@ impl OperatorSpec for ConsolidateSpec {
 
     fn works_every_batch(&self) -> bool {
         self.emits_snapshot
+    }
+
+    fn works_when_muted(&self) -> bool {
+        false
     }
 
     fn coalesce_output(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
@@ -68,6 +84,22 @@ impl RowCounts {
         self.counts.purge(self.rows, |count| *count != 0, []);
         Ok(())
     }
+
+    /// Saves those of these rows whose count is not zero.
+    fn save_rows(
+        &self,
+        ids: &mut dyn Iterator<Item = u32>,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let ids = ids.filter(|id| self.counts.get(*id).is_some_and(|count| *count != 0));
+        let bytes = |ids: &[u32]| self.counts.gathered_bytes(ids.iter().copied());
+        in_chunks(ids, bytes, |ids| {
+            let mut columns = self.counts.columns(ids)?;
+            let counts = ids.iter().map(|id| self.counts[*id]);
+            columns.push(Arc::new(Int64Array::from_iter_values(counts)));
+            to(StateChunk { table: 0, rows: Changes::from_columns(columns, ids.len())? })
+        })
+    }
 }
 
 impl Operator for RowCounts {
@@ -79,23 +111,32 @@ impl Operator for RowCounts {
         let queue = self.queue.get_or_insert_with(|| {
             let with_sign = |sign| self.counts.iter().filter(move |(_, n)| n.signum() == sign);
             let all = with_sign(-1).chain(with_sign(1)).map(|(id, _)| id);
-            let mut queue: Vec<_> = all.take(if time.is_muted { 0 } else { usize::MAX }).collect();
-            queue.reverse();
-            queue
+            let mut rest: Vec<_> = all.take(if time.is_muted { 0 } else { usize::MAX }).collect();
+            rest.reverse();
+            OutputQueue { rest, ..OutputQueue::default() }
         });
-        let (mut ids, mut weights) = (Vec::new(), Vec::new());
-        while let Some(id) = queue.pop_if(|_| ids.len() < CHUNK_ROWS) {
+        let OutputQueue { next, rest, copies } = queue;
+        while let Some(&id) = rest.last().filter(|_| next.len() < CHUNK_ROWS) {
             let count = self.counts[id];
             if count < 0 && self.spec.emits_snapshot {
                 return Err(unmatched_retraction());
             }
-            ids.resize(ids.len() + count.unsigned_abs() as usize, id);
-            weights.resize(ids.len(), count.signum() as i32);
+            let taken = (count.unsigned_abs() - *copies).min((CHUNK_ROWS - next.len()) as u64);
+            next.resize(next.len() + taken as usize, id);
+            *copies += taken;
+            if *copies == count.unsigned_abs() {
+                rest.pop();
+                *copies = 0;
+            }
         }
-        if !ids.is_empty() {
-            out.push(Changes::weighted(self.counts.columns(&ids)?, weights)?);
+        if !next.is_empty() {
+            let bytes = |len: usize| self.counts.gathered_bytes(next[..len].iter().copied());
+            let len = chunk_len(next.len(), &bytes);
+            let weights = next[..len].iter().map(|id| self.counts[*id].signum() as i32).collect();
+            out.push(Changes::weighted(self.counts.columns(&next[..len])?, weights)?);
+            next.drain(..len);
         }
-        if !queue.is_empty() {
+        if !next.is_empty() || !rest.is_empty() {
             return Ok(Flow::More);
         }
         self.queue = None;
@@ -106,14 +147,20 @@ impl Operator for RowCounts {
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        self.counts.save(
-            0,
-            |counts| {
-                Ok(vec![Arc::new(Int64Array::from_iter_values(counts.iter().map(|count| **count)))])
-            },
-            |count| *count != 0,
-            to,
-        )
+        self.save_rows(&mut (0..self.counts.id_bound() as u32), to)
+    }
+
+    fn save_keys(
+        &self,
+        keys: &Changes,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let ids = self.counts.find(&keys.rows.columns()[..self.spec.types.len()], keys.len())?;
+        self.save_rows(&mut ids.into_iter(), to)
+    }
+
+    fn next_by_watermark(&self, rows: &Changes, _time: BatchTime) -> Result<Vec<i64>> {
+        Ok(vec![AT_END; rows.len()])
     }
 
     fn load(&mut self, saved: StateChunk) -> Result<()> {

@@ -6,7 +6,8 @@ use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
 use weirql_types::Result;
 
-use crate::state::{KeyLayout, KeyTable};
+use crate::changes::in_chunks;
+use crate::state::{ABSENT, AT_END, KeyLayout, KeyTable};
 use crate::{BatchTime, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics};
 
 /// `DISTINCT` over append-only input. Every column is a key, and is saved as it is.
@@ -34,6 +35,12 @@ impl OperatorSpec for Distinct {
     }
 }
 
+impl SeenRows {
+    fn save_rows(&self, ids: &[u32], to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
+        to(StateChunk { table: 0, rows: Changes::from_columns(self.0.columns(ids)?, ids.len())? })
+    }
+}
+
 impl Operator for SeenRows {
     fn push(&mut self, _port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
         let mut next = self.0.len() as u32;
@@ -52,12 +59,21 @@ impl Operator for SeenRows {
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        self.0.id_chunks().try_for_each(|ids| {
-            to(StateChunk {
-                table: 0,
-                rows: Changes::from_columns(self.0.columns(&ids)?, ids.len())?,
-            })
-        })
+        self.0.id_chunks().try_for_each(|ids| self.save_rows(&ids, to))
+    }
+
+    fn save_keys(
+        &self,
+        keys: &Changes,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let ids = self.0.find(keys.rows.columns(), keys.len())?;
+        let bytes = |ids: &[u32]| self.0.gathered_bytes(ids.iter().copied());
+        in_chunks(ids.into_iter().filter(|id| *id != ABSENT), bytes, |ids| self.save_rows(ids, to))
+    }
+
+    fn next_by_watermark(&self, rows: &Changes, _time: BatchTime) -> Result<Vec<i64>> {
+        Ok(vec![AT_END; rows.len()])
     }
 
     fn load(&mut self, saved: StateChunk) -> Result<()> {

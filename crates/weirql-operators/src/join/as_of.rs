@@ -1,19 +1,21 @@
 //! The `ASOF` join: each event with the version of its key that is in force at its time.
 
+use std::cell::OnceCell;
+use std::mem::take;
 use std::sync::Arc;
 
 use weirql_types::Result;
 
 use super::JoinColumn;
-use super::pairs::{Pairs, Rows, has_values};
+use super::pairs::{Pairs, PendingOutput, Rows, has_values};
 use crate::changes::in_chunks;
 use crate::lateness::times_of;
 use crate::state::{
-    ABSENT, AT_END, Entry, InputBuffer, KeyMap, RowStore, SortedRows, Timers, prefetch, set_slot,
+    ABSENT, AT_END, Entry, InputBuffer, KeyMap, RowStore, SegmentedVec, SortedRows, Timers,
 };
 use crate::{
-    BatchTime, BufferedOutput, Changes, Flow, Layout, OUTPUT_ROWS_PER_CALL, Operator, OperatorSpec,
-    StateChunk, StateMetrics, Watermark,
+    BatchTime, BufferedOutput, Changes, Flow, Layout, Operator, OperatorSpec, StateChunk,
+    StateMetrics, Watermark,
 };
 
 const EVENTS: usize = 0;
@@ -74,11 +76,22 @@ struct AsOf {
     spec: Arc<AsOfSpec>,
     /// Per key, its versions by position and number.
     versions: KeyMap<SortedRows>,
-    /// Per key, its events by position and id. They are indexed only if they can be retracted.
-    events: Vec<SortedRows>,
+    /// Per key, its events by position and id. The join itself needs that only if it retracts, so
+    /// they are indexed from the first time that they are looked up by key.
+    events: OnceCell<EventIndex>,
     buffer: [InputBuffer; 2],
-    slots: [Vec<Slot>; 2],
+    slots: [SegmentedVec<Slot>; 2],
     timers: [Timers; 2],
+    pending: PendingOutput,
+    /// The chunk of events that the pending output is about, unless it is about buffered ones.
+    input: Option<Changes>,
+}
+
+type EventIndex = SegmentedVec<SortedRows>;
+
+fn index_event(events: &mut EventIndex, key: u32, entry: Entry) {
+    events.grow(key as usize + 1, SortedRows::default);
+    events[key].insert(entry, |other| other < entry);
 }
 
 impl OperatorSpec for AsOfSpec {
@@ -114,8 +127,18 @@ impl AsOf {
     fn new(spec: Arc<AsOfSpec>) -> Self {
         let versions = KeyMap::new(&spec.layouts[EVENTS].types[..spec.keys]);
         let buffer = spec.layouts.each_ref().map(|layout| InputBuffer::new(layout, &[]));
-        let (events, slots, timers) = Default::default();
-        Self { spec, versions, events, buffer, slots, timers }
+        let (events, slots, timers, pending, input) = Default::default();
+        Self { spec, versions, events, buffer, slots, timers, pending, input }
+    }
+
+    fn events(&self) -> &EventIndex {
+        self.events.get_or_init(|| {
+            let mut events = EventIndex::default();
+            for (id, slot) in self.live(EVENTS) {
+                index_event(&mut events, slot.key, self.spec.entry(EVENTS, id, *slot));
+            }
+            events
+        })
     }
 
     #[inline]
@@ -131,8 +154,19 @@ impl AsOf {
         }
     }
 
-    fn stored(&self) -> [Rows<'_>; 2] {
-        self.buffer.each_ref().map(|buffer| Rows::Stored(&buffer.store))
+    /// Emits some of what is pending.
+    fn emit(&mut self, out: &mut Vec<Changes>) -> Result<Flow> {
+        let mut rows = self.buffer.each_ref().map(|buffer| Rows::Stored(&buffer.store));
+        if let Some(input) = &self.input {
+            rows[EVENTS] = Rows::Columns(input.rows.columns());
+        }
+        let flow = self.pending.emit(&self.spec.output, rows, out)?;
+        if self.pending.is_done() {
+            let removed = take(&mut self.pending).removed;
+            self.buffer.iter_mut().zip(&removed).for_each(|(buffer, ids)| buffer.remove(ids));
+            self.input = None;
+        }
+        Ok(flow)
     }
 
     fn prefetch_versions(&self, keys: impl Iterator<Item = u32> + Clone) {
@@ -145,12 +179,11 @@ impl AsOf {
     fn index(&mut self, side: usize, id: u32, slot: Slot) {
         let (spec, key) = (&*self.spec, slot.key);
         let entry = spec.entry(side, id, slot);
-        set_slot(&mut self.slots[side], id, slot);
+        self.slots[side].set(id, slot);
         if side == VERSIONS {
             self.versions[key].insert(entry, spec.is_before(&self.buffer[side].store, entry));
-        } else if spec.retracts {
-            self.events.resize_with(self.events.len().max(key as usize + 1), SortedRows::default);
-            self.events[key as usize].insert(entry, |other| other < entry);
+        } else if let Some(events) = self.events.get_mut() {
+            index_event(events, key, entry);
         }
         if spec.is_watermarked || side == EVENTS && !spec.retracts {
             self.timers[side].set(spec.due(slot), id);
@@ -160,13 +193,13 @@ impl AsOf {
     /// Removes a row from its key's index. It stays in the buffer.
     #[inline]
     fn unindex(&mut self, side: usize, id: u32) {
-        let (spec, slot) = (&*self.spec, self.slots[side][id as usize]);
+        let (spec, slot) = (&*self.spec, self.slots[side][id]);
         let entry = spec.entry(side, id, slot);
-        self.slots[side][id as usize].key = ABSENT;
+        self.slots[side][id].key = ABSENT;
         if side == VERSIONS {
             self.versions[slot.key].remove(spec.is_before(&self.buffer[side].store, entry));
-        } else if spec.retracts {
-            self.events[slot.key as usize].remove(|other| other < entry);
+        } else if let Some(events) = self.events.get_mut() {
+            events[slot.key].remove(|other| other < entry);
         }
     }
 
@@ -182,7 +215,7 @@ impl AsOf {
         validity_ranges.dedup_by_key(|(key, end, _)| (*key, *end));
         let mut affected = Vec::new();
         for (key, end, start) in validity_ranges {
-            let Some(events) = self.events.get(key as usize) else { continue };
+            let Some(events) = self.events().get(key) else { continue };
             events.visit(
                 |event| event.value < start,
                 |Entry { value: position, id }| {
@@ -194,13 +227,8 @@ impl AsOf {
         affected
     }
 
-    /// Applies a chunk of input, and emits its immediate results to `out`.
-    fn apply(
-        &mut self,
-        side: usize,
-        input: &Changes,
-        out: Option<&mut Vec<Changes>>,
-    ) -> Result<()> {
+    /// Applies a chunk of input. If it `emits`, it leaves the immediate results pending.
+    fn apply(&mut self, side: usize, input: &Changes, emits: bool) -> Result<()> {
         let (spec, columns) = (self.spec.clone(), input.rows.columns());
         let can_match = has_values(columns, &[&spec.strict_keys[..], &[spec.times[side]]].concat());
         let keys = self.versions.intern(&columns[..spec.keys], input.len())?;
@@ -209,9 +237,12 @@ impl AsOf {
         if side == VERSIONS || spec.retracts {
             self.prefetch_versions(keys.iter().copied());
         }
+        if let Some(events) = self.events.get().filter(|_| side == EVENTS) {
+            keys.iter().for_each(|key| events.prefetch(*key));
+        }
         let position = |row: usize| spec.as_of_match.position(side, times.value(row));
         let buffered_rows = || (0..input.len()).filter(|row| ids[*row] != ABSENT);
-        let affected = match side == VERSIONS && spec.retracts && out.is_some() {
+        let affected = match side == VERSIONS && spec.retracts && emits {
             true => self.affected(buffered_rows().map(|row| (keys[row], position(row)))),
             false => Vec::new(),
         };
@@ -224,9 +255,9 @@ impl AsOf {
                 self.index(side, ids[row], Slot { key: keys[row], time: times.value(row) });
             }
         }
-        let (mut pairs, mut rows) = (Pairs::default(), self.stored());
-        if side == EVENTS {
-            rows[EVENTS] = Rows::Columns(columns);
+        let mut pairs = Pairs::default();
+        if side == EVENTS && emits {
+            self.input = Some(input.clone());
             for row in (0..input.len()).filter(|row| spec.retracts || ids[*row] == ABSENT) {
                 let version = match ids[row] {
                     ABSENT => ABSENT,
@@ -236,36 +267,36 @@ impl AsOf {
             }
         }
         for (event, old) in affected {
-            let slot = self.slots[EVENTS][event as usize];
+            let slot = self.slots[EVENTS][event];
             let new = self.version(slot.key, spec.entry(EVENTS, event, slot).value);
             if new != old {
                 self.pair(&mut pairs, event, old, -1);
                 self.pair(&mut pairs, event, new, 1);
             }
         }
-        out.map_or(Ok(()), |out| pairs.emit(&spec.output, rows, out))?;
-        self.buffer[side].remove(&retracted);
+        self.pending = PendingOutput::new(pairs, Default::default());
+        self.pending.removed[side] = retracted;
         Ok(())
     }
 
     /// Takes some of an input's timers that are due, and brings what they name into the cache.
     fn take_due(&mut self, side: usize, progress: Watermark) -> Vec<Entry> {
         let (timers, slots) = (self.timers[side].take_due(progress), &self.slots[side]);
-        timers.iter().for_each(|timer| prefetch(slots, timer.id as usize));
-        self.prefetch_versions(timers.iter().map(|timer| slots[timer.id as usize].key));
+        timers.iter().for_each(|timer| slots.prefetch(timer.id));
+        self.prefetch_versions(timers.iter().map(|timer| slots[timer.id].key));
         timers
     }
 
     /// The row of a timer, unless that is stale.
     #[inline]
     fn row_of(&self, side: usize, timer: Entry) -> Option<(u32, Entry)> {
-        let slot = self.slots[side][timer.id as usize];
+        let slot = self.slots[side][timer.id];
         let is_current = slot.key != ABSENT && self.spec.due(slot) == timer.value;
         is_current.then(|| (slot.key, self.spec.entry(side, timer.id, slot)))
     }
 
-    /// Emits the events of these timers, unless that has been done, and removes them.
-    fn finalize_events(&mut self, timers: &[Entry], out: &mut Vec<Changes>) -> Result<()> {
+    /// Removes the events of these timers, and leaves those that have not been emitted pending.
+    fn finalize_events(&mut self, timers: &[Entry]) {
         let (mut pairs, mut finalized) = (Pairs::default(), Vec::with_capacity(timers.len()));
         for timer in timers {
             let Some((key, event)) = self.row_of(EVENTS, *timer) else { continue };
@@ -275,42 +306,75 @@ impl AsOf {
             self.unindex(EVENTS, event.id);
             finalized.push(event.id);
         }
-        pairs.emit(&self.spec.output, self.stored(), out)?;
-        self.buffer[EVENTS].remove(&finalized);
-        Ok(())
+        self.pending = PendingOutput::new(pairs, [finalized, Vec::new()]);
     }
 
-    /// Removes the versions before those of these timers. Every event to come is later still.
-    fn drop_outdated(&mut self, timers: &[Entry]) {
+    /// A key's first version, and the time from which every event to come gets a later one.
+    #[inline]
+    fn first_to_go(&self, key: u32) -> Option<(u32, i64)> {
+        let (mut first, mut second) = (None, None);
+        self.versions.get(key)?.visit(
+            |_| false,
+            |version| {
+                second = first.and(Some(version.id));
+                first = first.or(Some(version.id));
+                second.is_none()
+            },
+        );
+        Some((first?, self.spec.due(self.slots[VERSIONS][second?])))
+    }
+
+    /// Removes the versions that no event to come can get, for the keys of these timers.
+    fn drop_outdated(&mut self, timers: &[Entry], progress: Watermark) {
         let mut outdated = Vec::new();
         for timer in timers {
-            let Some((key, own)) = self.row_of(VERSIONS, *timer) else { continue };
-            let versions = &mut self.versions[key];
-            while let Some(first) = versions.first_from(|_| false).filter(|it| it.id != own.id) {
-                versions.remove(|_| false);
-                self.slots[VERSIONS][first.id as usize].key = ABSENT;
-                outdated.push(first.id);
+            let Some((key, _)) = self.row_of(VERSIONS, *timer) else { continue };
+            while let Some((first, due)) = self.first_to_go(key)
+                && progress.has_reached(due)
+            {
+                self.versions[key].remove(|_| false);
+                self.slots[VERSIONS][first].key = ABSENT;
+                outdated.push(first);
             }
         }
         self.buffer[VERSIONS].remove(&outdated);
     }
 
+    fn save_rows(
+        &self,
+        table: usize,
+        ids: Vec<u32>,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let store = &self.buffer[table].store;
+        let bytes = |ids: &[u32]| store.gathered_bytes(ids.iter().copied());
+        in_chunks(ids.into_iter(), bytes, |ids| {
+            to(StateChunk { table, rows: Changes::from_columns(store.gather(ids)?, ids.len())? })
+        })
+    }
+
     fn live(&self, side: usize) -> impl Iterator<Item = (u32, &Slot)> {
-        (0..).zip(&self.slots[side]).filter(|(_, slot)| slot.key != ABSENT)
+        (0..).zip(self.slots[side].iter()).filter(|(_, slot)| slot.key != ABSENT)
     }
 }
 
 impl Operator for AsOf {
     fn push(&mut self, port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
-        self.apply(port, &input, Some(out)).map(|()| Flow::Done)
+        self.apply(port, &input, true)?;
+        self.emit(out)
+    }
+
+    fn resume(&mut self, out: &mut Vec<Changes>) -> Result<Flow> {
+        self.emit(out)
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
-        let mut finalized = 0;
+        if self.emit(out)? == Flow::More {
+            return Ok(Flow::More);
+        }
         while let timers @ [_, ..] = &self.take_due(EVENTS, time.evict)[..] {
-            self.finalize_events(timers, out)?;
-            finalized += timers.len();
-            if finalized >= OUTPUT_ROWS_PER_CALL {
+            self.finalize_events(timers);
+            if self.emit(out)? == Flow::More {
                 return Ok(Flow::More);
             }
         }
@@ -318,7 +382,7 @@ impl Operator for AsOf {
             *self = Self::new(self.spec.clone());
         }
         while let timers @ [_, ..] = &self.take_due(VERSIONS, time.evict)[..] {
-            self.drop_outdated(timers);
+            self.drop_outdated(timers, time.evict);
         }
         let rows = self.buffer.iter().map(|buffer| buffer.store.len()).sum();
         let waiting = self.slots[EVENTS].iter().map(|slot| slot.key).filter(|key| *key != ABSENT);
@@ -328,22 +392,49 @@ impl Operator for AsOf {
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        (0..2).try_for_each(|table| {
-            in_chunks(self.live(table).map(|(id, _)| id), |ids| {
-                let rows = Changes::from_columns(self.buffer[table].store.gather(ids)?, ids.len())?;
-                to(StateChunk { table, rows })
-            })
-        })
+        self.save_rows(EVENTS, self.live(EVENTS).map(|(id, _)| id).collect(), to)?;
+        // A retraction takes the last of equal versions to arrive, so those keep their order.
+        let mut versions = Vec::new();
+        self.versions.iter().for_each(|(_, of_key)| of_key.extend_ids(&mut versions));
+        self.save_rows(VERSIONS, versions, to)
+    }
+
+    fn save_keys(
+        &self,
+        keys: &Changes,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let keys = self.versions.find(&keys.rows.columns()[..self.spec.keys], keys.len())?;
+        let events = self.events();
+        self.save_rows(
+            EVENTS,
+            SortedRows::all_ids(keys.iter().filter_map(|it| events.get(*it))),
+            to,
+        )?;
+        let versions = keys.iter().filter_map(|key| self.versions.get(*key));
+        self.save_rows(VERSIONS, SortedRows::all_ids(versions), to)
+    }
+
+    fn next_by_watermark(&self, rows: &Changes, _time: BatchTime) -> Result<Vec<i64>> {
+        let keys = self.versions.find(&rows.rows.columns()[..self.spec.keys], rows.len())?;
+        let events = self.events();
+        keys.iter().for_each(|key| events.prefetch(*key));
+        let next = |key: u32| {
+            let event = events.get(key).and_then(|events| events.first_from(|_| false));
+            let event = event.map_or(AT_END, |event| self.spec.due(self.slots[EVENTS][event.id]));
+            event.min(self.first_to_go(key).map_or(AT_END, |(_, due)| due))
+        };
+        Ok(keys.into_iter().map(next).collect())
     }
 
     fn load(&mut self, saved: StateChunk) -> Result<()> {
-        self.apply(saved.table, &saved.rows, None)
+        self.apply(saved.table, &saved.rows, false)
     }
 
     fn measure(&self, _time: BatchTime) -> StateMetrics {
         let side = |side: usize| {
             let (buffer, timers) = (&self.buffer[side], &self.timers[side]);
-            let slots = self.slots[side].capacity() * size_of::<Slot>();
+            let slots = self.slots[side].bytes();
             let index = buffer.store.len() * SortedRows::ROW_BYTES;
             StateMetrics {
                 rows: buffer.store.len() as u64,
@@ -352,7 +443,7 @@ impl Operator for AsOf {
                 next_by_clock: None,
             }
         };
-        let keys = self.versions.bytes() + size_of_val(&self.events[..]);
+        let keys = self.versions.bytes() + self.events.get().map_or(0, EventIndex::bytes);
         let keys = StateMetrics { bytes: keys as u64, ..StateMetrics::default() };
         [side(EVENTS), side(VERSIONS), keys].into_iter().sum()
     }

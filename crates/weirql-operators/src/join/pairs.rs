@@ -1,13 +1,16 @@
 //! Pairs of rows, one from each input of a join: testing them, and making them into output.
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use std::ops::Range;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, UInt32Array};
+use arrow::buffer::NullBuffer;
 use arrow::compute::take;
 use weirql_expr::{EvalContext, Program};
-use weirql_types::{Result, true_rows};
+use weirql_types::{Result, taken_bytes, true_rows};
 
+use crate::changes::{chunk_len, is_output_full};
 use crate::state::{ABSENT, RowStore};
-use crate::{CHUNK_ROWS, Changes};
+use crate::{Changes, Flow};
 
 /// An input of a join, 0 or 1, and one of its columns.
 pub type JoinColumn = (usize, usize);
@@ -35,6 +38,15 @@ pub(super) struct Pairs {
     weights: Vec<i32>,
 }
 
+/// Pairs that are emitted over as many calls as their size needs.
+#[derive(Default)]
+pub(super) struct PendingOutput {
+    pairs: Pairs,
+    emitted: usize,
+    /// Per input, the rows to remove from its buffer once no pair needs them.
+    pub(super) removed: [Vec<u32>; 2],
+}
+
 impl Pairs {
     pub(super) fn len(&self) -> usize {
         self.weights.len()
@@ -48,73 +60,120 @@ impl Pairs {
         self.weights.push(weight);
     }
 
-    /// Keeps the pairs whose positions pass `keep`.
-    pub(super) fn retain(&mut self, keep: impl Fn(usize) -> bool) {
+    /// Keeps the pairs that meet the condition.
+    pub(super) fn retain(
+        &mut self,
+        Condition { program, columns }: &Condition,
+        inputs: [Rows<'_>; 2],
+        moment: EvalContext,
+    ) -> Result<()> {
+        let mut passed = BooleanBufferBuilder::new(self.len());
+        while passed.len() < self.len() {
+            test(program, &self.chunk(passed.len(), columns, inputs)?.rows, moment, &mut passed)?;
+        }
         let (Self { rows: [left, right], weights }, mut kept) = (self, 0);
-        for pair in 0..weights.len() {
+        for pair in passed.finish().set_indices() {
             (left[kept], right[kept], weights[kept]) = (left[pair], right[pair], weights[pair]);
-            kept += usize::from(keep(pair));
+            kept += 1;
         }
         left.truncate(kept);
         right.truncate(kept);
         weights.truncate(kept);
-    }
-
-    /// Whether each pair meets the condition, unless there is none.
-    pub(super) fn test(
-        &self,
-        condition: Option<&Condition>,
-        inputs: [Rows<'_>; 2],
-        moment: EvalContext,
-    ) -> Result<impl Fn(usize) -> bool + use<>> {
-        let mut passed: Vec<BooleanBuffer> = Vec::new();
-        if let Some(Condition { program, columns }) = condition {
-            self.for_each_chunk(columns, inputs, &mut |pairs| {
-                let results = program.evaluate(&pairs.rows, moment)?;
-                passed.push(true_rows(results.as_boolean()));
-                Ok(())
-            })?;
-        }
-        Ok(move |pair: usize| {
-            passed.is_empty() || passed[pair / CHUNK_ROWS].value(pair % CHUNK_ROWS)
-        })
-    }
-
-    /// Passes these columns of the pairs to `out`, a chunk at a time.
-    pub(super) fn for_each_chunk(
-        &self,
-        columns: &[JoinColumn],
-        inputs: [Rows<'_>; 2],
-        out: &mut dyn FnMut(Changes) -> Result<()>,
-    ) -> Result<()> {
-        for start in (0..self.len()).step_by(CHUNK_ROWS) {
-            let chunk = start..self.len().min(start + CHUNK_ROWS);
-            let of = |side: usize| {
-                let selected = columns.iter().filter(|source| source.0 == side);
-                let selected: Vec<_> = selected.map(|source| source.1).collect();
-                inputs[side].gather(&self.rows[side][chunk.clone()], &selected).map(Vec::into_iter)
-            };
-            let mut sides = [of(0)?, of(1)?];
-            let columns = columns.iter().filter_map(|(side, _)| sides[*side].next()).collect();
-            out(Changes::weighted(columns, self.weights[chunk].to_vec())?)?;
-        }
         Ok(())
     }
 
-    pub(super) fn emit(
+    /// These columns of as many pairs from `start` on as make a chunk.
+    fn chunk(
         &self,
+        start: usize,
+        columns: &[JoinColumn],
+        inputs: [Rows<'_>; 2],
+    ) -> Result<Changes> {
+        let bytes = |len: usize| -> usize {
+            let of = |&(side, column): &JoinColumn| {
+                inputs[side].bytes(&self.rows[side][start..start + len], column)
+            };
+            columns.iter().map(of).sum()
+        };
+        self.gather(start..start + chunk_len(self.len() - start, &bytes), columns, inputs)
+    }
+
+    fn gather(
+        &self,
+        pairs: Range<usize>,
+        columns: &[JoinColumn],
+        inputs: [Rows<'_>; 2],
+    ) -> Result<Changes> {
+        let of = |side: usize| {
+            let selected = columns.iter().filter(|source| source.0 == side);
+            let selected: Vec<_> = selected.map(|source| source.1).collect();
+            inputs[side].gather(&self.rows[side][pairs.clone()], &selected).map(Vec::into_iter)
+        };
+        let mut sides = [of(0)?, of(1)?];
+        let columns = columns.iter().filter_map(|(side, _)| sides[*side].next()).collect();
+        Changes::weighted(columns, self.weights[pairs].to_vec())
+    }
+}
+
+/// Appends whether each row meets a condition, in halves if that makes values that are too large.
+fn test(
+    condition: &Program,
+    rows: &RecordBatch,
+    moment: EvalContext,
+    passed: &mut BooleanBufferBuilder,
+) -> Result<()> {
+    let (len, half) = (rows.num_rows(), rows.num_rows() / 2);
+    let results = match half {
+        0 => condition.evaluate(rows, moment),
+        _ => condition.evaluate_bounded(rows, moment),
+    };
+    if half > 0 && results.as_ref().is_err_and(|error| error.fits_with_fewer_rows()) {
+        test(condition, &rows.slice(0, half), moment, passed)?;
+        return test(condition, &rows.slice(half, len - half), moment, passed);
+    }
+    passed.append_buffer(&true_rows(results?.as_boolean()));
+    Ok(())
+}
+
+impl PendingOutput {
+    pub(super) fn new(pairs: Pairs, removed: [Vec<u32>; 2]) -> Self {
+        Self { pairs, emitted: 0, removed }
+    }
+
+    /// Whether every pair has been emitted.
+    pub(super) fn is_done(&self) -> bool {
+        self.emitted == self.pairs.len()
+    }
+
+    /// Emits these columns of the next pairs. It gives [`Flow::More`] if they have filled `out`,
+    /// even if they were the last.
+    pub(super) fn emit(
+        &mut self,
         columns: &[JoinColumn],
         inputs: [Rows<'_>; 2],
         out: &mut Vec<Changes>,
-    ) -> Result<()> {
-        self.for_each_chunk(columns, inputs, &mut |chunk| {
+    ) -> Result<Flow> {
+        while !self.is_done() {
+            let chunk = self.pairs.chunk(self.emitted, columns, inputs)?;
+            self.emitted += chunk.len();
             out.push(chunk);
-            Ok(())
-        })
+            if is_output_full(out) {
+                return Ok(Flow::More);
+            }
+        }
+        Ok(Flow::Done)
     }
 }
 
 impl Rows<'_> {
+    /// Roughly the bytes of one column of these rows.
+    fn bytes(self, rows: &[u32], column: usize) -> usize {
+        match self {
+            Self::Columns(arrays) => taken_bytes(&arrays[column], rows),
+            Self::Stored(store) => store.column_bytes(column, rows.iter().copied()),
+        }
+    }
+
     fn gather(self, rows: &[u32], columns: &[usize]) -> Result<Vec<ArrayRef>> {
         let arrays = match self {
             _ if columns.is_empty() => return Ok(Vec::new()),

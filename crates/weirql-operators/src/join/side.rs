@@ -1,8 +1,12 @@
 //! One input of a join of two streams.
 
-use arrow::array::AsArray;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, UInt32Array};
+use weirql_types::Result;
 
 use super::pairs::has_values;
+use crate::changes::in_chunks;
 use crate::lateness::times_of;
 use crate::state::{ABSENT, AT_END, InputBuffer, SegmentedVec, SortedRows, Timers};
 use crate::{Changes, Layout};
@@ -70,6 +74,37 @@ impl SideState {
 
     pub(super) fn live(&self) -> impl Iterator<Item = (u32, &Slot)> {
         (0..).zip(self.slots.iter()).filter(|(_, slot)| slot.key != ABSENT)
+    }
+
+    /// Passes these rows to `to` in their saved form, a chunk at a time.
+    pub(super) fn save(
+        &self,
+        ids: impl Iterator<Item = u32>,
+        to: &mut dyn FnMut(Changes) -> Result<()>,
+    ) -> Result<()> {
+        let store = &self.buffer.store;
+        let bytes = |ids: &[u32]| store.gathered_bytes(ids.iter().copied());
+        in_chunks(ids, bytes, |ids| {
+            let matches = ids.iter().map(|id| self.slots[*id].matches);
+            let mut columns = store.gather(ids)?;
+            columns.push(Arc::new(UInt32Array::from_iter_values(matches)));
+            to(Changes::from_columns(columns, ids.len())?)
+        })
+    }
+
+    /// The earliest expiry of one key's `rows`.
+    pub(super) fn next_expiry(&self, side: &Side, rows: &SortedRows) -> i64 {
+        // If so, the rows expire in the order that they are in.
+        let is_by_time = side.expiry.iter().all(|(column, _)| Some(*column) == side.time);
+        let mut earliest = AT_END;
+        rows.visit(
+            |_| false,
+            |row| {
+                earliest = earliest.min(self.slots[row.id].expiry);
+                !is_by_time
+            },
+        );
+        earliest
     }
 
     pub(super) fn bytes(&self) -> usize {

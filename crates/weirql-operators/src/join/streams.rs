@@ -1,17 +1,19 @@
 //! A symmetric hash join of two streams. Each row probes the other input's buffered rows for
 //! matches, and is then buffered for later rows to probe.
 
+use std::mem::take;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, UInt32Array};
+use arrow::array::AsArray;
 use arrow::datatypes::UInt32Type;
+use hashbrown::HashMap;
 use weirql_expr::EvalContext;
 use weirql_types::Result;
 
-use super::pairs::{Pairs, Rows, has_values};
+use super::pairs::{Pairs, PendingOutput, Rows, has_values};
 use super::side::{PreparedInput, SideState, Slot};
+use super::spilling::SpillingJoin;
 use super::{Condition, JoinColumn, Side};
-use crate::changes::in_chunks;
 use crate::state::{ABSENT, AT_END, Entry, KeyMap, SortedRows};
 use crate::{
     BatchTime, BufferedOutput, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator, OperatorSpec,
@@ -43,12 +45,17 @@ pub struct JoinSpec {
 #[repr(align(64))]
 struct KeyRows([SortedRows; 2]);
 
-struct Join {
+/// The join of the rows that are in memory.
+pub(super) struct Join {
     spec: Arc<JoinSpec>,
     keys: KeyMap<KeyRows>,
     sides: [SideState; 2],
     moment: EvalContext,
     chunk: Option<ProbeChunk>,
+    pending: PendingOutput,
+    /// If some rows are spilled, how many of those each row of the chunk matches. It is given to
+    /// [`Operator::push`], and filled in by [`Self::start_probe`].
+    pub(super) spilled_matches: Vec<u32>,
 }
 
 /// A chunk of input that is being joined.
@@ -59,6 +66,8 @@ struct ProbeChunk {
     /// Per row, the id that it is buffered under, if any, and whether it can have a match.
     ids: Vec<u32>,
     can_match: Vec<bool>,
+    /// Whether its rows only probe here, and are buffered by another instance.
+    only_probes: bool,
     next: usize,
 }
 
@@ -68,18 +77,18 @@ impl OperatorSpec for JoinSpec {
     }
 
     fn start(self: Arc<Self>) -> Box<dyn Operator> {
-        Box::new(Join::new(self))
+        Box::new(SpillingJoin::new(self))
     }
 }
 
 impl JoinSpec {
     /// Whether this input's unmatched rows are buffered, and emitted only when they expire.
-    fn buffers_unmatched(&self, side: usize) -> bool {
+    pub(super) fn buffers_unmatched(&self, side: usize) -> bool {
         self.sides[side].emits_unmatched && !self.retracts
     }
 
     /// Whether all that matters of the second input is which keys it has.
-    fn is_by_key_alone(&self) -> bool {
+    pub(super) fn is_by_key_alone(&self) -> bool {
         let is_open = |side: &Side| side.from.is_empty() && side.to.is_empty();
         !self.emits_pairs && self.condition.is_none() && self.sides.iter().all(is_open)
     }
@@ -91,17 +100,50 @@ impl JoinSpec {
 }
 
 impl Join {
-    fn new(spec: Arc<JoinSpec>) -> Self {
+    pub(super) fn new(spec: Arc<JoinSpec>) -> Self {
         Self {
             keys: KeyMap::new(&spec.sides[0].layout.types[..spec.keys]),
             sides: spec.sides.each_ref().map(SideState::new),
             moment: EvalContext::default(),
             chunk: None,
+            pending: PendingOutput::default(),
+            spilled_matches: Vec::new(),
             spec,
         }
     }
 
-    fn start_chunk(&mut self, side: usize, input: Changes) -> Result<ProbeChunk> {
+    /// Makes [`Operator::resume`] join a chunk with the rows that are here, and not buffer it.
+    pub(super) fn start_probe(&mut self, side: usize, input: Changes) -> Result<()> {
+        self.spilled_matches = vec![0; input.len()];
+        self.chunk = Some(self.start_chunk(side, input, true)?);
+        Ok(())
+    }
+
+    /// Passes to `to` the rows of an input for each key in which they take more than about `bytes`.
+    /// If there are any, all that may be done with the join afterwards is to save the rest.
+    pub(super) fn extract_large_keys(
+        &mut self,
+        side: usize,
+        bytes: usize,
+        to: &mut dyn FnMut(Changes) -> Result<()>,
+    ) -> Result<()> {
+        let state = &mut self.sides[side];
+        let most_rows = bytes / (state.bytes() / state.buffer.store.len().max(1)).max(1);
+        for (_, KeyRows(rows)) in self.keys.iter().filter(|(_, it)| it.0[side].len() > most_rows) {
+            let mut ids = Vec::with_capacity(rows[side].len());
+            rows[side].extend_ids(&mut ids);
+            state.save(ids.iter().copied(), to)?;
+            ids.iter().for_each(|id| state.slots[*id].key = ABSENT);
+        }
+        Ok(())
+    }
+
+    fn start_chunk(
+        &mut self,
+        side: usize,
+        input: Changes,
+        only_probes: bool,
+    ) -> Result<ProbeChunk> {
         let has_key = has_values(input.rows.columns(), &self.spec.strict_keys);
         let keys = self.keys.intern(&input.rows.columns()[..self.spec.keys], input.len())?;
         let prepared = self.spec.sides[side].prepare(input);
@@ -110,12 +152,15 @@ impl Join {
             (0..keys.len()).map(|row| is_eligible[row] && has_key(row)).collect();
         // As in Spark, a row with a null key is buffered until it expires, like any other.
         let is_buffered = if self.spec.buffers_unmatched(side) { is_eligible } else { &can_match };
-        let ids = self.sides[side].buffer.apply(&prepared.input, |row| is_buffered[row])?;
+        let ids = match only_probes {
+            true => vec![ABSENT; keys.len()],
+            false => self.sides[side].buffer.apply(&prepared.input, |row| is_buffered[row])?,
+        };
         self.keys.prefetch(keys.iter().copied());
         for key in &keys {
             self.keys[*key].0.iter().for_each(SortedRows::prefetch);
         }
-        Ok(ProbeChunk { side, prepared, keys, ids, can_match, next: 0 })
+        Ok(ProbeChunk { side, prepared, keys, ids, can_match, only_probes, next: 0 })
     }
 
     #[inline]
@@ -148,7 +193,7 @@ impl Join {
             let (row, weight) = (chunk.next, chunk.prepared.input.weight(chunk.next));
             chunk.next += 1;
             match chunk.ids[row] {
-                ABSENT => continue,
+                ABSENT => {}
                 id if weight < 0 => self.unindex(side, id),
                 _ => self.insert_row(chunk, row, 0),
             }
@@ -171,25 +216,23 @@ impl Join {
         pairs
     }
 
-    /// Joins the chunk's next rows.
-    fn advance(&mut self, chunk: &mut ProbeChunk, out: &mut Vec<Changes>) -> Result<()> {
-        let (spec, side, first) = (self.spec.clone(), chunk.side, chunk.next);
+    /// Joins the chunk's next rows, and leaves their output pending.
+    fn advance(&mut self, chunk: &mut ProbeChunk) -> Result<()> {
+        let (side, first) = (chunk.side, chunk.next);
         let mut pairs = self.candidates(chunk);
-        if spec.condition.is_some() {
-            pairs.retain(pairs.test(spec.condition.as_ref(), self.rows(chunk), self.moment)?);
+        if let Some(condition) = &self.spec.condition {
+            pairs.retain(condition, self.rows(Some(chunk)), self.moment)?;
         }
-        let mut finished = Vec::new();
-        if !spec.is_inner() {
-            pairs = self.count_matches(chunk, first, &pairs, &mut finished);
+        let mut removed = [Vec::new(), Vec::new()];
+        if !self.spec.is_inner() {
+            pairs = self.count_matches(chunk, first, &pairs, &mut removed[0]);
         }
-        pairs.emit(&spec.output, self.rows(chunk), out)?;
-        finished.iter().for_each(|id| self.unindex(0, *id));
-        self.sides[0].buffer.remove(&finished);
+        removed[0].iter().for_each(|id| self.unindex(0, *id));
         if let Some(weights) = &chunk.prepared.input.weights {
             let retracted = (first..chunk.next).filter(|row| weights.value(*row) < 0);
-            let ids = retracted.map(|row| chunk.ids[row]).filter(|id| *id != ABSENT);
-            self.sides[side].buffer.remove(&ids.collect::<Vec<_>>());
+            removed[side].extend(retracted.map(|row| chunk.ids[row]).filter(|id| *id != ABSENT));
         }
+        self.pending = PendingOutput::new(pairs, removed);
         Ok(())
     }
 
@@ -211,7 +254,7 @@ impl Join {
             self.sides[1 - side].slots.prefetch(*id);
         }
         for row in first..chunk.next {
-            let (weight, mut matches) = (chunk.prepared.input.weight(row), 0);
+            let (weight, mut matches) = (chunk.prepared.input.weight(row), 0_u32);
             while matching.rows[side].get(pair) == Some(&(row as u32)) {
                 let other_row = matching.rows[1 - side][pair];
                 (pair, matches) = (pair + 1, matches + 1);
@@ -229,6 +272,13 @@ impl Join {
                 finished
                     .extend((match_flipped && ends_at_first_match(1 - side)).then_some(other_row));
             }
+            if let Some(spilled) = self.spilled_matches.get_mut(row) {
+                matches += *spilled;
+                *spilled = matches;
+            }
+            if chunk.only_probes {
+                continue;
+            }
             let id = chunk.ids[row];
             let is_final = spec.retracts || id == ABSENT;
             if if matches > 0 { own.emits_matched } else { own.emits_unmatched && is_final } {
@@ -242,8 +292,8 @@ impl Join {
         results
     }
 
-    /// Removes the rows of these timers, and returns how many of them it emitted as unmatched.
-    fn expire(&mut self, side: usize, timers: &[Entry], out: &mut Vec<Changes>) -> Result<usize> {
+    /// Removes the rows of these timers, and leaves those that are emitted as unmatched pending.
+    fn expire(&mut self, side: usize, timers: &[Entry]) {
         let slots = &self.sides[side].slots;
         timers.iter().for_each(|timer| slots.prefetch(timer.id));
         let keys = timers.iter().map(|timer| slots[timer.id].key);
@@ -260,9 +310,20 @@ impl Join {
                 }
             }
         }
-        unmatched.emit(&self.spec.output, self.stored(), out)?;
-        self.sides[side].buffer.remove(&expired);
-        Ok(unmatched.len())
+        self.pending = PendingOutput::new(unmatched, Default::default());
+        self.pending.removed[side] = expired;
+    }
+
+    /// Emits some of what is pending, which is about the `chunk` if there is one.
+    fn emit(&mut self, chunk: Option<&ProbeChunk>, out: &mut Vec<Changes>) -> Result<Flow> {
+        let mut pending = take(&mut self.pending);
+        let flow = pending.emit(&self.spec.output, self.rows(chunk), out)?;
+        if pending.is_done() {
+            self.sides.iter_mut().zip(&pending.removed).for_each(|(it, ids)| it.buffer.remove(ids));
+        } else {
+            self.pending = pending;
+        }
+        Ok(flow)
     }
 
     fn purge_keys(&mut self) {
@@ -270,14 +331,12 @@ impl Join {
         self.keys.purge(rows, |rows| !rows.0.iter().all(SortedRows::is_empty), []);
     }
 
-    fn rows<'a>(&'a self, chunk: &'a ProbeChunk) -> [Rows<'a>; 2] {
-        let mut rows = self.stored();
-        rows[chunk.side] = Rows::Columns(chunk.prepared.input.rows.columns());
+    fn rows<'a>(&'a self, chunk: Option<&'a ProbeChunk>) -> [Rows<'a>; 2] {
+        let mut rows = self.sides.each_ref().map(|side| Rows::Stored(&side.buffer.store));
+        if let Some(chunk) = chunk {
+            rows[chunk.side] = Rows::Columns(chunk.prepared.input.rows.columns());
+        }
         rows
-    }
-
-    fn stored(&self) -> [Rows<'_>; 2] {
-        self.sides.each_ref().map(|side| Rows::Stored(&side.buffer.store))
     }
 }
 
@@ -287,29 +346,35 @@ impl Operator for Join {
     }
 
     fn push(&mut self, port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
-        self.chunk = Some(self.start_chunk(port, input)?);
+        self.chunk = Some(self.start_chunk(port, input, false)?);
         self.resume(out)
     }
 
     fn resume(&mut self, out: &mut Vec<Changes>) -> Result<Flow> {
         let Some(mut chunk) = self.chunk.take() else { return Ok(Flow::Done) };
-        self.advance(&mut chunk, out)?;
-        if chunk.next < chunk.keys.len() {
+        if self.pending.is_done() {
+            self.advance(&mut chunk)?;
+        }
+        let flow = self.emit(Some(&chunk), out)?;
+        if chunk.next < chunk.keys.len() || !self.pending.is_done() {
             self.chunk = Some(chunk);
             return Ok(Flow::More);
         }
         self.purge_keys();
-        Ok(Flow::Done)
+        Ok(flow)
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
-        let (is_end, mut emitted) = (time.evict == Watermark::End, 0);
+        if self.emit(None, out)? == Flow::More {
+            return Ok(Flow::More);
+        }
+        let is_end = time.evict == Watermark::End;
         for side in 0..2 {
             while (!is_end || self.spec.buffers_unmatched(side))
                 && let timers @ [_, ..] = &self.sides[side].timers.take_due(time.evict)[..]
             {
-                emitted += self.expire(side, timers, out)?;
-                if emitted >= OUTPUT_ROWS_PER_CALL {
+                self.expire(side, timers);
+                if self.emit(None, out)? == Flow::More {
                     return Ok(Flow::More);
                 }
             }
@@ -324,21 +389,43 @@ impl Operator for Join {
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
         self.sides.iter().enumerate().try_for_each(|(table, side)| {
-            in_chunks(side.live(), |rows| {
-                let (ids, matches): (Vec<_>, Vec<_>) =
-                    rows.iter().map(|(id, slot)| (*id, slot.matches)).unzip();
-                let rows = Changes::from_columns(side.buffer.store.gather(&ids)?, ids.len())?;
-                to(StateChunk {
-                    table,
-                    rows: rows.and_columns([Arc::new(UInt32Array::from(matches)) as _])?,
-                })
+            side.save(side.live().map(|(id, _)| id), &mut |rows| to(StateChunk { table, rows }))
+        })
+    }
+
+    fn save_keys(
+        &self,
+        keys: &Changes,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let keys = self.keys.find(&keys.rows.columns()[..self.spec.keys], keys.len())?;
+        self.sides.iter().enumerate().try_for_each(|(table, side)| {
+            let rows = keys.iter().filter_map(|key| self.keys.get(*key)).map(|it| &it.0[table]);
+            side.save(SortedRows::all_ids(rows).into_iter(), &mut |rows| {
+                to(StateChunk { table, rows })
             })
         })
     }
 
+    fn next_by_watermark(&self, rows: &Changes, _time: BatchTime) -> Result<Vec<i64>> {
+        let keys = self.keys.find(&rows.rows.columns()[..self.spec.keys], rows.len())?;
+        let mut of_large_keys = HashMap::new();
+        let next = |key: u32| {
+            let Some(KeyRows(rows)) = self.keys.get(key) else { return AT_END };
+            let of =
+                |side: usize| self.sides[side].next_expiry(&self.spec.sides[side], &rows[side]);
+            // A key may be asked for once for each of its rows.
+            match rows[0].len() + rows[1].len() {
+                ..=8 => of(0).min(of(1)),
+                _ => *of_large_keys.entry(key).or_insert_with(|| of(0).min(of(1))),
+            }
+        };
+        Ok(keys.into_iter().map(next).collect())
+    }
+
     fn load(&mut self, StateChunk { table, rows }: StateChunk) -> Result<()> {
         let width = self.spec.sides[table].layout.types.len();
-        let chunk = self.start_chunk(table, rows.first_columns(width)?)?;
+        let chunk = self.start_chunk(table, rows.first_columns(width)?, false)?;
         let matches = rows.rows.column(width).as_primitive::<UInt32Type>();
         (0..rows.len()).for_each(|row| self.insert_row(&chunk, row, matches.value(row)));
         Ok(())

@@ -61,6 +61,11 @@ impl Groups {
         self.0.iter_mut().for_each(|accumulator| accumulator.reset(groups));
     }
 
+    /// Roughly the bytes of the state or the results of these groups.
+    pub(super) fn gathered_bytes(&self, groups: &[u32]) -> usize {
+        self.0.iter().map(|it| groups.len() * size_of::<u64>() + it.heap_bytes(groups)).sum()
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.0.iter().map(|accumulator| accumulator.size()).sum()
     }

@@ -1,5 +1,6 @@
 //! The open sessions of some keys.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, Int64Array};
@@ -10,13 +11,13 @@ use weirql_types::Result;
 
 use super::SessionSpec;
 use super::groups::Groups;
-use crate::changes::in_chunks;
+use crate::changes::{chunk_len, in_chunks, is_output_full};
 use crate::lateness::times_of;
-use crate::state::{ABSENT, AT_END, Entry, KeyMap, SortedRows, Timers, prefetch, set_slot};
+use crate::state::{ABSENT, AT_END, Entry, KeyMap, SegmentedVec, SortedRows, Timers, set_slot};
 use crate::window::window_column;
 use crate::{
-    BatchTime, BufferedOutput, CHUNK_ROWS, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator,
-    StateChunk, StateMetrics, Watermark,
+    BatchTime, BufferedOutput, CHUNK_ROWS, Changes, Flow, Operator, StateChunk, StateMetrics,
+    Watermark,
 };
 
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ pub(super) struct Sessions {
     spec: Arc<SessionSpec>,
     /// Per key, its sessions by start and id.
     keys: KeyMap<SortedRows>,
-    sessions: Vec<Session>,
+    sessions: SegmentedVec<Session>,
     /// Where sessions are retracted, whether each has been emitted and is unchanged since.
     is_emitted: Vec<bool>,
     opened: u32,
@@ -46,6 +47,18 @@ pub(super) struct Sessions {
     timers: Timers,
     /// The sessions that may have to be emitted when the batch ends.
     changed: Vec<u32>,
+    /// The sessions that are being emitted, over as many calls as their size needs.
+    pending: Listed,
+    /// What waits for those: a chunk of input that changes their groups, or the release of their ids.
+    chunk: Option<AssignedChunk>,
+    closed: Vec<u32>,
+}
+
+/// A chunk of input whose rows have their sessions, and are not yet aggregated.
+struct AssignedChunk {
+    input: Changes,
+    ids: Vec<u32>,
+    effects: Effects,
 }
 
 /// Sessions, each with its id.
@@ -76,7 +89,21 @@ impl Sessions {
     pub(super) fn new(spec: Arc<SessionSpec>) -> Self {
         let (keys, groups) = (KeyMap::new(&spec.key_types), Groups::new(&spec.calls));
         let (sessions, is_emitted, opened, free, timers, changed) = Default::default();
-        Self { spec, keys, sessions, is_emitted, opened, free, groups, timers, changed }
+        let (pending, chunk, closed) = Default::default();
+        Self {
+            spec,
+            keys,
+            sessions,
+            is_emitted,
+            opened,
+            free,
+            groups,
+            timers,
+            changed,
+            pending,
+            chunk,
+            closed,
+        }
     }
 
     fn len(&self) -> usize {
@@ -103,15 +130,15 @@ impl Sessions {
     fn index(&mut self, id: u32, session: Session) {
         let entry = Entry { value: session.start, id };
         self.keys[session.key].insert(entry, |other| other < entry);
-        set_slot(&mut self.sessions, id, session);
+        self.sessions.set(id, session);
     }
 
     /// Takes a session from its key. Its id is not yet free.
     #[inline]
     fn unindex(&mut self, id: u32) -> Session {
-        let session = self.sessions[id as usize];
+        let session = self.sessions[id];
         self.keys[session.key].remove(|other| other < Entry { value: session.start, id });
-        self.sessions[id as usize].key = ABSENT;
+        self.sessions[id].key = ABSENT;
         session
     }
 
@@ -124,7 +151,7 @@ impl Sessions {
     #[inline]
     fn overlapping(&self, key: u32, start: i64, end: i64) -> Option<u32> {
         let Entry { id, .. } = self.keys[key].last_before(|session| session.value <= end)?;
-        (self.sessions[id as usize].end >= start).then_some(id)
+        (self.sessions[id].end >= start).then_some(id)
     }
 
     /// Puts a row in a session, and returns that one's id.
@@ -134,7 +161,7 @@ impl Sessions {
             return self.open(key, start, end, false);
         };
         self.mark_changed(id, effects);
-        let session = &mut self.sessions[id as usize];
+        let session = &mut self.sessions[id];
         session.end = session.end.max(end);
         if start < session.start { self.extend_back(id, start, effects) } else { id }
     }
@@ -142,8 +169,8 @@ impl Sessions {
     /// Notes that a session is about to change, so that its emitted row is retracted.
     #[inline]
     fn mark_changed(&mut self, id: u32, effects: &mut Effects) {
-        if self.is_emitted.get_mut(id as usize).is_some_and(std::mem::take) {
-            effects.to_retract.push((id, self.sessions[id as usize]));
+        if self.is_emitted.get_mut(id as usize).is_some_and(take) {
+            effects.to_retract.push((id, self.sessions[id]));
             self.changed.push(id);
         }
     }
@@ -172,40 +199,53 @@ impl Sessions {
         self.keys.columns(&sessions.iter().map(|(_, session)| session.key).collect::<Vec<_>>())
     }
 
-    fn emit(&self, sessions: &[(u32, Session)], weight: i32, out: &mut Vec<Changes>) -> Result<()> {
-        if sessions.is_empty() {
-            return Ok(());
-        }
-        let starts = sessions.iter().map(|(_, session)| session.start).collect();
-        let ends = sessions.iter().map(|(_, session)| session.end).collect();
-        let window = vec![window_column(starts, ends, &self.spec.time_type)];
-        let columns = [window, self.key_columns(sessions)?, self.groups.evaluate(&ids(sessions))?];
-        out.push(Changes::with_weight(columns.concat(), sessions.len(), weight)?);
-        Ok(())
+    /// Roughly the bytes of these sessions as rows.
+    fn gathered_bytes(&self, sessions: &[(u32, Session)]) -> usize {
+        let keys = self.keys.gathered_bytes(sessions.iter().map(|(_, session)| session.key));
+        keys + self.groups.gathered_bytes(&ids(sessions))
     }
 
-    /// Emits one chunk of the sessions that have changed.
-    fn emit_changed(&mut self, out: &mut Vec<Changes>) -> Result<()> {
+    /// Emits some of the pending sessions. It gives [`Flow::More`] if they have filled `out`.
+    fn emit(&mut self, weight: i32, out: &mut Vec<Changes>) -> Result<Flow> {
+        while !self.pending.is_empty() {
+            let len =
+                chunk_len(self.pending.len(), &|len| self.gathered_bytes(&self.pending[..len]));
+            let sessions = &self.pending[..len];
+            let starts = sessions.iter().map(|(_, session)| session.start).collect();
+            let ends = sessions.iter().map(|(_, session)| session.end).collect();
+            let window = vec![window_column(starts, ends, &self.spec.time_type)];
+            let columns =
+                [window, self.key_columns(sessions)?, self.groups.evaluate(&ids(sessions))?];
+            out.push(Changes::with_weight(columns.concat(), len, weight)?);
+            self.pending.drain(..len);
+            if is_output_full(out) {
+                return Ok(Flow::More);
+            }
+        }
+        Ok(Flow::Done)
+    }
+
+    /// Takes one chunk of the sessions that have changed.
+    fn take_changed(&mut self) -> Listed {
         let mut due = Vec::new();
         for id in self.changed.split_off(self.changed.len().saturating_sub(CHUNK_ROWS)) {
-            let (session, is_emitted) =
-                (self.sessions[id as usize], &mut self.is_emitted[id as usize]);
+            let (session, is_emitted) = (self.sessions[id], &mut self.is_emitted[id as usize]);
             if session.key != ABSENT && !std::mem::replace(is_emitted, true) {
                 due.push((id, session));
             }
         }
-        self.emit(&due, 1, out)
+        due
     }
 
     /// Closes the sessions of these timers that have ended, and sets the others' timers again.
     fn close(&mut self, timers: &[Entry], progress: Watermark) -> Listed {
-        timers.iter().for_each(|timer| prefetch(&self.sessions, timer.id as usize));
-        self.keys.prefetch(timers.iter().map(|timer| self.sessions[timer.id as usize].key));
-        let keys = timers.iter().map(|timer| self.sessions[timer.id as usize].key);
+        timers.iter().for_each(|timer| self.sessions.prefetch(timer.id));
+        self.keys.prefetch(timers.iter().map(|timer| self.sessions[timer.id].key));
+        let keys = timers.iter().map(|timer| self.sessions[timer.id].key);
         keys.filter(|key| *key != ABSENT).for_each(|key| self.keys[key].prefetch());
         let mut closed = Vec::with_capacity(timers.len());
         for &Entry { value: due, id } in timers {
-            let session = &mut self.sessions[id as usize];
+            let session = &mut self.sessions[id];
             if session.key == ABSENT || session.timer != due {
                 continue;
             }
@@ -218,62 +258,14 @@ impl Sessions {
         }
         closed
     }
-}
 
-impl Operator for Sessions {
-    fn push(&mut self, _port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
-        let (spec, columns) = (self.spec.clone(), input.rows.columns());
-        let width = spec.key_types.len();
-        let mut ids = self.keys.intern(&columns[..width], input.len())?;
-        self.keys.prefetch(ids.iter().copied());
-        for key in &ids {
-            let last = self.keys[*key].last().map_or(0, |session| session.id);
-            prefetch(&self.sessions, last as usize);
-        }
-        for id in self.free.iter().rev().take(ids.len() / 2) {
-            prefetch(&self.sessions, *id as usize);
-        }
-        let [starts, ends] = [width, width + 1].map(|column| times_of(&columns[column]));
-        let mut effects = Effects::default();
-        for ((id, start), end) in ids.iter_mut().zip(starts.values()).zip(ends.values()) {
-            *id = self.assign(*id, *start, *end, &mut effects);
-        }
-        self.groups.grow(self.sessions.len());
-        self.emit(&effects.to_retract, -1, out)?;
-        let numbers = columns[columns.len() - 1].as_primitive::<UInt64Type>().values();
-        self.groups.update(&spec.calls, columns, &ids, Ordinals::Each(numbers))?;
-        self.groups.merge_groups(&effects.absorbed, &effects.survivors())?;
-        self.release(&effects.absorbed);
-        Ok(Flow::Done)
-    }
-
-    fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
-        self.emit_changed(out)?;
-        if !self.changed.is_empty() {
-            return Ok(Flow::More);
-        }
-        let mut emitted = 0;
-        while let timers @ [_, ..] = &self.timers.take_due(time.evict)[..] {
-            let closed = self.close(timers, time.evict);
-            if !self.spec.retracts {
-                self.emit(&closed, 1, out)?;
-                emitted += closed.len();
-            }
-            self.release(&ids(&closed));
-            if emitted >= OUTPUT_ROWS_PER_CALL {
-                return Ok(Flow::More);
-            }
-        }
-        match self.len() {
-            0 if !self.sessions.is_empty() => *self = Self::new(self.spec.clone()),
-            open => self.keys.purge(open, |sessions| !sessions.is_empty(), []),
-        }
-        Ok(Flow::Done)
-    }
-
-    fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        let open = (0..).zip(self.sessions.iter().copied()).filter(|(_, it)| it.key != ABSENT);
-        in_chunks(open, |all| {
+    fn save_sessions(
+        &self,
+        sessions: impl Iterator<Item = (u32, Session)>,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let bytes = |all: &[(u32, Session)]| self.gathered_bytes(all);
+        in_chunks(sessions, bytes, |all| {
             let sessions = || all.iter().map(|(_, session)| session);
             let is_emitted =
                 |(id, _): &(u32, _)| Some(self.is_emitted.get(*id as usize) == Some(&true));
@@ -285,6 +277,101 @@ impl Operator for Sessions {
             let columns = [self.key_columns(all)?, own, self.groups.state(&ids(all))?].concat();
             to(StateChunk { table: 0, rows: Changes::from_columns(columns, all.len())? })
         })
+    }
+
+    /// The sessions of the key of each of these rows.
+    fn find(&self, rows: &Changes) -> Result<Vec<Option<&SortedRows>>> {
+        let keys = self.keys.find(&rows.rows.columns()[..self.spec.key_types.len()], rows.len())?;
+        Ok(keys.into_iter().map(|key| self.keys.get(key)).collect())
+    }
+}
+
+impl Operator for Sessions {
+    fn push(&mut self, _port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
+        let (width, columns) = (self.spec.key_types.len(), input.rows.columns());
+        let mut ids = self.keys.intern(&columns[..width], input.len())?;
+        self.keys.prefetch(ids.iter().copied());
+        for key in &ids {
+            let last = self.keys[*key].last().map_or(0, |session| session.id);
+            self.sessions.prefetch(last);
+        }
+        for id in self.free.iter().rev().take(ids.len() / 2) {
+            self.sessions.prefetch(*id);
+        }
+        let [starts, ends] = [width, width + 1].map(|column| times_of(&columns[column]));
+        let mut effects = Effects::default();
+        for ((id, start), end) in ids.iter_mut().zip(starts.values()).zip(ends.values()) {
+            *id = self.assign(*id, *start, *end, &mut effects);
+        }
+        self.groups.grow(self.sessions.len());
+        self.pending = take(&mut effects.to_retract);
+        self.chunk = Some(AssignedChunk { input, ids, effects });
+        self.resume(out)
+    }
+
+    fn resume(&mut self, out: &mut Vec<Changes>) -> Result<Flow> {
+        let flow = self.emit(-1, out)?;
+        if self.pending.is_empty()
+            && let Some(AssignedChunk { input, ids, effects }) = self.chunk.take()
+        {
+            let columns = input.rows.columns();
+            let numbers = columns[columns.len() - 1].as_primitive::<UInt64Type>().values();
+            self.groups.update(&self.spec.calls, columns, &ids, Ordinals::Each(numbers))?;
+            self.groups.merge_groups(&effects.absorbed, &effects.survivors())?;
+            self.release(&effects.absorbed);
+        }
+        Ok(flow)
+    }
+
+    fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
+        loop {
+            if self.emit(1, out)? == Flow::More {
+                return Ok(Flow::More);
+            }
+            let closed = take(&mut self.closed);
+            self.release(&closed);
+            if !self.changed.is_empty() {
+                self.pending = self.take_changed();
+                continue;
+            }
+            let timers = self.timers.take_due(time.evict);
+            if timers.is_empty() {
+                break;
+            }
+            let closed = self.close(&timers, time.evict);
+            self.closed = ids(&closed);
+            if !self.spec.retracts {
+                self.pending = closed;
+            }
+        }
+        match self.len() {
+            0 if self.sessions.len() > 0 => *self = Self::new(self.spec.clone()),
+            open => self.keys.purge(open, |sessions| !sessions.is_empty(), []),
+        }
+        Ok(Flow::Done)
+    }
+
+    fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
+        let open = (0..).zip(self.sessions.iter().copied()).filter(|(_, it)| it.key != ABSENT);
+        self.save_sessions(open, to)
+    }
+
+    fn save_keys(
+        &self,
+        keys: &Changes,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let ids = SortedRows::all_ids(self.find(keys)?.into_iter().flatten());
+        self.save_sessions(ids.into_iter().map(|id| (id, self.sessions[id])), to)
+    }
+
+    fn next_by_watermark(&self, rows: &Changes, _time: BatchTime) -> Result<Vec<i64>> {
+        // A key's sessions do not overlap, so the first to start is the first to end.
+        let first = |sessions: Option<&SortedRows>| {
+            sessions.filter(|_| self.spec.is_watermarked)?.first_from(|_| false)
+        };
+        let firsts: Vec<_> = self.find(rows)?.into_iter().map(first).collect();
+        Ok(firsts.into_iter().map(|it| it.map_or(AT_END, |it| self.sessions[it.id].end)).collect())
     }
 
     fn load(&mut self, saved: StateChunk) -> Result<()> {
@@ -300,8 +387,10 @@ impl Operator for Sessions {
     }
 
     fn measure(&self, _time: BatchTime) -> StateMetrics {
-        let own = self.sessions.capacity() * size_of::<Session>()
+        let own = self.sessions.bytes()
             + self.len() * SortedRows::ROW_BYTES
+            + (self.free.capacity() + self.changed.capacity()) * size_of::<u32>()
+            + self.is_emitted.capacity()
             + self.timers.bytes();
         StateMetrics {
             rows: self.len() as u64,
