@@ -36,10 +36,11 @@ impl Token<'_> {
     }
 }
 
-pub(crate) fn tokens(text: &str) -> Vec<Token<'_>> {
-    let (mut tokens, mut start, mut is_between_statements) = (Vec::new(), 0, true);
-    while let Some(first) = text[start..].chars().next() {
+pub(crate) fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
+    let (mut start, mut is_between_statements) = (0, true);
+    std::iter::from_fn(move || {
         let rest = &text[start..];
+        let first = rest.chars().next()?;
         let take_while =
             |belongs: fn(char) -> bool| Some(rest.find(|c| !belongs(c)).unwrap_or(rest.len()));
         let (kind, length) = match first {
@@ -59,14 +60,22 @@ pub(crate) fn tokens(text: &str) -> Vec<Token<'_>> {
             is_between_statements = token.ends_statement();
         }
         start += text.len();
-        tokens.push(token);
-    }
-    tokens
+        Some(token)
+    })
 }
 
 /// The tokens without spaces and comments.
-pub(crate) fn significant_tokens(text: &str) -> Vec<Token<'_>> {
-    tokens(text).into_iter().filter(|token| !token.is_space_or_comment()).collect()
+pub(crate) fn significant_tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
+    tokens(text).filter(|token| !token.is_space_or_comment())
+}
+
+/// Whether `test` holds for one of `tokens` and the next.
+fn has_pair<'a>(
+    mut tokens: impl Iterator<Item = Token<'a>>,
+    test: impl Fn(&Token, &Token) -> bool,
+) -> bool {
+    let mut previous = None;
+    tokens.any(|token| previous.replace(token).is_some_and(|first| test(&first, &token)))
 }
 
 pub(crate) fn is_word_char(c: char) -> bool {
@@ -101,37 +110,39 @@ fn block_comment_length(text: &str) -> Option<usize> {
 
 /// Whether Enter runs the text, rather than starting another line.
 pub(crate) fn is_complete(text: &str) -> bool {
-    let last = tokens(text)
-        .into_iter()
-        .rfind(|token| token.is_unterminated || !token.is_space_or_comment());
+    let last =
+        tokens(text).filter(|token| token.is_unterminated || !token.is_space_or_comment()).last();
     last.is_none_or(|token| token.ends_statement())
 }
 
 /// The statements and dot commands in the text, without leading spaces and comments.
 pub(crate) fn statements(text: &str) -> Vec<&str> {
-    let tokens = significant_tokens(text);
-    let statements = tokens.split_inclusive(Token::ends_statement).filter_map(|tokens| {
-        let (first, last) = (tokens.first().filter(|first| !first.is(";"))?, tokens.last()?);
-        Some(&text[first.start..last.start + last.text.len()])
-    });
-    statements.collect()
+    let (mut tokens, mut statements) = (significant_tokens(text), Vec::new());
+    while let Some(first) = tokens.find(|token| !token.is(";")) {
+        let mut last = first;
+        while !last.ends_statement()
+            && let Some(next) = tokens.next()
+        {
+            last = next;
+        }
+        statements.push(&text[first.start..last.start + last.text.len()]);
+    }
+    statements
 }
 
 /// Whether the SQL says `EMIT CHANGES`. A query can also be in changes mode by default.
 pub(crate) fn has_emit_changes(sql: &str) -> bool {
-    significant_tokens(sql).windows(2).any(|pair| pair[0].is("EMIT") && pair[1].is("CHANGES"))
+    has_pair(significant_tokens(sql), |first, second| first.is("EMIT") && second.is("CHANGES"))
 }
 
 /// Whether the SQL uses `-` as a path.
 pub(crate) fn reads_stdin(sql: &str) -> bool {
-    let mut tokens = significant_tokens(sql);
-    tokens.retain(|token| !token.is("="));
     let spells =
         |token: &Token, word| token.text.trim_matches(['\'', '"']).eq_ignore_ascii_case(word);
-    tokens.windows(2).any(|pair| {
+    has_pair(significant_tokens(sql).filter(|token| !token.is("=")), |first, second| {
         let takes_path =
-            ["path", "FROM", "JOIN", "DESCRIBE", "SUMMARIZE"].iter().any(|w| spells(&pair[0], w));
-        takes_path && pair[1].kind == TokenKind::String && spells(&pair[1], "-")
+            ["path", "FROM", "JOIN", "DESCRIBE", "SUMMARIZE"].iter().any(|w| spells(first, w));
+        takes_path && second.kind == TokenKind::String && spells(second, "-")
     })
 }
 
@@ -169,7 +180,7 @@ mod tests {
     fn every_prefix_scans_whole() {
         let text = "SELECT 'é\\日', `ü` /* 本 /* */ */ 1.5e3€; .help\n-- ß";
         for (end, _) in text.char_indices() {
-            let scanned: String = tokens(&text[..end]).iter().map(|token| token.text).collect();
+            let scanned: String = tokens(&text[..end]).map(|token| token.text).collect();
             assert_eq!(scanned, text[..end]);
         }
     }

@@ -5,6 +5,7 @@ use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
 use weirql_types::{Error, Position, Result, Span};
 
 use crate::dialect::WeirqlDialect;
+use crate::fragments::{check_lengths, fragments};
 use crate::location::position;
 use crate::tokens::is_word;
 
@@ -36,15 +37,8 @@ const NUMBER_SUFFIXES: &[&str] = &["L", "S", "Y", "D", "F", "BD"];
 
 /// The tokens of `text`, without white space or comments.
 pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
-    let raw = Tokenizer::new(&WeirqlDialect::new(0), text)
-        .with_unescape(false)
-        .tokenize_with_location()
-        .map_err(|error| {
-            let start = position(error.location);
-            let end = Position { column: start.column + 1, ..start };
-            Error::query(format!("syntax error: {}", error.message.to_lowercase()))
-                .at(Span { start, end })
-        })?;
+    check_lengths(text)?;
+    let raw = raw_tokens(text)?;
     let mut tokens: Vec<TokenWithSpan> = Vec::with_capacity(raw.len());
     for TokenWithSpan { token, span } in raw {
         let touching = tokens.last_mut().filter(|last| last.span.end == span.start);
@@ -57,9 +51,30 @@ pub(crate) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
         {
             // With no room for the quotes of `X'1F'`, this is `0x1F`, which to Spark is a name.
             tokens.push(TokenWithSpan::new(Token::make_word(&format!("0x{digits}"), None), span));
-        } else if !matches!(token, Token::Whitespace(_)) {
+        } else {
             tokens.push(TokenWithSpan::new(normalize(token), span));
         }
+    }
+    Ok(tokens)
+}
+
+/// The tokens as sqlparser reads them, without white space or comments.
+pub(crate) fn raw_tokens(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let (dialect, mut tokens) = (WeirqlDialect::new(0), Vec::new());
+    for fragment in fragments(text) {
+        let own = Tokenizer::new(&dialect, fragment.text)
+            .with_unescape(false)
+            .tokenize_with_location()
+            .map_err(|error| {
+                let start = position(fragment.locate(error.location));
+                let end = Position { column: start.column + 1, ..start };
+                Error::query(format!("syntax error: {}", error.message.to_lowercase()))
+                    .at(Span { start, end })
+            })?;
+        let own = own.into_iter().filter(|it| !matches!(it.token, Token::Whitespace(_)));
+        tokens.extend(own.map(|TokenWithSpan { token, span }| {
+            TokenWithSpan::at(token, fragment.locate(span.start), fragment.locate(span.end))
+        }));
     }
     Ok(tokens)
 }

@@ -8,6 +8,7 @@ mod calls;
 mod copy;
 mod dialect;
 mod driver;
+mod fragments;
 mod interval;
 mod lateral_view;
 mod lexer;

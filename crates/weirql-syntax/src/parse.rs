@@ -19,8 +19,6 @@ use crate::tokens::{is_word, starts_query};
 use crate::words::{expect_word, one_of, take_word};
 use crate::{copy, types, watermark};
 
-const MAX_STATEMENT_BYTES: usize = 1 << 20;
-
 const OBJECTS: &[(&str, ObjectKind)] = &[
     ("STREAM", ObjectKind::Stream),
     ("TABLE", ObjectKind::Table),
@@ -44,12 +42,6 @@ pub fn parse_script(text: &str) -> Result<Vec<Statement>> {
         .filter(|tokens| !tokens.is_empty())
         .map(|tokens| {
             let span = to_span(tokens[0].span);
-            let bytes: usize = tokens.iter().map(|token| token.token.to_string().len()).sum();
-            if bytes > MAX_STATEMENT_BYTES {
-                return Err(Error::query("the statement is longer than the limit of 1 MiB")
-                    .with_help("move parts of it into views")
-                    .at(span));
-            }
             let (start, end) = (tokens[0].span.start, tokens[tokens.len() - 1].span.end);
             let text = text[offsets.of(start)..offsets.of(end)].to_owned();
             Ok(Statement { kind: parse_all(tokens.to_vec(), statement)?, text, span })

@@ -128,10 +128,15 @@ pub fn hide_secrets(sql: &str) -> String {
     secret::hide_in_sql(sql, crate::connect::may_be_secret_option)
 }
 
+/// How far past the start of a fault secrets are looked for, which is more than a statement has.
+const SEARCHED_BYTES: usize = 2 << 20;
+
 /// The characters of the line on which `span` starts. Those of a secret are `None`.
 fn line_of(sql: &str, span: Span) -> Option<Vec<Option<char>>> {
     let above = span.start.line.checked_sub(1)?;
     let start: usize = sql.split_inclusive('\n').take(above).map(str::len).sum();
+    // A statement that is refused as too long may go on for far longer than is worth searching.
+    let sql = &sql[..sql.floor_char_boundary(start + 4 * span.start.column + SEARCHED_BYTES)];
     let line = sql[start..].lines().next()?;
     let mut is_secret = vec![false; sql.len()];
     let secrets = secret::ranges_in_sql(sql, crate::connect::may_be_secret_option);

@@ -32,7 +32,7 @@ impl Completer for SqlCompleter {
 impl SqlCompleter {
     /// The suffix of `text` that a completion replaces, and the candidates for it.
     fn candidates<'a>(&self, text: &'a str) -> (&'a str, Vec<String>) {
-        let mut tokens = lexer::tokens(text);
+        let mut tokens: Vec<_> = lexer::tokens(text).collect();
         if let Some(found) = options(text, &tokens) {
             return found;
         }

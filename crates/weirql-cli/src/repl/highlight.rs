@@ -17,7 +17,7 @@ pub(super) struct SqlHighlighter;
 
 impl Highlighter for SqlHighlighter {
     fn highlight(&self, line: &str, _cursor: usize) -> StyledText {
-        let styled = lexer::tokens(line).into_iter().map(|token| {
+        let styled = lexer::tokens(line).map(|token| {
             let is_called = line[token.start + token.text.len()..].starts_with('(');
             let style = match token.kind {
                 TokenKind::Word if KEYWORDS.split(' ').any(|word| token.is(word)) => {

@@ -42,8 +42,10 @@ pub(super) fn check_beside(action: &Action, earlier: &[Action]) -> Result<()> {
             .with_help("declare one of them with CREATE STREAM"));
         }
     }
-    let mut over_stdin = others().chain([query]).flat_map(PlannedQuery::stdin_sources);
-    if over_stdin.next().is_some_and(|first| over_stdin.any(|other| other != first)) {
+    let mut over_stdin = [query].into_iter().chain(others()).flat_map(PlannedQuery::stdin_sources);
+    if query.stdin_sources().next().is_some()
+        && over_stdin.next().is_some_and(|first| over_stdin.any(|other| other != first))
+    {
         return Err(Error::query("two streams cannot both read stdin")
             .with_help("declare one stream over it; any number of queries can read that"));
     }

@@ -134,7 +134,8 @@ pub(super) fn path_of(source: &NamedSource) -> Option<PathBuf> {
 /// statements reads what the other writes, so that they can take turns.
 pub(super) fn check_conflicts_and_order(action: &mut Action, earlier: &mut [Action]) -> Result<()> {
     let Some(query) = query_of(action) else { return Ok(()) };
-    for other in earlier.iter_mut().filter_map(query_of) {
+    let has_sink = query.has_sink();
+    for other in earlier.iter_mut().filter_map(query_of).filter(|it| has_sink || it.has_sink()) {
         if let Some((path, other_path)) = query.output_path().zip(other.output_path())
             && (query.replaces_output() && is_partition_or_same(&other_path, &path)
                 || other.replaces_output() && is_partition_or_same(&path, &other_path))
