@@ -6,8 +6,9 @@ use arrow::array::{ArrayRef, AsArray, ListArray};
 use arrow::datatypes::{DataType, Field, Fields};
 use weirql_types::{Error, Result, Zone, array_type, nearest};
 
+use crate::analyze::NamedExpr;
 use crate::coerce::implicit;
-use crate::compare::comparator;
+use crate::element_search::first_matches;
 use crate::expr::{Expr, ExprKind};
 use crate::kernel::{KernelSpec, with_nulls};
 use crate::types::{map_parts, mismatch, same_name, sql_name};
@@ -19,35 +20,48 @@ impl Expr {
     pub fn field(self, name: &str) -> Result<Self> {
         field(self, name)
     }
+
+    /// The name and value of each field, if this is a struct.
+    pub fn fields(&self) -> Option<Vec<NamedExpr>> {
+        let DataType::Struct(fields) = self.data_type() else { return None };
+        let named = fields.iter().enumerate().map(|(index, field)| NamedExpr {
+            expr: field_at(self.clone(), index, field.data_type().clone()),
+            name: field.name().clone(),
+        });
+        Some(named.collect())
+    }
 }
 
 fn field(parent: Expr, name: &str) -> Result<Expr> {
-    let (fields, in_array) = match parent.data_type() {
+    let fields = match parent.data_type() {
         DataType::Map(..) => return map_value(parent, Expr::of(name), Zone::UTC),
-        DataType::Struct(fields) => (fields, false),
-        DataType::List(item) if let DataType::Struct(fields) = item.data_type() => (fields, true),
+        DataType::Struct(fields) => fields,
+        DataType::List(item) if let DataType::Struct(fields) = item.data_type() => fields,
         other => {
             return Err(Error::query(format!("{} has no field {name}", sql_name(other)))
                 .with_help("only structs, arrays of structs and maps have fields"));
         }
     };
     let index = position(fields, name)?;
-    let (spec, data_type) = (
-        KernelSpec::new(format!("{FIELD}{index}")).infallible(),
-        fields[index].data_type().clone(),
-    );
+    let data_type = fields[index].data_type().clone();
+    Ok(field_at(parent, index, data_type))
+}
+
+/// The field at `index` of a struct, or of each struct of an array.
+fn field_at(parent: Expr, index: usize, data_type: DataType) -> Expr {
+    let spec = KernelSpec::new(format!("{FIELD}{index}")).infallible();
     let child = move |structs: &ArrayRef| {
         with_nulls(structs.as_struct().column(index).clone(), structs.nulls())
     };
-    if !in_array {
-        return Ok(spec.call([parent], data_type, move |args| child(&args.column(0)?)));
+    if matches!(parent.data_type(), DataType::Struct(_)) {
+        return spec.call([parent], data_type, move |args| child(&args.column(0)?));
     }
-    Ok(spec.call([parent], array_type(data_type), move |args| {
+    spec.call([parent], array_type(data_type), move |args| {
         let (_, offsets, structs, nulls) = args.column(0)?.as_list::<i32>().clone().into_parts();
         let values = child(&structs)?;
         let item = Arc::new(Field::new_list_field(values.data_type().clone(), true));
         Ok(Arc::new(ListArray::try_new(item, offsets, values, nulls)?))
-    }))
+    })
 }
 
 /// How many struct fields `expr` takes in a row: 2 for `a.b.c`.
@@ -136,10 +150,8 @@ pub(crate) fn map_value(map: Expr, key: Expr, zone: Zone) -> Result<Expr> {
     };
     let (key, value_type) = (implicit(key, key_type, "the key", zone)?, value_type.clone());
     Ok(KernelSpec::new("map value").infallible().call([map, key], value_type, |args| {
-        let ((entries, range), key) = (args.lists(0), &args.operands[1]);
-        let order = comparator(entries.as_struct().column(0), &key.array)?;
-        args.pick(entries.as_struct().column(1), |row| {
-            Ok(range(row).find(|entry| order(*entry, key.index(row)).is_eq()))
-        })
+        let (entries, range) = args.lists(0);
+        let found = first_matches(args, entries.as_struct().column(0), &range)?;
+        args.pick(entries.as_struct().column(1), |row| Ok(found[row]))
     }))
 }

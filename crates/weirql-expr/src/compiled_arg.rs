@@ -1,5 +1,6 @@
 //! A compiled argument of an operation, which can be evaluated on a selection of rows.
 
+use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -7,6 +8,10 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use datafusion_common::Result;
 use datafusion_expr::ColumnarValue;
 use datafusion_physical_expr::PhysicalExpr;
+
+use crate::error::to_datafusion;
+use crate::kernel::{Operand, is_variable_width};
+use crate::physical::SparkExpr;
 
 /// Filtering pays for a costly expression if at most one row in this many is wanted.
 const SPARSE: usize = 8;
@@ -39,12 +44,21 @@ impl CompiledArg {
     }
 
     pub(crate) fn on_all(&self, batch: &RecordBatch) -> Result<ArrayRef> {
-        self.expr.evaluate(batch)?.into_array(batch.num_rows())
+        broadcast(self.expr.evaluate(batch)?, batch.num_rows())
+    }
+
+    /// The value as a kernel takes it. A scalar from another kernel is not copied on the way.
+    pub(crate) fn operand(&self, batch: &RecordBatch) -> Result<Operand> {
+        let expr: &dyn Any = &*self.expr;
+        match expr.downcast_ref::<SparkExpr>() {
+            Some(ours) => ours.operand(batch),
+            None => to_operand(self.expr.evaluate(batch)?),
+        }
     }
 
     /// Rows that are not `wanted` get any value, and cannot fail.
     pub(crate) fn on(&self, wanted: &BooleanArray, batch: &RecordBatch) -> Result<ArrayRef> {
-        self.value_on(wanted, batch)?.into_array(batch.num_rows())
+        broadcast(self.value_on(wanted, batch)?, batch.num_rows())
     }
 
     /// As [`Self::on`], but a constant stays a scalar. Filtering costs more than most kernels, so
@@ -62,5 +76,22 @@ impl CompiledArg {
             return self.expr.evaluate(batch);
         }
         self.expr.evaluate_selection(batch, wanted)
+    }
+}
+
+pub(crate) fn to_operand(value: ColumnarValue) -> Result<Operand> {
+    Ok(match value {
+        ColumnarValue::Array(array) => Operand::column(array),
+        ColumnarValue::Scalar(value) => Operand::scalar(value.to_array()?),
+    })
+}
+
+/// The value of each of `rows`, unless a scalar is too large to be repeated that often.
+pub(crate) fn broadcast(value: ColumnarValue, rows: usize) -> Result<ArrayRef> {
+    match value {
+        ColumnarValue::Scalar(value) if is_variable_width(&value.data_type()) => {
+            Operand::scalar(value.to_array()?).broadcast(rows).map_err(to_datafusion)
+        }
+        other => other.into_array(rows),
     }
 }

@@ -12,6 +12,7 @@ use arrow::datatypes::DataType;
 use weirql_types::{Result, lock, unpack_dictionary};
 
 use crate::expr::Expr;
+use crate::kernel::{CALL_BYTES, bytes_at, take_or_null};
 use crate::program::{EvalContext, Program};
 
 /// The most columns whose combinations of values are cached together.
@@ -73,8 +74,8 @@ impl DictionaryCache {
         Ok(Self { expr: expr.clone(), program: renumbered.compile()?, entries: Mutex::default() })
     }
 
-    /// The result for each row. There is none if a column is plain, if the dictionaries are too
-    /// large for the rows, or if a row fails; evaluating row by row then gives the result or error.
+    /// The result for each row. There is none if a column is plain, if the dictionaries or the
+    /// results are too large, or if a row fails; evaluating row by row then gives the result or error.
     pub(crate) fn evaluate(&self, columns: &[ArrayRef], rows: usize) -> Option<ArrayRef> {
         let columns: Vec<_> = columns.iter().map(as_dictionary).collect::<Option<_>>()?;
         let sizes = columns.iter().map(|column| column.values().len() + 1);
@@ -136,7 +137,8 @@ impl Entry {
                 None => new,
             });
         }
-        take(self.results.as_ref()?, &UInt32Array::from(keys), None).ok()
+        let (results, keys) = (self.results.as_ref()?, UInt32Array::from(keys));
+        (bytes_at(results, &keys) <= CALL_BYTES).then(|| take_or_null(results, &keys).ok())?
     }
 }
 

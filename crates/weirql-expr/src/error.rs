@@ -1,4 +1,4 @@
-//! Converts DataFusion's errors to ours.
+//! Converts between DataFusion's errors and ours.
 
 use datafusion_common::DataFusionError;
 use weirql_types::Error;
@@ -13,4 +13,9 @@ pub(crate) fn from_datafusion(error: DataFusionError) -> Error {
         DataFusionError::Internal(message) => Error::internal(message),
         other => Error::data(other.message()),
     }
+}
+
+/// Wraps our error so that [`from_datafusion`] recovers it.
+pub(crate) fn to_datafusion(error: Error) -> DataFusionError {
+    DataFusionError::External(Box::new(error))
 }

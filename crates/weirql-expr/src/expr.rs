@@ -10,7 +10,7 @@ use weirql_types::Result;
 
 use crate::error::from_datafusion;
 use crate::interval_units::Units;
-use crate::kernel::{Args, Kernel, KernelSpec};
+use crate::kernel::{Args, Kernel, KernelSpec, ValueLimit};
 
 /// A typed expression over numbered columns. It is cheap to clone, and equality is structural.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -32,6 +32,8 @@ struct Node {
     random: bool,
     can_fail: bool,
     cheap: bool,
+    /// That of the query that the expression, or else its arguments, were written in.
+    value_limit: ValueLimit,
 }
 
 /// What a node does with its arguments.
@@ -83,6 +85,8 @@ impl Expr {
             can_fail,
             cheap: cheap && args.iter().all(Self::is_cheap),
             size: args.iter().map(Self::size).fold(1, usize::saturating_add),
+            value_limit: (args.iter().map(Self::value_limit).min_by_key(|limit| limit.0))
+                .unwrap_or(ValueLimit::MAX),
             units: None,
             kind,
             args,
@@ -152,7 +156,9 @@ impl Expr {
             return self.clone();
         }
         let args = self.args().iter().map(|arg| arg.rewrite(f)).collect();
-        Self::new(self.kind().clone(), args, self.data_type().clone()).with_units(self.0.units)
+        Self::new(self.kind().clone(), args, self.data_type().clone())
+            .with_units(self.0.units)
+            .with_value_limit(self.value_limit())
     }
 
     /// False for `rand()`, `uuid()` and anything that reads the clock or the batch's number.
@@ -198,6 +204,18 @@ impl Expr {
 
     pub(crate) fn size(&self) -> usize {
         self.0.size
+    }
+
+    pub(crate) fn value_limit(&self) -> ValueLimit {
+        self.0.value_limit
+    }
+
+    /// The same expression, whose values may be no larger than `limit`.
+    pub(crate) fn with_value_limit(mut self, limit: ValueLimit) -> Self {
+        if limit.0 < self.value_limit().0 {
+            Arc::make_mut(&mut self.0).value_limit = limit;
+        }
+        self
     }
 
     pub(crate) fn is_constant(&self) -> bool {

@@ -14,6 +14,7 @@ mod compare;
 mod compiled_arg;
 mod decimal;
 mod dictionary;
+mod element_search;
 mod equivalence;
 mod error;
 mod expr;

@@ -1,5 +1,6 @@
 //! Compiles an expression to DataFusion's physical expressions, folding its constants.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -13,11 +14,13 @@ use datafusion_physical_expr::PhysicalExpr;
 use datafusion_physical_expr::expressions::{CaseExpr, Column, Literal};
 use weirql_types::{Error, Result, timestamp_type};
 
-use crate::compiled_arg::CompiledArg;
+use crate::compiled_arg::{CompiledArg, broadcast};
 use crate::dictionary::{self, DictionaryCache, as_dictionary};
 use crate::error::from_datafusion;
 use crate::expr::{Expr, ExprKind};
-use crate::kernel::{Closure, Source};
+use crate::kernel::{
+    Closure, OutputLimit, PartialResults, Source, ValueLimit, bytes_of, is_variable_width,
+};
 use crate::physical::{Operation, SparkExpr};
 use crate::subexpressions::CommonSubexpressions;
 
@@ -58,7 +61,7 @@ struct Compiled {
     schema: SchemaRef,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Input {
     Column(usize),
     Clock,
@@ -79,7 +82,30 @@ impl Program {
     /// The value for each row of `batch`, whose columns are taken by index.
     ///
     /// Any string column may be a `Dictionary(Int32, Utf8)`. The result is never a dictionary.
+    ///
+    /// Rows that make large values are evaluated a few at a time. It still fails with
+    /// [`Error::too_many_bytes`] if the whole result is too large for the memory limit.
     pub fn evaluate(&self, batch: &RecordBatch, context: EvalContext) -> Result<ArrayRef> {
+        let rows = batch.num_rows();
+        match self.evaluate_bounded(batch, context) {
+            Err(error) if error.fits_with_fewer_rows() && rows > 1 => {}
+            result => return result,
+        }
+        let input: usize = batch.columns().iter().map(|column| bytes_of(column)).sum();
+        let bytes = (2 * self.expr.value_limit().0.max(input)).min(ValueLimit::MAX.0);
+        let check = |total| OutputLimit { function: "an expression", bytes, rows }.check(total);
+        let evaluate = |part: Range<usize>| {
+            self.evaluate_bounded(&batch.slice(part.start, part.len()), context)
+        };
+        let mut results = PartialResults::new(&check);
+        results.evaluate(0..rows / 2, &evaluate)?;
+        results.evaluate(rows / 2..rows, &evaluate)?;
+        results.finish()
+    }
+
+    /// As [`Self::evaluate`], but fails with [`Error::too_many_bytes`] where the result would be
+    /// far larger than `batch`. The caller then tries again with fewer rows.
+    pub fn evaluate_bounded(&self, batch: &RecordBatch, context: EvalContext) -> Result<ArrayRef> {
         self.on_columns(batch.columns(), batch.num_rows(), context)
     }
 
@@ -176,7 +202,7 @@ impl Compiled {
             .map_err(|cause| {
                 Error::internal(format!("an expression's input is invalid: {cause}"))
             })?;
-        self.root.evaluate(&input).and_then(|value| value.into_array(rows)).map_err(from_datafusion)
+        self.root.evaluate(&input).and_then(|value| broadcast(value, rows)).map_err(from_datafusion)
     }
 }
 
@@ -184,6 +210,10 @@ impl Compiled {
 struct Compiler {
     inputs: Vec<Input>,
     fields: Vec<Field>,
+    /// The place of each of `inputs`.
+    places: HashMap<Input, usize>,
+    /// The parameters of the lambda being compiled. It captures all other inputs.
+    parameters: Option<Range<usize>>,
     /// Whether a string column may be a dictionary.
     takes_dictionaries: bool,
     /// The most columns that a subexpression may read to get a [`DictionaryCache`].
@@ -241,7 +271,7 @@ impl Compiler {
             args.push(CompiledArg::leaf(self.column(Input::Column(*index), &DataType::Utf8)));
         }
         let operation = Operation::Cached(Arc::new(DictionaryCache::new(expr, columns)?));
-        let cached = SparkExpr::new(operation, args, expr.data_type().clone());
+        let cached = SparkExpr::new(operation, args, expr.data_type().clone(), expr.value_limit());
         Ok(CompiledArg { expr: Arc::new(cached), ..uncached })
     }
 
@@ -252,19 +282,31 @@ impl Compiler {
         body: &Expr,
         lambdas: &mut Lambdas,
     ) -> Result<()> {
-        let mut inner = Self::default();
+        let mut inner = Self { parameters: Some(own.clone()), ..Self::default() };
         let root = inner.compile(body)?;
         let sources = inner.inputs.iter().zip(&inner.fields).map(|(input, field)| match input {
             Input::Variable(number) if own.contains(number) => {
                 Source::Parameter(number - own.start)
             }
             _ => {
-                let expr = self.input(*input, field.data_type());
+                let expr = self.input(*input, field.data_type(), body.value_limit());
                 lambdas.captured.push(CompiledArg::leaf(expr));
                 Source::Captured(lambdas.captured.len() - 1)
             }
         });
-        let (sources, schema) = (sources.collect(), Arc::new(Schema::new(inner.fields)));
+        let sources = sources.collect();
+        let fields = inner.inputs.iter().zip(&inner.fields).map(|(input, field)| {
+            match inner.captures_as_dictionary(*input, field.data_type()) {
+                true => Field::new_dictionary(
+                    field.name(),
+                    DataType::Int32,
+                    field.data_type().clone(),
+                    true,
+                ),
+                false => field.clone(),
+            }
+        });
+        let schema = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
         lambdas.closures.push(Closure { root, sources, schema, is_random: body.is_random() });
         Ok(())
     }
@@ -278,19 +320,20 @@ impl Compiler {
         let own_failure = matches!(expr.kind(), ExprKind::Call(kernel) if kernel.can_fail());
         let can_fail = own_failure
             || args.iter().chain(closures.iter().map(|c| &c.root)).any(|arg| arg.can_fail);
-        let data_type = expr.data_type().clone();
-        let spark = |operation, args| Arc::new(SparkExpr::new(operation, args, data_type));
+        let (data_type, limit) = (expr.data_type(), expr.value_limit());
+        let spark =
+            |operation, args| Arc::new(SparkExpr::new(operation, args, data_type.clone(), limit));
         let physical: Arc<dyn PhysicalExpr> = match expr.kind() {
             ExprKind::Literal(value) => return Ok(literal(value.clone())),
-            ExprKind::Column(index) => self.input(Input::Column(*index), expr.data_type()),
-            ExprKind::Clock => self.input(Input::Clock, expr.data_type()),
-            ExprKind::BatchId => self.input(Input::BatchId, expr.data_type()),
-            ExprKind::Variable(number) => self.input(Input::Variable(*number), expr.data_type()),
+            ExprKind::Column(index) => self.input(Input::Column(*index), data_type, limit),
+            ExprKind::Clock => self.input(Input::Clock, data_type, limit),
+            ExprKind::BatchId => self.input(Input::BatchId, data_type, limit),
+            ExprKind::Variable(number) => self.input(Input::Variable(*number), data_type, limit),
             ExprKind::Lambda(_) => return Err(Error::internal("a lambda is outside a call")),
             ExprKind::Case if has_cheap_branches(&args, expr.data_type()) => {
                 spark(Operation::Case, args)
             }
-            ExprKind::Case => case(&args)?,
+            ExprKind::Case => case(&args, data_type)?,
             ExprKind::And => spark(Operation::And, args),
             ExprKind::Or => spark(Operation::Or, args),
             ExprKind::Coalesce => spark(Operation::Coalesce, args),
@@ -306,19 +349,35 @@ impl Compiler {
         Ok(CompiledArg { expr: physical, can_fail, is_cheap: expr.is_cheap() })
     }
 
-    /// Reads an input as a plain array.
-    fn input(&mut self, input: Input, data_type: &DataType) -> Arc<dyn PhysicalExpr> {
+    /// Reads an input as a plain array or a scalar.
+    fn input(
+        &mut self,
+        input: Input,
+        data_type: &DataType,
+        limit: ValueLimit,
+    ) -> Arc<dyn PhysicalExpr> {
         let column = self.column(input, data_type);
-        if self.takes_dictionaries && *data_type == DataType::Utf8 {
-            let args = vec![CompiledArg::leaf(column)];
-            return Arc::new(SparkExpr::new(Operation::Unpack, args, DataType::Utf8));
-        }
-        column
+        let operation = match data_type {
+            DataType::Utf8 if self.takes_dictionaries => Operation::Unpack,
+            _ if self.captures_as_dictionary(input, data_type) => Operation::Captured,
+            _ => return column,
+        };
+        Arc::new(SparkExpr::new(
+            operation,
+            vec![CompiledArg::leaf(column)],
+            data_type.clone(),
+            limit,
+        ))
+    }
+
+    fn captures_as_dictionary(&self, input: Input, data_type: &DataType) -> bool {
+        let Some(own) = &self.parameters else { return false };
+        is_variable_width(data_type) && !matches!(input, Input::Variable(n) if own.contains(&n))
     }
 
     /// Reads an input as the batch has it.
     fn column(&mut self, input: Input, data_type: &DataType) -> Arc<dyn PhysicalExpr> {
-        let index = self.inputs.iter().position(|known| *known == input).unwrap_or_else(|| {
+        let index = *self.places.entry(input).or_insert_with(|| {
             self.inputs.push(input);
             self.fields.push(Field::new(format!("{input:?}"), data_type.clone(), true));
             self.inputs.len() - 1
@@ -338,10 +397,17 @@ fn has_cheap_branches(args: &[CompiledArg], data_type: &DataType) -> bool {
         && args.iter().skip(1).all(|arg| arg.is_cheap)
 }
 
-fn case(args: &[CompiledArg]) -> Result<Arc<dyn PhysicalExpr>> {
+fn case(args: &[CompiledArg], data_type: &DataType) -> Result<Arc<dyn PhysicalExpr>> {
+    let result = |arg: &CompiledArg| -> Arc<dyn PhysicalExpr> {
+        if !is_variable_width(data_type) {
+            return arg.expr.clone();
+        }
+        let (args, data_type) = (vec![arg.clone()], data_type.clone());
+        Arc::new(SparkExpr::new(Operation::Broadcast, args, data_type, ValueLimit::MAX))
+    };
     let (pairs, rest) = args.as_chunks();
-    let branches = pairs.iter().map(|[when, then]| (when.expr.clone(), then.expr.clone()));
-    let otherwise = rest.first().map(|arg| arg.expr.clone());
+    let branches = pairs.iter().map(|[when, then]| (when.expr.clone(), result(then)));
+    let otherwise = rest.first().map(result);
     Ok(Arc::new(CaseExpr::try_new(None, branches.collect(), otherwise).map_err(from_datafusion)?))
 }
 

@@ -28,6 +28,10 @@ impl Scope for Table {
         self.zone
     }
 
+    fn memory_limit(&self) -> u64 {
+        128 << 20
+    }
+
     fn column(&mut self, parts: &[ast::Ident]) -> Result<NamedExpr> {
         let parts = &parts[usize::from(parts.len() > 1 && parts[0].value == "t")..];
         let schema = self.rows.schema();

@@ -1,5 +1,6 @@
 //! What the planner relies on, beyond the values that Spark's answers settle.
 
+mod large_values;
 mod randomized;
 
 use std::sync::Arc;
@@ -252,10 +253,6 @@ fn no_function_panics_whatever_it_is_given() {
     });
     let mut seed = 1_u64;
     for name in crate::function_names() {
-        // These would rightly take gigabytes.
-        if ["repeat", "space", "lpad", "rpad"].contains(&name) {
-            continue;
-        }
         for round in 0..250 {
             let args = (0..round % 5).map(|_| {
                 seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

@@ -4,6 +4,9 @@ use arrow::datatypes::DataType::{self, *};
 use weirql_types::{Error, type_name};
 
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
+    if a.is_ascii() && b.is_ascii() {
+        return a.eq_ignore_ascii_case(b);
+    }
     a.to_lowercase() == b.to_lowercase()
 }
 

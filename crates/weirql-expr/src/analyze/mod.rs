@@ -15,6 +15,7 @@ use weirql_types::{Error, Result, Zone};
 
 use crate::arithmetic::Sign;
 use crate::expr::Expr;
+use crate::kernel::ValueLimit;
 use crate::term::Term;
 use crate::types::sql_name;
 use crate::{access, cast, functions, interval, literal};
@@ -39,6 +40,11 @@ pub struct NamedExpr {
 pub trait Scope {
     /// The SQL time zone.
     fn zone(&self) -> Zone;
+
+    /// The query's memory limit in bytes, which bounds the values that functions make.
+    fn memory_limit(&self) -> u64 {
+        u64::MAX
+    }
 
     /// The zone in which functions, casts and operators interpret `value`, if not the SQL time
     /// zone.
@@ -109,6 +115,8 @@ impl<'a> Analyzer<'a> {
         let zone_override =
             term.as_ref().ok().and_then(|term| self.scope.zone_override(&term.expr));
         self.zone = zone_override.unwrap_or(outer_zone);
+        let limit = ValueLimit::for_memory(self.scope.memory_limit());
+        let term = term.map(|term| Term { expr: term.expr.with_value_limit(limit), ..term });
         term.and_then(check_size).map_err(|error| located(error, sql))
     }
 

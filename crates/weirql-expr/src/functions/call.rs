@@ -170,9 +170,11 @@ impl Call {
     }
 }
 
-fn datafusion_kernel(udf: Arc<ScalarUDF>) -> impl Fn(&Args) -> Result<ArrayRef> {
+pub(super) fn datafusion_kernel(udf: Arc<ScalarUDF>) -> impl Fn(&Args) -> Result<ArrayRef> {
     let config = Arc::new(ConfigOptions::default());
     move |args| {
+        // DataFusion's functions may repeat a scalar for every row.
+        args.check_broadcast()?;
         let result = invoke(&udf, &args.operands, args.rows, args.output, &config)?;
         with_nulls(arrow::compute::cast(&result, args.output)?, args.skipped.as_ref())
     }

@@ -106,6 +106,7 @@ fn extreme(c: &mut Call, wanted: Ordering) -> Result<Expr> {
     check_ordered(&data_type)?;
     let units = Units::common(&std::mem::replace(&mut c.args, args));
     let chosen = c.infallible().handles_nulls().kernel(data_type, move |a| {
+        a.check_broadcast()?;
         let mut best = a.column(0)?;
         for arg in 1..a.operands.len() {
             let (next, absent) = (&a.operands[arg], a.is_null(arg));

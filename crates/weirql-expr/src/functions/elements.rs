@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, ListArray, StructArray, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, ListArray, StructArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::take;
 use arrow::datatypes::Fields;
 use weirql_types::Result;
 
@@ -52,7 +51,7 @@ impl ElementSlots {
     fn elements(&self, a: &Args, arg: usize) -> Result<ArrayRef> {
         let (elements, range) = a.lists(arg);
         let indices = self.positions().map(|(row, at)| range(row).nth(at).map(|at| at as u32));
-        take_or_null(&elements, &indices.collect())
+        a.take(&elements, &indices.collect())
     }
 
     /// Arrays of one value for each slot.
@@ -75,12 +74,4 @@ pub(super) fn zip_as_structs(a: &Args, fields: Fields) -> Result<ArrayRef> {
     let (slots, columns) = zipped(a)?;
     let structs = StructArray::try_new_with_length(fields, columns, None, slots.rows.len())?;
     Ok(Arc::new(slots.lists(Arc::new(structs))?))
-}
-
-/// Arrow's `take`, which also gives the nulls that are asked of an empty array.
-pub(super) fn take_or_null(values: &ArrayRef, indices: &UInt32Array) -> Result<ArrayRef> {
-    if values.is_empty() {
-        return Ok(new_null_array(values.data_type(), indices.len()));
-    }
-    Ok(take(values, indices, None)?)
 }

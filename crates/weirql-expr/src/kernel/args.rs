@@ -2,16 +2,13 @@
 
 use std::ops::Range;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Datum, RecordBatch, RecordBatchOptions, UInt32Array, new_empty_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, Datum};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
-use arrow::compute::take;
 use arrow::datatypes::{ArrowNativeType, DataType};
 use weirql_types::{Result, Zone, display};
 
-use super::closure::{Closure, Source};
-use crate::error::from_datafusion;
+use super::closure::Closure;
+use super::limit::ValueLimit;
 
 /// A column, or one value that stands for every row.
 #[derive(Clone)]
@@ -70,6 +67,10 @@ pub(crate) struct Args<'a> {
     /// The lambdas, which are not among the operands.
     pub(crate) closures: &'a [Closure],
     pub(super) captured: Vec<Operand>,
+    /// The name that an error gives the function.
+    pub(super) function: &'a str,
+    /// None for a part of another run, which checks the whole.
+    pub(super) limit: Option<ValueLimit>,
 }
 
 impl<'a> Args<'a> {
@@ -77,7 +78,8 @@ impl<'a> Args<'a> {
     pub(crate) fn unary(array: ArrayRef, output: &'a DataType, lenient: bool) -> Self {
         let (rows, skipped) = (array.len(), array.logical_nulls());
         let operands = vec![Operand::column(array)];
-        Self { operands, rows, output, lenient, skipped, closures: &[], captured: Vec::new() }
+        let (captured, function, limit) = (Vec::new(), "cast", None);
+        Self { operands, rows, output, lenient, skipped, closures: &[], captured, function, limit }
     }
 
     pub(super) fn any_null(&self) -> Option<NullBuffer> {
@@ -98,11 +100,7 @@ impl<'a> Args<'a> {
 
     /// An argument with a value for every row.
     pub(crate) fn column(&self, arg: usize) -> Result<ArrayRef> {
-        let array = &self.operands[arg].array;
-        if array.len() == self.rows {
-            return Ok(array.clone());
-        }
-        Ok(take(array, &UInt32Array::from_value(0, self.rows), None)?)
+        self.operands[arg].broadcast(self.rows)
     }
 
     pub(crate) fn columns(&self) -> Result<Vec<ArrayRef>> {
@@ -173,9 +171,11 @@ impl<'a> Args<'a> {
                 (lists.values().clone(), lists.offsets())
             }
         };
-        (elements, move |row| {
+        // A slice of a column shares its elements, but is to cost only as much as its own.
+        let (first, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
+        (elements.slice(first, end - first), move |row| {
             let index = operand.index(row);
-            offsets[index].as_usize()..offsets[index + 1].as_usize()
+            offsets[index].as_usize() - first..offsets[index + 1].as_usize() - first
         })
     }
 
@@ -216,33 +216,5 @@ impl<'a> Args<'a> {
     ) -> impl Fn(usize) -> T {
         let mask = self.operands[arg].mask;
         move |row| values[row & mask]
-    }
-}
-
-impl Args<'_> {
-    /// A lambda's value for each element of `parameters`. `rows` has the row that each belongs to.
-    pub(crate) fn apply(
-        &self,
-        lambda: usize,
-        rows: &[u32],
-        parameters: &[ArrayRef],
-    ) -> Result<ArrayRef> {
-        let Closure { root, sources, schema, .. } = &self.closures[lambda];
-        if rows.is_empty() {
-            return Ok(new_empty_array(&root.expr.data_type(schema).map_err(from_datafusion)?));
-        }
-        let columns = sources.iter().map(|source| match *source {
-            Source::Parameter(place) => Ok(parameters[place].clone()),
-            Source::Captured(place) => {
-                let outer = &self.captured[place];
-                let places = rows.iter().map(|row| outer.index(*row as usize) as u32);
-                take(&outer.array, &UInt32Array::from_iter_values(places), None)
-            }
-        });
-        let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-        let columns = columns.collect::<Result<_, _>>()?;
-        let input = RecordBatch::try_new_with_options(schema.clone(), columns, &options)?;
-        let values = root.expr.evaluate(&input).and_then(|value| value.into_array(rows.len()));
-        values.map_err(from_datafusion)
     }
 }

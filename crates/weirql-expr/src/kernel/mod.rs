@@ -2,7 +2,9 @@
 
 mod args;
 mod closure;
+mod limit;
 mod output;
+mod size;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -14,7 +16,9 @@ use weirql_types::Result;
 
 pub(crate) use args::{Args, Operand, null_test};
 pub(crate) use closure::{Closure, Source};
+pub(crate) use limit::{CALL_BYTES, OutputLimit, PartialResults, ValueLimit, take_or_null};
 pub(crate) use output::{StringWriter, fixed_width, list, with_nulls};
+pub(crate) use size::{bytes_at, bytes_of, is_variable_width};
 
 type Run = dyn Fn(&Args) -> Result<ArrayRef> + Send + Sync;
 
@@ -90,6 +94,11 @@ impl Kernel {
         &self.spec.key
     }
 
+    /// The function's name, with which its key starts.
+    pub(crate) fn name(&self) -> &str {
+        self.key().split(" in ").next().unwrap_or_default()
+    }
+
     pub(crate) fn can_fail(&self) -> bool {
         self.spec.can_fail
     }
@@ -108,11 +117,14 @@ impl Kernel {
         closures: &[Closure],
         rows: usize,
         output: &DataType,
+        limit: ValueLimit,
     ) -> Result<ArrayRef> {
         let captures: usize = closures.iter().map(Closure::captures).sum();
         let (captured, lenient) =
             (operands.split_off(operands.len() - captures), self.spec.lenient);
-        let mut args = Args { operands, rows, output, lenient, skipped: None, closures, captured };
+        let (function, skipped, limit) = (self.name(), None, Some(limit));
+        let mut args =
+            Args { operands, rows, output, lenient, skipped, closures, captured, function, limit };
         if !self.spec.handles_nulls {
             args.skipped = args.any_null();
         }
@@ -121,7 +133,12 @@ impl Kernel {
         {
             return Ok(new_null_array(output, rows));
         }
-        (self.run)(&args)
+        // What grows by a small factor at most is checked only here, once it is made.
+        let result = (self.run)(&args)?;
+        if is_variable_width(output) {
+            args.check_bytes(bytes_of(&result))?;
+        }
+        Ok(result)
     }
 }
 

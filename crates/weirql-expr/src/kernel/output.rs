@@ -7,29 +7,43 @@ use arrow::array::{
     StringArray, UInt32Array, make_array,
 };
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
-use arrow::compute::{nullif, take};
+use arrow::compute::nullif;
 use arrow::datatypes::{ArrowNativeType, DataType, Field};
 use weirql_types::{Error, Result};
 
 use super::args::Args;
+use super::limit::OutputLimit;
+use super::size::INDEX_BYTES;
 
-/// The most bytes or elements that Arrow's 32-bit offsets reach.
-const CAPACITY: usize = i32::MAX as usize;
-
-/// Builds a column of strings or binary values.
-pub(crate) struct StringWriter {
+/// Builds a column of strings or binary values, up to a limit.
+pub(crate) struct StringWriter<'a> {
     pub(crate) bytes: Vec<u8>,
     offsets: Vec<i32>,
     nulls: NullBufferBuilder,
+    limit: OutputLimit<'a>,
+    /// Some of the string being written was dropped, since it passed the limit.
+    is_over: bool,
 }
 
-impl StringWriter {
-    pub(crate) fn new() -> Self {
-        Self { bytes: Vec::new(), offsets: vec![0], nulls: NullBufferBuilder::new(0) }
+impl<'a> StringWriter<'a> {
+    pub(crate) fn new(args: &Args<'a>) -> Self {
+        let (nulls, limit) = (NullBufferBuilder::new(0), args.output_limit());
+        Self { bytes: Vec::new(), offsets: vec![0], nulls, limit, is_over: false }
     }
 
+    /// Appends `bytes`. If they do not fit, it is [`Self::end`] that fails.
+    #[inline]
+    pub(crate) fn push_bytes(&mut self, bytes: &[u8]) {
+        if self.bytes.len() + bytes.len() > self.limit.bytes {
+            self.is_over = true;
+        } else {
+            self.bytes.extend_from_slice(bytes);
+        }
+    }
+
+    #[inline]
     pub(crate) fn push(&mut self, text: &str) {
-        self.bytes.extend_from_slice(text.as_bytes());
+        self.push_bytes(text.as_bytes());
     }
 
     pub(crate) fn push_char(&mut self, character: char) {
@@ -45,17 +59,21 @@ impl StringWriter {
 
     /// Fails if `more` bytes would not fit, before any memory is spent on them.
     pub(crate) fn check_capacity(&self, more: usize) -> Result<()> {
-        offset(self.bytes.len().saturating_add(more)).map(drop)
+        self.limit.check(self.bytes.len().saturating_add(more))
     }
 
     /// Ends the string being written, which is null unless it is `valid`.
     #[inline]
     pub(crate) fn end(&mut self, valid: bool) -> Result<()> {
+        let is_over = std::mem::take(&mut self.is_over);
         if !valid {
             self.bytes.truncate(self.offsets.last().map_or(0, |start| *start as usize));
+        } else if is_over {
+            return Err(self.limit.exceeded());
         }
+        self.check_capacity(self.offsets.len() * INDEX_BYTES)?;
         self.nulls.append(valid);
-        self.offsets.push(offset(self.bytes.len())?);
+        self.offsets.push(self.bytes.len() as i32);
         Ok(())
     }
 
@@ -77,13 +95,6 @@ impl StringWriter {
             _ => Arc::new(StringArray::try_new(offsets, bytes, nulls)?),
         })
     }
-}
-
-fn offset(length: usize) -> Result<i32> {
-    i32::try_from(length).map_err(|_| {
-        Error::data(format!("a column of strings or arrays grew past its limit of {CAPACITY}"))
-            .with_help("make the values smaller")
-    })
 }
 
 /// `array`, null also where `nulls` says so.
@@ -196,7 +207,7 @@ impl Args<'_> {
         &self,
         mut f: impl FnMut(usize, &mut StringWriter) -> Result<bool>,
     ) -> Result<ArrayRef> {
-        let mut text = StringWriter::new();
+        let mut text = StringWriter::new(self);
         text.offsets.reserve(self.rows);
         for row in 0..self.rows {
             let valid = !self.skips(row) && f(row, &mut text)?;
@@ -212,10 +223,7 @@ impl Args<'_> {
         mut f: impl FnMut(usize) -> Result<Option<usize>>,
     ) -> Result<ArrayRef> {
         let (indices, nulls) = self.collect(|row| Ok(f(row)?.map(|index| index as u32)))?;
-        if elements.is_empty() {
-            return Ok(arrow::array::new_null_array(elements.data_type(), self.rows));
-        }
-        Ok(take(elements, &UInt32Array::new(indices.into(), nulls), None)?)
+        self.take(elements, &UInt32Array::new(indices.into(), nulls))
     }
 
     /// For every row, an array of the `elements` whose indices `f` appends, or null if it returns
@@ -228,7 +236,7 @@ impl Args<'_> {
         let mut indices = Vec::new();
         let (offsets, nulls) =
             self.list_bounds(|row| Ok((f(row, &mut indices)?, indices.len())))?;
-        list(offsets, take(elements, &UInt32Array::from(indices), None)?, nulls)
+        list(offsets, self.take(elements, &UInt32Array::from(indices))?, nulls)
     }
 
     /// [`Self::gather`] as a kernel's result.
@@ -253,7 +261,7 @@ impl Args<'_> {
         &self,
         mut f: impl FnMut(usize, &mut StringWriter) -> Result<bool>,
     ) -> Result<ArrayRef> {
-        let mut text = StringWriter::new();
+        let mut text = StringWriter::new(self);
         let (offsets, nulls) =
             self.list_bounds(|row| Ok((f(row, &mut text)?, text.offsets.len() - 1)))?;
         Ok(Arc::new(list(offsets, text.finish(&DataType::Utf8)?, nulls)?))
@@ -264,13 +272,14 @@ impl Args<'_> {
         &self,
         mut f: impl FnMut(usize) -> Result<(bool, usize)>,
     ) -> Result<(OffsetBuffer<i32>, Option<NullBuffer>)> {
-        let (mut offsets, mut end) = (vec![0], 0);
+        let (mut offsets, mut end, limit) = (vec![0], 0_usize, self.output_limit());
         let mut nulls = NullBufferBuilder::new(self.rows);
         for row in 0..self.rows {
             let valid;
             (valid, end) = if self.skips(row) { (false, end) } else { f(row)? };
             nulls.append(valid);
-            offsets.push(offset(end)?);
+            limit.check(end.saturating_mul(INDEX_BYTES))?;
+            offsets.push(end as i32);
         }
         Ok((OffsetBuffer::new(offsets.into()), nulls.finish()))
     }

@@ -4,6 +4,7 @@
 //! the window, then each aggregate or `grouping()` call, then each call with `OVER`, then the
 //! output of generators. These are later mapped to real columns.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -51,6 +52,8 @@ pub(super) struct BoundSubquery {
 
 pub(super) struct Binder<'a> {
     pub(super) columns: &'a [Column],
+    /// The places of the columns by name in lower case, once a name has been looked up.
+    places: Option<HashMap<String, Vec<usize>>>,
     pub(super) settings: Settings<'a>,
     pub(super) clause: Clause,
     pub(super) window: Option<WindowKey>,
@@ -76,6 +79,7 @@ impl<'a> Binder<'a> {
     pub(super) fn new(columns: &'a [Column], settings: Settings<'a>) -> Self {
         Self {
             columns,
+            places: None,
             settings,
             clause: Clause::Select,
             window: None,
@@ -184,7 +188,16 @@ impl<'a> Binder<'a> {
     }
 
     fn find_column(&mut self, qualifier: Option<&Ident>, name: &Ident) -> Result<Option<Expr>> {
-        let found = find_column(self.columns, qualifier, name)?;
+        let columns = self.columns;
+        let places = self.places.get_or_insert_with(|| {
+            let mut places: HashMap<_, Vec<_>> = HashMap::new();
+            for (index, column) in columns.iter().enumerate() {
+                places.entry(lower_case(&column.name)).or_default().push(index);
+            }
+            places
+        });
+        let places = places.get(&lower_case(&name.value)).map_or(&[][..], Vec::as_slice);
+        let found = choose_column(columns, places, qualifier, name)?;
         Ok(found.map(|index| self.input_column(index, name_span(name))))
     }
 
@@ -243,6 +256,10 @@ impl Scope for Binder<'_> {
         self.settings.zone
     }
 
+    fn memory_limit(&self) -> u64 {
+        self.settings.memory_limit
+    }
+
     fn zone_override(&self, value: &Expr) -> Option<Zone> {
         self.window_zone(value)
     }
@@ -297,12 +314,27 @@ pub(super) fn find_column(
     qualifier: Option<&Ident>,
     name: &Ident,
 ) -> Result<Option<usize>> {
+    let places = (0..columns.len()).filter(|index| columns[*index].is_named(&name.value));
+    choose_column(columns, &places.collect::<Vec<_>>(), qualifier, name)
+}
+
+/// The form in which names are equal if [`same_name`] says so.
+pub(super) fn lower_case(name: &str) -> String {
+    name.chars().flat_map(char::to_lowercase).collect()
+}
+
+/// The column that a name resolves to, given the `places` of all that have it.
+fn choose_column(
+    columns: &[Column],
+    places: &[usize],
+    qualifier: Option<&Ident>,
+    name: &Ident,
+) -> Result<Option<usize>> {
     for is_hidden in [false, true] {
-        let mut matches = columns.iter().enumerate().filter(|(_, column)| {
-            column.is_hidden == is_hidden
-                && column.is_named(&name.value)
-                && qualifier.is_none_or(|q| is_qualified(column, q))
-        });
+        let mut matches =
+            places.iter().map(|index| (*index, &columns[*index])).filter(|(_, column)| {
+                column.is_hidden == is_hidden && qualifier.is_none_or(|q| is_qualified(column, q))
+            });
         match (matches.next(), matches.next()) {
             (Some((_, first)), Some((_, second)))
                 if first.qualifier != second.qualifier && first.qualifier.is_some() =>

@@ -1,6 +1,7 @@
 //! One `SELECT` block.
 
-use arrow::datatypes::DataType;
+use std::collections::HashSet;
+
 use sqlparser::ast::{
     self, Distinct, Ident, SelectItem, SelectItemQualifiedWildcardKind, Spanned,
     WildcardAdditionalOptions,
@@ -17,11 +18,11 @@ use super::grouping_sets::{GroupingKeys, group_by_exprs};
 use super::over::FIRST_OVER;
 use super::planner::Planner;
 use super::refusals::{MAX_LIST, check_length, refuse_any, unsupported};
-use super::scope::{Binder, Clause, is_qualified};
+use super::scope::{Binder, Clause, is_qualified, lower_case};
 use super::{order, session};
 use crate::budget::check_depth;
 use crate::over::Over;
-use crate::plan::{reads, remap, same_name};
+use crate::plan::{reads, remap};
 use crate::{Column, Node, Plan};
 
 /// A bound query block.
@@ -337,15 +338,16 @@ impl Binder<'_> {
             })
             .collect();
         if outputs.is_empty() && !prefix.is_empty() {
-            outputs = fields(self.column(prefix)?.expr).map_err(|error| error.at(span))?;
+            outputs = self.column(prefix)?.expr.fields().ok_or_else(|| {
+                Error::query("only a relation or a struct has columns for .*")
+                    .with_help("remove the .*")
+                    .at(span)
+            })?;
         }
-        let excepted = options.opt_except.iter();
-        for name in
-            excepted.flat_map(|e| [&e.first_element].into_iter().chain(&e.additional_elements))
-        {
-            let before = outputs.len();
-            outputs.retain(|output| !same_name(&output.name, &name.value));
-            if outputs.len() == before {
+        if let Some(except) = &options.opt_except {
+            let mut kept: HashSet<_> = outputs.iter().map(|it| lower_case(&it.name)).collect();
+            let mut names = [&except.first_element].into_iter().chain(&except.additional_elements);
+            if let Some(name) = names.find(|name| !kept.remove(&lower_case(&name.value))) {
                 return Err(Error::query(format!(
                     "there is no column `{}` to leave out",
                     name.value
@@ -353,6 +355,7 @@ impl Binder<'_> {
                 .with_help("remove it from EXCEPT")
                 .at(name_span(name)));
             }
+            outputs.retain(|output| kept.contains(&lower_case(&output.name)));
         }
         if outputs.is_empty() {
             return Err(Error::query("* matches no columns here")
@@ -361,14 +364,4 @@ impl Binder<'_> {
         }
         Ok(outputs)
     }
-}
-
-fn fields(parent: Expr) -> Result<Vec<NamedExpr>> {
-    let DataType::Struct(fields) = parent.data_type() else {
-        return Err(Error::query("only a relation or a struct has columns for .*")
-            .with_help("remove the .*"));
-    };
-    let named =
-        |name: &String| Ok(NamedExpr { expr: parent.clone().field(name)?, name: name.clone() });
-    fields.iter().map(|field| named(field.name())).collect()
 }

@@ -49,7 +49,13 @@ fn shape(sql: &str, joins: JoinPlanning) -> String {
         panic!("the test gives a query")
     };
     let registry = &Registry::default();
-    let settings = Settings { zone: Zone::UTC, windows_per_row: 1, local_time: true, registry };
+    let settings = Settings {
+        zone: Zone::UTC,
+        windows_per_row: 1,
+        local_time: true,
+        memory_limit: u64::MAX,
+        registry,
+    };
     let options =
         PlanOptions { emit, is_insert: false, drain: false, drops_delayed_rows: false, joins };
     let bound = bind_query(&query, &mut catalog(), settings).unwrap();

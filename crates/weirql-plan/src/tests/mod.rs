@@ -44,7 +44,13 @@ impl Streams {
         sql: &str,
         registry: &Registry,
     ) -> Result<Option<StreamingPlan>> {
-        let settings = Settings { zone, windows_per_row: 100_000, local_time: true, registry };
+        let settings = Settings {
+            zone,
+            windows_per_row: 100_000,
+            local_time: true,
+            memory_limit: u64::MAX,
+            registry,
+        };
         let mut last = None;
         for statement in parse_script(sql)? {
             match statement.kind {

@@ -45,7 +45,10 @@ pub struct WorkerOptions {
 #[must_use = "dropping a worker stops it"]
 pub struct Worker(Server);
 
-struct WorkerPlanner(Engine);
+struct WorkerPlanner {
+    engine: Engine,
+    memory_limit: Option<u64>,
+}
 
 impl Engine {
     /// Starts a worker at `HOST:PORT`, or at a bare port on loopback. Port 0 takes a free one.
@@ -70,9 +73,14 @@ impl Engine {
         let thread_pool = self.state.thread_pool.clone();
         let options =
             RuntimeOptions { threads, thread_pool, memory_limit, ..RuntimeOptions::default() };
-        weirql_cluster::serve(listen, &security, options, WorkerPlanner(self.clone()))
-            .map(Worker)
-            .map_err(Error::new)
+        weirql_cluster::serve(
+            listen,
+            &security,
+            options,
+            WorkerPlanner { engine: self.clone(), memory_limit },
+        )
+        .map(Worker)
+        .map_err(Error::new)
     }
 }
 
@@ -87,7 +95,7 @@ impl QueryPlanner for WorkerPlanner {
     type SerializedPlan = SerializedQuery;
 
     fn plan(&self, serialized: &SerializedQuery) -> Result<(StreamingPlan, Environment)> {
-        replan(&self.0.state, serialized)
+        replan(&self.engine.state, serialized, self.memory_limit)
     }
 
     fn define_source(spec: SourceSpec) -> Result<Arc<dyn SourceFactory>> {

@@ -28,12 +28,19 @@ use crate::serialized_plan::SerializedPlan;
 use crate::settings::{SessionSettings, Settings};
 use crate::{Action, RunOptions};
 
+/// The memory of which one value may take a part: the `limit`, or else all of the machine's.
+fn memory_for_values(limit: Option<u64>) -> u64 {
+    limit.unwrap_or_else(|| weirql_runtime::dataflow::default_memory_limit().saturating_mul(2))
+}
+
 /// Plans the scripts of one call, on its own copies of the catalog and of the session's settings.
 pub(crate) struct Planner<'a> {
     engine: &'a EngineState,
     catalog: Catalog,
     settings: Settings,
     base_dir: PathBuf,
+    /// The memory limit that the script is to run under, if it has one.
+    memory_limit: Option<u64>,
     /// The engine's functions and the session's parameters.
     registry: Arc<Registry>,
     inference: Inference,
@@ -54,6 +61,7 @@ impl<'a> Planner<'a> {
             catalog,
             settings: sql,
             base_dir,
+            memory_limit: None,
             inference: Inference::default(),
             changes: Vec::new(),
             assignments: Vec::new(),
@@ -71,6 +79,7 @@ impl<'a> Planner<'a> {
         actions: &mut Vec<Action>,
     ) -> Result<Vec<usize>> {
         self.base_dir = base_dir.to_owned();
+        self.memory_limit = options.memory_limit;
         self.inference.recall(options);
         let mut lines = Vec::new();
         for Statement { kind, text, span } in script {
@@ -150,7 +159,11 @@ impl<'a> Planner<'a> {
     ) -> T {
         let (registry, Settings { zone, windows_per_row, local_time, .. }) =
             (self.registry.clone(), self.settings);
-        bind(self, weirql_plan::Settings { zone, windows_per_row, local_time, registry: &registry })
+        let (memory_limit, registry) = (memory_for_values(self.memory_limit), &*registry);
+        bind(
+            self,
+            weirql_plan::Settings { zone, windows_per_row, local_time, memory_limit, registry },
+        )
     }
 
     /// The serialized form of the statement that has just been bound.

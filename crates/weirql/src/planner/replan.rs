@@ -36,6 +36,7 @@ impl SerializedQuery {
 pub(crate) fn replan(
     engine: &EngineState,
     query: &SerializedQuery,
+    memory_limit: Option<u64>,
 ) -> Result<(StreamingPlan, Environment)> {
     let catalog = engine.catalog();
     let (mut plans, mut sources) = (Vec::new(), BTreeMap::new());
@@ -65,6 +66,7 @@ pub(crate) fn replan(
                     zone: *zone,
                     windows_per_row: *windows_per_row,
                     local_time: *local_time,
+                    memory_limit: super::memory_for_values(memory_limit),
                     registry: &registry,
                 };
                 let inputs = plans.split_off(plans.len().checked_sub(*inputs).ok_or_else(differs)?);

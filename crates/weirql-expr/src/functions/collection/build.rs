@@ -8,15 +8,15 @@ use arrow::datatypes::DataType::*;
 use arrow::datatypes::{Field, Fields};
 use weirql_types::{Error, Result, Zone, array_type, struct_type};
 
+use super::indices;
 use super::sequence::sequence;
-use super::{check_generated, indices};
 use crate::access::zero_index;
 use crate::coerce::unify;
 use crate::expr::Expr;
 use crate::functions::call::Call;
 use crate::functions::definition::{Function, function};
 use crate::functions::elements::zip_as_structs;
-use crate::kernel::{Args, KernelSpec};
+use crate::kernel::{Args, KernelSpec, bytes_of};
 use crate::types::mismatch;
 
 pub(in crate::functions) const FUNCTIONS: &[Function] = &[
@@ -40,7 +40,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
             let (value, count, no_count) = (&a.operands[0], a.longs(1), a.is_null(1));
             a.map_list(&value.array, |i, out| {
                 let count = if no_count(i) { 0 } else { count(i).max(0) };
-                check_generated(out.len(), count.into())?;
+                a.check_elements(out.len() + count as usize)?;
                 out.extend(std::iter::repeat_n(value.index(i) as u32, count as usize));
                 Ok(!no_count(i))
             })
@@ -84,7 +84,7 @@ pub(super) fn array(values: &[Expr], zone: Zone) -> Result<Expr> {
     let (values, item) = unify(values, "the elements", zone)?;
     Ok(KernelSpec::new("array").infallible().handles_nulls().call(values, array_type(item), |a| {
         let (elements, starts) =
-            concat_with_starts(a.operands.iter().map(|operand| &operand.array))?;
+            concat_with_starts(a, a.operands.iter().map(|operand| &operand.array))?;
         a.map_list(&elements, |i, out| {
             out.extend(indices(
                 a.operands.iter().zip(&starts).map(|(value, start)| start + value.index(i)),
@@ -96,9 +96,11 @@ pub(super) fn array(values: &[Expr], zone: Zone) -> Result<Expr> {
 
 /// All of `parts` as one array, and where each starts in it.
 fn concat_with_starts<'a>(
+    a: &Args,
     parts: impl Iterator<Item = &'a ArrayRef>,
 ) -> Result<(ArrayRef, Vec<usize>)> {
     let parts: Vec<&dyn Array> = parts.map(AsRef::as_ref).collect();
+    a.check_bytes(parts.iter().map(|part| bytes_of(*part)).sum())?;
     let starts = parts.iter().scan(0, |end, part| Some(std::mem::replace(end, *end + part.len())));
     let whole =
         if parts.is_empty() { arrow::array::new_empty_array(&Null) } else { concat(&parts)? };
@@ -114,7 +116,7 @@ pub(in crate::functions) fn concat_arrays(c: &mut Call) -> Result<Expr> {
 /// Each row's arrays, or the entries of its maps, as one array.
 pub(super) fn joined(a: &Args) -> Result<ListArray> {
     let lists: Vec<_> = (0..a.operands.len()).map(|arg| a.lists(arg)).collect();
-    let (elements, starts) = concat_with_starts(lists.iter().map(|(elements, _)| elements))?;
+    let (elements, starts) = concat_with_starts(a, lists.iter().map(|(elements, _)| elements))?;
     a.gather(&elements, |i, out| {
         for ((_, range), start) in lists.iter().zip(&starts) {
             out.extend(indices(range(i).map(|element| start + element)));
@@ -159,7 +161,7 @@ fn insert(c: &mut Call) -> Result<Expr> {
         let ((elements, range), value, position) = (a.lists(0), &a.operands[1], a.longs(2));
         let (no_array, no_position) = (a.is_null(0), a.is_null(2));
         let null = new_null_array(elements.data_type(), 1);
-        let (all, starts) = concat_with_starts([&elements, &value.array, &null].into_iter())?;
+        let (all, starts) = concat_with_starts(a, [&elements, &value.array, &null].into_iter())?;
         a.map_list(&all, |i, out| {
             let length = range(i).len() as i64;
             let index = match position(i) {
@@ -168,7 +170,7 @@ fn insert(c: &mut Call) -> Result<Expr> {
                 position @ 1.. => position - 1,
                 position => length + position + 1,
             };
-            check_generated(out.len(), index.abs().into())?;
+            a.check_elements(out.len() + index.unsigned_abs() as usize)?;
             let padding =
                 std::iter::repeat_n(starts[2], (index - length).max(-index).max(0) as usize);
             let (before, after) =

@@ -9,9 +9,9 @@ use weirql_types::{Error, Result, array_type, map_type, normalize_floats, struct
 
 use super::build::{array, joined};
 use super::indices;
-use super::reshape::hashable;
 use crate::coerce::unify;
-use crate::compare::{check_ordered, comparator};
+use crate::compare::check_ordered;
+use crate::element_search::{first_matches, hashable};
 use crate::expr::Expr;
 use crate::functions::call::Call;
 use crate::functions::definition::{Function, function};
@@ -62,9 +62,9 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         let key = c.type_with_second(&key)?;
         c.cast_explicitly(0, &map_type(key.clone(), value))?.cast_explicitly(1, &key)?;
         c.infallible().kernel(Boolean, |a| {
-            let ((entries, range), key) = (a.lists(0), &a.operands[1]);
-            let order = comparator(entries.as_struct().column(0), &key.array)?;
-            a.map_bool(|i| range(i).any(|entry| order(entry, key.index(i)).is_eq()))
+            let (entries, range) = a.lists(0);
+            let found = first_matches(a, entries.as_struct().column(0), &range)?;
+            a.map_bool(|i| found[i].is_some())
         })
     }),
 ];

@@ -52,17 +52,3 @@ impl Call {
 fn indices(range: impl Iterator<Item = usize>) -> impl Iterator<Item = u32> {
     range.map(|index| index as u32)
 }
-
-/// The most elements that a function may generate in one run, which keeps a wrong count from
-/// exhausting memory.
-const MAX_GENERATED: i128 = 100_000_000;
-
-fn check_generated(so_far: usize, more: i128) -> Result<()> {
-    if so_far as i128 + more > MAX_GENERATED {
-        return Err(Error::data(format!(
-            "cannot generate more than {MAX_GENERATED} elements at once"
-        ))
-        .with_help("ask for shorter arrays"));
-    }
-    Ok(())
-}

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use arrow::array::ArrayRef;
-use arrow::row::{RowConverter, Rows, SortField};
 use datafusion_common::ScalarValue;
 use weirql_types::{Error, Result, normalize_floats};
 
@@ -12,6 +10,7 @@ use super::indices;
 use crate::access::zero_index;
 use crate::coerce::{tightest_type, unify_by};
 use crate::compare::comparator;
+use crate::element_search::hashable;
 use crate::expr::Expr;
 use crate::functions::call::Call;
 use crate::functions::definition::{Function, function};
@@ -100,12 +99,6 @@ pub(in crate::functions) fn sort(c: &mut Call, descending: bool, nulls_last: boo
             Ok(true)
         })
     })
-}
-
-/// Elements of one type in a form that can be hashed, and that is equal when Spark's `=` says so.
-pub(in crate::functions) fn hashable<const N: usize>(parts: [&ArrayRef; N]) -> Result<Vec<Rows>> {
-    let converter = RowConverter::new(vec![SortField::new(parts[0].data_type().clone())])?;
-    parts.iter().map(|part| Ok(converter.convert_columns(&[normalize_floats(part)])?)).collect()
 }
 
 /// The first of each element of the first array. If there is a second, only those that are `shared`

@@ -1,7 +1,9 @@
 //! Finding things in arrays.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
+use arrow::array::Array;
 use arrow::datatypes::DataType::*;
 use weirql_types::{Error, Result, map_type};
 
@@ -9,6 +11,7 @@ use super::map::parts;
 use crate::access::{Origin, element, map_value};
 use crate::coerce::{tightest_type, unify_by};
 use crate::compare::comparator;
+use crate::element_search::{FEW_ELEMENTS, first_matches, hashable};
 use crate::expr::Expr;
 use crate::functions::call::Call;
 use crate::functions::definition::{Function, function};
@@ -41,21 +44,22 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
                 return Err(Error::query("array_contains cannot look for NULL"));
             }
             c.match_element()?.ordered()?.infallible().kernel(Boolean, |a| {
-                let ((elements, range), value) = (a.lists(0), &a.operands[1]);
-                let (order, is_null) = (comparator(&elements, &value.array)?, null_test(&elements));
+                let (elements, range) = a.lists(0);
+                let (found, is_null) = (first_matches(a, &elements, &range)?, null_test(&elements));
+                let has_nulls = elements.logical_null_count() > 0;
+                let is_unsure =
+                    |i| has_nulls && (a.operands[0].is_scalar() || range(i).any(&is_null));
                 a.try_map_bool(|i| {
-                    let found = range(i).any(|element| order(element, value.index(i)).is_eq());
-                    Ok(Some(found).filter(|_| found || !range(i).any(&is_null)))
+                    Ok(Some(found[i].is_some()).filter(|found| *found || !is_unsure(i)))
                 })
             })
         },
     ),
     function("array_position(array ARRAY, value)", "The value's first position, or 0.", |c| {
         c.match_element()?.ordered()?.infallible().kernel(Int64, |a| {
-            let ((elements, range), value) = (a.lists(0), &a.operands[1]);
-            let order = comparator(&elements, &value.array)?;
-            let position = |i| range(i).position(|element| order(element, value.index(i)).is_eq());
-            a.map(|i| position(i).map_or(0, |position| position as i64 + 1))
+            let (elements, range) = a.lists(0);
+            let found = first_matches(a, &elements, &range)?;
+            a.map(|i| found[i].map_or(0, |at| (at - range(i).start) as i64 + 1))
         })
     }),
     function(
@@ -67,9 +71,18 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
                 let ((left, lefts), (right, rights)) = (a.lists(0), a.lists(1));
                 let (order, [left_null, right_null]) =
                     (comparator(&left, &right)?, [&left, &right].map(null_test));
+                let is_long = |i| lefts(i).len().min(rights(i).len()) > FEW_ELEMENTS;
+                let keys =
+                    (0..a.rows).any(is_long).then(|| hashable([&left, &right])).transpose()?;
                 a.try_map_bool(|i| {
-                    let found =
-                        lefts(i).any(|l| !left_null(l) && rights(i).any(|r| order(l, r).is_eq()));
+                    let mut present = lefts(i).filter(|l| !left_null(*l));
+                    let found = match keys.as_ref().filter(|_| is_long(i)) {
+                        Some(keys) => {
+                            let others: HashSet<_> = rights(i).map(|r| keys[1].row(r)).collect();
+                            present.any(|l| others.contains(&keys[0].row(l)))
+                        }
+                        None => present.any(|l| rights(i).any(|r| order(l, r).is_eq())),
+                    };
                     let is_sure = found || lefts(i).is_empty() || rights(i).is_empty();
                     Ok(Some(found).filter(|_| {
                         is_sure || !(lefts(i).any(&left_null) || rights(i).any(&right_null))

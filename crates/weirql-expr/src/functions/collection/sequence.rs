@@ -7,7 +7,6 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType::{self, *};
 use weirql_types::{Error, Result, Zone, array_type};
 
-use super::check_generated;
 use crate::calendar::{self, DAY, day_of, zone_of};
 use crate::coerce::unify;
 use crate::expr::Expr;
@@ -57,7 +56,8 @@ fn generate(a: &Args, item: &DataType, zone: Zone) -> Result<ArrayRef> {
         }
         let stride = i128::from(step) * i128::from(if in_months { 28 * DAY } else { 1 });
         let steps = distance.checked_div(stride).unwrap_or(0);
-        check_generated(values.len(), steps + 1)?;
+        let count = usize::try_from(steps + 1).unwrap_or(usize::MAX).saturating_add(values.len());
+        a.check_bytes(count.saturating_mul(item.primitive_width().unwrap_or(0).max(4)))?;
         let nth = |n: i128| match item {
             _ if item.is_integer() => (i128::from(from) + n * stride).try_into().ok(),
             _ if n == 0 => Some(from),

@@ -5,6 +5,7 @@ mod parsed;
 mod path;
 mod typed;
 
+use arrow::array::{Array, AsArray};
 use arrow::datatypes::DataType::*;
 use weirql_types::display::{JsonStyle, styled_json};
 use weirql_types::{DatePattern, Result, array_type};
@@ -98,7 +99,29 @@ fn to_json(c: &mut Call) -> Result<Expr> {
     c.arg_names.truncate(1);
     c.infallible().kernel(Utf8, move |a| {
         let values = a.column(0)?;
+        a.check_bytes(key_bytes(&values))?;
         let write = styled_json(&values, &style)?;
         a.map_text(|i, out| write(i, &mut out.bytes))
     })
+}
+
+/// The bytes of the names of struct fields, which JSON repeats for every value that is not null.
+fn key_bytes(values: &dyn Array) -> usize {
+    let within = |elements: &dyn Array, offsets: &[i32]| {
+        let (first, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+        key_bytes(&elements.slice(first, end - first))
+    };
+    match values.data_type() {
+        List(_) => {
+            within(values.as_list::<i32>().values(), values.as_list::<i32>().value_offsets())
+        }
+        Map(..) => within(values.as_map().values(), values.as_map().value_offsets()),
+        Struct(fields) => (fields.iter().zip(values.as_struct().columns()))
+            .map(|(field, column)| {
+                field.name().len() * (column.len() - column.logical_null_count())
+                    + key_bytes(column)
+            })
+            .sum(),
+        _ => 0,
+    }
 }

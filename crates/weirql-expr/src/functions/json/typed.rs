@@ -1,5 +1,6 @@
 //! `from_json`: all documents of a run are parsed first, and then each column is filled in one pass.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -54,6 +55,9 @@ pub(super) fn from_json(c: &mut Call) -> Result<Expr> {
     if fails { c } else { c.infallible() }.kernel(data_type, move |a| settings.run(a))
 }
 
+/// Up to this many, comparing a key with each field's name is faster than hashing it.
+const FEW_FIELDS: usize = 32;
+
 const EXAMPLE: &str = "write it like 'id INT, tags ARRAY<STRING>' or 'MAP<STRING, INT>'";
 
 fn schema(text: &str) -> Result<DataType> {
@@ -107,7 +111,7 @@ impl FromJson {
         let is_present = |row| !a.skips(row) && !json(row).trim_ascii().is_empty();
         let roots: Vec<_> =
             (0..a.rows).map(|row| is_present(row).then(|| parsed.read(json(row)))?).collect();
-        let reader = Reader { settings: self, parsed: &parsed };
+        let reader = Reader { args: a, settings: self, parsed: &parsed };
         let (values, statuses) = match a.output {
             List(item) => reader.lists(item.data_type(), &roots, true)?,
             other => reader.column(other, &roots)?,
@@ -139,6 +143,7 @@ impl FromJson {
 }
 
 struct Reader<'a> {
+    args: &'a Args<'a>,
     settings: &'a FromJson,
     parsed: &'a ParsedJson,
 }
@@ -239,7 +244,7 @@ impl<'a> Reader<'a> {
 
     /// Any value is a `STRING`: what is not a string gives its JSON.
     fn texts(&self, t: &DataType, cells: &[Cell]) -> Result<ArrayRef> {
-        let mut out = StringWriter::new();
+        let mut out = StringWriter::new(self.args);
         for cell in cells {
             match (self.token(*cell), t) {
                 (Some((_, Token::String(text))), Utf8) => out.add(text)?,
@@ -258,6 +263,14 @@ impl<'a> Reader<'a> {
     }
 
     fn structs(&self, fields: &Fields, cells: &[Cell]) -> Result<Column> {
+        self.args.check_bytes(fields.len() * cells.len() * size_of::<Cell>())?;
+        // Of two fields with one name, the first gets the value.
+        let names = fields.iter().enumerate().rev().map(|(at, field)| (field.name().as_str(), at));
+        let places: Option<HashMap<_, _>> = (fields.len() > FEW_FIELDS).then(|| names.collect());
+        let place_of = |key: &str| match &places {
+            Some(places) => places.get(key).copied(),
+            None => fields.find(key).map(|(place, _)| place),
+        };
         let mut members = vec![vec![None; cells.len()]; fields.len()];
         let (mut statuses, mut valid) =
             (vec![ReadStatus::Valid; cells.len()], vec![false; cells.len()]);
@@ -267,7 +280,7 @@ impl<'a> Reader<'a> {
                 Some((object, Token::Object)) => {
                     valid[at] = true;
                     for (key, value) in self.parsed.members(object) {
-                        if let Some((place, _)) = fields.find(key) {
+                        if let Some(place) = place_of(key) {
                             members[place][at] = Some(value);
                         }
                     }

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, StructArray, UInt32Array};
-use arrow::compute::{concat, take};
+use arrow::compute::concat;
 use arrow::datatypes::DataType::*;
 use weirql_types::{Result, array_type, map_type};
 
 use super::common_key;
 use crate::compare::check_ordered;
+use crate::element_search::hashable;
 use crate::expr::Expr;
 use crate::functions::call::Call;
 use crate::functions::collection::map::{assemble, maps, parts};
-use crate::functions::collection::reshape::hashable;
 use crate::functions::definition::{Function, function};
-use crate::functions::elements::{ElementSlots, take_or_null, zipped};
+use crate::functions::elements::{ElementSlots, zipped};
 use crate::kernel::Args;
 
 pub(in crate::functions) const FUNCTIONS: &[Function] = &[
@@ -135,11 +135,12 @@ fn quantify(c: &mut Call, decisive: bool) -> Result<Expr> {
         let mut open: Vec<_> = (0..a.rows).filter(|row| !a.skips(*row)).collect();
         let mut done = 0;
         while !open.is_empty() {
+            a.check_elements(open.iter().map(|row| range(*row).len().min(stride)).sum())?;
             let next = open.iter().flat_map(|&row| {
                 range(row).skip(done).take(stride).map(move |at| (row as u32, at as u32))
             });
             let (rows, next): (Vec<_>, Vec<_>) = next.unzip();
-            let found = a.apply(0, &rows, &[take(&elements, &UInt32Array::from(next), None)?])?;
+            let found = a.apply(0, &rows, &[a.take(&elements, &UInt32Array::from(next))?])?;
             for (row, found) in rows.iter().zip(found.as_boolean()) {
                 let answer = &mut answers[*row as usize];
                 if *answer != Some(decisive) && found != Some(!decisive) {
@@ -185,8 +186,7 @@ fn map_zip_with(c: &mut Call) -> Result<Expr> {
             rows.resize(out.len(), row as u32);
             Ok(true)
         })?;
-        let (xs, ys) =
-            (take_or_null(left.column(1), &xs.into())?, take_or_null(right.column(1), &ys.into())?);
+        let (xs, ys) = (a.take(left.column(1), &xs.into())?, a.take(right.column(1), &ys.into())?);
         let values = a.apply(0, &rows, &[keys.values().clone(), xs, ys])?;
         maps(a.output, &keys, keys.values(), &values)
     })

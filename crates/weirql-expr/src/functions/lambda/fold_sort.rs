@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
-use arrow::compute::{concat, take};
+use arrow::compute::concat;
 use arrow::datatypes::DataType::Int32;
 use arrow::datatypes::Int32Type;
 use weirql_types::{Error, Result};
@@ -13,8 +13,8 @@ use super::{VARIABLE_NAME, lambda_name};
 use crate::expr::Expr;
 use crate::functions::collection::reshape::sort;
 use crate::functions::definition::{Function, function};
-use crate::functions::elements::{ElementSlots, take_or_null};
-use crate::kernel::Args;
+use crate::functions::elements::ElementSlots;
+use crate::kernel::{Args, bytes_of, take_or_null};
 use crate::types::mismatch;
 
 pub(in crate::functions) const FUNCTIONS: &[Function] = &[
@@ -42,8 +42,8 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-fn pick(values: &dyn Array, slots: impl Iterator<Item = usize>) -> Result<ArrayRef> {
-    Ok(take(values, &UInt32Array::from_iter_values(slots.map(|at| at as u32)), None)?)
+fn pick(a: &Args, values: &dyn Array, slots: impl Iterator<Item = usize>) -> Result<ArrayRef> {
+    a.take(values, &UInt32Array::from_iter_values(slots.map(|at| at as u32)))
 }
 
 fn fold(a: &Args) -> Result<ArrayRef> {
@@ -51,18 +51,21 @@ fn fold(a: &Args) -> Result<ArrayRef> {
     // With the longest arrays first, the rows that have elements left are always a prefix.
     let mut rows: Vec<_> = (0..a.rows as u32).filter(|row| !is_null(*row as usize)).collect();
     rows.sort_by_key(|row| Reverse(range(*row as usize).len()));
-    let mut totals = pick(&start.array, rows.iter().map(|row| start.index(*row as usize)))?;
-    let mut finished = Vec::new();
+    let mut totals = pick(a, &start.array, rows.iter().map(|row| start.index(*row as usize)))?;
+    let (mut finished, mut bytes) = (Vec::new(), 0);
     for position in 0.. {
         let open = rows.partition_point(|row| range(*row as usize).len() > position);
         if open < totals.len() || open == 0 {
-            finished.push(pick(&totals, open..totals.len())?);
+            let done = pick(a, &totals, open..totals.len())?;
+            bytes += bytes_of(&done);
+            a.check_bytes(bytes)?;
+            finished.push(done);
         }
         if open == 0 {
             break;
         }
         let next = rows[..open].iter().map(|row| range(*row as usize).start + position);
-        totals = a.apply(0, &rows[..open], &[totals.slice(0, open), pick(&elements, next)?])?;
+        totals = a.apply(0, &rows[..open], &[totals.slice(0, open), pick(a, &elements, next)?])?;
     }
     let mut results = concat(&finished.iter().rev().map(AsRef::as_ref).collect::<Vec<_>>())?;
     if a.closures.len() > 1 {
@@ -92,7 +95,7 @@ fn sort_by_lambda(a: &Args) -> Result<ArrayRef> {
                 pairs.map(|(low, (row, _))| (low, row as u32)).unzip();
             // An element passes one that came before it only if it is less, which keeps ties.
             let sides = [usize::max, usize::min].map(|side| {
-                pick(&elements, lows.iter().map(|low| side(order[*low], order[low + gap])))
+                pick(a, &elements, lows.iter().map(|low| side(order[*low], order[low + gap])))
             });
             let signs = a.apply(0, &rows, &sides.into_iter().collect::<Result<Vec<_>>>()?)?;
             for (&low, sign) in lows.iter().zip(signs.as_primitive::<Int32Type>()) {
@@ -106,5 +109,5 @@ fn sort_by_lambda(a: &Args) -> Result<ArrayRef> {
             }
         }
     }
-    Ok(Arc::new(slots.lists(pick(&elements, order.into_iter())?)?))
+    Ok(Arc::new(slots.lists(pick(a, &elements, order.into_iter())?)?))
 }

@@ -12,7 +12,7 @@ use weirql_types::Result;
 
 use super::{length, split_after};
 use crate::expr::Expr;
-use crate::functions::call::Call;
+use crate::functions::call::{Call, datafusion_kernel};
 use crate::functions::definition::{Function, function};
 use crate::kernel::{KernelSpec, StringWriter};
 
@@ -43,9 +43,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         })
     }),
     function("contains(str, part)", "Whether `part` occurs in a string or a `BINARY`.", |c| {
-        search(c, string::contains(), |all, part| {
-            part.is_empty() || all.windows(part.len()).any(|window| window == part)
-        })
+        search(c, string::contains(), |all, part| memchr::memmem::find(all, part).is_some())
     }),
     function("startswith(str, prefix)", "Whether a string or a `BINARY` starts so.", |c| {
         search(c, string::starts_with(), <[u8]>::starts_with)
@@ -54,7 +52,14 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         search(c, string::ends_with(), <[u8]>::ends_with)
     }),
     function("instr(str STRING, part STRING)", "The position of `part`, or 0.", |c| {
-        c.infallible().datafusion(Int32, unicode::strpos())
+        let on_columns = datafusion_kernel(unicode::strpos());
+        c.infallible().kernel(Int32, move |a| {
+            if !a.operands[0].is_scalar() {
+                return on_columns(a);
+            }
+            let (text, part) = (a.strings(0), a.strings(1));
+            a.map(|i| locate(part(i), text(i), 1) as i32)
+        })
     }),
     function(
         "locate or position(part STRING, str STRING, start INT = 1)",
@@ -150,16 +155,20 @@ fn change_case(ascii: &StringArray, convert: fn(&[u8]) -> Vec<u8>) -> Result<Arr
     Ok(Arc::new(StringArray::try_new(offsets, bytes.into(), ascii.nulls().cloned())?))
 }
 
-/// Tests two `BINARY` values with `in_bytes`, and any others as strings with `in_text`.
+/// Tests a column of strings with `in_text`, and a scalar or `BINARY` values with `in_bytes`.
 fn search(
     c: &mut Call,
     in_text: Arc<ScalarUDF>,
     in_bytes: fn(&[u8], &[u8]) -> bool,
 ) -> Result<Expr> {
     if c.original_types != [Binary, Binary] {
-        return c.cast(0, &Utf8)?.cast(1, &Utf8)?.infallible().datafusion(Boolean, in_text);
+        c.cast(0, &Utf8)?.cast(1, &Utf8)?;
     }
+    let in_text = datafusion_kernel(in_text);
     c.infallible().kernel(Boolean, move |a| {
+        if *a.data_type(0) == Utf8 && !a.operands[0].is_scalar() {
+            return in_text(a);
+        }
         let (all, part) = (a.bytes(0), a.bytes(1));
         a.map_bool(|i| in_bytes(all(i), part(i)))
     })

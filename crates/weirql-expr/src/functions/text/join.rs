@@ -25,7 +25,10 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
                 let ((elements, range), separator) = (a.lists(0), a.strings(1));
                 let (elements, null_text) =
                     (elements.as_string::<i32>(), (a.operands.len() > 2).then(|| a.strings(2)));
-                a.map_text(|i, out| {
+                a.try_map_text(|i, out| {
+                    let is_joined = |at: &usize| null_text.is_some() || elements.is_valid(*at);
+                    let separators = range(i).filter(is_joined).count().saturating_sub(1);
+                    out.check_capacity(separators * separator(i).len())?;
                     let mut joiner = Joiner { separator: separator(i), started: false };
                     for element in range(i) {
                         match &null_text {
@@ -36,6 +39,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
                             None => {}
                         }
                     }
+                    Ok(true)
                 })
             })
         },
@@ -59,7 +63,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
                     Error::data(format!("elt has no string {}, only {}", place(i), choices.len()))
                         .with_help("use try_element_at(array(...), n) to get NULL for such rows")
                 })?;
-                out.bytes.extend_from_slice(bytes(i));
+                out.push_bytes(bytes(i));
                 Ok(!is_null(i))
             })
         })
@@ -86,9 +90,8 @@ pub(super) fn concat(c: &mut Call) -> Result<Expr> {
     }
     if !c.args.is_empty() && c.args.iter().all(|arg| *arg.data_type() == Binary) {
         return c.infallible().kernel(Binary, |a| {
-            let columns = a.columns()?;
-            let columns: Vec<_> = columns.iter().map(|column| column.as_binary::<i32>()).collect();
-            a.map_text(|i, out| columns.iter().for_each(|column| out.bytes.extend(column.value(i))))
+            let parts: Vec<_> = (0..a.operands.len()).map(|arg| a.bytes(arg)).collect();
+            a.map_text(|i, out| parts.iter().for_each(|part| out.push_bytes(part(i))))
         });
     }
     for index in 0..c.args.len() {

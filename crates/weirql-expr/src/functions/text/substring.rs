@@ -1,6 +1,7 @@
 //! Cutting, trimming and padding strings.
 
 use arrow::datatypes::DataType::*;
+use memchr::memmem;
 use weirql_types::{Error, Result};
 
 use super::{length, split_after};
@@ -125,13 +126,32 @@ fn substring_index<'a>(text: &'a str, separator: &str, count: i64) -> &'a str {
     if separator.is_empty() || count == 0 {
         return "";
     }
-    let windows = text.as_bytes().windows(separator.len()).enumerate();
-    let mut places =
-        windows.filter(|(_, window)| window.iter().eq(separator.as_bytes())).map(|(at, _)| at);
+    let (bytes, wanted) = (text.as_bytes(), separator.as_bytes());
     let skipped = count.unsigned_abs() as usize - 1;
-    match count {
-        1.. => places.nth(skipped).map_or(text, |at| &text[..at]),
-        _ => places.nth_back(skipped).map_or(text, |at| &text[at + separator.len()..]),
+    if count > 0 {
+        let after = |from: usize| Some(from + find(&bytes[from..], wanted)?);
+        let mut places = std::iter::successors(after(0), |at| after(at + 1));
+        return places.nth(skipped).map_or(text, |at| &text[..at]);
+    }
+    let before = |end: usize| rfind(&bytes[..end], wanted);
+    let mut places = std::iter::successors(before(bytes.len()), |at| before(at + wanted.len() - 1));
+    places.nth(skipped).map_or(text, |at| &text[at + wanted.len()..])
+}
+
+/// Comparing at every place is fastest for a short `needle`, but quadratic for a long one.
+const SHORT_NEEDLE: usize = 16;
+
+fn find(text: &[u8], needle: &[u8]) -> Option<usize> {
+    match needle.len() {
+        ..=SHORT_NEEDLE => text.windows(needle.len()).position(|window| window.iter().eq(needle)),
+        _ => memmem::find(text, needle),
+    }
+}
+
+fn rfind(text: &[u8], needle: &[u8]) -> Option<usize> {
+    match needle.len() {
+        ..=SHORT_NEEDLE => text.windows(needle.len()).rposition(|window| window.iter().eq(needle)),
+        _ => memmem::rfind(text, needle),
     }
 }
 
@@ -194,6 +214,13 @@ fn repeat(c: &mut Call) -> Result<Expr> {
 fn push_repeated(out: &mut StringWriter, text: &str, count: i64) -> Result<()> {
     let count = if text.is_empty() { 0 } else { usize::try_from(count).unwrap_or(0) };
     out.check_capacity(text.len().saturating_mul(count))?;
-    (0..count).for_each(|_| out.push(text));
+    let (start, total) = (out.bytes.len(), text.len() * count);
+    out.bytes.reserve(total);
+    out.push(if count > 0 { text } else { "" });
+    while let written = out.bytes.len() - start
+        && written < total
+    {
+        out.bytes.extend_from_within(start..start + written.min(total - written));
+    }
     Ok(())
 }
