@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -185,6 +186,11 @@ def written(folder: Path) -> str:
 def progress(folder: Path) -> list[dict[str, Any]]:
     """The reports of a run with `--progress progress`."""
     return [json.loads(line) for line in (folder / "progress").read_text().splitlines()]
+
+
+def started_at(report: dict[str, Any]) -> float:
+    """When a micro-batch began, in seconds."""
+    return datetime.fromisoformat(report["timestamp"]).timestamp()
 
 
 def rows_in_and_out(folder: Path) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from pathlib import Path
 from environments import REPOSITORY, python_with
 
 SUITES = ["batch", "operators", "operator-variants", "tpch", "shapes", "scaling", "latency"]
-SUITES += ["state", "hot-key", "kafka", "cluster", "nexmark", "nexmark-scaling"]
+SUITES += ["state", "memory", "hot-key", "kafka", "cluster", "nexmark", "nexmark-scaling"]
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -1,9 +1,10 @@
 """Large state, resuming from it, long runs and many files. Each is measured once."""
 
 import os
+import subprocess
 import time
 from contextlib import suppress
-from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 from harness import (
@@ -14,48 +15,50 @@ from harness import (
     measure,
     memory,
     progress,
+    ratio,
     row,
     seconds,
+    started_at,
     table,
     written,
 )
+from many_keys import SAMPLED, TOTALS, deliver, each_once, keyed_job, updated_totals
 
 CHECKPOINT = ("--checkpoint", "checkpoint")
-TOTALS = "SELECT k, count(*) AS n, sum(v) AS total FROM s GROUP BY k"
+RESUMED_MILLIONS = [1, 10, 50]
 
 
 def run(bench: Bench) -> None:
-    parts = {"large": large, "resume": resume, "long": long_run, "files": many_files}
-    for name in filter(bench.wants, parts):
-        parts[name](bench)
-
-
-def key_files(bench: Bench, keys: int) -> Path:
-    """Every key twice, in scattered order, so that the second visit finds it long untouched."""
-
-    def fill(folder: Path) -> None:
-        for part in range(20):
-            numbers = f"range({keys * part // 10}, {keys * (part + 1) // 10}) numbers(n)"
-            query = f"SELECT n * 2147483647 % {keys} AS k, n % 1000 AS v FROM {numbers}"
-            bench.duck.execute(f"COPY ({query}) TO '{folder}/{part:02}.parquet'")
-
-    return bench.cached(f"keys-{keys}", fill)
-
-
-def totals(path: Path, mode: str) -> Job:
-    streams = f"CREATE STREAM s USING parquet OPTIONS (path '{path}', maxFilesPerTrigger '1');"
-    return Job(streams, f"{TOTALS} EMIT {mode}", f"WITH s AS (FROM '{path}/*.parquet') {TOTALS}")
+    if bench.wants("large"):
+        large(bench)
+    wanted = [n for n in RESUMED_MILLIONS if bench.wants("resume") or bench.wants(f"resume-{n}")]
+    if wanted:
+        table(
+            "Resuming, and touching 1,000 keys",
+            *("Keys", "Checkpoint", "First result after a stop", "After a kill"),
+            "Longest wait between batches",
+        )
+    for millions in wanted:
+        resume(bench, bench.scaled(millions * 1_000_000, least=100_000))
+    if bench.wants("long"):
+        long_run(bench)
+    if bench.wants("files"):
+        many_files(bench)
 
 
 def large(bench: Bench) -> None:
+    """Every key comes twice, so that the second visit finds it long untouched."""
     keys = bench.scaled(10_000_000)
-    job = totals(key_files(bench, keys), "APPEND")
-    table(f"A count and a sum for {keys:,} keys", "`--memory-limit`", "Time", "Peak memory")
+    inputs = deliver(2 * each_once(bench, keys), bench.folder("input"))
+    totals, costs = keyed_job(inputs, f"{TOTALS} EMIT APPEND", TOTALS), []
+    title = f"A count and a sum for {keys:,} keys"
+    table(title, "`--memory-limit`", "Time", "Over the default's", "Peak memory")
     for flags in ([], ["--memory-limit", "256MB"]):
         folder = bench.folder()
-        cost = bench.weirql(job.script(PARQUET), folder, "--drain", *flags)
-        bench.check("large state", written(folder), job.answer)
-        row(flags[-1] if flags else "default", seconds(cost), memory(cost))
+        cost = bench.weirql(totals.script(PARQUET), folder, "--drain", *flags)
+        bench.check("large state", written(folder), totals.answer)
+        costs.append(cost)
+        row(flags[-1] if flags else "default", seconds(cost), ratio(cost, costs[0]), memory(cost))
 
 
 def file_sizes(folder: Path) -> dict[Path, int]:
@@ -68,26 +71,61 @@ def file_sizes(folder: Path) -> dict[Path, int]:
     return sizes
 
 
-def resume(bench: Bench) -> None:
-    keys, folder, inputs = bench.scaled(10_000_000), bench.folder(), bench.folder("input")
-    for file in sorted(key_files(bench, keys).iterdir()):
-        os.link(file, inputs / file.name)
-    job = totals(inputs, "UPDATE")
-    first = bench.weirql(job.script(PARQUET), folder, "--once", *CHECKPOINT)
-    before, results = file_sizes(folder / "checkpoint"), set(folder.glob("result/*.parquet"))
+def resume(bench: Bench, keys: int) -> None:
+    """The load has every key, and then a fifth of them again. The kill comes between the two."""
+    folder, inputs, load = bench.folder(), bench.folder("input"), each_once(bench, keys)
+    touched = bench.folder("touched") / "keys.parquet"
+    some = f"FROM '{load[0].parent}/*.parquet' WHERE {SAMPLED} ORDER BY k LIMIT 1000"
+    bench.duck.execute(f"COPY ({some}) TO '{touched}'")
+    totals = updated_totals(inputs)
+    script, flags = totals.script(PARQUET), ("--progress", "progress", *CHECKPOINT)
 
-    touched = f"SELECT n * {keys // 1000} AS k, n AS v FROM range(1000) numbers(n)"
-    bench.duck.execute(f"COPY ({touched}) TO '{inputs}/more.parquet'")
-    second = bench.weirql(job.script(PARQUET), folder, "--once", *CHECKPOINT)
-    fresh = [str(path) for path in set(folder.glob("result/*.parquet")) - results]
-    answer = f"FROM ({job.answer}) WHERE k IN (SELECT k FROM ({touched}))"
-    bench.check("resuming", f"FROM read_parquet({fresh})", answer)
-    after = file_sizes(folder / "checkpoint")
-    added = sum(max(0, size - before.get(path, 0)) for path, size in after.items())
+    def first_result() -> float:
+        deliver([touched], inputs)
+        began = time.perf_counter()
+        with bench.started(script, folder, "--once", *CHECKPOINT) as process:
+            wait_for_results(process, folder, inputs)
+            taken = time.perf_counter() - began
+            if process.wait():
+                raise Failure("the resumed run failed")
+        return taken
 
-    table(f"Resuming with {keys:,} keys", "Run", "Time", "Peak memory", "Added to the checkpoint")
-    row("build the state", seconds(first), memory(first), f"{sum(before.values()) / 1e6:,.1f} MB")
-    row("resume, and touch 1,000 keys", seconds(second), memory(second), f"{added / 1e3:,.1f} kB")
+    deliver(load, inputs)
+    with bench.started(script, folder, *flags) as process:
+        wait_for_results(process, folder, inputs)
+    waits = waits_between_batches(folder)
+    after_kill = first_result()
+    deliver(load[: len(load) // 5], inputs)
+    bench.weirql(script, folder, "--once", *flags)
+    waits += waits_between_batches(folder)
+    after_stop = first_result()
+    bench.check("resuming", written(folder), totals.answer)
+    stored = sum(file_sizes(folder / "checkpoint").values())
+    row(
+        *(f"{keys:,}", f"{stored / 1e6:,.0f} MB", f"{after_stop:.2f} s", f"{after_kill:.2f} s"),
+        f"{max(0, *waits) * 1e3:,.0f} ms",
+    )
+
+
+def wait_for_results(process: subprocess.Popen[str], folder: Path, inputs: Path) -> None:
+    """Waits until the sink has published a file for each file of input."""
+    while True:
+        has_ended = process.poll() is not None
+        if len(list(folder.glob("result/[!._]*.parquet"))) >= len(os.listdir(inputs)):
+            return
+        if has_ended:
+            raise Failure("the query ended before it wrote all its results")
+        time.sleep(0.002)
+
+
+def waits_between_batches(folder: Path) -> list[float]:
+    """The seconds from the end of each micro-batch to the start of the next. Removes the reports."""
+    reports = [report for report in progress(folder) if report["numInputRows"]]
+    (folder / "progress").unlink()
+    return [
+        started_at(later) - started_at(earlier) - earlier["batchDuration"] / 1e3
+        for earlier, later in pairwise(reports)
+    ]
 
 
 def long_run(bench: Bench) -> None:
@@ -123,13 +161,13 @@ def long_run(bench: Bench) -> None:
 
     table(f"{batches:,} micro-batches", "Batches", "Mean time", "Peak memory", "Peak checkpoint")
     # From start to start, since a batch's own duration leaves out the wait for the disk.
-    starts = [datetime.fromisoformat(report["timestamp"]) for report in progress(folder)]
+    starts = [started_at(report) for report in progress(folder)]
     for part in range(5):
         start, end = batches * part // 5, batches * (part + 1) // 5
         if seen := [sample for sample in samples if start <= sample[0] <= end]:
             row(
                 f"{start:,} to {end:,}",
-                f"{(starts[end - 1] - starts[start]).total_seconds() * 1e3 / (end - start):.2f} ms",
+                f"{(starts[end - 1] - starts[start]) * 1e3 / (end - start):.2f} ms",
                 f"{max(sample[1] for sample in seen):,.0f} MB",
                 f"{max(sample[2] for sample in seen) / 1e3:,.0f} kB",
             )
