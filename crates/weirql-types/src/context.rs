@@ -24,6 +24,7 @@ struct Shared {
     threads: Mutex<Vec<ThreadId>>,
     parallelism: AtomicUsize,
     buffer_bytes: AtomicUsize,
+    memory_limit: AtomicUsize,
 }
 
 /// What a [`QueryContext`] passes its calls on to, once the query has started.
@@ -87,6 +88,16 @@ impl QueryContext {
     /// Sets [`Self::buffer_bytes`].
     pub fn set_buffer_bytes(&self, bytes: usize) {
         self.0.buffer_bytes.store(bytes, Relaxed);
+    }
+
+    /// The memory limit, once that is known. What has to be in memory at once is checked against it.
+    pub fn memory_limit(&self) -> Option<u64> {
+        Some(self.0.memory_limit.load(Relaxed) as u64).filter(|bytes| *bytes > 0)
+    }
+
+    /// Sets [`Self::memory_limit`].
+    pub fn set_memory_limit(&self, bytes: u64) {
+        self.0.memory_limit.store(usize::try_from(bytes).unwrap_or(usize::MAX), Relaxed);
     }
 
     /// Whether it has been told to stop.

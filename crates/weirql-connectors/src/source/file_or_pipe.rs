@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use weirql_formats::read::{
     Decoder, Encoding, Ending, FileReader, Format, Inference, Inferred, Layout, OpenFile, Position,
-    QuotedPath, ReadContext, ReadOptions, ScanColumn, Unpacked,
+    QuotedPath, ReadContext, ReadOptions, ScanColumn, SharedScan, Unpacked,
 };
 use weirql_types::{Error, OptionSpec, Result, TableStatistics, secret};
 
@@ -68,6 +68,7 @@ struct FileOrPipeFactory {
     input: Input,
     layout: Layout,
     inferred: Option<Value>,
+    shared: Arc<SharedScan>,
 }
 
 /// The format and the columns that were inferred from the input, as a checkpoint stores them.
@@ -162,11 +163,13 @@ pub(crate) fn define(spec: &SourceSpec, format: Option<Format>) -> Result<Arc<dy
                 .collect(),
         });
     }
-    Ok(Arc::new(FileOrPipeFactory { path: path.to_owned(), options: all, input, layout, inferred }))
+    let (path, shared) = (path.to_owned(), Arc::default());
+    Ok(Arc::new(FileOrPipeFactory { path, options: all, input, layout, inferred, shared }))
 }
 
 fn read_options(spec: &SourceSpec, format: Format) -> Result<ReadOptions> {
-    ReadOptions::new(format, &spec.options, OPTIONS, spec.zone, spec.record_size)
+    let options = ReadOptions::new(format, &spec.options, OPTIONS, spec.zone, spec.record_size)?;
+    Ok(options.with_memory_limit(spec.context.memory_limit()))
 }
 
 fn cannot_follow(spec: &SourceSpec, cause: &str) -> Error {
@@ -383,9 +386,10 @@ impl SourceFactory for FileOrPipeFactory {
     fn open(&self, scan: Scan) -> Result<Box<dyn Source>> {
         let decoder = self.decoder(scan.clone())?;
         Ok(match &self.input {
-            Input::Pipe { pipe, .. } => Box::new(PipeSource::new(pipe, decoder)?),
+            Input::Pipe { pipe, .. } => Box::new(PipeSource::new(pipe, decoder, &scan.context)?),
             Input::Files(set) => {
-                Box::new(FileSource::new(set.for_query(&scan.context), decoder, &scan))
+                let source = FileSource::new(set.for_query(&scan.context), decoder, &scan);
+                Box::new(source.sharing(&self.shared, &scan))
             }
         })
     }
@@ -417,6 +421,7 @@ impl FileOrPipeFactory {
             is_followed: matches!(&self.input, Input::Files(set) if set.follows),
             decodes_on_workers: scan.decodes_on_workers,
             is_pipe: matches!(self.input, Input::Pipe { .. }),
+            memory_limit: scan.context.memory_limit(),
         };
         Decoder::new(self.layout.clone(), scan.columns, read_context)
     }

@@ -14,7 +14,10 @@ use weirql_types::{Error, Result, lock};
 const BLOCK: usize = 256 << 10;
 
 /// The thread stops reading while it buffers this much that some reader has yet to take.
-const CAPACITY: usize = 16 << 20;
+const MAX_CAPACITY: usize = 16 << 20;
+
+/// A query with little memory lowers that, but leaves room for the sample that inference takes.
+const MIN_CAPACITY: usize = 5 << 20;
 
 /// What a block costs apart from its text, so that many tiny ones fill the capacity too.
 const BLOCK_OVERHEAD: usize = 64;
@@ -40,6 +43,7 @@ struct State {
     /// The number of the first block that is buffered.
     first: usize,
     buffered_bytes: usize,
+    capacity: usize,
     /// All the text that there has been.
     total_bytes: u64,
     /// The number of the block that each subscription takes next.
@@ -92,7 +96,8 @@ impl Pipe {
         is_file: bool,
         producer: impl FnOnce(&Self) -> Result<()> + Send + 'static,
     ) -> Arc<Self> {
-        let state = Mutex::new(State { producer: Some(Box::new(producer)), ..State::default() });
+        let producer: Option<Producer> = Some(Box::new(producer));
+        let state = Mutex::new(State { producer, capacity: MAX_CAPACITY, ..State::default() });
         Arc::new(Self { name: name.to_owned(), encoding, is_file, state, changed: Condvar::new() })
     }
 
@@ -158,7 +163,14 @@ impl Pipe {
     /// Whether its producer can go on for a while with this much text left untaken. Tiny blocks
     /// take several times the room of their text.
     pub(super) fn can_buffer(&self, untaken_bytes: u64) -> bool {
-        untaken_bytes < CAPACITY as u64 / 16 && self.lock().end.is_none()
+        let state = self.lock();
+        untaken_bytes < state.capacity as u64 / 16 && state.end.is_none()
+    }
+
+    /// Buffers no more than about `bytes` from now on.
+    pub(super) fn limit_buffer(&self, bytes: usize) {
+        let mut state = self.lock();
+        state.capacity = bytes.clamp(MIN_CAPACITY, state.capacity);
     }
 
     /// Tells the producer that nobody will read any more.
@@ -221,12 +233,12 @@ impl State {
     /// there is some.
     fn make_room(&mut self) -> bool {
         let taken = self.cursors.values().min().copied().unwrap_or(0);
-        while self.buffered_bytes >= CAPACITY && self.first < taken {
+        while self.buffered_bytes >= self.capacity && self.first < taken {
             self.buffered_bytes -=
                 self.blocks.pop_front().map_or(0, |block| block.len() + BLOCK_OVERHEAD);
             self.first += 1;
         }
-        self.buffered_bytes < CAPACITY
+        self.buffered_bytes < self.capacity
     }
 
     fn block_for(&self, subscription: usize) -> Option<&PipeEvent> {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use weirql_formats::read::{Decoder, SizedSplit, Splitter};
-use weirql_types::{Error, Result};
+use weirql_types::{Error, QueryContext, Result};
 
 use super::files::read::FileSplit;
 use super::pipe::{Pipe, PipeEvent, Subscription};
@@ -35,7 +35,12 @@ pub(super) struct PipeSource {
 }
 
 impl PipeSource {
-    pub(super) fn new(pipe: &Arc<Pipe>, decoder: Arc<Decoder>) -> Result<Self> {
+    pub(super) fn new(
+        pipe: &Arc<Pipe>,
+        decoder: Arc<Decoder>,
+        query: &QueryContext,
+    ) -> Result<Self> {
+        pipe.limit_buffer(query.buffer_bytes());
         Ok(Self {
             subscription: pipe.subscribe()?,
             is_file: pipe.is_file,

@@ -1,6 +1,7 @@
 //! Arrow IPC: its file format, which is also called Feather, and its stream format.
 
 mod read;
+mod stored_array;
 mod validate;
 mod write;
 

@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use arrow::buffer::Buffer;
 use arrow::datatypes::SchemaRef;
 use arrow_ipc::convert::fb_to_schema;
 use arrow_ipc::reader::{read_dictionary, read_footer_length, read_record_batch};
 use arrow_ipc::{MessageHeader, MetadataVersion, root_as_footer, root_as_message};
+use weirql_types::MAX_CHUNK_BYTES;
 
-use super::validate::{buffer_lengths, check_nulls, check_schema};
+use super::stored_array::{StoredBody, stored_arrays};
+use super::validate::{DAMAGED, buffer_lengths, check_schema};
 use crate::read::OpenFile;
 use crate::read::blocks::{Block, BlockDecoder, BlockFile, BlockFormat, FileFault, bytes_at};
 
@@ -27,6 +29,9 @@ const IN_MESSAGE: &str = "it ends within a message";
 const NO_FOOTER: &str = "it lacks the footer of an Arrow file";
 
 pub(super) const FILES: BlockFormat = BlockFormat { magic: &[FILE_MAGIC, MESSAGE_MAGIC], open };
+
+/// A part of a large batch has up to this many rows. Each part checks its dictionaries anew.
+const PART_ROWS: u64 = 1 << 18;
 
 type Dictionaries = Arc<HashMap<i64, ArrayRef>>;
 
@@ -150,6 +155,7 @@ impl BlockDecoder for Batches {
         body: Vec<u8>,
         _rows: u64,
         columns: &[usize],
+        max_bytes: u64,
     ) -> Result<RecordBatch, FileFault> {
         let (header, dictionaries) = &self.headers[index];
         let message = parse(header)?;
@@ -157,11 +163,57 @@ impl BlockDecoder for Batches {
         let lengths = buffer_lengths(batch, &body)?;
         // Before version 5, a union had one more buffer.
         if message.version() >= MetadataVersion::V5 {
-            check_nulls(batch, self.schema.fields(), &lengths)?;
+            let arrays = stored_arrays(batch, self.schema.fields())?;
+            if !arrays.iter().all(|array| array.has_null_bits(&lengths)) {
+                return Err(DAMAGED.into());
+            }
+            let plain: u64 = columns.iter().map(|it| arrays[*it].plain_bytes(&lengths)).sum();
+            if batch.compression().is_some() && plain > max_bytes {
+                return Err(FileFault::TooLarge(plain + body.len() as u64));
+            }
         }
+        // The library searches the projection for each field.
+        let projection = (columns.len() < self.schema.fields().len()).then_some(columns);
         let (body, schema, version) =
             (Buffer::from_vec(body), self.schema.clone(), message.version());
-        Ok(read_record_batch(&body, batch, schema, dictionaries, Some(columns), &version)?)
+        Ok(read_record_batch(&body, batch, schema, dictionaries, projection, &version)?)
+    }
+
+    fn decode_part(
+        &self,
+        file: &OpenFile,
+        index: usize,
+        block: &Block,
+        start: u64,
+        columns: &[usize],
+    ) -> Result<Option<RecordBatch>, FileFault> {
+        let (header, dictionaries) = &self.headers[index];
+        let message = parse(header)?;
+        let batch = message.header_as_record_batch().expect("only batches are blocks");
+        if batch.compression().is_some() || message.version() < MetadataVersion::V5 {
+            return Ok(None);
+        }
+        let arrays = stored_arrays(batch, self.schema.fields())?;
+        let arrays = Vec::from_iter(columns.iter().map(|column| &arrays[*column]));
+        if !arrays.iter().all(|array| array.is_in_row_order()) {
+            return Ok(None);
+        }
+        let buffers = batch.buffers().into_iter().flatten().copied().collect();
+        let body = StoredBody { file, bytes: block.bytes.clone(), buffers, dictionaries };
+        let size = |len: u64| {
+            arrays.iter().try_fold(0, |sum: u64, array| {
+                Ok::<_, FileFault>(sum.saturating_add(body.size(array, start..start + len)?))
+            })
+        };
+        let mut len = PART_ROWS.min(block.rows - start);
+        while len > 1 && size(len)? > MAX_CHUNK_BYTES as u64 {
+            len /= 2;
+        }
+        let parts = arrays.iter().map(|array| body.read(array, start..start + len).map(make_array));
+        let parts = parts.collect::<Result<_, _>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(len as usize));
+        let schema = Arc::new(self.schema.project(columns)?);
+        Ok(Some(RecordBatch::try_new_with_options(schema, parts, &options)?))
     }
 }
 

@@ -3,13 +3,11 @@
 
 use std::collections::HashSet;
 
-use arrow::array::layout;
-use arrow::datatypes::{DataType, FieldRef, Fields};
 use arrow_ipc::{Field, Int, RecordBatch, Schema, TimeUnit, Type, Union};
 
 use crate::read::blocks::{FileFault, MAX_BLOCK_BYTES};
 
-const DAMAGED: &str = "the header of a batch does not fit its data";
+pub(super) const DAMAGED: &str = "the header of a batch does not fit its data";
 
 /// Checks that each field of a schema has a type that exists.
 pub(super) fn check_schema(schema: Schema) -> Result<(), FileFault> {
@@ -99,49 +97,6 @@ pub(super) fn buffer_lengths(batch: RecordBatch, body: &[u8]) -> Result<Vec<u64>
     let lengths = lengths.ok_or(DAMAGED)?;
     match lengths.iter().copied().fold(0, u64::saturating_add) <= MAX_BLOCK_BYTES {
         true => Ok(lengths),
-        false => Err("it has a batch of over 2 GiB".into()),
-    }
-}
-
-/// Checks that each array with nulls has a bit for each value, given its buffers' `lengths`.
-pub(super) fn check_nulls(
-    batch: RecordBatch,
-    fields: &Fields,
-    lengths: &[u64],
-) -> Result<(), FileFault> {
-    let mut types = Vec::new();
-    fields.iter().for_each(|field| flatten(field, &mut types));
-    let (mut variadic, mut at) = (batch.variadicBufferCounts().into_iter().flatten(), 0_usize);
-    for (data_type, node) in types.into_iter().zip(batch.nodes().into_iter().flatten()) {
-        let (layout, len) = (layout(data_type), u64::try_from(node.length()).or(Err(DAMAGED))?);
-        let has_bits = lengths.get(at).is_some_and(|bytes| len <= 8 * bytes);
-        if layout.can_contain_null_mask && node.null_count() != 0 && !has_bits {
-            return Err(DAMAGED.into());
-        }
-        let more = if layout.variadic { variadic.next().ok_or(DAMAGED)? } else { 0 };
-        let fixed = usize::from(layout.can_contain_null_mask) + layout.buffers.len();
-        at = at.saturating_add(fixed).saturating_add(usize::try_from(more).or(Err(DAMAGED))?);
-    }
-    Ok(())
-}
-
-/// Adds the type of each array in `field`, in the order in which a batch lists them.
-fn flatten<'a>(field: &'a FieldRef, types: &mut Vec<&'a DataType>) {
-    use DataType::*;
-    types.push(field.data_type());
-    match field.data_type() {
-        List(item)
-        | LargeList(item)
-        | ListView(item)
-        | LargeListView(item)
-        | FixedSizeList(item, _)
-        | Map(item, _) => flatten(item, types),
-        Struct(fields) => fields.iter().for_each(|field| flatten(field, types)),
-        Union(branches, _) => branches.iter().for_each(|(_, field)| flatten(field, types)),
-        RunEndEncoded(ends, values) => {
-            flatten(ends, types);
-            flatten(values, types);
-        }
-        _ => {}
+        false => Err(FileFault::Huge),
     }
 }

@@ -26,6 +26,8 @@ pub(super) const FILES: BlockFormat = BlockFormat { magic: &[b"Obj\x01"], open }
 const SYNC_BYTES: u64 = 16;
 /// The most that a block's count of rows and its length take.
 const HEAD_BYTES: u64 = 20;
+/// A block is in memory as its plain bytes, as the library's copy of them, and as arrays.
+const COPIES: u64 = 3;
 const IN_BLOCK: &str = "it ends within a block";
 
 /// Decodes a block as one record that has an array of its rows, which is encoded alike. That way
@@ -83,7 +85,7 @@ fn find_blocks(
         if rows == 0 {
             // Such a block is never decoded, so rows in it would be lost.
             let mut plain = Vec::new();
-            decompress(codec, &bytes_at(file, start, len, IN_BLOCK)?, &mut plain)?;
+            decompress(codec, &bytes_at(file, start, len, IN_BLOCK)?, u64::MAX, &mut plain)?;
             if !plain.is_empty() {
                 return Err(format!("the block at byte {at} has rows, and claims none").into());
             }
@@ -118,13 +120,19 @@ fn write_count(count: u64, out: &mut Vec<u8>) {
     out.push(zigzag as u8);
 }
 
-/// Appends the plain bytes of a block to `out`.
+/// Appends the plain bytes of a block to `out`, unless decoding them would take over `max_bytes`.
 fn decompress(
     codec: Option<CompressionCodec>,
     block: &[u8],
+    max_bytes: u64,
     out: &mut Vec<u8>,
 ) -> Result<(), FileFault> {
-    const HUGE: &str = "it has a block of over 2 GiB";
+    let limit = MAX_BLOCK_BYTES.min(max_bytes / COPIES);
+    let check = |len: u64| match len {
+        _ if len > MAX_BLOCK_BYTES => Err(FileFault::Huge),
+        _ if len > limit => Err(FileFault::TooLarge(COPIES * len + block.len() as u64)),
+        _ => Ok(()),
+    };
     let failed = |cause: &dyn ToString| format!("a block is damaged: {}", cause.to_string());
     let plain: Box<dyn Read> = match codec {
         None => Box::new(block),
@@ -133,9 +141,7 @@ fn decompress(
         Some(CompressionCodec::Snappy) => {
             let (packed, checksum) =
                 block.split_last_chunk().ok_or("a block lacks its checksum")?;
-            if snap::raw::decompress_len(packed).is_ok_and(|len| len as u64 > MAX_BLOCK_BYTES) {
-                return Err(HUGE.into());
-            }
+            check(snap::raw::decompress_len(packed).unwrap_or(0) as u64)?;
             let plain =
                 snap::raw::Decoder::new().decompress_vec(packed).map_err(|it| failed(&it))?;
             if crc32fast::hash(&plain) != u32::from_be_bytes(*checksum) {
@@ -149,10 +155,7 @@ fn decompress(
             return Err(format!("its codec is {other:?}; write it with {codecs}").into());
         }
     };
-    match plain.take(MAX_BLOCK_BYTES + 1).read_to_end(out).map_err(|it| failed(&it))? as u64 {
-        ..=MAX_BLOCK_BYTES => Ok(()),
-        _ => Err(HUGE.into()),
-    }
+    check(plain.take(limit + 1).read_to_end(out).map_err(|it| failed(&it))? as u64)
 }
 
 impl BlockDecoder for Blocks {
@@ -162,10 +165,12 @@ impl BlockDecoder for Blocks {
         block: Vec<u8>,
         rows: u64,
         columns: &[usize],
+        max_bytes: u64,
     ) -> Result<RecordBatch, FileFault> {
         let mut array = Vec::new();
         write_count(rows, &mut array);
-        decompress(self.codec, &block, &mut array)?;
+        decompress(self.codec, &block, max_bytes, &mut array)?;
+        drop(block);
         write_count(0, &mut array);
         let record = RecordDecoder::new(&self.as_array, None)?.decode([&array[..]]);
         let record = record.map_err(|cause| format!("a block does not fit the schema: {cause}"))?;

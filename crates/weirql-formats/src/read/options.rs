@@ -112,6 +112,8 @@ pub struct ReadOptions {
     pub(crate) escape: Option<u8>,
     pub(crate) record_size: usize,
     pub(crate) split_size: usize,
+    /// The memory limit under which columns are inferred, if it is known.
+    pub(crate) memory_limit: Option<u64>,
     /// Whether a file's folders may fill some columns, so that only then the rest can be checked.
     pub(crate) may_have_folders: bool,
 }
@@ -164,6 +166,7 @@ impl ReadOptions {
             escape: character(options, "escape")?.flatten().filter(|byte| Some(*byte) != quote),
             record_size: record_size.min(MAX_RECORD_SIZE),
             split_size: SPLIT_SIZE,
+            memory_limit: None,
             may_have_folders: false,
         })
     }
@@ -180,6 +183,12 @@ impl ReadOptions {
     pub fn with_split_size(mut self, bytes: usize) -> Self {
         self.split_size = bytes.max(1);
         self
+    }
+
+    /// Keeps inference within this memory limit.
+    #[must_use]
+    pub fn with_memory_limit(self, memory_limit: Option<u64>) -> Self {
+        Self { memory_limit, ..self }
     }
 
     /// Allows for columns that folders named `key=value` fill.

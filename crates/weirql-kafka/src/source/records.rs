@@ -62,6 +62,8 @@ pub(super) struct Records {
     /// How many are kept, and their size.
     pub(super) len: usize,
     pub(super) bytes: usize,
+    /// It is full with this many, however small they are.
+    pub(super) max_len: usize,
     pub(super) partition: Partition,
     columns: Vec<Column>,
 }
@@ -104,6 +106,7 @@ impl Records {
             tombstones: 0,
             len: 0,
             bytes: 0,
+            max_len: usize::MAX,
             partition: partition.clone(),
             columns: metadata.iter().map(column).collect(),
         }
@@ -121,11 +124,12 @@ impl Records {
             Column::TimestampType(_) => Metadata::TimestampType,
             Column::Headers(_) => Metadata::Headers,
         });
-        *self = Self::new(&self.partition, &Vec::from_iter(metadata), self.values.is_some());
+        let empty = Self::new(&self.partition, &Vec::from_iter(metadata), self.values.is_some());
+        *self = Self { max_len: self.max_len, ..empty };
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.bytes >= FULL_BYTES
+        self.bytes >= FULL_BYTES || self.len >= self.max_len
     }
 
     #[inline]

@@ -99,7 +99,12 @@ impl Split for Offsets {
         let partition = reservation.range.partition.clone();
         let mut report =
             SplitReport { source_partition: Some(partition.stable_id()), ..SplitReport::default() };
-        let new = || Records::new(&partition, &splits.projection.metadata, splits.values.is_some());
+        let new = || {
+            let values = splits.values.as_ref();
+            let mut new = Records::new(&partition, &splits.projection.metadata, values.is_some());
+            new.max_len = values.map_or(usize::MAX, MessageDecoder::max_messages);
+            new
+        };
         let (mut records, mut reader) = (new(), reservation.wait(&splits.fetcher));
         while !reader.fetch(&mut records)? {
             splits.decode(std::mem::replace(&mut records, new()), &mut report, out)?;

@@ -1,5 +1,6 @@
 //! The `CREATE` statements, and the streams that a quoted path declares in passing.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
@@ -221,10 +222,10 @@ fn stored_columns(columns: &[ColumnDefinition], format: &Ident) -> Result<Option
     // One JSON object may have keys that differ only in case.
     let keeps_case = format.value.eq_ignore_ascii_case("json");
     let key = |name: &str| if keeps_case { name.to_owned() } else { name.to_lowercase() };
-    let mut fields = Vec::<Field>::new();
+    let (mut fields, mut keys) = (Vec::new(), HashSet::new());
     for column in columns {
         let ColumnDefinition::Stored(name, data_type) = column else { continue };
-        if fields.iter().any(|field| key(field.name()) == key(&name.value)) {
+        if !keys.insert(key(&name.value)) {
             return Err(Error::query(format!("the column `{}` is declared twice", name.value))
                 .with_help("names ignore case; remove one")
                 .at(name_span(name)));

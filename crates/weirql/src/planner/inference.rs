@@ -14,7 +14,7 @@ use crate::RunOptions;
 use crate::catalog::Dependencies;
 use crate::connect::define_source;
 use weirql_runtime::checkpoint::{Checkpoint, Inferred};
-use weirql_runtime::dataflow::NamedSource;
+use weirql_runtime::dataflow::{NamedSource, default_memory_limit};
 
 /// Options that have no bearing on columns or dialects, in lower case.
 const UNRELATED: [&str; 8] = [
@@ -42,6 +42,7 @@ pub(super) struct Inference {
     stored: Inferred,
     /// Whether the statement that is being planned shows only the first rows of its input.
     is_preview: bool,
+    memory_limit: Option<u64>,
 }
 
 impl Inference {
@@ -51,6 +52,7 @@ impl Inference {
 
     /// Is told of the statement that is about to be planned.
     pub(super) fn begin(&mut self, statement: &StatementKind, options: &RunOptions) {
+        self.memory_limit = options.memory_limit;
         self.is_preview = options.checkpoint.is_none()
             && matches!(statement, StatementKind::Run { sink: None, query, .. } if is_preview(&query.body));
     }
@@ -66,6 +68,7 @@ impl Inference {
         if self.is_preview {
             spec.options.insert(SAMPLE_BYTES, &PREVIEW_BYTES.to_string(), None)?;
         }
+        spec.context.set_memory_limit(self.memory_limit.unwrap_or_else(default_memory_limit));
         let factory = define_source(spec.clone())?;
         let inferred = spec.inferred.clone().or_else(|| factory.inferred());
         let spec = Some(Arc::new(SourceSpec { inferred: inferred.clone(), ..spec }));

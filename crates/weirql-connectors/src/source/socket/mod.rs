@@ -67,7 +67,8 @@ fn define(spec: &SourceSpec) -> Result<Arc<dyn SourceFactory>> {
     let format = Format::named(options.choice(&FORMAT)?).expect("each choice is a format");
     let known = [OPTIONS, &ReadOptions::declared(format, options)].concat();
     options.check(&known, &format!("the socket source of {format}"))?;
-    let read = ReadOptions::from_checked(format, options, spec.zone, spec.record_size)?;
+    let read = ReadOptions::from_checked(format, options, spec.zone, spec.record_size)?
+        .with_memory_limit(spec.context.memory_limit());
     if spec.is_table {
         return Err(Error::query("a socket never ends, so it cannot be a table")
             .with_help("use CREATE STREAM"));
@@ -174,7 +175,7 @@ impl SourceFactory for Socket {
         let decoder = Decoder::new(self.layout.clone(), scan.columns, read_context)?;
         let connection = self.server.connection();
         Ok(Box::new(SocketSource {
-            text: PipeSource::new(&connection.pipe, decoder)?,
+            text: PipeSource::new(&connection.pipe, decoder, &scan.context)?,
             outage: Outage::new(&scan.context, format!("the server at {}", self.server.address)),
             server: self.server.clone(),
             connection,

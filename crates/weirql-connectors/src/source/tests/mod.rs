@@ -447,7 +447,8 @@ fn read_pipe(pipe: &Arc<Pipe>) -> Fixture {
     let options = ReadOptions::new(Format::Csv, &Options::default(), &[], Zone::UTC, 1 << 20);
     let layout = Layout::declared(options.unwrap(), keys_and_values()).unwrap();
     let decoder = Decoder::new(layout, both_columns(), ReadContext::default()).unwrap();
-    Fixture { source: Some(Box::new(PipeSource::new(pipe, decoder).unwrap())), ..Fixture::new() }
+    let source = PipeSource::new(pipe, decoder, &Default::default()).unwrap();
+    Fixture { source: Some(Box::new(source)), ..Fixture::new() }
 }
 
 fn next_non_idle(fixture: &mut Fixture) -> String {

@@ -10,7 +10,7 @@ use weirql_types::Result;
 
 use crate::read::OpenFile;
 
-/// The most bytes in a block, compressed or not. A damaged length must not exhaust the memory.
+/// The most bytes in a block that is decoded whole, compressed or not. A damaged length must not exhaust the memory.
 pub(crate) const MAX_BLOCK_BYTES: u64 = 2 << 30;
 
 /// The part of a format's declaration that is about reading files.
@@ -37,14 +37,29 @@ pub(crate) struct Block {
 
 /// Decodes the blocks of one file, on any thread.
 pub(crate) trait BlockDecoder: Send + Sync {
-    /// The `columns` of the block at `index`, which has these `bytes` and `rows`.
+    /// The `columns` of the block at `index`, which has these `bytes` and `rows`. It may take
+    /// `max_bytes` more.
     fn decode(
         &self,
         index: usize,
         bytes: Vec<u8>,
         rows: u64,
         columns: &[usize],
+        max_bytes: u64,
     ) -> Result<RecordBatch, FileFault>;
+
+    /// The `columns` of one batch of the rows of the block at `index`, from its row `start` on, if
+    /// they can be read from `file` without the rest of the block.
+    fn decode_part(
+        &self,
+        _file: &OpenFile,
+        _index: usize,
+        _block: &Block,
+        _start: u64,
+        _columns: &[usize],
+    ) -> Result<Option<RecordBatch>, FileFault> {
+        Ok(None)
+    }
 }
 
 /// Why a file cannot be read.
@@ -53,6 +68,10 @@ pub(crate) enum FileFault {
     CutShort(&'static str),
     /// It is not what its format prescribes, or uses what cannot be decoded.
     Invalid(String),
+    /// A block needs at least this many bytes, which the memory limit does not allow.
+    TooLarge(u64),
+    /// A block that is decoded whole has over [`MAX_BLOCK_BYTES`].
+    Huge,
     Io(io::Error),
 }
 

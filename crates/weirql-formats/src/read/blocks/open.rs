@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use weirql_types::display::printable;
 use weirql_types::{Error, Result, catch_panic};
 
-use super::file::{Block, BlockFile, FileFault, MAX_BLOCK_BYTES};
-use crate::read::input::open_file::cut_short;
+use super::file::{Block, BlockFile, FileFault};
+use crate::read::input::open_file::{cut_short, too_large};
 use crate::read::{Format, OpenFile};
 
 impl FileFault {
@@ -16,7 +16,12 @@ impl FileFault {
     }
 
     pub(super) fn into_error(self, format: Format, file: &OpenFile) -> Error {
+        let remedy = "write the file in smaller blocks or batches";
         match self {
+            Self::TooLarge(bytes) => too_large(&file.name, "one block", bytes, remedy),
+            Self::Huge => {
+                Error::data(format!("{} has a block of over 2 GiB", file.name)).with_help(remedy)
+            }
             Self::CutShort(sign) => cut_short(&file.name, sign),
             Self::Io(cause) => Error::from_io(format!("cannot read {}", file.name), cause),
             Self::Invalid(cause) => {
@@ -48,12 +53,10 @@ impl BlockFile {
                     "name its format after USING; if it is compressed as a whole, unpack it",
                 ));
         };
-        let is_huge = |block: &Block| {
-            block.rows > i32::MAX as u64 || block.bytes.end - block.bytes.start > MAX_BLOCK_BYTES
-        };
+        let is_huge = |block: &Block| block.rows > i32::MAX as u64;
         match opened {
             Ok(opened) if opened.blocks.iter().any(is_huge) => {
-                Err(FileFault::from("it has a block of over 2 GiB").into_error(format, file))
+                Err(FileFault::Huge.into_error(format, file))
             }
             Ok(opened) => Ok(Ok(opened)),
             Err(fault @ FileFault::CutShort(_)) => Ok(Err(fault.into_error(format, file))),

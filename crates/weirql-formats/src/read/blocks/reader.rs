@@ -1,24 +1,29 @@
 //! Cuts a file of blocks into splits, and decodes them.
 
-use std::mem;
 use std::ops::Range;
+use std::slice;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
-use arrow::compute::{concat_batches, take};
-use arrow::error::ArrowError;
-use weirql_types::{Error, Result};
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use weirql_types::{Error, MAX_CHUNK_BYTES, Result};
 
-use super::{BlockFile, FileFault, bytes_at};
+use super::{Block, BlockFile, FileFault, MAX_BLOCK_BYTES, bytes_at};
+use crate::read::decode::output::batch_rows;
 use crate::read::splitting::extent::ExtentKind;
-use crate::read::typed::ColumnMapping;
+use crate::read::typed::{ColumnMapping, Slices, unpacked_bytes};
 use crate::read::{
-    BATCH_ROWS, Decoder, Extent, LocatedOutput, OpenFile, Output, Position, SizedSplit, Split,
-    SplitReport,
+    Decoder, Extent, LocatedOutput, OpenFile, Output, Position, SizedSplit, Split, SplitReport,
 };
 
 /// Rows that compress to nothing still take about this much memory once decoded.
 const BYTES_PER_ROW: u64 = 16;
+
+/// A block of more stored bytes than this is read in parts, if its format allows.
+const LARGE_BLOCK_BYTES: u64 = MAX_CHUNK_BYTES as u64;
+
+/// About how many times its stored size a block takes while it is decoded.
+const BLOCK_EXPANSION: u64 = 5;
 
 /// What the splits of one file share.
 struct FilePlan {
@@ -93,6 +98,11 @@ struct BlockSplit {
 }
 
 impl Split for BlockSplit {
+    fn working_bytes(&self) -> u64 {
+        let blocks = self.plan.stored.blocks[self.blocks.clone()].iter();
+        BLOCK_EXPANSION * blocks.map(|it| it.bytes.end - it.bytes.start).max().unwrap_or(0)
+    }
+
     fn decode(self: Box<Self>, out: Output) -> Result<SplitReport> {
         self.decode_located(&mut |rows, _| out(rows))
     }
@@ -100,66 +110,100 @@ impl Split for BlockSplit {
     fn decode_located(self: Box<Self>, out: LocatedOutput) -> Result<SplitReport> {
         let FilePlan { stored, mapping } = &*self.plan;
         let blocks = &stored.blocks[self.blocks.clone()];
-        let file = mapping.file.with_fetched(blocks.iter().map(|it| it.bytes.clone()).collect())?;
-        let mut report = SplitReport::default();
-        // Small blocks are put together, since operators work best on full batches.
-        let (mut pending, mut pending_rows) = (Vec::new(), 0);
-        for (index, block) in self.blocks.clone().zip(blocks).filter(|(_, it)| it.rows > 0) {
-            let decoded = FileFault::guard(|| {
-                let Range { start, end } = block.bytes;
-                let bytes = bytes_at(&file, start, end - start, "it ends within a block")?;
-                let rows = stored.decoder.decode(index, bytes, block.rows, &mapping.read)?;
-                match rows.num_rows() as u64 == block.rows {
-                    true => Ok(rows),
-                    false => Err("a block has the wrong number of rows".into()),
-                }
-            });
-            let rows =
-                decoded.map_err(|fault| fault.into_error(mapping.decoder.format(), &file))?;
-            if pending_rows + rows.num_rows() > BATCH_ROWS {
-                self.emit(mem::take(&mut pending), &mut report, out)?;
-                pending_rows = 0;
+        let is_small = |block: &Block| block.bytes.end - block.bytes.start <= LARGE_BLOCK_BYTES;
+        let small = blocks.iter().filter(|it| is_small(it)).map(|it| it.bytes.clone());
+        let file = mapping.file.with_fetched(small.collect())?;
+        let explain = |fault: FileFault| fault.into_error(mapping.decoder.format(), &file);
+        let mut pending = PendingRows::new(mapping, self.before);
+        for (index, block) in self.blocks.clone().zip(blocks) {
+            let mut start = 0;
+            while start < block.rows {
+                let decoded = FileFault::guard(|| {
+                    let part = match is_small(block) {
+                        true => None,
+                        false => {
+                            stored.decoder.decode_part(&file, index, block, start, &mapping.read)?
+                        }
+                    };
+                    part.map_or_else(|| self.decode_whole(&file, index), Ok)
+                });
+                let rows = decoded.map_err(explain)?;
+                start += rows.num_rows() as u64;
+                pending.push(rows, out)?;
             }
-            pending_rows += rows.num_rows();
-            pending.push(rows);
         }
-        self.emit(pending, &mut report, out)?;
-        Ok(report)
+        pending.emit(out)?;
+        Ok(pending.report)
     }
 }
 
 impl BlockSplit {
-    fn emit(
-        &self,
-        blocks: Vec<RecordBatch>,
-        report: &mut SplitReport,
-        out: LocatedOutput,
-    ) -> Result<()> {
-        let Some(first) = blocks.first() else { return Ok(()) };
-        let all = concat_batches(first.schema_ref(), &blocks)?;
-        for start in (0..all.num_rows()).step_by(BATCH_ROWS) {
-            let stored = part(&all, start..all.num_rows().min(start + BATCH_ROWS))?;
-            let (rows, locator) =
-                self.plan.mapping.convert(&stored, self.before, report, |_, _| None)?;
-            if rows.num_rows() > 0 {
-                out(rows, Some(Arc::new(locator)))?;
-            }
+    fn decode_whole(&self, file: &OpenFile, index: usize) -> Result<RecordBatch, FileFault> {
+        let FilePlan { stored, mapping } = &*self.plan;
+        let Block { bytes: Range { start, end }, rows } = stored.blocks[index];
+        if end - start > MAX_BLOCK_BYTES {
+            return Err(FileFault::Huge);
         }
-        Ok(())
+        let room = mapping.decoder.max_bytes_at_once().checked_sub(end - start);
+        let room = room.ok_or(FileFault::TooLarge(end - start))?;
+        let is_large = end - start > LARGE_BLOCK_BYTES;
+        let fetched = is_large.then(|| file.file.fetch(slice::from_ref(&(start..end))));
+        let bytes = match fetched.transpose()?.flatten().and_then(|mut all| all.pop()) {
+            Some(fetched) => fetched.into(),
+            None => bytes_at(file, start, end - start, "it ends within a block")?,
+        };
+        let decoded = stored.decoder.decode(index, bytes, rows, &mapping.read, room)?;
+        match decoded.num_rows() as u64 == rows {
+            true => Ok(decoded),
+            false => Err("a block has the wrong number of rows".into()),
+        }
     }
 }
 
-/// Some rows of a batch. A slice of a list keeps all its items, which would be converted each time.
-fn part(all: &RecordBatch, rows: Range<usize>) -> Result<RecordBatch, ArrowError> {
-    if rows.len() == all.num_rows() {
-        return Ok(all.clone());
+/// Puts small blocks together, since operators work best on full batches, and cuts large ones.
+struct PendingRows<'a> {
+    mapping: &'a ColumnMapping,
+    /// The rows of the file before the split.
+    before: u64,
+    max_rows: usize,
+    parts: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+    report: SplitReport,
+}
+
+impl<'a> PendingRows<'a> {
+    fn new(mapping: &'a ColumnMapping, before: u64) -> Self {
+        let max_rows = batch_rows(mapping.decoder.fixed_bytes);
+        let (parts, rows, bytes, report) = Default::default();
+        Self { mapping, before, max_rows, parts, rows, bytes, report }
     }
-    let indices = UInt32Array::from_iter_values(rows.start as u32..rows.end as u32);
-    let column = |array: &ArrayRef| match array.data_type().is_nested() {
-        true => take(array, &indices, None),
-        false => Ok(array.slice(rows.start, rows.len())),
-    };
-    let columns = all.columns().iter().map(column).collect::<Result<_, _>>()?;
-    let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-    RecordBatch::try_new_with_options(all.schema(), columns, &options)
+
+    fn push(&mut self, stored: RecordBatch, out: LocatedOutput) -> Result<()> {
+        for part in Slices::new(stored, self.max_rows) {
+            let part = part?;
+            let (rows, bytes) = (part.num_rows(), unpacked_bytes(&part, 0..part.num_rows()));
+            if self.rows + rows > self.max_rows || self.bytes + bytes > MAX_CHUNK_BYTES {
+                self.emit(out)?;
+            }
+            (self.rows, self.bytes) = (self.rows + rows, self.bytes + bytes);
+            self.parts.push(part);
+        }
+        Ok(())
+    }
+
+    fn emit(&mut self, out: LocatedOutput) -> Result<()> {
+        let stored = match &self.parts[..] {
+            [] => return Ok(()),
+            [only] => only.clone(),
+            parts => concat_batches(parts[0].schema_ref(), parts)?,
+        };
+        (self.parts, self.rows, self.bytes) = (Vec::new(), 0, 0);
+        let (rows, locator) =
+            self.mapping.convert(&stored, self.before, &mut self.report, |_, _| None)?;
+        if rows.num_rows() > 0 {
+            out(rows, Some(Arc::new(locator)))?;
+        }
+        Ok(())
+    }
 }

@@ -7,6 +7,7 @@ use super::sniffer::{SniffedHead, refuse_json};
 use super::tokenizer::{Dialect, Quoting, RecordEnd, Records};
 use super::totals::TotalsDetector;
 use crate::read::ReadOptions;
+use crate::read::inference::column_limit::check_columns;
 use crate::read::inference::evidence::FormatEvidence;
 use crate::read::inference::field_profiles::FieldProfiles;
 use crate::read::inference::infer::Dialects;
@@ -41,6 +42,7 @@ impl UntypedColumns {
     ) -> Result<Option<(Self, FormatEvidence, usize)>> {
         refuse_json(input, text)?;
         let Some(head) = SniffedHead::detect(text, options, None) else { return Ok(None) };
+        check_columns(head.named_width(), options)?;
         let last = format!("_c{}", head.header.as_ref().map_or(1, Vec::len) - 1);
         let names = head.names(input, text, &NameIndex::new([last.as_str()]))?;
         let mut evidence = FormatEvidence::default();

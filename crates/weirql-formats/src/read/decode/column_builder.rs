@@ -27,9 +27,11 @@ pub(crate) struct ColumnBuilder {
     pub(crate) values: Values,
     /// Whether it is text only because inference saw no value of it.
     pub(crate) refuses_numbers: bool,
+    /// The most values that it takes as the items of a list or a map.
+    pub(crate) max_len: usize,
     len: usize,
     /// The rows that are null, in order, so that a column without nulls pays nothing for them.
-    nulls: Vec<usize>,
+    nulls: Vec<u32>,
 }
 
 /// A column's values, with a filler in the place of each null.
@@ -122,6 +124,7 @@ impl ColumnBuilder {
             data_type: data_type.clone(),
             values,
             refuses_numbers: false,
+            max_len: usize::MAX,
             len: 0,
             nulls: Vec::new(),
         })
@@ -130,6 +133,63 @@ impl ColumnBuilder {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// The bytes that every value takes at least.
+    fn value_bytes(&self) -> usize {
+        match &self.values {
+            Values::Void | Values::Boolean(_) => 1,
+            Values::Float(_) | Values::Date(_) => 4,
+            Values::Bytes(..) | Values::List(..) | Values::Map(..) => 4,
+            Values::Integer(..) | Values::Double(_) => 8,
+            Values::Timestamp(_) | Values::LocalTimestamp(_) => 8,
+            Values::Decimal(..) => 16,
+            Values::Struct(fields, ..) => fields.iter().map(Self::value_bytes).sum(),
+        }
+    }
+
+    /// The bytes that a null takes.
+    pub(crate) fn null_bytes(&self) -> usize {
+        let filler = match &self.values {
+            Values::Struct(fields, ..) => fields.iter().map(Self::null_bytes).sum(),
+            _ => self.value_bytes(),
+        };
+        size_of::<u32>() + filler
+    }
+
+    /// The bytes that the values so far take.
+    pub(crate) fn bytes(&self) -> usize {
+        let own = match &self.values {
+            Values::Struct(..) => 0,
+            _ => self.len * self.value_bytes(),
+        };
+        let inner = match &self.values {
+            Values::Bytes(_, bytes) => bytes.len(),
+            Values::List(_, items) => items.bytes(),
+            Values::Map(_, entries) => entries.iter().map(Self::bytes).sum(),
+            Values::Struct(fields, ..) => fields.iter().map(Self::bytes).sum(),
+            _ => 0,
+        };
+        own + inner + size_of_val(&self.nulls[..])
+    }
+
+    /// Lets the structs in each of its lists and maps take up to `max_bytes`: one with many fields
+    /// takes far more than its text, which may be `{}`.
+    ///
+    /// Returns the most [`Self::null_bytes`] of any item.
+    pub(crate) fn limit_items(&mut self, max_bytes: usize) -> usize {
+        let items = match &mut self.values {
+            Values::List(_, items) => &mut **items,
+            Values::Map(_, entries) => &mut entries[1],
+            Values::Struct(fields, ..) => {
+                return fields.iter_mut().map(|it| it.limit_items(max_bytes)).max().unwrap_or(0);
+            }
+            _ => return 0,
+        };
+        if matches!(items.values, Values::Struct(..)) {
+            items.max_len = max_bytes.checked_div(items.value_bytes()).unwrap_or(usize::MAX);
+        }
+        items.null_bytes().max(items.limit_items(max_bytes))
     }
 
     /// Whether the column takes any text as it is.
@@ -277,7 +337,7 @@ impl ColumnBuilder {
     }
 
     pub(crate) fn push_null(&mut self) {
-        self.nulls.push(self.len);
+        self.nulls.push(self.len as u32);
         match &mut self.values {
             Values::Boolean(values) => values.push(false),
             Values::Integer(values, _)
@@ -308,7 +368,7 @@ impl ColumnBuilder {
     pub(crate) fn truncate(&mut self, len: usize) {
         let len = len.min(self.len);
         self.len = len;
-        while self.nulls.pop_if(|row| *row >= len).is_some() {}
+        while self.nulls.pop_if(|row| *row as usize >= len).is_some() {}
         match &mut self.values {
             Values::Void => {}
             Values::Boolean(values) => values.truncate(len),
@@ -332,7 +392,7 @@ impl ColumnBuilder {
         let nulls = (!self.nulls.is_empty()).then(|| {
             let mut valid = BooleanBufferBuilder::new(len);
             valid.append_n(len, true);
-            self.nulls.drain(..).for_each(|row| valid.set_bit(row, false));
+            self.nulls.drain(..).for_each(|row| valid.set_bit(row as usize, false));
             NullBuffer::new(valid.finish())
         });
         let data_type = self.data_type.clone();
@@ -406,7 +466,7 @@ impl Offsets {
 
     #[inline]
     fn push(&mut self, end: usize) {
-        self.0.push(i32::try_from(end).expect("the record size keeps a split under 2 GiB"));
+        self.0.push(i32::try_from(end).expect("the record size keeps a batch under 2 GiB"));
     }
 
     /// Keeps `len` rows, and returns the end of the last.

@@ -1,6 +1,6 @@
 //! What one query reads from a source: the options, the schema and the columns it uses.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::{mem, slice};
@@ -12,6 +12,7 @@ use weirql_types::{Error, Result, lock, nearest, type_name};
 use super::column_builder::ColumnBuilder;
 use super::excerpt::{list, shorten};
 use super::fault::Fault;
+use super::output::fixed_bytes;
 use crate::read::inference::field_profiles::FieldProfiles;
 use crate::read::inference::null_columns;
 use crate::read::inference::observed_type::{ColumnProfile, ObservedType};
@@ -47,6 +48,8 @@ pub struct ReadContext {
     pub decodes_on_workers: bool,
     /// Whether the input is a pipe or a socket, and so no file.
     pub is_pipe: bool,
+    /// The memory limit, if it is known.
+    pub memory_limit: Option<u64>,
 }
 
 /// Decodes some of a source's columns. All the splits of one query share it.
@@ -59,6 +62,10 @@ pub struct Decoder {
     pub(crate) names: NameIndex,
     /// For each of the source's columns, its place in the output.
     pub(crate) targets: Vec<Option<usize>>,
+    /// The bytes that a row of the output takes, even if it has only nulls.
+    pub(crate) fixed_bytes: usize,
+    /// For each output column, its type as inference found it, if that saw only nulls somewhere.
+    found: Vec<Option<DataType>>,
     pub(crate) read_context: ReadContext,
     /// Set once a row has had to be located. From then on, each row's record is kept as it is
     /// decoded.
@@ -93,7 +100,7 @@ impl Decoder {
             decoder.warn("header", || guess.clone());
         }
         for (name, warning) in &decoder.layout.ambiguities {
-            if decoder.output.column_with_name(name).is_some() {
+            if decoder.names.find_exact(name).is_some_and(|it| decoder.targets[it].is_some()) {
                 decoder.warn(&format!("ambiguity {name}"), || warning.clone());
             }
         }
@@ -109,7 +116,13 @@ impl Decoder {
                 return Err(Error::internal("a scan names a column twice"));
             }
         }
+        let found = layout.found.iter().flat_map(|schema| schema.fields().iter());
+        let found: HashMap<_, _> = found.map(|it| (it.name(), it.data_type())).collect();
+        let found = output.fields().iter().map(|it| found.get(it.name()).copied().cloned());
+        let found = found.collect();
         Ok(Self {
+            found,
+            fixed_bytes: fixed_bytes(output.fields()),
             names: NameIndex::of(layout.schema.fields()),
             full_output: output.clone(),
             constants: Vec::new(),
@@ -170,6 +183,20 @@ impl Decoder {
         Ok(Arc::new(Self { full_output, constants, folder_keys, all_columns, warnings, ..inner }))
     }
 
+    /// A decoder of other columns of the same file. It has warnings of its own, and its batches lack
+    /// the values of folders.
+    pub(crate) fn with_scan(&self, scan: Vec<ScanColumn>) -> Result<Self> {
+        let inner = Self::of(self.layout.clone(), scan, self.read_context)?;
+        Ok(Self { all_columns: self.all_columns.clone(), ..inner })
+    }
+
+    /// Whether it has raised every warning that `other` has, or can raise no more.
+    pub(crate) fn has_all_warnings_of(&self, other: &Self) -> bool {
+        let topics = other.lock().topics.clone();
+        let own = self.lock();
+        own.topics.len() >= MAX_WARNINGS || topics.is_subset(&own.topics)
+    }
+
     /// Whether a file in `folders`, or in folders within them, may have a row that passes `filter`.
     /// A value that does not fit its column prunes nothing, so that it is reported.
     pub fn may_match_in(&self, folders: &[Folder], filter: &ScanFilter) -> bool {
@@ -207,8 +234,8 @@ impl Decoder {
 
     /// An empty column for each of the output's.
     pub(crate) fn new_columns(&self) -> Result<Vec<ColumnBuilder>> {
-        let found = self.layout.found.as_deref();
-        self.output.fields().iter().map(|field| null_columns::column(field, found)).collect()
+        let fields = self.output.fields().iter().zip(&self.found);
+        fields.map(|(field, found)| null_columns::column(field, found.as_ref())).collect()
     }
 
     /// Refuses a folder whose value inference would not have given the type of its column.
@@ -248,9 +275,8 @@ impl Decoder {
         if !self.layout.is_inferred || self.options().mode.is_some() {
             return fault;
         }
-        let found = self.layout.found.as_ref().and_then(|it| it.column_with_name(field.name()));
-        let mut profile =
-            ColumnProfile::from(ObservedType::of_type(found.map_or(field, |it| it.1).data_type()));
+        let found = self.found[target].as_ref().unwrap_or(field.data_type());
+        let mut profile = ColumnProfile::from(ObservedType::of_type(found));
         observe(&mut profile);
         // An ambiguity is resolved by an option, which the fault already names.
         let needs_option = profile.observed.warning("").is_some();
@@ -290,6 +316,11 @@ impl Decoder {
         &self.layout.options
     }
 
+    /// The most bytes that one page or block may need at once, which leaves room for the process.
+    pub(crate) fn max_bytes_at_once(&self) -> u64 {
+        self.read_context.memory_limit.map_or(u64::MAX, |limit| limit / 4 * 3)
+    }
+
     /// Raises a warning, unless there has been one on this topic.
     pub(crate) fn warn(&self, topic: &str, message: impl FnOnce() -> String) {
         let mut warnings = self.lock();
@@ -303,23 +334,22 @@ impl Decoder {
         let names = NameIndex::new(stored.iter().map(|name| name.trim()));
         let find = |field: &Field| names.find(field.name().trim());
         let shares_none = self.layout.schema.fields().iter().all(|field| find(field).is_none());
-        for field in self.layout.schema.fields() {
+        for (field, target) in self.layout.schema.fields().iter().zip(&self.targets) {
             let name = field.name();
-            let is_used = self.output.column_with_name(name).is_some();
-            if find(field).is_some() || !(is_used || shares_none) {
+            if !(target.is_some() || shares_none) || find(field).is_some() {
                 continue;
             }
             let fault = format!("{input} has no column `{}`", shorten(name.as_bytes()));
-            let spare = stored.iter().copied().filter(|name| self.names.find(name).is_none());
-            let help = match nearest(name, spare) {
+            let spare = || stored.iter().copied().filter(|name| self.names.find(name).is_none());
+            let help = || match nearest(name, spare()) {
                 Some(near) => format!("did you mean `{}`?", shorten(near.as_bytes())),
                 None => format!("its columns are {}", list(stored)),
             };
             if self.read_context.has_one_input || shares_none {
-                return Err(Error::data(fault).with_help(help));
+                return Err(Error::data(fault).with_help(help()));
             }
             self.warn(&format!("missing {name}"), || {
-                format!("{fault}, which is null wherever a file lacks it; {help}")
+                format!("{fault}, which is null wherever a file lacks it; {}", help())
             });
         }
         stored.iter().for_each(|name| self.warn_of_new_column(input, name));

@@ -40,6 +40,16 @@ impl FieldProfiles {
         self.members.iter().map(|member| (member.name.as_str(), &member.profile))
     }
 
+    /// The number of members, with those at any depth within them.
+    pub(crate) fn deep_len(&self) -> usize {
+        self.iter().map(|(_, profile)| 1 + profile.observed.inner_fields()).sum()
+    }
+
+    /// The first member that has this name, in any case.
+    pub(crate) fn first_like(&self, name: &str) -> Option<&ColumnProfile> {
+        Some(&self.members[self.members[self.names.find(name)?].first].profile)
+    }
+
     #[inline]
     pub(crate) fn start_object(&mut self) {
         self.objects += 1;

@@ -2,10 +2,12 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::hash::BuildHasher;
 use std::iter;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use foldhash::quality::FixedState;
 use weirql_types::{Error, Result};
 
 use super::evidence::FormatEvidence;
@@ -44,13 +46,23 @@ pub(crate) struct Dialects {
     pub(crate) has_rows: bool,
     has_header: bool,
     pub(crate) separators: HashSet<Vec<u8>>,
-    /// The column names of each input, and a warning if its first row may or may not be a header.
-    first_rows: Vec<(Vec<String>, Option<String>)>,
+    /// The hashes of the column names of the inputs whose first row is clearly a header, or a row.
+    certain: HashSet<u64>,
+    /// That hash for each of the other inputs, with a warning.
+    guesses: Vec<(u64, String)>,
     /// Options with the value that fits all the input, or `None` where it differs.
     detected: Vec<(&'static str, Option<String>)>,
 }
 
 impl ObservedColumns {
+    /// Adds what has been observed in later text.
+    pub(crate) fn merge(&mut self, later: Self) {
+        match self.members.len() {
+            0 => *self = later,
+            _ => self.members.merge(later.members),
+        }
+    }
+
     /// Observes `values`, which hold a field for each of `names`, row after row.
     pub(crate) fn add_fields(
         &mut self,
@@ -74,11 +86,11 @@ impl Dialects {
         is_header: bool,
     ) {
         self.has_header |= is_header;
-        let is_alike = |row: &(Vec<String>, Option<String>)| {
-            row.0 == names && row.1.is_some() == ambiguity.is_some()
-        };
-        if !self.first_rows.iter().any(is_alike) {
-            self.first_rows.push((names.to_vec(), ambiguity));
+        let hash = FixedState::default().hash_one(names);
+        match ambiguity {
+            None => _ = self.certain.insert(hash),
+            Some(_) if self.guesses.last().is_some_and(|last| last.0 == hash) => {}
+            Some(warning) => self.guesses.push((hash, warning)),
         }
     }
 
@@ -146,7 +158,7 @@ impl Inference {
                 parallel::observe(&ReadOptions { rules, ..self.options.clone() }, inputs(), limit)?;
         }
         let Pass { observed_columns, dialects, failure, .. } = pass;
-        self.observed_columns.members.merge(observed_columns.members);
+        self.observed_columns.merge(observed_columns);
         self.dialects = dialects;
         failure.filter(|_| self.observed_columns.members.len() == 0).map_or(Ok(()), Err)
     }
@@ -184,14 +196,10 @@ impl Inference {
         } = self;
         let evidence =
             if dialects.are_mixed() { FormatEvidence::default() } else { members.evidence() };
-        let Dialects { has_rows, has_header, first_rows, detected, .. } = dialects;
+        let Dialects { has_rows, has_header, certain, guesses, detected, .. } = dialects;
         // One input that clearly has a header confirms it for the others that start alike.
-        let is_confirmed = |names: &[String]| {
-            has_header
-                && first_rows.iter().any(|(other, ambiguity)| ambiguity.is_none() && other == names)
-        };
-        let mut unconfirmed = first_rows.iter().filter(|(names, _)| !is_confirmed(names));
-        let header_guess = unconfirmed.find_map(|(_, ambiguity)| ambiguity.clone());
+        let unconfirmed = guesses.into_iter().find(|it| !(has_header && certain.contains(&it.0)));
+        let header_guess = unconfirmed.map(|(_, warning)| warning);
         let ambiguities = [members.ambiguities(), members.mixtures()].concat();
         let mut found = None;
         let mut fields = match options.format {

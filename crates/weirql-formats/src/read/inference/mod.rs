@@ -1,5 +1,6 @@
 //! Schema inference: finding the names and types of columns from the input.
 
+pub(super) mod column_limit;
 pub(super) mod digits;
 pub(super) mod evidence;
 pub(super) mod field_profiles;

@@ -3,7 +3,7 @@
 //! They are `STRING`, which keeps any later text. A later number is refused, since as text it would
 //! sort and compare wrongly. A schema "as found" has `VOID` in their places.
 
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field};
 use weirql_types::{Result, array_type, map_type, struct_type};
 
 use crate::read::decode::column_builder::{ColumnBuilder, Values};
@@ -29,11 +29,11 @@ pub(crate) fn fields_as_text(found: &[Field]) -> Vec<Field> {
     found.iter().map(|field| Field::new(field.name(), as_text(field.data_type()), true)).collect()
 }
 
-/// The column that a decoder fills for `field`, of a source whose schema was `found` so.
-pub(crate) fn column(field: &Field, found: Option<&Schema>) -> Result<ColumnBuilder> {
+/// The column that a decoder fills for `field`, whose type was `found` so.
+pub(crate) fn column(field: &Field, found: Option<&DataType>) -> Result<ColumnBuilder> {
     let mut column = ColumnBuilder::new(field.data_type())?;
-    if let Some((_, found)) = found.and_then(|found| found.column_with_name(field.name())) {
-        refuse_numbers(&mut column, found.data_type());
+    if let Some(found) = found {
+        refuse_numbers(&mut column, found);
     }
     Ok(column)
 }

@@ -189,6 +189,15 @@ impl ObservedType {
         }
     }
 
+    /// The number of struct fields within it, at any depth.
+    pub(crate) fn inner_fields(&self) -> usize {
+        match self {
+            Self::List(inner) | Self::Map(inner) => inner.observed.inner_fields(),
+            Self::Object(members) => members.deep_len(),
+            _ => 0,
+        }
+    }
+
     fn is_number_or_time(&self) -> bool {
         matches!(self, Self::Number(_) | Self::Date | Self::Timestamp)
     }

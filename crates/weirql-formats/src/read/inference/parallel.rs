@@ -12,6 +12,7 @@ use std::{mem, thread};
 
 use weirql_types::{Error, Result, lock};
 
+use super::column_limit::{check_columns, max_columns};
 use super::evidence::FormatEvidence;
 use super::infer::{Dialects, ObservedColumns};
 use crate::read::input::unpack;
@@ -25,8 +26,9 @@ const BLOCK: usize = 1 << 20;
 /// So few blocks are not worth a thread.
 const SINGLE_THREADED_BLOCKS: usize = 2;
 
-/// More keys than this are data, and would fill the memory.
-const MAX_COLUMNS: usize = 500_000;
+/// There is one thread for this much of the memory limit. It holds a block or a record, and as many
+/// profiles as that has keys.
+const BYTES_PER_THREAD: u64 = 64 << 20;
 
 /// The text of one input.
 pub struct TextInput<'a> {
@@ -86,6 +88,8 @@ struct Merged {
     observed_columns: ObservedColumns,
     count: usize,
     waiting: BTreeMap<usize, ObservedColumns>,
+    /// No fewer than its columns and fields, which are counted only when this passes the limit.
+    columns_bound: usize,
 }
 
 /// Observes up to `limit` bytes of the `inputs`.
@@ -98,16 +102,17 @@ pub(crate) fn observe<'a>(
     let blocks =
         Mutex::new(BlockReader { options, inputs, current: None, room: limit, count: 0, pass });
     let merged = Mutex::new(Merged::default());
+    let max_columns = max_columns(options);
     let step = || {
         let Some((number, input_format, text)) = lock(&blocks).next() else { return false };
         let observed_columns = input_format.observe(&text, options);
-        let mut merged = lock(&merged);
-        merged.add(number, observed_columns);
-        merged.observed_columns.members.len() <= MAX_COLUMNS
+        lock(&merged).add(number, observed_columns, max_columns)
     };
     if (0..SINGLE_THREADED_BLOCKS).all(|_| step()) {
+        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get) as u64;
+        let fitting = options.memory_limit.map_or(cores, |limit| limit.div_ceil(BYTES_PER_THREAD));
         thread::scope(|scope| {
-            for _ in 1..thread::available_parallelism().map_or(1, NonZeroUsize::get) {
+            for _ in 1..cores.min(fitting) {
                 // If a thread cannot be spawned, the others do its work.
                 let builder = thread::Builder::new().name("weirql-infer".to_owned());
                 _ = builder.spawn_scoped(scope, || while step() {});
@@ -116,21 +121,26 @@ pub(crate) fn observe<'a>(
         });
     }
     let observed_columns = mem::take(&mut lock(&merged).observed_columns);
-    if observed_columns.members.len() > MAX_COLUMNS {
-        return Err(Error::query(format!("the input has more than {MAX_COLUMNS} columns"))
-            .with_help("declare those that the query needs"));
-    }
+    check_columns(observed_columns.members.deep_len(), options)?;
     let pass = mem::take(&mut lock(&blocks).pass);
     Ok(Pass { observed_columns, ..pass })
 }
 
 impl Merged {
-    fn add(&mut self, number: usize, observed_columns: ObservedColumns) {
-        self.waiting.insert(number, observed_columns);
-        while let Some(next) = self.waiting.remove(&self.count) {
-            self.observed_columns.members.merge(next.members);
+    /// Returns whether there are still no more than `max_columns`. After that it merges no more.
+    fn add(&mut self, number: usize, observed: ObservedColumns, max_columns: usize) -> bool {
+        self.waiting.insert(number, observed);
+        while self.columns_bound <= max_columns
+            && let Some(next) = self.waiting.remove(&self.count)
+        {
+            self.columns_bound += next.members.deep_len();
+            self.observed_columns.merge(next);
             self.count += 1;
+            if self.columns_bound > max_columns {
+                self.columns_bound = self.observed_columns.members.deep_len();
+            }
         }
+        self.columns_bound <= max_columns
     }
 }
 
@@ -148,7 +158,9 @@ impl InputFormat {
         let mut observed_columns = ObservedColumns::default();
         let members = &mut observed_columns.members;
         match (&self.records, &options.pattern) {
-            (Records::Json(style), _) => json::observe(style.records(text), &self.rules, members),
+            (Records::Json(style), _) => {
+                json::observe(style.records(text), &self.rules, max_columns(options), members)
+            }
             (Records::Csv(columns), _) => columns.observe(text, &self.rules, members),
             (Records::Text(start), Some(pattern)) => {
                 pattern.observe(text, start.as_ref(), &self.rules, &mut observed_columns);

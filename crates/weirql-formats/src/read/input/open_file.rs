@@ -59,6 +59,16 @@ pub(crate) fn cut_short(input: &str, sign: &str) -> Error {
         .with_help("copy or write it again in full, or move it out of the source")
 }
 
+/// The error for a file of which some `part` needs this many `bytes` at once.
+pub(crate) fn too_large(input: &str, part: &str, bytes: u64, remedy: &str) -> Error {
+    let megabytes = bytes.div_ceil(1 << 20);
+    Error::data(format!(
+        "the Scan of {input} needs at least {megabytes} MiB at once for {part}, which is more than \
+         the memory limit allows"
+    ))
+    .with_help(format!("raise --memory-limit, or {remedy}"))
+}
+
 /// A range of a file.
 pub struct FileRange {
     file: Arc<dyn Content>,

@@ -265,6 +265,7 @@ pub(super) fn value(
         (Peek::Array, Values::List(_, items)) => {
             let mut next = jiter.known_array()?;
             while let Some(peek) = next {
+                check_room(items)?;
                 value(jiter, peek, items, rules)?;
                 next = jiter.array_step()?;
             }
@@ -275,6 +276,7 @@ pub(super) fn value(
             while let Some(text) = key.map(str::as_bytes) {
                 explain(keys.push_text(text, rules), text, keys, rules)?;
                 let peek = jiter.peek()?;
+                check_room(values)?;
                 value(jiter, peek, values, rules)?;
                 key = jiter.next_key()?;
             }
@@ -311,6 +313,16 @@ pub(super) fn value(
     }
     column.close_row();
     Ok(())
+}
+
+#[inline]
+fn check_room(items: &ColumnBuilder) -> Result<(), Failure> {
+    if items.len() < items.max_len {
+        return Ok(());
+    }
+    let cause = "has more objects than fit in a row, where each takes room for all their fields";
+    let help = "declare fewer of the fields or a MAP, or raise limits.recordSize";
+    Err(Failure::TypeError(Box::new(Fault::new(b"[...]", cause, help))))
 }
 
 /// Appends a JSON string's text, or returns false.

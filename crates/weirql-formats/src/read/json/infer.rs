@@ -6,6 +6,7 @@ use weirql_types::Error;
 use super::{Style, fallback};
 use crate::read::ReadOptions;
 use crate::read::decode::excerpt::shorten;
+use crate::read::inference::column_limit::MAX_COLUMNS;
 use crate::read::inference::field_profiles::FieldProfiles;
 use crate::read::inference::observed_type::{ColumnProfile, ObservedType};
 use crate::read::text::lines;
@@ -16,15 +17,20 @@ use crate::read::values::rules::ParseRules;
 /// So many rows of an input decide how it writes numbers and dates, as in CSV.
 const FIRST_ROWS: usize = 100;
 
-/// Widens `columns` to hold the `records`. Malformed ones are ignored.
+/// Widens `columns` to hold the `records`. Malformed ones are ignored, and so are all once there
+/// are more than `max_columns`.
 pub(crate) fn observe<'a>(
     records: impl Iterator<Item = &'a [u8]>,
     rules: &ParseRules,
+    max_columns: usize,
     columns: &mut FieldProfiles,
 ) {
     let mut observe_record = |record: &[u8]| {
-        RecordObserver { record, rules, is_checked: false }
-            .members(&mut fallback::parser(record), columns)
+        RecordObserver { record, rules, is_checked: false }.row(
+            &mut fallback::parser(record),
+            max_columns,
+            columns,
+        )
     };
     for record in records {
         if observe_record(record).is_none()
@@ -42,7 +48,7 @@ pub(crate) fn first_rows(text: &[u8], style: Style, rules: &ParseRules) -> Field
     let (mut members, records) =
         (FieldProfiles::default(), || style.records(text).take(FIRST_ROWS));
     if records().any(may_have_evidence) {
-        observe(records(), rules, &mut members);
+        observe(records(), rules, MAX_COLUMNS, &mut members);
     }
     members
 }
@@ -98,19 +104,49 @@ impl RecordObserver<'_> {
         self.is_checked.then_some(())
     }
 
-    fn members(&mut self, jiter: &mut Jiter, members: &mut FieldProfiles) -> Option<()> {
-        members.start_object();
+    fn row(&mut self, jiter: &mut Jiter, max: usize, columns: &mut FieldProfiles) -> Option<()> {
+        columns.start_object();
         let mut key = jiter.next_object().ok()?;
-        while let Some(name) = key {
-            let index = match members.find(name) {
-                Some(index) => index,
-                None => self.before_change().map(|()| members.insert(name))?,
-            };
+        while let Some(name) = key.filter(|_| columns.len() <= max) {
+            let profile = self.member(name, columns)?;
             let peek = jiter.peek().ok()?;
-            self.value(jiter, peek, members.visit(index))?;
+            self.value(jiter, peek, profile)?;
             key = jiter.next_key().ok()?;
         }
         Some(())
+    }
+
+    /// Observes an object within a row. It is a map from the key on that is one too many for a struct.
+    fn object(&mut self, jiter: &mut Jiter, observed: &mut ObservedType) -> Option<()> {
+        if let ObservedType::Object(members) = observed {
+            members.start_object();
+        }
+        let mut key = jiter.known_object().ok()?;
+        while let Some(name) = key {
+            let profile = match observed {
+                ObservedType::Object(members) => self.member(name, members)?,
+                ObservedType::Map(values) => &mut **values,
+                _ => return None,
+            };
+            let peek = jiter.peek().ok()?;
+            self.value(jiter, peek, profile)?;
+            observed.limit_fields();
+            key = jiter.next_key().ok()?;
+        }
+        Some(())
+    }
+
+    #[inline]
+    fn member<'m>(
+        &mut self,
+        name: &str,
+        members: &'m mut FieldProfiles,
+    ) -> Option<&'m mut ColumnProfile> {
+        let index = match members.find(name) {
+            Some(index) => index,
+            None => self.before_change().map(|()| members.insert(name))?,
+        };
+        Some(members.visit(index))
     }
 
     fn value(&mut self, jiter: &mut Jiter, peek: Peek, profile: &mut ColumnProfile) -> Option<()> {
@@ -125,17 +161,8 @@ impl RecordObserver<'_> {
         let is_skipped = peek == Peek::Null || profile.is_text();
         match (peek, &mut profile.observed) {
             _ if is_skipped => jiter.known_skip(peek).ok()?,
-            (Peek::Object, ObservedType::Object(inner)) => {
-                self.members(jiter, inner)?;
-                profile.observed.limit_fields();
-            }
-            (Peek::Object, ObservedType::Map(values)) => {
-                let mut has_key = jiter.known_object().ok()?.is_some();
-                while has_key {
-                    let peek = jiter.peek().ok()?;
-                    self.value(jiter, peek, values)?;
-                    has_key = jiter.next_key().ok()?.is_some();
-                }
+            (Peek::Object, observed @ (ObservedType::Object(_) | ObservedType::Map(_))) => {
+                self.object(jiter, observed)?;
             }
             (Peek::Array, ObservedType::List(item)) => {
                 let mut next = jiter.known_array().ok()?;

@@ -10,6 +10,7 @@ use crate::read::Decoder;
 use crate::read::decode::batch_builder::BatchBuilder;
 use crate::read::decode::column_builder::{ColumnBuilder, Values};
 use crate::read::decode::excerpt::{list, shorten};
+use crate::read::inference::column_limit::MAX_COLUMNS;
 use crate::read::inference::field_profiles::FieldProfiles;
 use crate::read::inference::observed_type::ObservedType;
 use crate::read::schema::name_index::NameIndex;
@@ -25,16 +26,18 @@ pub(crate) fn look_for_keys(decoder: &Decoder, input: &str, text: &[u8]) -> bool
     let records = Style::of(text, decoder.options()).records(text);
     let records = records.filter(|record| fallback::check(record).is_ok()).take(ROWS_TO_SHOW_A_KEY);
     let (mut seen, mut rows) = (FieldProfiles::default(), 0);
-    observe(records.inspect(|_| rows += 1), &decoder.options().rules, &mut seen);
+    observe(records.inspect(|_| rows += 1), &decoder.options().rules, MAX_COLUMNS, &mut seen);
     let place = if rows == 1 { "row".to_owned() } else { format!("{rows} rows") };
-    let mut warn = |path: &str, name: &str, spare: &[&str]| {
-        let kind = if path.is_empty() { "column" } else { "field" };
-        let help = match nearest(name, spare.iter().copied()) {
-            Some(near) => format!("; did you mean `{path}{}`?", shorten(near.as_bytes())),
-            None if spare.is_empty() => String::new(),
-            None => format!("; its other keys are {}", list(spare)),
-        };
+    let mut warn = |path: &str, name: &str, spare: &dyn Fn() -> Vec<String>| {
         decoder.warn(&format!("missing {path}{name}"), || {
+            let kind = if path.is_empty() { "column" } else { "field" };
+            let spare = spare();
+            let spare = Vec::from_iter(spare.iter().map(String::as_str));
+            let help = match nearest(name, spare.iter().copied()) {
+                Some(near) => format!("; did you mean `{path}{}`?", shorten(near.as_bytes())),
+                None if spare.is_empty() => String::new(),
+                None => format!("; its other keys are {}", list(&spare)),
+            };
             format!(
                 "{input} has no key `{path}{name}` in its first {place}, so that {kind} is null \
                  there{help}"
@@ -47,19 +50,17 @@ pub(crate) fn look_for_keys(decoder: &Decoder, input: &str, text: &[u8]) -> bool
     rows > 0
 }
 
+/// Takes the path and the name of a missing key, and a way to list the keys that are not declared.
+type Warn<'a> = &'a mut dyn FnMut(&str, &str, &dyn Fn() -> Vec<String>);
+
 /// Looks for one of the `declared` fields of the objects at `path`.
-fn look_for_key(
-    field: &Field,
-    declared: &Fields,
-    seen: &FieldProfiles,
-    path: &str,
-    warn: &mut dyn FnMut(&str, &str, &[&str]),
-) {
-    let own = NameIndex::new([field.name().as_str()]);
-    let Some((_, profile)) = seen.iter().find(|(name, _)| own.find(name).is_some()) else {
-        let names = NameIndex::of(declared);
-        let spare = seen.iter().map(|(name, _)| name).filter(|name| names.find(name).is_none());
-        return warn(path, field.name(), &Vec::from_iter(spare.collect::<BTreeSet<_>>()));
+fn look_for_key(field: &Field, declared: &Fields, seen: &FieldProfiles, path: &str, warn: Warn) {
+    let Some(profile) = seen.first_like(field.name()) else {
+        return warn(path, field.name(), &|| {
+            let names = NameIndex::of(declared);
+            let spare = seen.iter().map(|(name, _)| name).filter(|it| names.find(it).is_none());
+            spare.collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect()
+        });
     };
     let (mut observed, mut data_type) = (&profile.observed, field.data_type());
     while let (ObservedType::List(items), DataType::List(item)) = (observed, data_type) {

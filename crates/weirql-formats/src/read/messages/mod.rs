@@ -11,7 +11,7 @@ mod values;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use weirql_types::{QueryContext, Result};
+use weirql_types::{MAX_CHUNK_BYTES, QueryContext, Result};
 
 pub use self::codec::MessageContext;
 pub(crate) use self::codec::{MessageCodec, MessageFormat, TypedMessages};
@@ -48,6 +48,11 @@ impl MessageDecoder {
             }
             None => self.decode_text(messages, report),
         }
+    }
+
+    /// The most messages to decode in one call. A short message may fill many columns with nulls.
+    pub fn max_messages(&self) -> usize {
+        (4 * MAX_CHUNK_BYTES / self.decoder.fixed_bytes.max(1)).max(1)
     }
 
     /// The warnings raised since the last call.

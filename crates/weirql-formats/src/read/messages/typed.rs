@@ -8,10 +8,11 @@ use weirql_types::{Error, Result};
 use super::{MessageDecoder, MessageRows, Messages, TypedMessages};
 use crate::read::decode::excerpt::list;
 use crate::read::decode::fault::Fault;
+use crate::read::decode::output::batch_rows;
 use crate::read::decode::report::Malformed;
 use crate::read::schema::name_index::NameIndex;
 use crate::read::typed::Converter;
-use crate::read::{BATCH_ROWS, RowLocation, SplitReport};
+use crate::read::{RowLocation, SplitReport};
 
 /// The output columns, and the rows in which a value did not fit.
 type Converted = (Vec<ArrayRef>, Vec<(usize, Fault)>);
@@ -65,7 +66,8 @@ impl MessageDecoder {
             report.rows += 1;
             rows.origins.push(index as u32);
         }
-        for origins in rows.origins.chunks(BATCH_ROWS) {
+        let row_bytes = decoder.fixed_bytes.max(messages.text.len() / count.max(1));
+        for origins in rows.origins.chunks(batch_rows(row_bytes)) {
             let places: Vec<_> = origins.iter().map(|index| places[*index as usize]).collect();
             let column = |column: usize| {
                 let arrays: Vec<_> = sources.iter().map(|arrays| &*arrays[column]).collect();

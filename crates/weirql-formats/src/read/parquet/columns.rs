@@ -1,5 +1,7 @@
 //! A file's columns, as inference needs them.
 
+use std::collections::HashSet;
+
 use arrow::datatypes::{Field, FieldRef};
 use parquet::file::statistics::Statistics;
 use weirql_types::{Result, Zone};
@@ -25,7 +27,7 @@ pub(crate) fn columns(file: &OpenFile) -> Result<Vec<StoredColumn>> {
 }
 
 /// The columns whose statistics show a whole number that a `DOUBLE` would round.
-fn long_numbers(footer: &Footer) -> Vec<usize> {
+fn long_numbers(footer: &Footer) -> HashSet<usize> {
     let (columns, groups) =
         (footer.metadata.parquet_schema(), footer.metadata.metadata().row_groups());
     let is_long = |leaf: &usize| {

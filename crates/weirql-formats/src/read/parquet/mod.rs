@@ -9,12 +9,13 @@ mod legacy_calendar;
 mod library;
 mod magic;
 mod pruning;
+mod sizes;
 mod split;
 mod statistics;
 mod table_statistics;
 mod types;
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io::BufReader;
 use std::sync::{Arc, OnceLock};
 
@@ -42,6 +43,10 @@ use crate::read::{Decoder, Extent, OpenFile, Position, SizedSplit};
 /// A split has at most one row for this many bytes of the split size.
 const BYTES_PER_ROW: usize = 16;
 
+/// A row group of an object is downloaded at once only if this many such would fit in memory.
+/// Otherwise it is read page by page.
+const FETCHED_SHARE: u64 = 8;
+
 /// What the splits of one file share.
 struct FilePlan {
     mapping: ColumnMapping,
@@ -49,7 +54,7 @@ struct FilePlan {
     corrections: Corrections,
     projection: ProjectionMask,
     /// The file's columns that may be returned as dictionaries.
-    dictionaries: Vec<usize>,
+    dictionaries: HashSet<usize>,
     /// For each output column, its statistics, if they are of use.
     statistics: Vec<Option<StatisticsReader>>,
     page_index: PageIndex,
@@ -70,7 +75,7 @@ impl ParquetReader {
             let len = usize::try_from(metadata.num_rows()).unwrap_or(0);
             let count = len.div_ceil(max_rows).clamp(1, 1024);
             let bytes = metadata.total_byte_size().unsigned_abs() / count as u64;
-            let file = Arc::new(OnceLock::new());
+            let opened = Arc::new(OnceLock::new());
             for start in (0..len).step_by(len.div_ceil(count).max(1)) {
                 let mut rows = start..len.min(start + len.div_ceil(count));
                 let before = reader.rows.max(rows_emitted);
@@ -80,11 +85,11 @@ impl ParquetReader {
                     rows.start = rows.end - (reader.rows - before) as usize;
                     // Rows that compress to nothing still take memory once decoded.
                     let bytes = bytes.max((rows.len() * BYTES_PER_ROW) as u64);
-                    let (plan, file) = (plan.clone(), file.clone());
+                    let (plan, opened) = (plan.clone(), opened.clone());
                     reader.splits.push_back(RowGroupSplit {
                         plan,
                         group,
-                        file,
+                        opened,
                         rows,
                         before,
                         bytes,
@@ -125,10 +130,15 @@ impl FilePlan {
         let wanted = sources.iter().zip(&decoder.scan).filter(|(_, column)| column.dictionary);
         let dictionaries = wanted.filter_map(|(source, _)| Some(read[(*source)?])).collect();
         let columns = metadata.parquet_schema();
+        let mut first_leaves = vec![None; stored.len()];
+        for leaf in (0..columns.num_columns()).rev() {
+            if let Some(first) = first_leaves.get_mut(columns.get_column_root_idx(leaf)) {
+                *first = Some(leaf);
+            }
+        }
         let statistics = sources.iter().zip(decoder.output.fields()).map(|(source, declared)| {
             let root = Some(read[(*source)?]).filter(|root| corrections.is_right(*root))?;
-            let leaf =
-                (0..columns.num_columns()).find(|it| columns.get_column_root_idx(*it) == root)?;
+            let leaf = first_leaves[root]?;
             let (file, zone) = (metadata.metadata().file_metadata(), decoder.options().rules.zone);
             StatisticsReader::new(
                 file,
@@ -160,15 +170,26 @@ impl FilePlan {
 
     /// What one row group has of the columns that are used.
     fn chunks(&self, group: usize) -> impl Iterator<Item = &ColumnChunkMetaData> {
+        self.leaf_chunks(group).map(|(_, chunk)| chunk)
+    }
+
+    /// The same, each with the number of its leaf column.
+    fn leaf_chunks(&self, group: usize) -> impl Iterator<Item = (usize, &ColumnChunkMetaData)> {
         let columns = self.group(group).columns().iter().enumerate();
-        columns.filter(|(leaf, _)| self.projection.leaf_included(*leaf)).map(|(_, chunk)| chunk)
+        columns.filter(|(leaf, _)| self.projection.leaf_included(*leaf))
     }
 
     /// The file, ready for reading the columns that are used of one row group.
     fn file_for(&self, group: usize) -> Result<OpenFile> {
         let ranges = self.chunks(group).map(|it| it.byte_range()).map(|(at, len)| at..at + len);
         let file = &self.mapping.file;
-        file.with_fetched(guard(file, || Ok::<_, Error>(ranges.collect()))?)
+        let ranges: Vec<_> = guard(file, || Ok::<_, Error>(ranges.collect()))?;
+        let bytes = ranges.iter().map(|it| it.end.saturating_sub(it.start));
+        let room = self.mapping.decoder.max_bytes_at_once() / FETCHED_SHARE;
+        match bytes.fold(0, u64::saturating_add) <= room {
+            true => file.with_fetched(ranges),
+            false => Ok(file.clone()),
+        }
     }
 }
 

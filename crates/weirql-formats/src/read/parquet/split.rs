@@ -11,12 +11,13 @@ use weirql_types::{Error, Result};
 
 use super::column_reader::{ColumnReader, RowGroup};
 use super::pruning::selection_of;
+use super::sizes::likely_page_bytes;
 use super::{FilePlan, types};
 use crate::read::location::locator::NumberedRows;
 use crate::read::scan_filter::unnamed_batch;
 use crate::read::{
-    LocatedOutput, Locator, OpenFile, Origins, Output, Pushdown, RowLocation, ScanFilter, Skipped,
-    Split, SplitReport,
+    LocatedOutput, Locator, Origins, Output, Pushdown, RowLocation, ScanFilter, Skipped, Split,
+    SplitReport,
 };
 
 /// The filter is applied while decoding only if no more than one row in this many passes. Otherwise
@@ -27,8 +28,8 @@ const SELECTIVE: usize = 8;
 pub(super) struct RowGroupSplit {
     pub(super) plan: Arc<FilePlan>,
     pub(super) group: usize,
-    /// The file as [`FilePlan::file_for`] returns it, which the splits of a row group share.
-    pub(super) file: Arc<OnceLock<Result<OpenFile>>>,
+    /// The row group, which the first of its splits to be decoded opens.
+    pub(super) opened: Arc<OnceLock<Result<RowGroup>>>,
     pub(super) rows: Range<usize>,
     /// The rows of the file before these.
     pub(super) before: u64,
@@ -53,6 +54,10 @@ struct SelectedRows {
 }
 
 impl Split for RowGroupSplit {
+    fn working_bytes(&self) -> u64 {
+        self.plan.chunks(self.group).map(likely_page_bytes).fold(0, u64::saturating_add)
+    }
+
     fn decode(self: Box<Self>, out: Output) -> Result<SplitReport> {
         self.decode_located(&mut |rows, _| out(rows))
     }
@@ -113,9 +118,9 @@ impl Split for RowGroupSplit {
 }
 
 impl RowGroupSplit {
-    fn open(&self) -> Result<RowGroup<'_>> {
-        let file = self.file.get_or_init(|| self.plan.file_for(self.group)).clone()?;
-        RowGroup::new(&self.plan, self.group, file)
+    fn open(&self) -> Result<&RowGroup> {
+        let opened = self.opened.get_or_init(|| RowGroup::open(self.plan.clone(), self.group));
+        opened.as_ref().map_err(Clone::clone)
     }
 
     fn group_len(&self) -> usize {
@@ -140,8 +145,10 @@ impl RowGroupSplit {
         let read: Vec<_> = read.filter_map(|column| plan.source_of(*column)).collect();
         let (mut early, mut late): (Vec<_>, Vec<_>) =
             columns.into_iter().partition(|column| read.contains(column));
-        if late.is_empty() {
-            late = std::mem::take(&mut early);
+        // The rows of the filter's columns that pass are buffered for the whole split.
+        if late.is_empty() || !group.are_narrow(&early) {
+            late.append(&mut early);
+            late.sort_unstable();
         }
         let mut converter = BatchConverter::new(plan);
         let mut early_reader =

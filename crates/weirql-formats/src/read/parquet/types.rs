@@ -8,6 +8,7 @@ use parquet::basic::{Encoding, Type};
 use parquet::file::metadata::ColumnChunkMetaData;
 use weirql_types::timestamp_type;
 
+use super::FilePlan;
 use crate::read::typed::sql_type;
 
 pub(super) fn dictionary() -> DataType {
@@ -20,26 +21,46 @@ pub(super) fn schema_to_read(stored: &ArrowReaderMetadata) -> Schema {
     Schema::new(stored.schema().fields().iter().map(|it| leaves.retype(it)).collect::<Vec<_>>())
 }
 
-/// The schema with dictionaries for those of the `wanted` strings that the row group stores so.
+/// The schema to read a row group in: with dictionaries for the wanted strings that it stores so,
+/// and with views for the leaf columns `views`.
 ///
 /// Writers choose for each group, and often leave a short last one plain.
-pub(super) fn with_dictionaries(
-    file: &ArrowReaderMetadata,
-    group: usize,
-    wanted: &[usize],
-) -> Schema {
-    let mut fields = file.schema().fields().to_vec();
-    let chunks = file.metadata().row_group(group).columns();
-    for (leaf, chunk) in chunks.iter().enumerate() {
-        let root = file.parquet_schema().get_column_root_idx(leaf);
-        if wanted.contains(&root)
-            && *fields[root].data_type() == DataType::Utf8
-            && is_all_dictionary(chunk)
-        {
+pub(super) fn schema_for_group(plan: &FilePlan, group: usize, views: &[usize]) -> Schema {
+    let mut fields = plan.metadata.schema().fields().to_vec();
+    if !views.is_empty() {
+        let mut next_leaf = 0;
+        fields = fields.iter().map(|field| with_views(field, views, &mut next_leaf)).collect();
+    }
+    for (leaf, chunk) in plan.leaf_chunks(group) {
+        let root = plan.metadata.parquet_schema().get_column_root_idx(leaf);
+        if plan.reads_as_dictionary(root, chunk) {
             fields[root] = with_type(&fields[root], dictionary());
         }
     }
     Schema::new(fields)
+}
+
+fn with_views(field: &FieldRef, views: &[usize], next_leaf: &mut usize) -> FieldRef {
+    let own = field.data_type();
+    if let Some(nested) = map_children(own, &mut |child| with_views(child, views, next_leaf)) {
+        return with_type(field, nested);
+    }
+    let is_view = views.binary_search(next_leaf).is_ok();
+    *next_leaf += 1;
+    match own {
+        DataType::Utf8 if is_view => with_type(field, DataType::Utf8View),
+        _ if is_view && sql_type(own) == DataType::Binary => with_type(field, DataType::BinaryView),
+        _ => field.clone(),
+    }
+}
+
+impl FilePlan {
+    /// Whether the file's column `root` is returned as a dictionary, where it is this `chunk`.
+    pub(super) fn reads_as_dictionary(&self, root: usize, chunk: &ColumnChunkMetaData) -> bool {
+        self.dictionaries.contains(&root)
+            && *self.metadata.schema().field(root).data_type() == DataType::Utf8
+            && is_all_dictionary(chunk)
+    }
 }
 
 /// Pages that are not keys into the dictionary would have to be hashed into a new one.

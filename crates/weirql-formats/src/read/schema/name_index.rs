@@ -6,8 +6,9 @@ use foldhash::HashMap;
 /// Positions by name, ignoring case. Of names that differ only in case, the exact one wins.
 #[derive(Debug, Default)]
 pub(crate) struct NameIndex {
-    exact: HashMap<String, usize>,
-    folded: HashMap<String, usize>,
+    exact: HashMap<Box<str>, usize>,
+    /// The names that are not in lower case already, in lower case.
+    folded: HashMap<Box<str>, usize>,
 }
 
 impl NameIndex {
@@ -23,22 +24,29 @@ impl NameIndex {
         Self::new(fields.iter().map(|field| field.name().as_str()))
     }
 
+    /// Positions have to be added in ascending order.
     pub(crate) fn add(&mut self, name: &str, position: usize) {
-        self.exact.entry(name.to_owned()).or_insert(position);
-        self.folded.entry(name.to_lowercase()).or_insert(position);
+        self.exact.entry(name.into()).or_insert(position);
+        if !is_lower_ascii(name) {
+            self.folded.entry(name.to_lowercase().into()).or_insert(position);
+        }
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<usize> {
         self.find_exact(name).or_else(|| {
-            if name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
-                self.folded.get(name).copied()
-            } else {
-                self.folded.get(&name.to_lowercase()).copied()
+            if is_lower_ascii(name) {
+                return self.folded.get(name).copied();
             }
+            let lower = name.to_lowercase();
+            self.find_exact(&lower).into_iter().chain(self.folded.get(&*lower).copied()).min()
         })
     }
 
     pub(crate) fn find_exact(&self, name: &str) -> Option<usize> {
         self.exact.get(name).copied()
     }
+}
+
+fn is_lower_ascii(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase())
 }

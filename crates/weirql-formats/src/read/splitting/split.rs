@@ -1,11 +1,13 @@
 //! A part of the input that can be decoded on any thread.
 
+use std::any::Any;
+
 use weirql_types::Result;
 
 use crate::read::{Extent, LocatedOutput, Output, Pushdown, Skipped, SplitReport};
 
 /// A split: a part of the input, made of whole records, that can be decoded on any thread.
-pub trait Split: Send {
+pub trait Split: Any + Send {
     /// Emits the rows to `out` in input order. A malformed one that may not be rejected is an
     /// error.
     fn decode(self: Box<Self>, out: Output) -> Result<SplitReport>;
@@ -24,6 +26,12 @@ pub trait Split: Send {
         out: LocatedOutput,
     ) -> Result<(SplitReport, Skipped)> {
         Ok((self.decode_located(out)?, Skipped::default()))
+    }
+
+    /// About the memory that its decoder holds in pages or blocks, which it cannot cut. A split that
+    /// wraps another must pass it on.
+    fn working_bytes(&self) -> u64 {
+        0
     }
 
     /// Where another process finds it, if one can.

@@ -8,8 +8,11 @@ mod limits;
 mod parquet;
 mod pushdown;
 mod round_trip;
+mod sharing;
+mod sizes;
 mod text;
 mod values;
+mod width;
 
 use std::io::{Read, Write};
 use std::sync::Arc;
@@ -32,6 +35,7 @@ struct ReadCase {
     scan: Option<Vec<ScanColumn>>,
     split_size: usize,
     record_size: usize,
+    memory_limit: Option<u64>,
 }
 
 /// What came of it.
@@ -54,7 +58,8 @@ impl ReadCase {
     fn new(format: Format, columns: &[(&'static str, DataType)]) -> Self {
         let (columns, options) = (columns.to_vec(), Options::default());
         let (split_size, record_size) = (1 << 20, 1 << 20);
-        Self { format, columns, sample: None, options, scan: None, split_size, record_size }
+        let (sample, scan, memory_limit) = (None, None, None);
+        Self { format, columns, sample, options, scan, split_size, record_size, memory_limit }
     }
 
     fn option(mut self, key: &str, value: &str) -> Self {
@@ -88,6 +93,21 @@ impl ReadCase {
                 Step::LineWaits | Step::Changed => panic!("a closed file has no line to wait for"),
             }
         }
+    }
+
+    /// The batches of a file, without the text of their rows, which may be large.
+    fn batches(&self, bytes: impl AsRef<[u8]>) -> Result<Vec<RecordBatch>> {
+        let file = open(bytes.as_ref());
+        let mut reader =
+            FileReader::new(self.decoder(&file)?, file, Position::default(), Ending::Closed);
+        let mut batches = Vec::new();
+        while let Step::Split(sized) = reader.step()? {
+            sized.split.decode(&mut |batch| {
+                batches.push(batch);
+                Ok(())
+            })?;
+        }
+        Ok(batches)
     }
 
     /// Reads text that arrives `step` bytes at a time, cutting as soon as it can.
@@ -127,10 +147,11 @@ impl ReadCase {
     fn decoder(&self, file: &OpenFile) -> Result<Arc<Decoder>> {
         let options =
             ReadOptions::new(self.format, &self.options, &[], Zone::UTC, self.record_size)?
-                .with_split_size(self.split_size);
+                .with_split_size(self.split_size)
+                .with_memory_limit(self.memory_limit);
         let layout = if self.columns.is_empty() {
             let mut inference = Inference::new(options)?;
-            if self.format == Format::Parquet {
+            if !self.format.is_text() {
                 inference.add_typed(file)?;
             } else if let Some(sample) = &self.sample {
                 inference.add_text("in", sample.as_bytes(), true)?;
@@ -150,8 +171,12 @@ impl ReadCase {
         };
         let all = (0..layout.schema().fields().len())
             .map(|index| ScanColumn { index, dictionary: false });
-        let read_context =
-            ReadContext { has_one_input: true, keeps_rejects: true, ..ReadContext::default() };
+        let read_context = ReadContext {
+            has_one_input: true,
+            keeps_rejects: true,
+            memory_limit: self.memory_limit,
+            ..ReadContext::default()
+        };
         Decoder::new(layout, self.scan.clone().unwrap_or(all.collect()), read_context)
     }
 }

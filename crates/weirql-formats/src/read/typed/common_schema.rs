@@ -4,6 +4,7 @@ use arrow::datatypes::{DataType, Field, Fields};
 
 use super::common_type::{common_type, match_fields};
 use super::sql_type;
+use crate::read::schema::name_index::NameIndex;
 
 /// A column of one file.
 pub(crate) struct StoredColumn {
@@ -14,7 +15,10 @@ pub(crate) struct StoredColumn {
 
 /// The columns of the files that have been added.
 #[derive(Default)]
-pub(crate) struct CommonSchema(Vec<CommonColumn>);
+pub(crate) struct CommonSchema {
+    columns: Vec<CommonColumn>,
+    names: NameIndex,
+}
 
 struct CommonColumn {
     name: String,
@@ -26,15 +30,20 @@ struct CommonColumn {
 impl CommonSchema {
     pub(crate) fn add(&mut self, file: Vec<StoredColumn>) {
         let fields: Fields = file.iter().map(|column| column.field.clone()).collect();
-        let places = match_fields(&Vec::from_iter(self.0.iter().map(|it| &*it.name)), &fields);
+        let places = match_fields(&self.names, &|at| self.columns[at].name.as_str(), &fields);
         for (StoredColumn { field, has_long_numbers }, place) in file.into_iter().zip(places) {
             let data_type = sql_type(field.data_type());
             let place = place.unwrap_or_else(|| {
                 let name = field.name().clone();
-                self.0.push(CommonColumn { name, types: Vec::new(), has_long_numbers: false });
-                self.0.len() - 1
+                self.names.add(&name, self.columns.len());
+                self.columns.push(CommonColumn {
+                    name,
+                    types: Vec::new(),
+                    has_long_numbers: false,
+                });
+                self.columns.len() - 1
             });
-            let column = &mut self.0[place];
+            let column = &mut self.columns[place];
             column.has_long_numbers |= has_long_numbers;
             if !column.types.contains(&data_type) {
                 column.types.push(data_type);
@@ -48,6 +57,6 @@ impl CommonSchema {
             let widen = |all, next| common_type(&all, &next, has_long_numbers).unwrap_or(all);
             Field::new(name, types.into_iter().fold(DataType::Null, widen), true)
         };
-        self.0.into_iter().map(field).collect()
+        self.columns.into_iter().map(field).collect()
     }
 }

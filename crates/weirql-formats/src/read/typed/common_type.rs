@@ -9,12 +9,16 @@ use crate::read::schema::name_index::NameIndex;
 /// A `DOUBLE` tells apart all numbers of this many digits.
 const DOUBLE_DIGITS: u8 = 15;
 
-/// For each of `fields`, its place among the `known` names. Case counts only where it tells two of
-/// the fields apart.
-pub(super) fn match_fields(known: &[&str], fields: &Fields) -> Vec<Option<usize>> {
-    let (names, own) = (NameIndex::new(known.iter().copied()), NameIndex::of(fields));
+/// For each of `fields`, its place among the known `names`, which `name_at` gives by place. Case
+/// counts only where it tells two of the fields apart.
+pub(super) fn match_fields<'a>(
+    names: &NameIndex,
+    name_at: &dyn Fn(usize) -> &'a str,
+    fields: &Fields,
+) -> Vec<Option<usize>> {
+    let own = NameIndex::of(fields);
     let place = |(index, field): (usize, &Field)| {
-        names.find(field.name()).filter(|place| own.find(known[*place]) == Some(index))
+        names.find(field.name()).filter(|place| own.find(name_at(*place)) == Some(index))
     };
     fields.iter().map(|field| &**field).enumerate().map(place).collect()
 }
@@ -35,10 +39,10 @@ pub(super) fn common_type(a: &DataType, b: &DataType, is_strict: bool) -> Option
             map_type(common(&a[0], &b[0])?, common(&a[1], &b[1])?)
         }
         (Struct(a), Struct(b)) => {
-            let names: Vec<_> = a.iter().map(|field| field.name().as_str()).collect();
+            let places = match_fields(&NameIndex::of(a), &|at| a[at].name().as_str(), b);
             let mut fields: Vec<_> =
                 a.iter().map(|it| (it.name(), it.data_type().clone())).collect();
-            for (field, place) in b.iter().zip(match_fields(&names, b)) {
+            for (field, place) in b.iter().zip(places) {
                 match place {
                     Some(place) => fields[place].1 = common(&a[place], field)?,
                     None => fields.push((field.name(), field.data_type().clone())),

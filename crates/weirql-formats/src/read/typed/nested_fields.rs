@@ -1,6 +1,6 @@
 //! Finds the struct fields that only a file has, or only its source.
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Fields};
 use weirql_types::{Error, Result, nearest};
 
 use crate::read::Decoder;
@@ -17,15 +17,16 @@ pub(super) fn check(
 ) -> Result<()> {
     for missing in unmatched(column.name(), column.data_type(), stored) {
         let fault = format!("{file} has no field {}", list(&[&missing.path]));
-        let help = match nearest(missing.name, missing.others.iter().copied()) {
+        let others = || missing.others.iter().map(|field| field.name().as_str());
+        let help = || match nearest(missing.name, others()) {
             Some(near) if !decoder.layout.is_inferred => format!("did you mean {}?", list(&[near])),
-            _ => format!("its fields there are {}", list(&missing.others)),
+            _ => format!("its fields there are {}", list(&Vec::from_iter(others()))),
         };
         if decoder.read_context.has_one_input {
-            return Err(Error::data(fault).with_help(help));
+            return Err(Error::data(fault).with_help(help()));
         }
         decoder.warn(&format!("missing {}", missing.path), || {
-            format!("{fault}, which is null wherever a file lacks it; {help}")
+            format!("{fault}, which is null wherever a file lacks it; {}", help())
         });
     }
     if decoder.layout.is_inferred {
@@ -41,7 +42,7 @@ struct Unmatched<'a> {
     path: String,
     name: &'a str,
     /// The fields that the other type has at that place.
-    others: Vec<&'a str>,
+    others: &'a Fields,
 }
 
 /// The fields of `own`, at any depth, that `other` lacks. Both are SQL types of the column `path`.
@@ -64,10 +65,7 @@ fn unmatched<'a>(path: &str, own: &'a DataType, other: &'a DataType) -> Vec<Unma
                     Some(at) => {
                         found.extend(unmatched(&path, field.data_type(), other[at].data_type()))
                     }
-                    None => {
-                        let others = other.iter().map(|field| field.name().as_str()).collect();
-                        found.push(Unmatched { path, name: field.name(), others });
-                    }
+                    None => found.push(Unmatched { path, name: field.name(), others: other }),
                 }
             }
             found

@@ -44,6 +44,10 @@ impl Split for FileSplit {
         Ok((SplitReport { source_partition: Some(self.source_partition), ..report }, skipped))
     }
 
+    fn working_bytes(&self) -> u64 {
+        self.split.working_bytes()
+    }
+
     fn address(&self) -> Option<Address> {
         let (reference, extent, bytes) = self.address.as_ref()?;
         let group = extent.is_packed().then_some(reference.number);
