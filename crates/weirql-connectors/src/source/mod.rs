@@ -260,6 +260,14 @@ pub trait Source: Send {
     /// The next batch may begin while they are being decoded.
     fn next_split(&mut self) -> Result<Option<Box<dyn Split>>>;
 
+    /// Whether it should read no further for now, since queries that share its splits are behind.
+    fn is_ahead(&self) -> bool {
+        false
+    }
+
+    /// Waits while it [is ahead](Self::is_ahead), but no longer than a moment.
+    fn wait_while_ahead(&self) {}
+
     /// Receives the report of each split that it handed out, in order. When a batch begins, it has
     /// received those of all batches but the previous one.
     fn on_split_decoded(&mut self, _report: &SplitReport) {}

@@ -9,6 +9,7 @@
 //! | `schema`, `inference` | a source's columns, declared or inferred |
 //! | `input` | bytes, decompression, and the position in an input |
 //! | `splitting` | cutting an input into splits |
+//! | `sharing` | cutting and decoding a file once for several queries |
 //! | `csv`, `json`, `text`, `parquet` | one format each |
 //! | `scan_filter` | the part of a query's filter that lets a scan read less |
 //! | `blocks` | the files of any other format, which are cut at its blocks |
@@ -32,6 +33,7 @@ pub(crate) mod options;
 mod parquet;
 mod scan_filter;
 mod schema;
+mod sharing;
 mod splitting;
 #[cfg(test)]
 mod tests;
@@ -70,6 +72,8 @@ pub use self::scan_filter::{
 pub use self::schema::declaration::QuotedPath;
 pub use self::schema::layout::Layout;
 pub use self::schema::partition_folders::Folder;
+pub use self::sharing::reader::SharedFileReader;
+pub use self::sharing::scan::{ScanMember, SharedScan};
 pub use self::splitting::ending::Ending;
 pub use self::splitting::extent::Extent;
 pub use self::splitting::file_reader::{FileReader, Step};

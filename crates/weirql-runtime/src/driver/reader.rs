@@ -204,10 +204,17 @@ impl<P: Send + 'static> Reader<P> {
     /// Hands splits to the pool until enough are in flight, or the opened batch has no more.
     pub(super) fn fill(&mut self, pool: &JobQueue) {
         while self.opened.is_some()
+            && !self.next_source().is_some_and(Source::is_ahead)
             && let Some(permit) = self.limiter.try_acquire(self.queue.len())
         {
             self.hand_out(pool, permit);
         }
+    }
+
+    /// The source that the opened batch reads next.
+    fn next_source(&self) -> Option<&dyn Source> {
+        let (_, feeds) = self.opened.as_ref()?;
+        Some(&*self.feeds[*feeds.front()?].feed.source)
     }
 
     /// Queues the next split of the opened batch, or its end.
@@ -256,6 +263,8 @@ impl<P: Send + 'static> Reader<P> {
     pub(super) fn next(&mut self, pool: &JobQueue) -> Result<Option<(Decoded<P>, SplitPermit)>> {
         self.fill(pool);
         if self.queue.is_empty() {
+            // It waits without a permit, since the queries that it waits for need one.
+            self.next_source().into_iter().for_each(Source::wait_while_ahead);
             self.hand_out(pool, self.limiter.acquire());
         }
         let next = self.queue.pop_front().expect("an open batch has its end in the queue")?;

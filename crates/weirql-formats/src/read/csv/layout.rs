@@ -1,5 +1,7 @@
 //! How one CSV input's fields map to a query's columns.
 
+use std::sync::Arc;
+
 use arrow::datatypes::FieldRef;
 use weirql_types::Result;
 
@@ -15,13 +17,15 @@ use crate::read::text::lines;
 use crate::read::values::rules::ParseRules;
 
 /// The dialect and columns of one input.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct CsvLayout {
     pub(crate) dialect: Dialect,
     /// The number of fields in a row.
     pub(super) width: usize,
     /// How many of them a row cannot lack. The rest have no name in the header.
     least_width: usize,
+    /// For each of the source's columns, the field that holds it.
+    places: Arc<[Option<usize>]>,
     /// For each output column, the field that holds it.
     pub(super) sources: Vec<Option<usize>>,
     /// The header's line, with its line break. It is empty if there is no header.
@@ -43,6 +47,7 @@ impl CsvLayout {
             dialect: Dialect { separator, quote, escape, is_padded: false },
             width,
             least_width: width,
+            places: (0..width).map(Some).collect(),
             sources: decoder.scan.iter().map(|column| Some(column.index)).collect(),
             header: Vec::new(),
             quotes_all: false,
@@ -119,10 +124,17 @@ impl CsvLayout {
         };
         let totals = TotalsDetector::of(&head, columns.iter().zip(&places).any(is_typed), &rules);
         let SniffedHead { dialect, quotes_all, len, .. } = head;
+        let places = places.into();
         Ok(Some((
-            Self { dialect, width, least_width, sources, header, quotes_all, totals, rules },
+            Self { dialect, width, least_width, places, sources, header, quotes_all, totals, rules },
             len,
         )))
+    }
+
+    /// The layout of the same input for a `decoder` of other columns.
+    pub(crate) fn for_decoder(&self, decoder: &Decoder) -> Self {
+        let sources = decoder.scan.iter().map(|column| self.places[column.index]).collect();
+        Self { sources, ..self.clone() }
     }
 
     /// What keeps `record` from being a row at all.

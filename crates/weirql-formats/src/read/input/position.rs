@@ -33,7 +33,7 @@ pub struct Position {
 
 /// The range of text from which the framing was detected. More text might give another framing, so
 /// a restored reader uses the same range.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct FramingSample {
     pub(crate) start: u64,
     pub(crate) len: u64,

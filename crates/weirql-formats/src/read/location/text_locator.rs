@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::BinaryArray;
+use arrow::array::{BinaryArray, RecordBatch};
 use weirql_types::{Error, Result};
 
 use super::records::Records;
@@ -43,6 +43,23 @@ pub(crate) fn decode(split: TextSplit, out: LocatedOutput) -> Result<SplitReport
         before += batch.num_rows();
         out(batch, Some(Arc::new(locator)))
     })
+}
+
+/// Emits the `batches` that have been decoded of `split` elsewhere.
+pub(crate) fn replay(
+    split: TextSplit,
+    batches: &mut dyn Iterator<Item = Result<RecordBatch>>,
+    out: LocatedOutput,
+) -> Result<()> {
+    let (first_line, text, records) = Default::default();
+    let (shared, mut before) = (Arc::new(SharedSplit { split, first_line, text, records }), 0);
+    for batch in batches {
+        let (batch, locator) =
+            (batch?, BatchLocator { shared: shared.clone(), before, records: None });
+        before += batch.num_rows();
+        out(batch, Some(Arc::new(locator)))?;
+    }
+    Ok(())
 }
 
 impl SharedSplit {

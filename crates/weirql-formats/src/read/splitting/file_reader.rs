@@ -86,6 +86,11 @@ impl FileReader {
         self
     }
 
+    /// Goes on through another handle of the same file, since reading moves a handle's cursor.
+    pub(crate) fn with_file(self, file: OpenFile) -> Self {
+        Self { file, ..self }
+    }
+
     /// Cuts the next split, or says why there is none.
     pub fn step(&mut self) -> Result<Step> {
         match &mut self.state {

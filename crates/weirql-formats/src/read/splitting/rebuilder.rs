@@ -54,7 +54,8 @@ impl SplitRebuilder {
                 form,
             }));
         }
-        let content = SplitData::Text(self.unpack(&start, len).map_err(|cause| file.error(cause))?);
+        let text = self.unpack(&start, len).map_err(|cause| file.error(cause))?;
+        let content = SplitData::Text(text.into());
         Ok(Box::new(TextSplit {
             decoder,
             input: file.name,
@@ -116,7 +117,7 @@ impl Split for FileRangeSplit {
         } else {
             let mut text = vec![0; len as usize];
             file.file.read_all(&mut text, offset).map_err(|cause| file.error(cause))?;
-            SplitData::Text(text)
+            SplitData::Text(text.into())
         };
         let start = SplitStart::InFile { file: file.file, offset, counter };
         Box::new(TextSplit { decoder, input: file.name, framing, start, content })

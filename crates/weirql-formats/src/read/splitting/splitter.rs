@@ -226,7 +226,7 @@ impl Splitter {
                 );
             }
             let text = self.take_records(whole);
-            return Ok(Some(self.sized_split(start, SplitData::Text(text), whole)));
+            return Ok(Some(self.sized_split(start, SplitData::Text(text.into()), whole)));
         }
         if exceeds_limit { self.give_up_on_record(has_line).map(Some) } else { Ok(None) }
     }

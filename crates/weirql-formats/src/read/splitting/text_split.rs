@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use weirql_types::{Error, Result};
 
 use super::framing::Framing;
@@ -20,6 +21,7 @@ use crate::read::{
 /// A worker reads this much of a file at a time, which stays in its core's cache.
 const BLOCK: usize = 256 << 10;
 
+#[derive(Clone)]
 pub(crate) struct TextSplit {
     pub(crate) decoder: Arc<Decoder>,
     pub(crate) input: Arc<str>,
@@ -29,13 +31,15 @@ pub(crate) struct TextSplit {
 }
 
 /// Where in its input a split starts.
+#[derive(Clone)]
 pub(crate) enum SplitStart {
     Line(u64),
     InFile { file: Arc<dyn Content>, offset: u64, counter: LineCounter },
 }
 
+#[derive(Clone)]
 pub(crate) enum SplitData {
-    Text(Vec<u8>),
+    Text(Bytes),
     /// This many bytes of whole lines, which the worker reads from the file.
     Unread(usize),
     /// One row that was found to be malformed while cutting, with its text.

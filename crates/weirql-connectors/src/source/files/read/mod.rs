@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use weirql_formats::read::Decoder;
+use weirql_formats::read::{Decoder, ScanMember, SharedScan};
 use weirql_types::{Error, Result};
 
 pub(crate) use self::fetch::FileFetcher;
@@ -46,6 +46,8 @@ const MAX_EXPANSION: u64 = 1000;
 pub(crate) struct FileSource {
     set: FileSet,
     decoder: Arc<Decoder>,
+    /// Its part in the reading that the queries of its source share.
+    member: Option<Arc<ScanMember>>,
     /// Whether the first listing is also the last.
     is_final: bool,
     has_workers: bool,
@@ -106,6 +108,7 @@ impl FileSource {
             opener: set.bucket.clone().map(Opener::new),
             set,
             decoder,
+            member: None,
             is_listed: false,
             schedule: None,
             is_refresh_requested: false,
@@ -121,6 +124,13 @@ impl FileSource {
             bytes_due: 0,
             bytes_queued: 0,
         }
+    }
+
+    /// Makes it cut and decode its files together with the other queries of `shared`.
+    pub(crate) fn sharing(mut self, shared: &Arc<SharedScan>, scan: &Scan) -> Self {
+        let join = || Arc::new(shared.join(self.decoder.clone(), &scan.context));
+        self.member = (!self.has_workers).then(join);
+        self
     }
 
     /// Fills the empty queue if a listing is due.
@@ -299,8 +309,9 @@ impl FileSource {
         });
         let reference = reference.transpose()?;
         self.files_opened += 1;
+        let Self { tracker, set, decoder, member, .. } = &*self;
         let mut reader =
-            PendingFileReader::new(pending, opened, &self.tracker, &self.set, &self.decoder)?;
+            PendingFileReader::new(pending, opened, tracker, set, decoder, member.as_ref())?;
         reader.iter_mut().for_each(|reader| reader.reference.clone_from(&reference));
         Ok(reader)
     }
@@ -450,6 +461,14 @@ impl Source for FileSource {
         self.batch.bytes = self.batch.bytes.saturating_sub(bytes);
         self.batch.taken += bytes;
         Ok(Some(Box::new(split)))
+    }
+
+    fn is_ahead(&self) -> bool {
+        self.member.as_deref().is_some_and(ScanMember::is_ahead)
+    }
+
+    fn wait_while_ahead(&self) {
+        self.member.iter().for_each(|member| member.wait_while_ahead());
     }
 
     fn batch_boundary(&self) -> BatchBoundary {

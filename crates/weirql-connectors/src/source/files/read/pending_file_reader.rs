@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::sync::Arc;
 
 use weirql_formats::read::{
-    Content, Decoder, Ending, FileReader, OpenFile, Position, SizedSplit, Step,
+    Content, Decoder, Ending, OpenFile, Position, ScanMember, SharedFileReader, SizedSplit, Step,
 };
 use weirql_types::Result;
 
@@ -15,7 +15,7 @@ use crate::source::files::track::{PendingFile, ReadProgress, State, Tracker};
 
 pub(super) struct PendingFileReader {
     pending: PendingFile,
-    reader: FileReader,
+    reader: SharedFileReader,
     content: Arc<dyn Content>,
     /// What workers find it by, if they read its splits.
     pub(super) reference: Option<Arc<FileReference>>,
@@ -40,6 +40,7 @@ impl PendingFileReader {
         tracker: &Tracker,
         set: &FileSet,
         decoder: &Arc<Decoder>,
+        member: Option<&Arc<ScanMember>>,
     ) -> Result<Option<Self>> {
         if stamp.id != pending.stamp.id || stamp.len < pending.stamp.len {
             return Ok(None);
@@ -51,9 +52,9 @@ impl PendingFileReader {
         let folders = set.folders(tracker.place(pending.id).listed_path());
         let decoder = decoder.within(&folders).map_err(|error| error.context(&file.name))?;
         let content = file.file.clone();
-        let reader =
-            FileReader::new(decoder, file, tracker.position(pending.id).clone(), pending.ending)
-                .with_text_len(pending.text_len.unwrap_or(u64::MAX));
+        let position = tracker.position(pending.id).clone();
+        let bounds = (pending.ending, pending.text_len.unwrap_or(u64::MAX));
+        let reader = SharedFileReader::new(decoder, file, position, bounds, member);
         Ok(Some(Self { pending, reader, content, reference: None, ahead: None, has_rows: false }))
     }
 
