@@ -1,7 +1,12 @@
 //! `--memory-limit`: spilled state gives the same rows, and what cannot spill says so.
 
 mod in_flight;
+mod large_values;
 mod queries;
+mod query_grammar;
+mod random_queries;
+mod shared_scans;
+mod sinks;
 mod slow_reader;
 mod stream_joins;
 

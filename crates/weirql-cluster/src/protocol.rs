@@ -116,6 +116,8 @@ pub(crate) struct TaskReport {
     pub(crate) access_error: Option<Failure>,
     /// The threads of its worker.
     pub(crate) threads: usize,
+    /// The memory that its worker has for a shuffle.
+    pub(crate) buffer_bytes: usize,
     /// The bytes that it has sent to other workers.
     pub(crate) shuffled: u64,
     pub(crate) part: Option<Part>,

@@ -88,6 +88,11 @@ impl RuntimeOptions {
         SplitLimiter::new(self.thread_pool.permits.clone(), self.limit(), self.thread_count())
     }
 
+    /// [`QueryContext::buffer_bytes`] for a query that has the memory limit to itself.
+    pub fn buffer_bytes(&self) -> usize {
+        self.limit().buffer(1)
+    }
+
     /// The number of threads, with the default filled in, as far as the memory limit has room.
     pub fn thread_count(&self) -> usize {
         let wanted = self.threads.or_else(|| std::thread::available_parallelism().ok());

@@ -73,6 +73,16 @@ impl Download {
         Self { bucket: bucket.clone(), key, len, version, window, failure }
     }
 
+    /// The blocks that fit in the memory for a source's buffers.
+    fn buffer_blocks(&self) -> u64 {
+        self.bucket.client.context.buffer_bytes() as u64 / BLOCK
+    }
+
+    /// The splits in flight have their own memory, which holds about one and a half times as many.
+    fn most_blocks(&self) -> usize {
+        (5 * self.buffer_blocks() as usize / 2).clamp(4, *MOST_BLOCKS)
+    }
+
     fn note_failure(&self, cause: &io::Error) {
         _ = self.failure.set(cause.kind());
     }
@@ -98,10 +108,11 @@ impl Download {
         let wanted = self.hold(&mut window, number);
         // A reader that begins in the middle wants only its own split.
         if let Some(frontier) = window.frontier.or((number == 0).then_some(1)) {
-            let end = (number + 1 + AHEAD.min(2 * number)).min(self.len.div_ceil(BLOCK));
+            let ahead = (self.buffer_blocks() / 2).clamp(1, AHEAD);
+            let end = (number + 1 + ahead.min(2 * number)).min(self.len.div_ceil(BLOCK));
             // The reader that cuts splits looks only at the end of each.
             let start = if number <= frontier + 4 { frontier } else { number + 1 };
-            (start..end).for_each(|ahead| _ = self.hold(&mut window, ahead));
+            (start..end).for_each(|later| _ = self.hold(&mut window, later));
             window.frontier = Some(frontier.max(end));
         }
         wanted
@@ -111,7 +122,7 @@ impl Download {
         window.find(number).unwrap_or_else(|| {
             let call = self.ask(number * BLOCK..self.len.min((number + 1) * BLOCK));
             let block = Arc::new(Mutex::new(Block::Asked(call)));
-            if window.blocks.len() >= *MOST_BLOCKS {
+            while window.blocks.len() >= self.most_blocks() {
                 window.blocks.pop_front();
             }
             window.blocks.push_back((number, block.clone()));
@@ -206,7 +217,9 @@ impl Content for Download {
     }
 
     fn prefetch(&self) {
-        if self.len > 0 {
+        // Several objects are prefetched at once.
+        let max_bytes = self.bucket.client.context.buffer_bytes() as u64 / 16;
+        if (1..=max_bytes).contains(&self.len.min(BLOCK)) {
             self.want(0);
         }
     }

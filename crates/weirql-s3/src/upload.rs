@@ -47,13 +47,18 @@ impl Upload {
     fn send_part(&mut self) -> io::Result<String> {
         let id = self.id.clone().map_or_else(|| self.bucket.start_upload(&self.key).wait(), Ok)?;
         self.id = Some(id.clone());
-        self.wait_for_parts(PARTS_AT_ONCE - 1)?;
+        // The part that is being filled takes memory too.
+        let at_once = (self.bucket.client.context.buffer_bytes() / PART_BYTES).saturating_sub(1);
+        self.wait_for_parts(at_once.clamp(1, PARTS_AT_ONCE) - 1)?;
         let index = self.stored.len() + self.running.len();
         let asked = (self.key.clone(), id.clone(), Bytes::from(mem::take(&mut self.buffer)));
         self.running.push_back(self.bucket.client.start(Permission::Write, move |store| {
             let (key, id, bytes) = asked.clone();
             async move { store.put_part(&key, &id, index, bytes.into()).await }
         }));
+        if at_once == 0 {
+            self.wait_for_parts(0)?;
+        }
         Ok(id)
     }
 

@@ -6,7 +6,7 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
 use weirql_connectors::sink::{self, BatchInfo};
-use weirql_types::{Zone, display};
+use weirql_types::{QueryContext, Zone, display};
 
 use crate::{Error, Format};
 
@@ -83,8 +83,14 @@ impl Batch {
     pub fn write_to(&self, out: impl Write + Send + 'static, format: Format) -> Result<(), Error> {
         let write = || {
             let (schema, headings) = (self.schema(), self.info.is_some());
-            let mut sink =
-                sink::console(Box::new(out), format.console(), schema, self.zone, headings)?;
+            let mut sink = sink::console(
+                Box::new(out),
+                format.console(),
+                schema,
+                self.zone,
+                headings,
+                &QueryContext::default(),
+            )?;
             sink.begin(&self.info.unwrap_or(BatchInfo { id: 0, watermark: None }))?;
             self.parts.iter().try_for_each(|part| sink.write(part))?;
             sink.commit()

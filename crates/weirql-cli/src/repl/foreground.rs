@@ -75,7 +75,10 @@ impl Shell {
             _ = sender.send(Output::Rows(batch));
             Ok(())
         };
-        let query = self.start(query, |query| query.for_each_batch(send))?;
+        let query = self.start(query, |query| match mode {
+            DisplayMode::Replace => query.for_each_batch(send),
+            _ => query.for_each_part(send),
+        })?;
         let outcome = self.watch(&query, Some(receiver), Some(&mut table))?;
         let has_failed = outcome != WaitOutcome::Abandoned && query.wait().is_err();
         if !has_failed || query.status().rows_written > 0 {

@@ -6,7 +6,7 @@ use weirql_types::Result;
 use crate::protocol::{self, SplitContent, SplitTask};
 
 /// A job takes this much input per worker at most, which bounds what waits in its shuffles. A
-/// larger micro-batch is several jobs.
+/// larger micro-batch is several jobs. A small memory limit lowers it.
 const BYTES_PER_WORKER: u64 = 256 << 20;
 const SPLITS_PER_WORKER: usize = 1024;
 /// And this much, in all, of the rows that the coordinator has decoded.
@@ -39,10 +39,11 @@ impl Assignment {
         self.splits.push(split);
     }
 
-    pub(super) fn is_full(&self, workers: usize) -> bool {
+    pub(super) fn is_full(&self, workers: usize, buffer_bytes: usize) -> bool {
+        let per_worker = BYTES_PER_WORKER.min(2 * buffer_bytes as u64);
         self.splits.len() >= SPLITS_PER_WORKER * workers
-            || self.bytes >= BYTES_PER_WORKER * workers as u64
-            || self.decoded_bytes >= DECODED_BYTES
+            || self.bytes >= per_worker * workers as u64
+            || self.decoded_bytes >= DECODED_BYTES.min(buffer_bytes as u64 / 2)
     }
 
     pub(super) fn take_report(&mut self, step: u64) -> Option<SplitReport> {

@@ -278,7 +278,7 @@ impl Coordinator {
     }
 
     fn begin_output(&mut self, is_again: bool) -> Result<()> {
-        self.output.begin(self.checkpoint.is_some());
+        self.output.begin(self.checkpoint.is_some(), self.cluster.context.buffer_bytes());
         // A sink that only the coordinator writes to has been given nothing that it must forget.
         match is_again && self.writer_config().is_none() {
             true => Ok(()),
@@ -332,7 +332,7 @@ impl Execution for Coordinator {
         counts: &mut RowCounts,
     ) -> Result<()> {
         self.batch.next.add(split);
-        match self.batch.next.is_full(self.cluster.workers.len()) {
+        match self.batch.next.is_full(self.cluster.workers.len(), self.cluster.buffer_bytes) {
             true => self.run_next_job(false, pool, counts),
             false => Ok(()),
         }

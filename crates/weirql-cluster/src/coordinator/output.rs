@@ -10,7 +10,7 @@ use crate::protocol;
 use weirql_runtime::dataflow::{InputPort, Stages};
 use weirql_runtime::{Execution, JobQueue, RowCounts};
 
-/// Of a batch's output, this much waits in memory and the rest in a file.
+/// Of a batch's output, at most this much waits in memory and the rest in a file.
 const BUFFERED_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
@@ -30,11 +30,10 @@ pub(super) struct OutputContext<'a> {
 
 impl Output {
     /// Starts a batch, or starts it again.
-    pub(super) fn begin(&mut self, may_run_again: bool) {
-        *self = Self {
-            buffer: may_run_again.then(|| SpooledTempFile::new(BUFFERED_BYTES)),
-            gathered: None,
-        };
+    pub(super) fn begin(&mut self, may_run_again: bool, buffer_bytes: usize) {
+        let in_memory = BUFFERED_BYTES.min(buffer_bytes / 2);
+        *self =
+            Self { buffer: may_run_again.then(|| SpooledTempFile::new(in_memory)), gathered: None };
     }
 
     pub(super) fn add(

@@ -8,7 +8,7 @@ use crate::transport::{
 };
 use serde::Serialize;
 use weirql_connectors::sink::new_owner;
-use weirql_operators::Changes;
+use weirql_runtime::dataflow::TableRows;
 use weirql_types::{Error, QueryContext, Result};
 
 use super::outages::WorkerOutages;
@@ -23,7 +23,7 @@ const MOST_UNEXPLAINED: usize = 3;
 const TIME_TO_LISTEN: Duration = Duration::from_secs(2);
 /// A job takes about this much of a table to the workers, in all. Each waits only ten seconds for
 /// its task to arrive.
-const BROADCAST_BYTES: usize = 32 << 20;
+const BROADCAST_BYTES: usize = 8 << 20;
 /// After a failure, the other workers have this long to tell of the files that they have written.
 const TIME_TO_REPORT: Duration = Duration::from_secs(10);
 /// A micro-batch of the default size has 16 splits, which is two each for this many threads.
@@ -45,6 +45,8 @@ pub struct WorkerPool {
     rounds: usize,
     /// The most threads that a worker has.
     threads: usize,
+    /// The least memory that a worker, or the coordinator, has for a shuffle.
+    pub(super) buffer_bytes: usize,
     /// It is the query's once that has a coordinator. Until then no worker waits for a server.
     pub(super) context: QueryContext,
     outages: WorkerOutages,
@@ -100,12 +102,13 @@ impl WorkerPool {
         query: &QuerySpec<impl Serialize>,
         rounds: usize,
         checkpoint: Option<PathBuf>,
+        buffer_bytes: usize,
     ) -> Result<Self> {
         let has_source = query.sources.iter().map(Option::is_some).collect();
         let (has_sink, query) = (query.sink.is_some(), protocol::write(query, Vec::new())?);
         // The caller's thread may be one of an async runtime.
         on_own_thread(move || {
-            let client = ClusterClient::new(&security, timeout)?;
+            let client = ClusterClient::new(&security, timeout, buffer_bytes)?;
             client.check(&addresses, TIME_TO_LISTEN).into_iter().collect::<Result<()>>()?;
             let (session, context, outages) = Default::default();
             let mut cluster = Self {
@@ -117,6 +120,7 @@ impl WorkerPool {
                 has_sink,
                 rounds,
                 threads: 1,
+                buffer_bytes,
                 context,
                 outages,
                 unexplained: 0,
@@ -160,6 +164,8 @@ impl WorkerPool {
         let mut reports: Vec<(usize, TaskReport)> = Vec::new();
         self.run(JobKind::CheckAccess(checkpoint), Vec::new(), &mut reports)?;
         self.threads = reports.iter().map(|(_, report)| report.threads).fold(1, usize::max);
+        self.buffer_bytes =
+            reports.iter().fold(self.buffer_bytes, |it, (_, own)| it.min(own.buffer_bytes));
         match reports.into_iter().find_map(|(worker, it)| Some((worker, it.access_error?))) {
             Some((worker, access_error)) => {
                 Err(self.worker_error(worker, access_error.into()).into())
@@ -224,12 +230,13 @@ impl WorkerPool {
     }
 
     /// Gives every worker the rows of a static table, for its next batch.
-    pub(super) fn send_table(&mut self, table: usize, parts: &[Changes]) -> Result<(), JobError> {
-        let mut chunks = parts.iter().flat_map(Changes::chunks).peekable();
+    pub(super) fn send_table(&mut self, table: usize, all: &TableRows) -> Result<(), JobError> {
+        let mut chunks = all.chunks().peekable();
         while chunks.peek().is_some() {
             let (mut rows, mut bytes) = (Vec::new(), 0);
             while let Some(chunk) = chunks.next_if(|_| bytes * self.workers.len() < BROADCAST_BYTES)
             {
+                let chunk = chunk?;
                 bytes += chunk.bytes();
                 rows.push(Rows(chunk));
             }

@@ -19,9 +19,11 @@ use super::Security;
 
 /// A stream that nobody reads must not use up its connection's window, or it would hold up the
 /// streams that its reader is waiting for.
-pub(super) const STREAM_WINDOW: u32 = 8 << 20;
+const STREAM_WINDOW: u32 = 8 << 20;
 pub(super) const CONNECTION_WINDOW: u32 = 1 << 30;
 pub(super) const FRAME_BYTES: u32 = 1 << 20;
+/// The most that has arrived on a stream and waits for its reader.
+const RECEIVED_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub(super) struct Channels {
@@ -29,13 +31,25 @@ pub(super) struct Channels {
     tls: ClientTlsConfig,
     /// A worker that answers no ping for this long is taken for dead.
     timeout: Duration,
+    /// The memory for the buffers of a shuffle, of which each stream may take a part.
+    buffer_bytes: usize,
     open: Arc<Mutex<HashMap<Url, Channel>>>,
 }
 
 impl Channels {
-    pub(super) fn new(security: &Security, timeout: Duration) -> Result<Self> {
+    pub(super) fn new(security: &Security, timeout: Duration, buffer_bytes: usize) -> Result<Self> {
         let (headers, tls) = (security.headers()?, security.client_tls()?.timeout(timeout));
-        Ok(Self { headers, tls, timeout, open: Arc::default() })
+        Ok(Self { headers, tls, timeout, buffer_bytes, open: Arc::default() })
+    }
+
+    /// What may be on its way on one stream.
+    pub(super) fn stream_window(&self) -> u32 {
+        (self.buffer_bytes / 8).clamp(FRAME_BYTES as usize, STREAM_WINDOW as usize) as u32
+    }
+
+    /// What may wait for the reader of one stream.
+    pub(super) fn received_bytes(&self) -> usize {
+        (self.buffer_bytes / 4).clamp(FRAME_BYTES as usize, RECEIVED_BYTES)
     }
 
     /// Makes the next call to this worker connect anew.
@@ -52,7 +66,7 @@ impl Channels {
             .connect_timeout(self.timeout)
             .http2_keep_alive_interval(self.timeout / 5)
             .keep_alive_timeout(self.timeout)
-            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_stream_window_size(self.stream_window())
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(FRAME_BYTES)
             .tls_config(self.tls.clone())?;

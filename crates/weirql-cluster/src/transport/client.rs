@@ -81,8 +81,8 @@ pub(crate) enum Event {
 
 impl ClusterClient {
     /// A worker that is silent for `timeout` counts as dead.
-    pub(crate) fn new(security: &Security, timeout: Duration) -> Result<Self> {
-        let channels = Channels::new(security, timeout)?;
+    pub(crate) fn new(security: &Security, timeout: Duration, buffer_bytes: usize) -> Result<Self> {
+        let channels = Channels::new(security, timeout, buffer_bytes)?;
         let uses_token_certificate = security.authority.is_none();
         Ok(Self { channels, timeout, uses_token_certificate, runtime: Arc::new(Runtime::new(1)?) })
     }
@@ -152,6 +152,7 @@ impl ClusterClient {
             .with_distributed_channel_resolver(self.channels.clone())
             .with_distributed_route_tasks_handler(pin)
             .with_distributed_user_codec(Codec)
+            .with_distributed_worker_connection_buffer_budget_bytes(self.channels.received_bytes())?
             .with_distributed_metrics_collection(false)?
             .with_distributed_compression(None)?;
         Ok(Arc::new(TaskContext::default().with_session_config(config)))

@@ -10,7 +10,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use weirql_types::{Error, Result};
 
-use super::channels::{CONNECTION_WINDOW, Channels, FRAME_BYTES, STREAM_WINDOW};
+use super::channels::{CONNECTION_WINDOW, Channels, FRAME_BYTES};
 use super::node::Codec;
 use super::sessions::{Host, Sessions};
 use super::{Runtime, Security, root_message};
@@ -31,6 +31,7 @@ impl Server {
         listen: &str,
         security: &Security,
         threads: usize,
+        buffer_bytes: usize,
         host: impl Host,
     ) -> Result<Self> {
         let listener = bind(listen)?;
@@ -42,21 +43,23 @@ impl Server {
         let listener = tokio::net::TcpListener::from_std(listener).map_err(cannot)?;
 
         let sessions = Arc::new(Sessions::new(host));
-        let channels = Channels::new(security, PEER_TIMEOUT)?;
+        let channels = Channels::new(security, PEER_TIMEOUT, buffer_bytes)?;
+        let stream_window = channels.stream_window();
         let worker = Worker::from_session_builder(move |mut query: WorkerQueryContext| {
             let config = (query.builder.config().take().unwrap_or_default())
                 .with_extension(sessions.clone())
                 .with_distributed_channel_resolver(channels.clone())
-                .with_distributed_user_codec(Codec);
+                .with_distributed_user_codec(Codec)
+                .with_distributed_worker_connection_buffer_budget_bytes(channels.received_bytes());
             // Our plans call none of the functions and formats that `query.builder` would register.
-            let builder = SessionStateBuilder::new().with_config(config);
+            let builder = config.map(|config| SessionStateBuilder::new().with_config(config));
             let shared = query.builder.runtime_env().take().unwrap_or_default();
-            std::future::ready(Ok(builder.with_runtime_env(shared).build()))
+            std::future::ready(builder.map(|builder| builder.with_runtime_env(shared).build()))
         });
         let mut server = tonic::transport::Server::builder()
             .http2_keepalive_interval(Some(PEER_TIMEOUT / 5))
             .http2_keepalive_timeout(Some(PEER_TIMEOUT))
-            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_stream_window_size(stream_window)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .max_frame_size(FRAME_BYTES)
             .tls_config(security.server_tls()?.timeout(PEER_TIMEOUT))

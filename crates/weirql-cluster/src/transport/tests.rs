@@ -57,14 +57,14 @@ fn security(version: &str) -> Security {
 
 fn workers(count: usize) -> (Vec<Server>, Vec<String>, mpsc::Receiver<()>) {
     let (dropped, drops) = mpsc::channel();
-    let start = |_| Server::start("0", &security("1"), 1, Echo(dropped.clone())).unwrap();
+    let start = |_| Server::start("0", &security("1"), 1, 8 << 20, Echo(dropped.clone())).unwrap();
     let servers: Vec<_> = (0..count).map(start).collect();
     let addresses = servers.iter().map(|server| server.address().to_string()).collect();
     (servers, addresses, drops)
 }
 
 fn caller(version: &str) -> ClusterClient {
-    ClusterClient::new(&security(version), Duration::from_secs(60)).unwrap()
+    ClusterClient::new(&security(version), Duration::from_secs(60), 8 << 20).unwrap()
 }
 
 fn run(

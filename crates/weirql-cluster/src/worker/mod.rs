@@ -24,7 +24,8 @@ pub fn serve(
     options: RuntimeOptions,
     planner: impl QueryPlanner,
 ) -> Result<Server> {
-    Server::start(listen, security, options.thread_count(), QueryHost { planner, options })
+    let (threads, buffer_bytes) = (options.thread_count(), options.buffer_bytes());
+    Server::start(listen, security, threads, buffer_bytes, QueryHost { planner, options })
 }
 
 struct QueryHost<P> {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::transport::{NoticeSender, Task, TaskRunner, WorkerSlot};
 use weirql_connectors::sink::{SinkFactory, SinkSpec};
 use weirql_connectors::source::{SourceFactory, SourceSpec};
-use weirql_operators::Changes;
+use weirql_runtime::dataflow::TableRows;
 use weirql_types::{Error, QueryContext, QueryHooks, Result};
 
 use super::compute_lock::ComputeLock;
@@ -24,7 +24,7 @@ pub(super) struct WorkerQuery {
     /// Each has its stages, and leaves the others empty.
     rounds: Vec<Monitor<Round>>,
     /// By round and table, the rows that have come for the next batch.
-    pub(super) broadcast_tables: Monitor<Vec<BTreeMap<usize, Vec<Changes>>>>,
+    pub(super) broadcast_tables: Monitor<Vec<BTreeMap<usize, TableRows>>>,
     pub(super) sources: Vec<Option<SourceSpec>>,
     pub(super) sink: Option<SinkSpec>,
     pub(super) define_source: fn(SourceSpec) -> Result<Arc<dyn SourceFactory>>,
@@ -80,7 +80,7 @@ impl WorkerQuery {
             }
         }
         let (pool, compute_lock) = (options.job_queue()?, ComputeLock::default());
-        let broadcast_tables = Monitor::new(vec![BTreeMap::new(); rounds.len()]);
+        let broadcast_tables = Monitor::new(rounds.iter().map(|_| BTreeMap::new()).collect());
         Ok(Self {
             worker,
             rounds,

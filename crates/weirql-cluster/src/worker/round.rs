@@ -98,8 +98,8 @@ impl Round {
                 report = self.run(&batch_step, query, input, inbox, output)?;
             }
         }
-        let threads = query.options.thread_count();
-        Ok(TaskReport { metrics: self.stages.take_metrics(), threads, ..report })
+        let (threads, buffer_bytes) = (query.options.thread_count(), query.options.buffer_bytes());
+        Ok(TaskReport { metrics: self.stages.take_metrics(), threads, buffer_bytes, ..report })
     }
 
     fn run(

@@ -10,12 +10,15 @@ use weirql_types::{Error, Result, catch_panic};
 
 /// The first rows are encoded by the caller, since a small file is done sooner without a thread.
 const INLINE_ROWS: usize = 8192;
-/// `write` waits while more than this is still to be encoded.
+/// `write` waits while more than this, or a quarter of the sink's memory, is still to be encoded.
 const MAX_QUEUED_BYTES: usize = 8 << 20;
 
 /// A writer whose `write` may return before the rows are encoded. Their error then comes from a
 /// later `write`, or from `finish`.
-pub(super) struct BackgroundWriter(State);
+pub(super) struct BackgroundWriter {
+    state: State,
+    max_queued: usize,
+}
 
 enum State {
     Inline { writer: Box<dyn FileWriter>, rows: usize },
@@ -25,33 +28,39 @@ enum State {
 
 impl BackgroundWriter {
     /// A query on one thread gets its `writer` back.
-    pub(super) fn wrap(mut writer: Box<dyn FileWriter>, threads: usize) -> Box<dyn FileWriter> {
+    pub(super) fn wrap(
+        mut writer: Box<dyn FileWriter>,
+        threads: usize,
+        buffer_bytes: usize,
+    ) -> Box<dyn FileWriter> {
+        writer.set_buffer_bytes(buffer_bytes);
         if threads == 1 {
             return writer;
         }
         writer.set_threads(threads);
-        Box::new(Self(State::Inline { writer, rows: 0 }))
+        let max_queued = MAX_QUEUED_BYTES.min(buffer_bytes / 4);
+        Box::new(Self { state: State::Inline { writer, rows: 0 }, max_queued })
     }
 }
 
 impl FileWriter for BackgroundWriter {
     fn write(&mut self, batch: &RecordBatch) -> Result<()> {
-        self.0 = match mem::replace(&mut self.0, State::Failed) {
+        self.state = match mem::replace(&mut self.state, State::Failed) {
             State::Inline { mut writer, rows } if rows + batch.num_rows() <= INLINE_ROWS => {
                 writer.write(batch)?;
                 State::Inline { writer, rows: rows + batch.num_rows() }
             }
             State::Inline { writer, .. } => {
-                State::Background(EncoderThread::start(writer)?.send(batch)?)
+                State::Background(EncoderThread::start(writer)?.send(batch, self.max_queued)?)
             }
-            State::Background(encoder) => State::Background(encoder.send(batch)?),
+            State::Background(encoder) => State::Background(encoder.send(batch, self.max_queued)?),
             State::Failed => return Err(already_failed()),
         };
         Ok(())
     }
 
     fn finish(self: Box<Self>) -> Result<()> {
-        match self.0 {
+        match self.state {
             State::Inline { writer, .. } => writer.finish(),
             State::Background(mut encoder) => encoder.join()?.finish(),
             State::Failed => Err(already_failed()),
@@ -91,9 +100,9 @@ impl EncoderThread {
         Ok(Self { running: Some((queue, thread)), encoded, queued_bytes: 0 })
     }
 
-    fn send(mut self, batch: &RecordBatch) -> Result<Self> {
+    fn send(mut self, batch: &RecordBatch, max_queued: usize) -> Result<Self> {
         self.queued_bytes -= self.encoded.try_iter().sum::<usize>();
-        while self.queued_bytes > MAX_QUEUED_BYTES {
+        while self.queued_bytes > max_queued {
             match self.encoded.recv() {
                 Ok(bytes) => self.queued_bytes -= bytes,
                 Err(_) => return Err(self.failure()),

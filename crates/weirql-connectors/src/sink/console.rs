@@ -6,16 +6,14 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
-use weirql_formats::write::{Csv, Naming, Table, column_lines, json_objects, renamed};
-use weirql_types::{Error, Result, Zone, display, type_name};
+use weirql_formats::write::{Csv, Naming, Table, column_lines, json_objects, renamed, text_slices};
+use weirql_types::{CHUNK_BYTES, Error, QueryContext, Result, Zone, display, type_name};
 
 use super::{BatchInfo, Sink};
 
 /// A micro-batch is buffered until it commits, so that a failed one prints nothing. Past this many
-/// bytes it is printed as it comes, to bound memory.
+/// bytes, or half of the sink's memory, it is printed as it comes.
 const MAX_BUFFERED: usize = 32 << 20;
-/// How often the size is looked at, however many rows arrive together.
-const ROWS_AT_A_TIME: usize = 4096;
 
 /// How results are printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,8 +41,10 @@ pub fn console(
     schema: SchemaRef,
     zone: Zone,
     headings: bool,
+    context: &QueryContext,
 ) -> Result<Box<dyn Sink>> {
-    Ok(Box::new(Console::new(out, format, schema, zone, headings, MAX_BUFFERED)))
+    let max_buffered = (context.buffer_bytes() / 2).clamp(CHUNK_BYTES, MAX_BUFFERED);
+    Ok(Box::new(Console::new(out, format, schema, zone, headings, max_buffered)))
 }
 
 pub(super) struct Console {
@@ -223,11 +223,11 @@ impl Sink for Console {
 
     fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         let rows = renamed(rows, &self.schema)?;
-        for start in (0..rows.num_rows()).step_by(ROWS_AT_A_TIME) {
+        for slice in text_slices(&rows) {
             if self.is_closed() {
                 break;
             }
-            self.buffer(&rows.slice(start, ROWS_AT_A_TIME.min(rows.num_rows() - start)))?;
+            self.buffer(&slice)?;
             if self.text.len() + self.table.size() > self.max_buffered {
                 self.print()?;
             }

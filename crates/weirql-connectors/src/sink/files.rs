@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 use weirql_formats::write::{FileFormat, FileWriter, renamed};
-use weirql_types::{Error, OptionSpec, QueryContext, Result, Zone};
+use weirql_types::{CHUNK_BYTES, Error, OptionSpec, QueryContext, Result, Zone};
 
 use super::background::BackgroundWriter;
 use super::partition::Partitions;
@@ -15,7 +15,7 @@ use super::staging::Staging;
 use super::{BatchInfo, ResumeContext, Sink, SinkFactory, SinkSpec, WriteMode};
 use crate::store;
 
-/// Partitioned rows are written out once this many bytes of them are buffered.
+/// Partitioned rows are written out once this many bytes of them wait, in memory and on disk.
 const MAX_BUFFERED: usize = 64 << 20;
 
 /// The options that do not depend on the format.
@@ -183,7 +183,7 @@ impl Output {
                 // An object is cut by its size, which must not depend on how far a thread has got.
                 let is_remote = store::is_remote(&self.folder.path);
                 let threads = if is_remote { 1 } else { self.context.parallelism() };
-                none.insert(BackgroundWriter::wrap(writer, threads))
+                none.insert(BackgroundWriter::wrap(writer, threads, self.context.buffer_bytes()))
             }
         };
         writer.write(rows).map_err(|error| self.folder.in_context(error))?;
@@ -235,6 +235,12 @@ impl Sink for FileSink {
         self.partitions.push(&rows)?;
         if self.partitions.size() > self.output.folder.max_buffered {
             self.write_buffered()?;
+        }
+        // Half is left for the file that is being written under a small limit.
+        let buffer_bytes = self.output.context.buffer_bytes();
+        let max_bytes = if buffer_bytes < MAX_BUFFERED { buffer_bytes / 2 } else { buffer_bytes };
+        if self.partitions.memory_size() > max_bytes.max(CHUNK_BYTES) {
+            self.partitions.spill()?;
         }
         Ok(())
     }

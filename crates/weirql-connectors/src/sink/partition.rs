@@ -6,7 +6,9 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::interleave_record_batch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
-use weirql_types::{Error, Result, Zone, display, nearest, type_name};
+use weirql_types::{
+    Blob, Error, Result, SpillFile, Zone, display, nearest, packed_bytes, type_name,
+};
 
 /// The folder's value for null and for the empty string.
 const NO_VALUE: &[u8] = b"__HIVE_DEFAULT_PARTITION__";
@@ -27,9 +29,19 @@ pub(super) struct Partitions {
     file_schema: SchemaRef,
     zone: Zone,
     batches: Vec<RecordBatch>,
-    /// For each folder's relative path, its rows as a batch and a place in it.
-    folders: HashMap<Vec<u8>, Vec<(usize, usize)>>,
+    /// By their relative paths.
+    folders: HashMap<Vec<u8>, FolderRows>,
     size: usize,
+    /// How much of that size has gone to the file.
+    spilled_size: usize,
+    file: Option<Arc<SpillFile>>,
+}
+
+#[derive(Default)]
+struct FolderRows {
+    spilled: Vec<Blob>,
+    /// The later rows, each as a batch and a place in it.
+    places: Vec<(usize, usize)>,
 }
 
 impl Partitions {
@@ -66,6 +78,8 @@ impl Partitions {
             batches: Vec::new(),
             folders: HashMap::new(),
             size: 0,
+            spilled_size: 0,
+            file: None,
         })
     }
 
@@ -80,6 +94,27 @@ impl Partitions {
     /// About how many bytes are buffered.
     pub(super) fn size(&self) -> usize {
         self.size
+    }
+
+    /// About how many of them are in memory.
+    pub(super) fn memory_size(&self) -> usize {
+        self.size - self.spilled_size
+    }
+
+    /// Moves the rows to a temporary file, so that a small memory limit does not make small files.
+    pub(super) fn spill(&mut self) -> Result<()> {
+        let file = self.file.take().map_or_else(SpillFile::create, Ok)?;
+        let file = self.file.insert(file);
+        let batches: Vec<_> = self.batches.iter().collect();
+        for folder in self.folders.values_mut() {
+            for places in std::mem::take(&mut folder.places).chunks(ROWS_AT_A_TIME) {
+                let rows = interleave_record_batch(&batches, places)?;
+                folder.spilled.push(file.write_rows(&rows, None)?);
+            }
+        }
+        self.batches.clear();
+        self.spilled_size = self.size;
+        Ok(())
     }
 
     pub(super) fn push(&mut self, rows: &RecordBatch) -> Result<()> {
@@ -107,16 +142,16 @@ impl Partitions {
             let place = (self.batches.len(), row);
             self.size += size_of_val(&place);
             match self.folders.get_mut(&path) {
-                Some(places) => places.push(place),
+                Some(folder) => folder.places.push(place),
                 None => {
                     self.size += path.len();
-                    self.folders.insert(path.clone(), vec![place]);
+                    self.folders.entry(path.clone()).or_default().places.push(place);
                 }
             }
         }
         let batch = rows.project(&self.kept)?;
         for column in batch.columns() {
-            self.size += column.to_data().get_slice_memory_size()? + COLUMN_OVERHEAD;
+            self.size += packed_bytes(column) + COLUMN_OVERHEAD;
         }
         self.batches.push(batch);
         Ok(())
@@ -128,9 +163,11 @@ impl Partitions {
         mut write: impl FnMut(&str, &mut dyn Iterator<Item = Result<RecordBatch>>) -> Result<()>,
     ) -> Result<()> {
         let batches: Vec<_> = self.batches.iter().collect();
-        for (path, places) in &self.folders {
+        for (path, FolderRows { spilled, places }) in &self.folders {
             let gather = |places| Ok(interleave_record_batch(&batches, places)?);
-            write(&String::from_utf8_lossy(path), &mut places.chunks(ROWS_AT_A_TIME).map(gather))?;
+            let spilled = spilled.iter().map(|blob| Ok(blob.read_rows()?.0));
+            let mut rows = spilled.chain(places.chunks(ROWS_AT_A_TIME).map(gather));
+            write(&String::from_utf8_lossy(path), &mut rows)?;
         }
         self.clear();
         Ok(())
@@ -139,7 +176,7 @@ impl Partitions {
     pub(super) fn clear(&mut self) {
         self.batches.clear();
         self.folders.clear();
-        self.size = 0;
+        (self.size, self.spilled_size) = (0, 0);
     }
 }
 

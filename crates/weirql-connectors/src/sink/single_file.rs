@@ -145,7 +145,7 @@ impl SingleFileSink {
         let writer = format.writer(Box::new(file.clone()), &self.schema)?;
         // An upload may wait out an outage, and a query that stops must not wait for its thread.
         let threads = if self.hidden.is_some() { self.context.parallelism() } else { 1 };
-        Ok((BackgroundWriter::wrap(writer, threads), file))
+        Ok((BackgroundWriter::wrap(writer, threads, self.context.buffer_bytes()), file))
     }
 }
 

@@ -49,6 +49,9 @@ pub trait FileWriter: Send {
     /// Lets it encode on this many threads at once, the caller's among them. The file stays the same.
     fn set_threads(&mut self, _threads: usize) {}
 
+    /// Has it keep to about this much memory. Called before the first rows.
+    fn set_buffer_bytes(&mut self, _bytes: usize) {}
+
     /// Writes all that is buffered. Until then the file is not whole.
     fn finish(self: Box<Self>) -> Result<()>;
 }

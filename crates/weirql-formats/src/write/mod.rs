@@ -9,7 +9,9 @@ mod line;
 mod names;
 mod parquet;
 mod parquet_encoding;
+mod parquet_pages;
 mod parquet_row_groups;
+mod slices;
 mod table;
 mod text_file;
 
@@ -20,6 +22,7 @@ pub use file_format::FileFormat;
 pub use json::json_objects;
 pub use line::column_lines;
 pub use names::{Naming, renamed};
+pub use slices::text_slices;
 pub use table::Table;
 pub(crate) use text_file::{CSV, JSON};
 

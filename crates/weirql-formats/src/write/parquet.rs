@@ -1,6 +1,7 @@
 //! Parquet files that other engines read with the same types.
 
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -9,12 +10,16 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::{
+    DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT, DEFAULT_PAGE_SIZE, EnabledStatistics, WriterProperties,
+    WriterPropertiesBuilder,
+};
 use parquet::schema::types::ColumnPath;
 use weirql_types::{Error, OptionSpec, Options, Result, one_of, type_name};
 
 use super::file::write_error;
 use super::parquet_encoding::outgrows_dictionary;
+use super::parquet_pages::SpillingPages;
 use super::parquet_row_groups::RowGroupWriter;
 use super::{FileEncoder, FileWriter, Naming, WriterSpec};
 
@@ -23,6 +28,11 @@ const PENDING_ROWS: usize = 1 << 15;
 const PENDING_BYTES: usize = 4 << 20;
 /// The values that are encoded between two checks of a page's size.
 const WRITE_BATCH_SIZE: usize = 8192;
+/// A writer takes at least this much memory, and with the most it needs no smaller pages.
+const BUFFER_BYTES: RangeInclusive<usize> = 2 << 20..=64 << 20;
+/// A column with less memory has no dictionary, whose table takes most of this while it is empty.
+const MIN_DICTIONARY_BYTES: usize = 96 << 10;
+const MIN_PAGE_BYTES: usize = 2 << 10;
 
 const COMPRESSION: OptionSpec = OptionSpec::choice(
     "compression",
@@ -96,7 +106,8 @@ impl FileEncoder for Parquet {
     ) -> Result<Box<dyn FileWriter>> {
         let unopened = Some(Unopened { format: self.clone(), out, schema: Arc::clone(schema) });
         let (open, pending, rows, bytes) = Default::default();
-        Ok(Box::new(Writer { unopened, open, pending, rows, bytes, threads: 1 }))
+        let (threads, buffer_bytes) = (1, *BUFFER_BYTES.end());
+        Ok(Box::new(Writer { unopened, open, pending, rows, bytes, threads, buffer_bytes }))
     }
 }
 
@@ -120,7 +131,7 @@ struct Unopened {
 }
 
 impl Unopened {
-    fn properties(&self, sample: &[RecordBatch]) -> WriterProperties {
+    fn properties(&self, sample: &[RecordBatch], buffer_bytes: usize) -> WriterProperties {
         let mut properties = WriterProperties::builder()
             .set_compression(self.format.compression)
             .set_write_batch_size(WRITE_BATCH_SIZE)
@@ -134,16 +145,39 @@ impl Unopened {
                 properties = properties.set_column_dictionary_enabled(path, false);
             }
         }
+        if buffer_bytes < *BUFFER_BYTES.end() {
+            let columns = self.schema.flattened_fields().len().max(1);
+            properties = with_column_bytes(properties, buffer_bytes / columns);
+        }
         properties.build()
     }
 
-    fn open(self, sample: &[RecordBatch]) -> Result<RowGroupWriter> {
+    fn open(self, sample: &[RecordBatch], buffer_bytes: usize) -> Result<RowGroupWriter> {
+        let is_ample = buffer_bytes == *BUFFER_BYTES.end();
+        let page_bytes = if is_ample { buffer_bytes } else { buffer_bytes / 4 };
         let options = ArrowWriterOptions::new()
-            .with_properties(self.properties(sample))
+            .with_properties(self.properties(sample, buffer_bytes))
+            .with_page_store_factory(Arc::new(SpillingPages::new(page_bytes)))
             .with_skip_arrow_metadata(true);
         let writer = ArrowWriter::try_new_with_options(self.out, self.schema, options);
         writer.and_then(|it| RowGroupWriter::new(it, self.format.rows_per_group)).map_err(failed)
     }
+}
+
+/// Makes the open page and the dictionary of a column fit in about this many `bytes`.
+fn with_column_bytes(properties: WriterPropertiesBuilder, bytes: usize) -> WriterPropertiesBuilder {
+    let page_bytes = (bytes / 4).clamp(MIN_PAGE_BYTES, DEFAULT_PAGE_SIZE);
+    // An index into the dictionary takes eight bytes until its page is encoded.
+    let page_rows = (page_bytes / 8).min(DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT);
+    let is_narrow = bytes < MIN_DICTIONARY_BYTES;
+    properties
+        .set_data_page_size_limit(page_bytes)
+        .set_dictionary_page_size_limit(page_bytes)
+        .set_data_page_row_count_limit(page_rows)
+        .set_write_batch_size(page_rows.min(WRITE_BATCH_SIZE))
+        .set_dictionary_enabled(!is_narrow)
+        // The index has an entry for each page, and stays in memory until the file ends.
+        .set_offset_index_disabled(is_narrow)
 }
 
 struct Writer {
@@ -155,12 +189,13 @@ struct Writer {
     rows: usize,
     bytes: usize,
     threads: usize,
+    buffer_bytes: usize,
 }
 
 impl Writer {
     fn encode_pending(&mut self) -> Result<()> {
         if let Some(unopened) = self.unopened.take() {
-            self.open = Some(unopened.open(&self.pending)?);
+            self.open = Some(unopened.open(&self.pending, self.buffer_bytes)?);
         }
         let open = self.open.as_mut();
         let open = open.ok_or_else(|| Error::internal("a Parquet file has failed to open"))?;
@@ -174,12 +209,17 @@ impl FileWriter for Writer {
         self.pending.push(rows.clone());
         self.rows += rows.num_rows();
         self.bytes += rows.get_array_memory_size();
-        let is_due = self.rows >= PENDING_ROWS || self.bytes >= PENDING_BYTES;
+        let max_bytes = PENDING_BYTES.min(self.buffer_bytes / 8);
+        let is_due = self.rows >= PENDING_ROWS || self.bytes >= max_bytes;
         if is_due { self.encode_pending() } else { Ok(()) }
     }
 
     fn set_threads(&mut self, threads: usize) {
         self.threads = threads;
+    }
+
+    fn set_buffer_bytes(&mut self, bytes: usize) {
+        self.buffer_bytes = bytes.clamp(*BUFFER_BYTES.start(), *BUFFER_BYTES.end());
     }
 
     fn finish(mut self: Box<Self>) -> Result<()> {
@@ -190,7 +230,7 @@ impl FileWriter for Writer {
 
 fn failed(error: ParquetError) -> Error {
     match error {
-        ParquetError::External(cause) => write_error(cause),
+        ParquetError::External(cause) => cause.downcast().map_or_else(write_error, |own| *own),
         other => write_error(other),
     }
 }
@@ -305,6 +345,28 @@ mod tests {
         let groups = reader.metadata().row_groups().iter().map(|group| group.num_rows());
         assert!(groups.eq([20_000, 20_000, 10_000]));
         assert!(reader.with_batch_size(50_000).build().unwrap().next().unwrap().unwrap() == rows);
+    }
+
+    #[test]
+    fn a_row_group_that_outgrows_the_buffer_stays_whole() {
+        let mut random = StdRng::seed_from_u64(2);
+        let mut column = |at: usize| {
+            let values = (0..8000).map(|_| random.random_range(0..1_i64 << (2 * at)));
+            (format!("c{at}"), Arc::new(Int64Array::from_iter_values(values)) as ArrayRef)
+        };
+        for width in [15, 31] {
+            let rows = RecordBatch::try_from_iter((31 - width..31).map(&mut column)).unwrap();
+            let file = tempfile::tempfile().unwrap();
+            let format = Parquet::new(&Options::default()).unwrap();
+            let mut writer =
+                format.writer(Box::new(file.try_clone().unwrap()), &rows.schema()).unwrap();
+            writer.set_buffer_bytes(0);
+            (0..8).for_each(|part| writer.write(&rows.slice(part * 1000, 1000)).unwrap());
+            writer.finish().unwrap();
+            let reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
+            assert_eq!(reader.metadata().num_row_groups(), 1);
+            assert!(reader.with_batch_size(8000).build().unwrap().next().unwrap().unwrap() == rows);
+        }
     }
 
     #[test]

@@ -9,12 +9,10 @@ use flate2::write::GzEncoder;
 use weirql_types::{OptionSpec, Options, Result, Zone, one_of};
 
 use super::csv::{ESCAPE_FORMULAS, NULL_VALUE, SEPARATOR};
-use super::{Csv, FileEncoder, FileWriter, Naming, WriterSpec, json_objects};
+use super::{Csv, FileEncoder, FileWriter, Naming, WriterSpec, json_objects, text_slices};
 
 /// Text is passed on once there is this much, so that small writes share a system call.
 const BUFFER_SIZE: usize = 256 << 10;
-/// The rows that are encoded at a time, which bounds the buffer however many arrive together.
-const ROWS_AT_A_TIME: usize = 4096;
 
 const COMPRESSION: OptionSpec = OptionSpec::choice(
     "compression",
@@ -150,8 +148,7 @@ impl Writer {
 
 impl FileWriter for Writer {
     fn write(&mut self, rows: &RecordBatch) -> Result<()> {
-        for start in (0..rows.num_rows()).step_by(ROWS_AT_A_TIME) {
-            let rows = rows.slice(start, ROWS_AT_A_TIME.min(rows.num_rows() - start));
+        for rows in text_slices(rows) {
             match &self.lines {
                 Lines::Json { zone, is_array: false } => {
                     json_objects(&rows, *zone, b'\n', &mut self.text)?;

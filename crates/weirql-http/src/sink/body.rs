@@ -71,6 +71,10 @@ impl Body {
         self.rows += 1;
     }
 
+    pub(super) fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub(super) fn finish(mut self, format: BodyFormat) -> Vec<u8> {
         self.bytes.extend((format == BodyFormat::JsonArray).then_some(b']'));
         self.bytes

@@ -23,6 +23,10 @@ use self::body::Body;
 use self::client::Endpoint;
 use self::options::{OPTIONS, Settings};
 
+/// A request is sent once its body has this many bytes. It does not follow from the memory limit, so
+/// that a batch which is run again makes the same requests.
+const FULL_BYTES: usize = 4 << 20;
+
 /// `USING http`.
 pub const CONNECTOR: SinkConnector =
     SinkConnector { name: "http", options: || OPTIONS.to_vec(), kind: SinkKind::Factory(define) };
@@ -89,8 +93,8 @@ struct HttpSink {
     /// What tells the checkpoint, or else the run, from all others.
     owner: String,
     batch: u64,
-    /// How often each body has been sent in this batch, by its hash.
-    sent: HashMap<u128, u64>,
+    /// How often each body has been sent in this batch, by half of its hash.
+    sent: HashMap<u64, u64>,
 }
 
 impl HttpSink {
@@ -99,7 +103,7 @@ impl HttpSink {
         // A batch that is run again may have its rows in another order. So the key goes by content,
         // since a number would come back on another row, which the server would then drop.
         let hash = xxh3_128(&body);
-        let count = self.sent.entry(hash).and_modify(|count| *count += 1).or_default();
+        let count = self.sent.entry(hash as u64).and_modify(|count| *count += 1).or_default();
         let key = xxh3_128(format!("{}-{}-{hash}-{count}", self.owner, self.batch).as_bytes());
         self.endpoint.send(&body, &format!("{key:032x}"))
     }
@@ -115,7 +119,8 @@ impl Sink for HttpSink {
         let (format, most) = (self.settings.format, self.settings.rows_per_request);
         format.for_each(&renamed(rows, &self.schema)?, self.zone, |row| {
             self.body.push(format, row);
-            if self.body.rows == most { self.send() } else { Ok(()) }
+            let is_full = self.body.rows == most || self.body.size() >= FULL_BYTES;
+            if is_full { self.send() } else { Ok(()) }
         })
     }
 

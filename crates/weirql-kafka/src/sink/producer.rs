@@ -1,5 +1,6 @@
 //! Sends records, waits for the brokers to acknowledge them, and says so when that takes long.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -31,10 +32,15 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// Acknowledgements are taken in after this many records.
 const SERVED_EVERY: u64 = 1024;
 
-const DEFAULTS: [(&str, &str); 3] = [
+/// The bounds on the queue of records, which otherwise has half of the sink's memory.
+const QUEUE_BYTES: Range<usize> = 2 << 20..32 << 20;
+/// librdkafka keeps about this much beside each record, and by default queues this many.
+const RECORD_OVERHEAD: usize = 256;
+const QUEUE_RECORDS: usize = 100_000;
+
+const DEFAULTS: [(&str, &str); 2] = [
     // The Java client's, so that a key goes to the partition that Spark gives it.
     ("partitioner", "murmur2_random"),
-    ("queue.buffering.max.kbytes", "32768"),
     ("topic.metadata.propagation.max.ms", "10000"),
 ];
 
@@ -58,7 +64,8 @@ impl Producer {
     ) -> Result<Self> {
         let reports = DeliveryReports::new(ErrorContext::for_producer(settings));
         let handle = |producer: &BaseProducer<DeliveryReports>| producer.client().native_ptr();
-        let client = settings.create(&config(settings, transactional_id), reports, handle)?;
+        let config = config(settings, transactional_id, context.buffer_bytes());
+        let client = settings.create(&config, reports, handle)?;
         let (outage, context) = (Outage::new(context, settings.peer()), context.clone());
         Ok(Self { client, is_stuck: false, context, outage, sent: 0, last_topic: String::new() })
     }
@@ -324,8 +331,19 @@ fn abortable(error: &KafkaError, fault: Fault) -> Fault {
     }
 }
 
-fn config(settings: &Settings, transactional_id: Option<&str>) -> ClientConfig {
+fn config(
+    settings: &Settings,
+    transactional_id: Option<&str>,
+    buffer_bytes: usize,
+) -> ClientConfig {
+    let largest = settings.get("message.max.bytes").and_then(|it| it.parse::<usize>().ok());
+    let bytes = (buffer_bytes / 2).max(largest.unwrap_or(0).saturating_mul(2));
+    let bytes = bytes.clamp(QUEUE_BYTES.start, QUEUE_BYTES.end);
+    let [kilobytes, records] =
+        [bytes >> 10, (bytes / RECORD_OVERHEAD).min(QUEUE_RECORDS)].map(|it| it.to_string());
     let mut defaults = DEFAULTS.to_vec();
+    defaults.push(("queue.buffering.max.kbytes", &kilobytes));
+    defaults.push(("queue.buffering.max.messages", &records));
     if transactional_id.is_none() {
         // A record is retried for as long as an outage lasts, and its retries are no duplicates.
         let is_acked_by_all = settings.get("acks") != Some("1");

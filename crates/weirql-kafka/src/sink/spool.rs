@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 
 use tempfile::SpooledTempFile;
-use weirql_types::{Error, Result};
+use weirql_types::{Error, QueryContext, Result};
 
 use super::columns::Record;
 
-/// More than this goes to a temporary file.
+/// More than this, or a quarter of the sink's memory, goes to a temporary file.
 const IN_MEMORY: usize = 16 << 20;
 /// The length, or the partition, that stands for null.
 const NULL: i32 = -1;
@@ -22,8 +22,8 @@ pub(super) struct Spool {
 }
 
 impl Spool {
-    pub(super) fn new() -> Self {
-        Self::spilling_at(IN_MEMORY)
+    pub(super) fn new(context: &QueryContext) -> Self {
+        Self::spilling_at(IN_MEMORY.min(context.buffer_bytes() / 4))
     }
 
     fn spilling_at(bytes: usize) -> Self {
@@ -111,7 +111,7 @@ mod tests {
             Record { topic: "t", key: Some(b""), ..Record::default() },
             Record { topic: "u", partition: Some(3), key: None, value: Some(&[7; 9000]), headers },
         ];
-        for mut spool in [Spool::new(), Spool::spilling_at(10)] {
+        for mut spool in [Spool::new(&QueryContext::default()), Spool::spilling_at(10)] {
             records.iter().for_each(|record| spool.add(record).unwrap());
             for _ in 0..2 {
                 let mut wanted = records.iter();

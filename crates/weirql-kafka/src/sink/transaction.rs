@@ -29,8 +29,8 @@ impl ExactlyOnce {
         decision: Option<InDoubtResolution>,
         context: &QueryContext,
     ) -> Self {
-        let context = context.clone();
-        Self { settings, columns, decision, context, writer: None, batch: 0, spool: Spool::new() }
+        let (spool, context) = (Spool::new(context), context.clone());
+        Self { settings, columns, decision, context, writer: None, batch: 0, spool }
     }
 }
 
@@ -45,7 +45,7 @@ impl Sink for ExactlyOnce {
     }
 
     fn begin(&mut self, batch: &BatchInfo) -> Result<()> {
-        (self.batch, self.spool) = (batch.id, Spool::new());
+        (self.batch, self.spool) = (batch.id, Spool::new(&self.context));
         if self.writer.is_none() {
             self.context.warn(
                 "without a checkpoint, `exactlyOnce` holds only within this run: the next one \
@@ -62,7 +62,7 @@ impl Sink for ExactlyOnce {
     }
 
     fn commit(&mut self) -> Result<()> {
-        let mut spool = std::mem::replace(&mut self.spool, Spool::new());
+        let mut spool = std::mem::replace(&mut self.spool, Spool::new(&self.context));
         let writer = self.writer.as_mut().filter(|_| !spool.topics.is_empty());
         writer.map_or(Ok(()), |writer| writer.commit(self.batch, &mut spool))
     }

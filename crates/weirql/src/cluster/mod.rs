@@ -33,7 +33,8 @@ impl Cluster {
         let (version, token) = (VERSION.to_owned(), token::resolve(token)?);
         let security = Security { version, token, authority: tls_ca, identity: None };
         let checkpoint = definition.options.checkpoint.clone().filter(|folder| is_remote(folder));
-        WorkerPool::connect(addresses, security, timeout, &query, rounds, checkpoint).map(Self)
+        let buffer_bytes = definition.options.buffer_bytes();
+        WorkerPool::connect(addresses, security, timeout, &query, rounds, checkpoint, buffer_bytes).map(Self)
     }
 
     /// Makes the micro-batches large enough for all the workers' threads.

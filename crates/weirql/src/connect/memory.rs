@@ -1,44 +1,110 @@
 //! Tables in memory: those that a program registers, and those that a `memory` sink fills.
 
+use std::mem;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use weirql_connectors::sink::Sink;
+use weirql_connectors::sink::{BatchInfo, Sink};
 use weirql_connectors::source::SourceFactory;
-use weirql_types::{Result, Zone};
+use weirql_types::{Result, packed_bytes};
 
-use super::Collector;
 use super::conform::Conformer;
-use crate::Batch;
 use weirql_runtime::Monitor;
+use weirql_runtime::dataflow::Reservation;
 use weirql_runtime::rows_source::RowsFactory;
 
+/// About what a column of a batch costs beyond its values.
+const COLUMN_OVERHEAD: usize = 256;
+
 #[derive(Clone, Debug, Default)]
-pub(crate) struct MemoryTable(Arc<Monitor<Vec<RecordBatch>>>);
+pub(crate) struct MemoryTable(Arc<Monitor<Contents>>);
+
+#[derive(Debug, Default)]
+struct Contents {
+    rows: Vec<RecordBatch>,
+    /// What counts a sink's rows against the memory limit, for as long as they are kept.
+    reservation: Option<Reservation>,
+}
+
+struct MemorySink {
+    table: MemoryTable,
+    replaces: bool,
+    /// The rows of the open micro-batch.
+    pending: Vec<RecordBatch>,
+    pending_bytes: u64,
+    committed_bytes: u64,
+}
 
 pub(crate) fn table(declared: &SchemaRef, rows: &[RecordBatch]) -> Result<Arc<dyn SourceFactory>> {
     let (conformer, table) = (Conformer::new(declared)?, MemoryTable::default());
     let rows = rows.iter().map(|rows| conformer.conform(rows)).collect::<Result<_>>()?;
-    table.0.update(|buffered| *buffered = rows);
+    table.0.update(|contents| contents.rows = rows);
     Ok(table.source(conformer.schema))
 }
 
 impl MemoryTable {
     /// Reads what has been committed by the time that a query starts.
     pub(crate) fn source(&self, schema: SchemaRef) -> Arc<dyn SourceFactory> {
-        let rows = self.0.clone();
-        Arc::new(RowsFactory::snapshot(schema, "memory", move || rows.read(Vec::clone)))
+        let contents = self.0.clone();
+        let rows = move || contents.read(|contents| contents.rows.clone());
+        Arc::new(RowsFactory::snapshot(schema, "memory", rows))
     }
 
-    /// Adds each micro-batch's rows, or with `replaces` keeps only the last one's.
-    pub(crate) fn sink(&self, schema: SchemaRef, replaces: bool) -> Box<dyn Sink> {
-        let rows = self.0.clone();
-        Collector::boxed(schema, Zone::UTC, move |batch: Batch| {
-            rows.update(|buffered| {
-                if replaces { *buffered = batch.parts } else { buffered.extend(batch.parts) }
-            });
-            Ok(())
-        })
+    /// Adds each micro-batch's rows, or with `replaces` keeps only the last one's. It fails once they
+    /// no longer fit in the `reservation`.
+    pub(crate) fn sink(&self, replaces: bool, reservation: Reservation) -> Box<dyn Sink> {
+        self.0.update(|contents| contents.reservation = Some(reservation));
+        let (pending, pending_bytes, committed_bytes) = Default::default();
+        let table = self.clone();
+        Box::new(MemorySink { table, replaces, pending, pending_bytes, committed_bytes })
+    }
+}
+
+impl MemorySink {
+    fn reserve(&self) -> Result<()> {
+        let bytes = self.committed_bytes + self.pending_bytes;
+        self.table.0.update(|it| it.reservation.as_mut().map_or(Ok(()), |it| it.set(bytes)))
+    }
+
+    /// The rows that stay were admitted before, so their count cannot fail the query now.
+    fn discard_pending(&mut self) {
+        (self.pending, self.pending_bytes) = (Vec::new(), 0);
+        _ = self.reserve();
+    }
+}
+
+impl Sink for MemorySink {
+    fn begin(&mut self, _: &BatchInfo) -> Result<()> {
+        self.discard_pending();
+        Ok(())
+    }
+
+    fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        let columns = rows.columns().iter().map(|column| packed_bytes(column) + COLUMN_OVERHEAD);
+        self.pending_bytes += columns.sum::<usize>() as u64;
+        self.pending.push(rows.clone());
+        self.reserve()
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let (rows, replaces) = (mem::take(&mut self.pending), self.replaces);
+        self.table.0.update(|it| if replaces { it.rows = rows } else { it.rows.extend(rows) });
+        self.committed_bytes = self.pending_bytes + if replaces { 0 } else { self.committed_bytes };
+        self.discard_pending();
+        Ok(())
+    }
+
+    fn is_closed(&self) -> bool {
+        false
+    }
+}
+
+impl Drop for MemorySink {
+    fn drop(&mut self) {
+        self.discard_pending();
     }
 }

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use serde_json::Value;
 use weirql_connectors::sink::{self, BatchInfo, ResumeContext};
-use weirql_types::Zone;
+use weirql_types::{Zone, packed_bytes};
 
 use crate::{Batch, BoxError};
 use weirql_runtime::call_user;
@@ -88,6 +88,9 @@ pub(crate) fn custom_sink<S: Sink>(
 pub(crate) struct Collector<S> {
     batch: Batch,
     sink: S,
+    /// The size of the gathered rows, and that at which they are handed over before the commit.
+    bytes: usize,
+    part_bytes: usize,
     /// Whether a checkpoint commits between the two phases.
     is_resumed: bool,
     /// Set only between them. So the driver sees none while a batch runs, and waits for the disk
@@ -97,8 +100,24 @@ pub(crate) struct Collector<S> {
 
 impl<S: Sink> Collector<S> {
     pub(crate) fn boxed(schema: SchemaRef, zone: Zone, sink: S) -> Box<dyn sink::Sink> {
+        Self::in_parts(schema, zone, sink, usize::MAX)
+    }
+
+    /// One that hands over what it has of a micro-batch whenever that passes `part_bytes`.
+    pub(crate) fn in_parts(
+        schema: SchemaRef,
+        zone: Zone,
+        sink: S,
+        part_bytes: usize,
+    ) -> Box<dyn sink::Sink> {
         let batch = Batch { info: None, schema, parts: Vec::new(), zone };
-        Box::new(Self { batch, sink, is_resumed: false, prepared: None })
+        Box::new(Self { batch, sink, bytes: 0, part_bytes, is_resumed: false, prepared: None })
+    }
+
+    fn hand_over(&mut self) -> weirql_types::Result<()> {
+        let parts = std::mem::take(&mut self.batch.parts);
+        self.bytes = 0;
+        call_user("the sink", || self.sink.write(Batch { parts, ..self.batch.clone() }))
     }
 }
 
@@ -106,20 +125,22 @@ impl<S: Sink> sink::Sink for Collector<S> {
     fn begin(&mut self, info: &BatchInfo) -> weirql_types::Result<()> {
         self.batch.info = Some(*info);
         self.batch.parts.clear();
+        self.bytes = 0;
         Ok(())
     }
 
     fn write(&mut self, rows: &RecordBatch) -> weirql_types::Result<()> {
+        if self.bytes > self.part_bytes {
+            self.hand_over()?;
+        }
+        self.bytes += rows.columns().iter().map(|column| packed_bytes(column)).sum::<usize>();
         self.batch.parts.push(rows.clone());
         Ok(())
     }
 
     fn commit(&mut self) -> weirql_types::Result<()> {
-        let parts = std::mem::take(&mut self.batch.parts);
-        self.prepared = call_user("the sink", || {
-            self.sink.write(Batch { parts, ..self.batch.clone() })?;
-            self.sink.prepare_commit()
-        })?;
+        self.hand_over()?;
+        self.prepared = call_user("the sink", || self.sink.prepare_commit())?;
         if self.is_resumed { Ok(()) } else { self.publish() }
     }
 

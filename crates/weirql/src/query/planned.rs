@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use weirql_connectors::sink;
-use weirql_types::Zone;
+use weirql_types::{CHUNK_BYTES, Zone};
 
 use super::deferred_commit::{CommitPoint, CommitQueue};
 use super::outbox::Entry;
@@ -213,13 +213,16 @@ impl PlannedQuery {
 
     /// Starts an `INSERT`, a `COPY` or an `EXPLAIN ANALYZE`. A `console` sink prints tables to stdout.
     pub fn start(self) -> Result<Query, Error> {
-        let QueryDefinition { destination, write_mode, .. } = &*self.definition;
+        let QueryDefinition { destination, write_mode, environment, options, name, .. } =
+            &*self.definition;
         if let Destination::Caller = destination {
             let error = weirql_types::Error::query("this query does not say where its rows go")
                 .with_help("call results(), for_each_batch() or write_to(), or use INSERT INTO");
             return Err(Error::new(error));
         }
         let (destination, mode) = (destination.clone(), *write_mode);
+        let (memory, limit) = (environment.memory.clone(), options.memory_limit);
+        let what = format!("the memory sink `{name}`");
         self.launch(|schema, zone, control| match destination {
             Destination::Caller | Destination::Console => sink::console(
                 Box::new(std::io::stdout()),
@@ -227,10 +230,13 @@ impl PlannedQuery {
                 schema,
                 zone,
                 true,
+                &control.context,
             ),
             Destination::Nowhere => Ok(sink::discard()),
             Destination::Connector(factory, _) => factory.open(schema, mode, &control.context),
-            Destination::Memory(table) => Ok(table.sink(schema, mode.is_complete)),
+            Destination::Memory(table) => {
+                Ok(table.sink(mode.is_complete, memory.reserve(limit, &what)))
+            }
             Destination::Program(OpenSink(open)) => open(schema, zone),
         })
     }
@@ -267,6 +273,19 @@ impl PlannedQuery {
         self.start_with(callback)
     }
 
+    /// As [`Self::for_each_batch`], but a micro-batch that is large for the memory limit comes in
+    /// several parts, which have the same [`Batch::id`]. A part may be from a micro-batch that then
+    /// fails.
+    pub fn for_each_part(
+        self,
+        callback: impl FnMut(Batch) -> Result<(), BoxError> + Send + 'static,
+    ) -> Result<Query, Error> {
+        self.redirect(|schema, zone, control| {
+            let part_bytes = (control.context.buffer_bytes() / 8).max(CHUNK_BYTES);
+            Ok(Collector::in_parts(schema, zone, callback, part_bytes))
+        })
+    }
+
     /// Starts the query, and gives its micro-batches to `sink`.
     pub fn start_with(self, sink: impl Sink) -> Result<Query, Error> {
         self.redirect(|schema, zone, _| Ok(Collector::boxed(schema, zone, sink)))
@@ -286,8 +305,8 @@ impl PlannedQuery {
         out: impl Write + Send + 'static,
         format: Format,
     ) -> Result<Query, Error> {
-        self.redirect(|schema, zone, _| {
-            sink::console(Box::new(out), format.console(), schema, zone, true)
+        self.redirect(|schema, zone, control| {
+            sink::console(Box::new(out), format.console(), schema, zone, true, &control.context)
         })
     }
 

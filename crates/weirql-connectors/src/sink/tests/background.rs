@@ -34,7 +34,7 @@ impl FileWriter for Recorder {
 
 fn start(fails_at: Option<i64>) -> (Box<dyn FileWriter>, Log) {
     let log = Log::default();
-    (BackgroundWriter::wrap(Box::new(Recorder { log: log.clone(), fails_at }), 2), log)
+    (BackgroundWriter::wrap(Box::new(Recorder { log: log.clone(), fails_at }), 2, 64 << 20), log)
 }
 
 /// Writes more than the queue holds.

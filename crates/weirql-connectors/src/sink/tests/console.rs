@@ -90,8 +90,15 @@ fn only_a_closed_pipe_is_no_error() {
         [(io::ErrorKind::BrokenPipe, true), (io::ErrorKind::StorageFull, false)]
     {
         let out = Box::new(Failing(kind));
-        let mut sink =
-            super::super::console(out, ConsoleFormat::Jsonl, schema(), Zone::UTC, true).unwrap();
+        let mut sink = super::super::console(
+            out,
+            ConsoleFormat::Jsonl,
+            schema(),
+            Zone::UTC,
+            true,
+            &QueryContext::default(),
+        )
+        .unwrap();
         for id in 0..2 {
             fill(&mut *sink, id, &[(None, 1)]);
             assert_eq!((sink.commit().is_ok(), sink.is_closed()), (is_closed, is_closed));

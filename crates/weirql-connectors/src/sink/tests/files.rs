@@ -116,6 +116,24 @@ fn rows_that_cannot_all_wait_go_to_further_files() {
 }
 
 #[test]
+fn rows_that_wait_on_disk_go_to_one_file_for_each_folder_in_order() {
+    let base = tempfile::tempdir().unwrap();
+    let spec = spec("csv", base.path(), &[("path", "out"), ("header", "false")], &["k"]);
+    let context = QueryContext::default();
+    context.set_buffer_bytes(1);
+    let folder = crate::sink::define_files(&spec).unwrap();
+    let mut sink = folder.open(schema(), WriteMode::default(), &context).unwrap();
+    sink.begin(&BatchInfo::default()).unwrap();
+    let all = Vec::from_iter((0..120_000).map(|n| (Some(["a", "b"][n as usize % 2]), n)));
+    all.chunks(8000).for_each(|part| sink.write(&rows(part)).unwrap());
+    sink.commit().unwrap();
+    let files = Vec::from_iter(std::fs::read_dir(base.path().join("out/k=b")).unwrap());
+    let [Ok(file)] = &files[..] else { panic!("{files:?}") };
+    let expected: String = (1..120_000).step_by(2).map(|n| format!("{n}\n")).collect();
+    assert!(std::fs::read_to_string(file.path()).unwrap() == expected);
+}
+
+#[test]
 fn refusals_touch_no_file() {
     let base = tempfile::tempdir().unwrap();
     let path = ("path", "out");

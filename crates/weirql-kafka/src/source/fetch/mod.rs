@@ -46,6 +46,7 @@ pub(super) struct Fetcher {
     upcoming: Mutex<VecDeque<(Partition, LogVersion, i64)>>,
     clients: Mutex<Clients>,
     settings: Settings,
+    context: QueryContext,
     partitions: AtomicUsize,
     /// The bytes that the readers are estimated to fetch ahead.
     ahead: AtomicUsize,
@@ -85,6 +86,7 @@ impl Fetcher {
             upcoming: Mutex::default(),
             clients: Mutex::default(),
             settings: settings.clone(),
+            context: context.clone(),
             partitions: AtomicUsize::new(1),
             ahead: AtomicUsize::new(0),
             outage: Mutex::new(Outage::new(context, format!("records from {}", settings.peer()))),
@@ -123,7 +125,7 @@ impl Fetcher {
     /// Starts some of the readers whose turn is near, as far as there is memory for them.
     fn start_upcoming(&self) -> Result<()> {
         let mut started = 0;
-        while started < STARTED_TOGETHER && self.ahead.load(Relaxed) < MOST_AHEAD / 2 {
+        while started < STARTED_TOGETHER && self.ahead.load(Relaxed) < self.most_ahead() / 2 {
             let Some((partition, version, from)) = lock(&self.upcoming).pop_front() else { break };
             let shared = self.reader(&partition);
             let is_next = lock(&shared.waiting).keys().next().is_none_or(|first| *first == from);
@@ -143,7 +145,13 @@ impl Fetcher {
     }
 
     fn queue_bytes(&self) -> usize {
-        (QUEUED_BYTES / self.partitions.load(Relaxed)).clamp(QUEUE_BYTES.start, QUEUE_BYTES.end)
+        let all = QUEUED_BYTES.min(self.context.buffer_bytes() / 2);
+        (all / self.partitions.load(Relaxed)).clamp(QUEUE_BYTES.start, QUEUE_BYTES.end)
+    }
+
+    /// One partition may always be fetched ahead.
+    fn most_ahead(&self) -> usize {
+        (2 * self.context.buffer_bytes()).clamp(QUEUE_BYTES.end, MOST_AHEAD)
     }
 
     /// A client that can fetch this version of the topic.

@@ -11,7 +11,7 @@ use weirql_types::outage::Fault;
 use weirql_types::{Error, Result, lock};
 
 use super::clients::{FetchWait, has_other_topic};
-use super::limits::{FETCH_BYTES, MOST_AHEAD, RECORD_OVERHEAD};
+use super::limits::{FETCH_BYTES, RECORD_OVERHEAD};
 use super::{FetchRange, Fetcher};
 use crate::client::KafkaClient;
 use crate::source::loss::Loss;
@@ -355,7 +355,7 @@ impl Reader {
         let unread = usize::try_from(stream.end() - self.next).unwrap_or(0);
         let ahead = size.saturating_mul(unread).min(fetcher.queue_bytes() + FETCH_BYTES.max(size));
         fetcher.ahead.fetch_sub(std::mem::replace(&mut self.ahead, ahead), Relaxed);
-        if fetcher.ahead.fetch_add(ahead, Relaxed) + ahead > MOST_AHEAD && ahead > 0 {
+        if fetcher.ahead.fetch_add(ahead, Relaxed) + ahead > fetcher.most_ahead() && ahead > 0 {
             self.stop(fetcher);
         }
     }
