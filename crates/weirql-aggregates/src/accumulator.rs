@@ -2,7 +2,12 @@
 
 use arrow::array::{ArrayRef, BooleanArray};
 use hashbrown::HashSet;
-use weirql_types::Result;
+use weirql_types::{Error, Result};
+
+use crate::spilled::SpilledValues;
+
+/// Takes one row of state at a time.
+pub type StateSink<'a> = &'a mut dyn FnMut(Vec<ArrayRef>) -> Result<()>;
 
 /// The rows of one [`Accumulator::update`].
 #[derive(Clone, Copy)]
@@ -87,6 +92,34 @@ pub trait Accumulator: Send + Sync {
 
     /// Roughly how many bytes the state takes on the heap. It costs the same for any state.
     fn size(&self) -> usize;
+
+    /// The same function over a moving frame, if it has a form of its own for that.
+    fn moving(&self) -> Option<Box<dyn crate::MovingAggregate>> {
+        None
+    }
+
+    /// Roughly how many of those bytes `groups` have allocated for themselves. Their state and their
+    /// results are about that large, beyond a fixed size for each.
+    fn heap_bytes(&self, _groups: &[u32]) -> usize {
+        0
+    }
+
+    /// The state of one group as rows that merge into it. A function that keeps many values cuts
+    /// them into rows of bounded size, and gives no row if there are none.
+    fn state_in_parts(&self, group: u32, to: StateSink<'_>) -> Result<()> {
+        to(self.state(&[group])?)
+    }
+
+    /// Whether a group's state is values with counts, which [`SpilledValues`] can keep on disk and
+    /// give a result of in bounded memory.
+    fn can_spill(&self) -> bool {
+        false
+    }
+
+    /// The result, as one row, of a group that has all its state in `values`.
+    fn evaluate_spilled(&self, _values: &SpilledValues) -> Result<ArrayRef> {
+        Err(Error::internal("the aggregate function does not spill"))
+    }
 
     /// Roughly what a group allocates for its first row, besides a copy of the arguments.
     fn first_row_bytes(&self) -> usize {

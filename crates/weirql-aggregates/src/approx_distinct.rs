@@ -13,6 +13,7 @@ use crate::call::Call;
 use crate::codec::Codec;
 use crate::group_states::{grow, merge_pairs, select};
 use crate::kernel::Kernel;
+use crate::moving::{MovingAggregate, MovingSketch};
 
 /// How many bits of a hash may choose its register.
 const PRECISIONS: RangeInclusive<f64> = 4.0..=20.0;
@@ -43,81 +44,162 @@ pub(crate) fn estimate(call: &Call<'_>) -> Result<Kernel> {
     })
 }
 
-struct HyperLogLogAccumulator {
-    precision: u32,
-    /// For each register, the highest rank of its hashes. Empty until the group has a value.
-    groups: Vec<Box<[u8]>>,
-    heap_bytes: usize,
+/// The most registers that a sparse sketch lists, since adding one moves those after it.
+const MAX_SPARSE: usize = 1024;
+
+/// A register's number in three bytes, big end first, and then its rank.
+type SparseEntry = [u8; 4];
+
+/// For each register, the highest rank of its hashes. It is stored as it is kept.
+///
+/// A dense sketch has a byte for each register. A shorter one is sparse: it has a [`SparseEntry`]
+/// for each register that is not zero, in ascending order.
+#[derive(Default)]
+struct Sketch(Vec<u8>);
+
+/// The register that a hash falls in, of those that so many `bits` number, and its rank there.
+#[inline]
+pub(crate) fn register_and_rank(hash: u64, bits: u32) -> (usize, u8) {
+    ((hash >> (64 - bits)) as usize, (hash << bits | 1 << (bits - 1)).leading_zeros() as u8 + 1)
 }
 
-impl HyperLogLogAccumulator {
-    fn registers(&mut self, group: usize) -> &mut [u8] {
-        let registers = &mut self.groups[group];
-        if registers.is_empty() {
-            *registers = vec![0; 1 << self.precision].into();
-            self.heap_bytes += registers.len();
+pub(crate) fn sparse_entries(sketch: &[u8]) -> impl Iterator<Item = (usize, u8)> {
+    let entries: &[SparseEntry] = sketch.as_chunks().0;
+    entries.iter().map(|entry| ((u32::from_be_bytes(*entry) >> 8) as usize, entry[3]))
+}
+
+impl Sketch {
+    /// Raises one of so many `registers` to `rank`, and adds what that allocates to `heap_bytes`.
+    #[inline]
+    fn raise(&mut self, register: usize, rank: u8, registers: usize, heap_bytes: &mut usize) {
+        if self.0.len() == registers {
+            self.0[register] = rank.max(self.0[register]);
+        } else {
+            self.raise_sparse(register, rank, registers, heap_bytes);
         }
-        registers
+    }
+
+    fn raise_sparse(
+        &mut self,
+        register: usize,
+        rank: u8,
+        registers: usize,
+        heap_bytes: &mut usize,
+    ) {
+        let entries: &mut [SparseEntry] = self.0.as_chunks_mut().0;
+        let number = |entry: &SparseEntry| (u32::from_be_bytes(*entry) >> 8) as usize;
+        match entries.binary_search_by_key(&register, number) {
+            Ok(at) => entries[at][3] = rank.max(entries[at][3]),
+            Err(at) if entries.len() < MAX_SPARSE.min(registers / 8) => {
+                let entry = ((register as u32) << 8 | u32::from(rank)).to_be_bytes();
+                let (start, end, before) = (at * entry.len(), self.0.len(), self.0.capacity());
+                self.0.extend_from_slice(&entry);
+                self.0.copy_within(start..end, start + entry.len());
+                self.0[start..][..entry.len()].copy_from_slice(&entry);
+                *heap_bytes += self.0.capacity() - before;
+            }
+            Err(_) => self.make_dense(registers, heap_bytes)[register] = rank,
+        }
+    }
+
+    fn make_dense(&mut self, registers: usize, heap_bytes: &mut usize) -> &mut [u8] {
+        if self.0.len() != registers {
+            let sparse = mem::replace(&mut self.0, vec![0; registers]);
+            sparse_entries(&sparse).for_each(|(register, rank)| self.0[register] = rank);
+            *heap_bytes = *heap_bytes + self.0.capacity() - sparse.capacity();
+        }
+        &mut self.0
+    }
+
+    fn merge(&mut self, source: &[u8], registers: usize, heap_bytes: &mut usize) {
+        if source.len() == registers {
+            let pairs = self.make_dense(registers, heap_bytes).iter_mut().zip(source);
+            pairs.for_each(|(target, source)| *target = *source.max(target));
+        } else if self.0.is_empty() {
+            self.0 = source.to_vec();
+            *heap_bytes += self.0.capacity();
+        } else {
+            for (register, rank) in sparse_entries(source) {
+                self.raise(register, rank, registers, heap_bytes);
+            }
+        }
+    }
+
+    fn count(&self, registers: usize) -> f64 {
+        if self.0.len() == registers {
+            return count(&self.0);
+        }
+        // With so few registers in use, the dense estimate is by linear counting too.
+        linear_count(registers as f64, (registers - self.0.len() / size_of::<SparseEntry>()) as f64)
     }
 }
 
-fn merge_registers(source: &[u8], target: &mut [u8]) {
-    target.iter_mut().zip(source).for_each(|(target, source)| *target = *source.max(target));
+struct HyperLogLogAccumulator {
+    precision: u32,
+    groups: Vec<Sketch>,
+    heap_bytes: usize,
 }
 
 impl Accumulator for HyperLogLogAccumulator {
     fn grow(&mut self, groups: usize) {
-        grow(&mut self.groups, groups, Box::default);
+        grow(&mut self.groups, groups, Sketch::default);
     }
 
     fn reset(&mut self, groups: &[u32]) {
         for group in groups {
-            self.heap_bytes -= mem::take(&mut self.groups[*group as usize]).len();
+            self.heap_bytes -= mem::take(&mut self.groups[*group as usize]).0.capacity();
         }
     }
 
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
         let (hashes, bits) = (hash::xxhash64(rows.arguments, rows.groups.len())?, self.precision);
         rows.visit(rows.arguments, |row, group| {
-            let rank = (hashes[row] << bits | 1 << (bits - 1)).leading_zeros() as u8 + 1;
-            let register = &mut self.registers(group)[(hashes[row] >> (64 - bits)) as usize];
-            *register = rank.max(*register);
+            let (register, rank) = register_and_rank(hashes[row], bits);
+            self.groups[group].raise(register, rank, 1 << bits, &mut self.heap_bytes);
         });
         Ok(())
     }
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
+        let registers = 1 << self.precision;
         for (source, group) in state[0].as_binary::<i32>().iter().zip(groups) {
-            let Some(source @ [_, ..]) = source else { continue };
-            let target = self.registers(*group as usize);
-            if target.len() != source.len() {
+            let Some(source) = source else { continue };
+            let is_sparse = || {
+                source.len() <= registers / 2
+                    && source.len().is_multiple_of(size_of::<SparseEntry>())
+                    && sparse_entries(source).all(|(register, _)| register < registers)
+            };
+            if source.len() != registers && !is_sparse() {
                 return Err(Error::internal("sketches of different precisions are merged"));
             }
-            merge_registers(source, target);
+            self.groups[*group as usize].merge(source, registers, &mut self.heap_bytes);
         }
         Ok(())
     }
 
     fn merge_groups(&mut self, from: &[u32], into: &[u32]) -> Result<()> {
         merge_pairs(&mut self.groups, from, into, |source, target| {
-            if target.is_empty() {
-                self.heap_bytes += source.len();
-                target.clone_from(source);
-            } else {
-                merge_registers(source, target);
-            }
+            target.merge(&source.0, 1 << self.precision, &mut self.heap_bytes);
         });
         Ok(())
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let sketches = select(&self.groups, groups).map(|registers| Some(&**registers));
+        let sketches = select(&self.groups, groups).map(|sketch| Some(&sketch.0[..]));
         Ok(vec![Codec::new(&DataType::Binary)?.decode(sketches)?])
     }
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
-        let counts = select(&self.groups, groups).map(|registers| count(registers).round() as i64);
-        Ok(Arc::new(Int64Array::from_iter_values(counts)))
+        let counts = select(&self.groups, groups).map(|sketch| sketch.count(1 << self.precision));
+        Ok(Arc::new(Int64Array::from_iter_values(counts.map(|count| count.round() as i64))))
+    }
+
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        select(&self.groups, groups).map(|sketch| sketch.0.capacity()).sum()
+    }
+
+    fn moving(&self) -> Option<Box<dyn MovingAggregate>> {
+        Some(Box::new(MovingSketch::new(self.precision)))
     }
 
     fn size(&self) -> usize {
@@ -125,20 +207,33 @@ impl Accumulator for HyperLogLogAccumulator {
     }
 }
 
+/// The estimate from the number of `m` registers that are `unused`.
+fn linear_count(m: f64, unused: f64) -> f64 {
+    m * (m / unused).ln()
+}
+
+/// Two to the power of minus `rank`.
+pub(crate) fn weight(rank: u8) -> f64 {
+    f64::from_bits((1023 - u64::from(rank)) << 52)
+}
+
 fn count(registers: &[u8]) -> f64 {
-    let m = registers.len() as f64;
-    let alpha = match registers.len() {
-        0 => return 0.0,
+    let unused = registers.iter().filter(|rank| **rank == 0).count();
+    estimate_count(registers.len(), registers.iter().map(|rank| weight(*rank)).sum(), unused)
+}
+
+/// The estimate from so many `registers`, the sum of their `weights`, and how many are `unused`.
+pub(crate) fn estimate_count(registers: usize, weights: f64, unused: usize) -> f64 {
+    let (m, unused) = (registers as f64, unused as f64);
+    let alpha = match registers {
         16 => 0.673,
         32 => 0.697,
         64 => 0.709,
         _ => 0.7213 / (1.0 + 1.079 / m),
     };
-    let weights = registers.iter().map(|rank| f64::from_bits((1023 - u64::from(*rank)) << 52));
-    let raw = alpha * m * m / weights.sum::<f64>();
-    let unused = registers.iter().filter(|rank| **rank == 0).count() as f64;
+    let raw = alpha * m * m / weights;
     if unused > 0.0 && raw <= 2.5 * m {
-        return m * (m / unused).ln();
+        return linear_count(m, unused);
     }
     if raw >= 5.0 * m || m > f64::from(1 << 18) {
         return raw;

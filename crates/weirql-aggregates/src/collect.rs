@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, UInt64Array};
 use arrow::datatypes::{DataType, UInt64Type};
-use weirql_types::{Result, array_type};
+use weirql_types::{CHUNK_BYTES, Result, array_type};
 
-use crate::accumulator::{Accumulator, Rows};
+use crate::accumulator::{Accumulator, Rows, StateSink};
 use crate::call::Call;
 use crate::codec::{Codec, item_groups, list_values, lists};
 use crate::group_states::{grow, select};
@@ -46,7 +46,7 @@ struct List {
 
 impl List {
     fn heap_bytes(&self) -> usize {
-        self.bytes.capacity() + size_of_val(&self.items[..])
+        self.bytes.capacity() + self.items.capacity() * size_of::<Item>()
     }
 
     fn entries(&self) -> impl Iterator<Item = (u64, &[u8])> {
@@ -121,6 +121,27 @@ impl Accumulator for CollectAccumulator {
             items[start..].sort_by_key(|(ordinal, _)| *ordinal);
         }
         self.cut(self.codec.decode(items.into_iter().map(|(_, value)| Some(value)))?, groups)
+    }
+
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        select(&self.lists, groups).map(List::heap_bytes).sum()
+    }
+
+    fn state_in_parts(&self, group: u32, to: StateSink<'_>) -> Result<()> {
+        let mut entries = self.lists[group as usize].entries().peekable();
+        while entries.peek().is_some() {
+            let (mut ordinals, mut values, mut bytes) = (Vec::new(), Vec::new(), 0);
+            while let Some((ordinal, value)) = entries.next_if(|_| bytes < CHUNK_BYTES) {
+                ordinals.push(ordinal);
+                values.push(Some(value));
+                bytes += size_of::<u64>() + value.len();
+            }
+            let length = values.len();
+            let columns = [self.codec.decode(values)?, Arc::new(UInt64Array::from(ordinals))];
+            let row = columns.into_iter().map(|items| lists([length].into_iter(), items, None));
+            to(row.collect::<Result<_>>()?)?;
+        }
+        Ok(())
     }
 
     fn size(&self) -> usize {

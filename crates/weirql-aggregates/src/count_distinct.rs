@@ -11,11 +11,12 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 use weirql_types::{Result, lock};
 
-use crate::accumulator::{Accumulator, Rows};
+use crate::accumulator::{Accumulator, Rows, StateSink};
 use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::multiset_state::{StateBuilder, read_state};
+use crate::multiset_state::{StateBuilder, read_state, write_key_parts};
 use crate::sort_key::{NormalizedKey, fits_i64};
+use crate::spilled::SpilledValues;
 use crate::unsorted_multiset::UnsortedMultiset;
 
 /// A multiset is hashed once less than about this share of its values are distinct.
@@ -64,13 +65,12 @@ impl Group {
         }
     }
 
-    /// A map is about half empty.
+    /// A map is about half empty, and starts with room for four. Values that are appended count as
+    /// the map that reading makes of them.
     #[inline]
     fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Appended(multiset) => multiset.heap_bytes(),
-            Self::Hashed(counts) => 2 * size_of::<(i64, i64)>() * counts.len(),
-        }
+        let len = self.len();
+        2 * size_of::<(i64, i64)>() * (len + 2 * usize::from(len > 0))
     }
 
     #[inline]
@@ -171,6 +171,27 @@ impl Accumulator for PrimitiveDistinctCount {
             all.each[*group as usize].len() as i64
         });
         Ok(Arc::new(Int64Array::from_iter_values(counts)))
+    }
+
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        select(&lock(&self.groups).each, groups).map(Group::heap_bytes).sum()
+    }
+
+    fn state_in_parts(&self, group: u32, to: StateSink<'_>) -> Result<()> {
+        let all = lock(&self.groups);
+        let entries: &mut dyn Iterator<Item = _> = match &all.each[group as usize] {
+            Group::Appended(multiset) => &mut multiset.entries(),
+            Group::Hashed(counts) => &mut counts.iter().map(|(key, count)| (*key, *count)),
+        };
+        write_key_parts(entries, &self.data_type, to)
+    }
+
+    fn can_spill(&self) -> bool {
+        true
+    }
+
+    fn evaluate_spilled(&self, values: &SpilledValues) -> Result<ArrayRef> {
+        Ok(Arc::new(Int64Array::from(vec![values.distinct_count()?])))
     }
 
     fn size(&self) -> usize {

@@ -87,6 +87,12 @@ struct BestRow {
 }
 
 impl BestRow {
+    /// The buffer stays as large as the longest row that it has had.
+    #[inline]
+    fn heap_bytes(&self) -> usize {
+        if self.bytes.spilled() { self.bytes.capacity() } else { 0 }
+    }
+
     fn key(&self) -> &[u8] {
         &self.bytes[..self.key_length]
     }
@@ -99,7 +105,6 @@ impl BestRow {
 struct FirstLastAccumulator {
     config: Arc<Config>,
     best_rows: Vec<BestRow>,
-    /// The bytes of all keys and values.
     heap_bytes: usize,
 }
 
@@ -123,11 +128,12 @@ impl FirstLastAccumulator {
                 best_row.ordinal = Some(ordinal);
                 best_row.key_length = key.len();
                 best_row.has_value = value.is_some();
-                self.heap_bytes -= best_row.bytes.len();
+                self.heap_bytes -= best_row.heap_bytes();
                 best_row.bytes.clear();
+                best_row.bytes.reserve_exact(key.len() + value.map_or(0, <[u8]>::len));
                 best_row.bytes.extend_from_slice(key);
                 best_row.bytes.extend_from_slice(value.unwrap_or_default());
-                self.heap_bytes += best_row.bytes.len();
+                self.heap_bytes += best_row.heap_bytes();
             }
         });
         Ok(())
@@ -141,7 +147,7 @@ impl Accumulator for FirstLastAccumulator {
 
     fn reset(&mut self, groups: &[u32]) {
         for group in groups {
-            self.heap_bytes -= mem::take(&mut self.best_rows[*group as usize]).bytes.len();
+            self.heap_bytes -= mem::take(&mut self.best_rows[*group as usize]).heap_bytes();
         }
     }
 
@@ -165,8 +171,9 @@ impl Accumulator for FirstLastAccumulator {
     fn merge_groups(&mut self, from: &[u32], into: &[u32]) -> Result<()> {
         merge_pairs(&mut self.best_rows, from, into, |source, target| {
             if source.ordinal.is_some_and(|at| self.config.is_better(source.key(), at, target)) {
-                self.heap_bytes = self.heap_bytes + source.bytes.len() - target.bytes.len();
+                self.heap_bytes -= target.heap_bytes();
                 target.clone_from(source);
+                self.heap_bytes += target.heap_bytes();
             }
         });
         Ok(())
@@ -186,6 +193,13 @@ impl Accumulator for FirstLastAccumulator {
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
         self.config.values.decode(select(&self.best_rows, groups).map(BestRow::value))
+    }
+
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        if self.heap_bytes == 0 {
+            return 0;
+        }
+        select(&self.best_rows, groups).map(BestRow::heap_bytes).sum()
     }
 
     fn size(&self) -> usize {

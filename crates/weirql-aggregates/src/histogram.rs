@@ -9,27 +9,28 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use weirql_types::{Result, array_type};
 
-use crate::accumulator::{Accumulator, Rows};
+use crate::accumulator::{Accumulator, Rows, StateSink};
 use crate::call::Call;
 use crate::codec::{Codec, item_groups, list_values, lists};
 use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::multiset_state::state_fields;
+use crate::multiset_state::{PartWriter, state_fields};
+use crate::spilled::SpilledValues;
 
 /// A value and the number of times it occurs.
 type Bucket<'a> = (&'a [u8], i64);
 
-/// Makes results from each group's buckets, which are in ascending order of value.
-type Finish = dyn Fn(&Codec, &[Vec<Bucket<'_>>]) -> Result<ArrayRef> + Send + Sync;
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Function {
+    Set,
+    Mode,
+}
 
 /// The distinct values, in ascending order.
 pub(crate) fn set(call: &Call<'_>) -> Result<Kernel> {
     call.only()?;
     let t = call.comparable(0)?;
-    kernel(t, array_type(t.clone()), |codec, groups| {
-        let values = codec.decode(groups.iter().flatten().map(|(value, _)| Some(*value)))?;
-        lists(groups.iter().map(Vec::len), values, None)
-    })
+    kernel(t, array_type(t.clone()), Function::Set)
 }
 
 /// The commonest value; of several, the least.
@@ -37,26 +38,20 @@ pub(crate) fn mode(call: &Call<'_>) -> Result<Kernel> {
     call.takes(1..=2, "value [, deterministic]")?;
     call.flag(1)?;
     let t = call.type_of(0);
-    kernel(t, t.clone(), |codec, groups| {
-        let commonest = groups.iter().map(|buckets| buckets.iter().min_by_key(|(_, count)| -count));
-        codec.decode(commonest.map(|bucket| bucket.map(|(value, _)| *value)))
-    })
+    kernel(t, t.clone(), Function::Mode)
 }
 
 /// The kernel that counts values of type `t`.
-fn kernel(
-    t: &DataType,
-    data_type: DataType,
-    finish: impl Fn(&Codec, &[Vec<Bucket<'_>>]) -> Result<ArrayRef> + Send + Sync + 'static,
-) -> Result<Kernel> {
-    let config = Arc::new(Config { codec: Codec::new(t)?, finish: Box::new(finish) });
+fn kernel(t: &DataType, data_type: DataType, function: Function) -> Result<Kernel> {
+    let codec = Arc::new(Codec::new(t)?);
     Ok(Kernel {
         input_types: vec![t.clone()],
         data_type,
         state: state_fields(t),
         accumulator: Box::new(move || {
             Box::new(HistogramAccumulator {
-                config: Arc::clone(&config),
+                codec: Arc::clone(&codec),
+                function,
                 groups: Vec::new(),
                 heap_bytes: 0,
             })
@@ -64,64 +59,85 @@ fn kernel(
     })
 }
 
-struct Config {
-    codec: Codec,
-    finish: Box<Finish>,
-}
-
 /// Numbers, times and short strings are kept inline, with no allocation of their own.
 type Value = SmallVec<[u8; 16]>;
 
-fn entry_size(value: &Value) -> usize {
-    size_of::<(Value, i64)>() + if value.spilled() { value.len() } else { 0 }
+/// A map is about half empty.
+const ENTRY_BYTES: usize = 2 * size_of::<(Value, i64)>();
+
+#[derive(Default)]
+struct Group {
+    counts: HashMap<Value, i64>,
+    /// For `mode`, the result so far and its count. Counts only grow, so no read looks at them all.
+    commonest: (Value, i64),
+    heap_bytes: usize,
 }
 
-type Counts = HashMap<Value, i64>;
+impl Group {
+    fn buckets(&self) -> impl Iterator<Item = Bucket<'_>> + Clone {
+        self.counts.iter().map(|(value, count)| (value.as_slice(), *count))
+    }
+
+    /// Notes that `value` has now occurred `count` times.
+    #[inline]
+    fn consider(&mut self, value: &[u8], count: i64) {
+        let (commonest, most) = &mut self.commonest;
+        if count > *most || count == *most && value < commonest.as_slice() {
+            commonest.clear();
+            commonest.extend_from_slice(value);
+            *most = count;
+        }
+    }
+}
 
 struct HistogramAccumulator {
-    config: Arc<Config>,
-    groups: Vec<Counts>,
-    /// The bytes of all entries.
+    codec: Arc<Codec>,
+    function: Function,
+    groups: Vec<Group>,
     heap_bytes: usize,
 }
 
 impl HistogramAccumulator {
     fn add(&mut self, group: usize, value: &[u8], times: i64) {
-        let counts = &mut self.groups[group];
-        if let Some(count) = counts.get_mut(value) {
+        let (group, is_mode) = (&mut self.groups[group], self.function == Function::Mode);
+        let count = if let Some(count) = group.counts.get_mut(value) {
             *count = count.saturating_add(times);
-            return;
+            *count
+        } else {
+            let value = Value::from_slice(value);
+            let bytes = ENTRY_BYTES + if value.spilled() { value.len() } else { 0 };
+            // The first entry also pays for the least size of a map, and for the copy in `commonest`.
+            let bytes = if group.counts.is_empty() { 2 * bytes } else { bytes };
+            group.heap_bytes += bytes;
+            self.heap_bytes += bytes;
+            group.counts.insert(value, times);
+            times
+        };
+        if is_mode {
+            group.consider(value, count);
         }
-        let value = Value::from_slice(value);
-        self.heap_bytes += entry_size(&value);
-        counts.insert(value, times);
     }
-}
-
-fn buckets(counts: &Counts) -> impl Iterator<Item = Bucket<'_>> + Clone {
-    counts.iter().map(|(value, count)| (value.as_slice(), *count))
 }
 
 impl Accumulator for HistogramAccumulator {
     fn grow(&mut self, groups: usize) {
-        grow(&mut self.groups, groups, Counts::default);
+        grow(&mut self.groups, groups, Group::default);
     }
 
     fn reset(&mut self, groups: &[u32]) {
         for group in groups {
-            let counts = mem::take(&mut self.groups[*group as usize]);
-            self.heap_bytes -= counts.keys().map(entry_size).sum::<usize>();
+            self.heap_bytes -= mem::take(&mut self.groups[*group as usize]).heap_bytes;
         }
     }
 
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
-        let values = self.config.codec.encode_keys(&rows.arguments[0])?;
+        let values = self.codec.encode_keys(&rows.arguments[0])?;
         rows.visit(rows.arguments, |row, group| self.add(group, values.value(row), 1));
         Ok(())
     }
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
-        let values = self.config.codec.encode(&list_values(&state[0]))?;
+        let values = self.codec.encode(&list_values(&state[0]))?;
         let counts = list_values(&state[1]);
         let counts = counts.as_primitive::<Int64Type>().values();
         for (item, (group, count)) in item_groups(&state[0], groups).zip(counts).enumerate() {
@@ -132,24 +148,54 @@ impl Accumulator for HistogramAccumulator {
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
         let groups = select(&self.groups, groups);
-        let (values, counts): (Vec<_>, Vec<_>) = groups.clone().flat_map(buckets).unzip();
-        let columns = [
-            self.config.codec.decode(values.into_iter().map(Some))?,
-            Arc::new(Int64Array::from(counts)),
-        ];
+        let (values, counts): (Vec<_>, Vec<_>) = groups.clone().flat_map(Group::buckets).unzip();
+        let columns =
+            [self.codec.decode(values.into_iter().map(Some))?, Arc::new(Int64Array::from(counts))];
         columns
             .into_iter()
-            .map(|items| lists(groups.clone().map(Counts::len), items, None))
+            .map(|items| lists(groups.clone().map(|group| group.counts.len()), items, None))
             .collect()
     }
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
-        let sorted = select(&self.groups, groups).map(|counts| {
-            let mut buckets: Vec<_> = buckets(counts).collect();
-            buckets.sort_unstable();
-            buckets
-        });
-        (self.config.finish)(&self.config.codec, &sorted.collect::<Vec<_>>())
+        let groups = select(&self.groups, groups);
+        if self.function == Function::Mode {
+            let commonest = groups.map(|group| &group.commonest);
+            return self.codec.decode(commonest.map(|(value, n)| (*n > 0).then_some(&value[..])));
+        }
+        let mut values = Vec::new();
+        for group in groups.clone() {
+            let start = values.len();
+            values.extend(group.buckets().map(|(value, _)| Some(value)));
+            values[start..].sort_unstable();
+        }
+        lists(groups.map(|group| group.counts.len()), self.codec.decode(values)?, None)
+    }
+
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        select(&self.groups, groups).map(|group| group.heap_bytes).sum()
+    }
+
+    fn state_in_parts(&self, group: u32, to: StateSink<'_>) -> Result<()> {
+        let mut parts = PartWriter::new(&self.codec, to);
+        let mut buckets = self.groups[group as usize].buckets();
+        buckets.try_for_each(|(value, count)| parts.push(value, count))?;
+        parts.flush()
+    }
+
+    /// A set's result is as large as its state.
+    fn can_spill(&self) -> bool {
+        self.function == Function::Mode
+    }
+
+    fn evaluate_spilled(&self, values: &SpilledValues) -> Result<ArrayRef> {
+        let mut group = Group::default();
+        values.for_each(&mut |value, count| {
+            group.consider(value, count);
+            Ok(())
+        })?;
+        let (value, count) = &group.commonest;
+        self.codec.decode([(*count > 0).then_some(&value[..])])
     }
 
     fn size(&self) -> usize {

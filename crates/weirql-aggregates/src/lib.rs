@@ -16,22 +16,28 @@ mod histogram;
 mod kernel;
 mod logic;
 mod min_max;
+mod moving;
 mod multiset;
 mod multiset_state;
 mod order_statistics;
 mod percentile;
+mod ranked_runs;
+mod recompute;
 mod regression;
 mod retractable_min_max;
 mod selection;
 mod sort_key;
+mod spilled;
 mod statistics;
 mod sum;
 mod udaf;
 mod unsorted_multiset;
 
-pub use accumulator::{Accumulator, Ordinals, Rows};
+pub use accumulator::{Accumulator, Ordinals, Rows, StateSink};
 pub use call::Argument;
 pub use function::AggregateFunction;
+pub use moving::{FrameMoves, MovingAggregate};
+pub use spilled::SpilledValues;
 
 #[cfg(test)]
 mod tests;

@@ -71,7 +71,7 @@ struct EncodedMinMax {
     codec: Arc<Codec>,
     direction: Ordering,
     best: Vec<Option<Vec<u8>>>,
-    /// The bytes of all values.
+    /// The capacity of all values.
     heap_bytes: usize,
 }
 
@@ -79,8 +79,9 @@ struct EncodedMinMax {
 fn consider(best: &mut Option<Vec<u8>>, value: &[u8], direction: Ordering, heap_bytes: &mut usize) {
     if best.as_deref().is_none_or(|best| value.cmp(best) == direction) {
         let best = best.get_or_insert_default();
-        *heap_bytes = *heap_bytes + value.len() - best.len();
+        *heap_bytes -= best.capacity();
         value.clone_into(best);
+        *heap_bytes += best.capacity();
     }
 }
 
@@ -91,7 +92,7 @@ impl Accumulator for EncodedMinMax {
 
     fn reset(&mut self, groups: &[u32]) {
         for group in groups {
-            self.heap_bytes -= self.best[*group as usize].take().map_or(0, |best| best.len());
+            self.heap_bytes -= self.best[*group as usize].take().map_or(0, |best| best.capacity());
         }
     }
 
@@ -133,6 +134,10 @@ impl Accumulator for EncodedMinMax {
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
         self.codec.decode(select(&self.best, groups).map(Option::as_deref))
+    }
+
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        select(&self.best, groups).flatten().map(Vec::capacity).sum()
     }
 
     fn size(&self) -> usize {

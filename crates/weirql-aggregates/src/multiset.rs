@@ -14,11 +14,13 @@ use hashbrown::hash_map::RawEntryMut;
 use smallvec::SmallVec;
 use weirql_types::{Result, struct_type};
 
-use crate::accumulator::{Accumulator, Ordinals, Rows};
+use crate::accumulator::{Accumulator, Rows, StateSink};
 use crate::codec::{Codec, list_values, lists};
 use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::multiset_state::state_fields;
+use crate::multiset_state::{PartWriter, state_fields};
+use crate::recompute::{Recomputation, takes_any_number};
+use crate::spilled::SpilledValues;
 
 /// Numbers, times and short strings are kept inline, with no allocation of their own.
 type Value = SmallVec<[u8; 16]>;
@@ -28,6 +30,9 @@ type Ordered = BTreeMap<Value, i64>;
 /// Values and their counts, none of which is zero. In a part of a group's state they may be
 /// negative.
 trait Multiset: Default + Send + Sync + 'static {
+    /// What it allocates for its first entry, beyond the entry itself.
+    const FIRST_BYTES: usize;
+
     fn add(&mut self, value: &[u8], times: i64);
     fn entries(&self) -> impl ExactSizeIterator<Item = (&Value, &i64)>;
 
@@ -36,6 +41,8 @@ trait Multiset: Default + Send + Sync + 'static {
 }
 
 impl Multiset for Hashed {
+    const FIRST_BYTES: usize = 3 * size_of::<(Value, i64)>();
+
     #[inline]
     fn add(&mut self, value: &[u8], times: i64) {
         let hash = self.hasher().hash_one(value);
@@ -58,6 +65,8 @@ impl Multiset for Hashed {
 }
 
 impl Multiset for Ordered {
+    const FIRST_BYTES: usize = 10 * size_of::<(Value, i64)>();
+
     fn add(&mut self, value: &[u8], times: i64) {
         match self.get_mut(value) {
             Some(count) if *count != -times => *count += times,
@@ -78,7 +87,9 @@ fn entry_size(value: &[u8]) -> usize {
 
 /// `count(DISTINCT ...)`.
 pub(crate) fn count(base: &Kernel) -> Result<Kernel> {
-    kernel::<Hashed>(base, true, |_, multisets| {
+    let finish_spilled: Box<FinishSpilled> =
+        Box::new(|_, values| Ok(Arc::new(Int64Array::from(vec![values.distinct_count()?]))));
+    kernel::<Hashed>(base, true, Some(finish_spilled), |_, multisets| {
         Ok(Arc::new(Int64Array::from_iter_values(
             multisets.iter().map(|multiset| multiset.len() as i64),
         )))
@@ -87,7 +98,8 @@ pub(crate) fn count(base: &Kernel) -> Result<Kernel> {
 
 /// `min` or `max` of values that are not numbers or times.
 pub(crate) fn min_max(base: &Kernel, direction: Ordering) -> Result<Kernel> {
-    kernel::<Ordered>(base, true, move |codec, multisets| {
+    let finish_spilled: Box<FinishSpilled> = Box::new(move |_, values| values.min_max(direction));
+    kernel::<Ordered>(base, true, Some(finish_spilled), move |codec, multisets| {
         codec.decode(multisets.iter().map(|multiset| {
             let best = if direction.is_lt() {
                 multiset.first_key_value()
@@ -102,34 +114,31 @@ pub(crate) fn min_max(base: &Kernel, direction: Ordering) -> Result<Kernel> {
 /// Any function, which is given the values in ascending order, each `once` or as often as it
 /// occurs.
 pub(crate) fn recomputed(base: &Arc<Kernel>, once: bool) -> Result<Kernel> {
+    let times = move |count: i64| if once { 1 } else { count };
     let function = Arc::clone(base);
-    kernel::<Hashed>(base, false, move |codec, multisets| {
-        let (mut values, mut groups) = (Vec::new(), Vec::new());
+    let finish_spilled: Box<FinishSpilled> = Box::new(move |codec, values| {
+        let mut result = Recomputation::new(&function, codec, 1).spilling_to(values.file())?;
+        values.for_each(&mut |value, count| result.add(0, value, times(count)))?;
+        result.finish()
+    });
+    let (function, finish_spilled) =
+        (Arc::clone(base), takes_any_number(base).then_some(finish_spilled));
+    kernel::<Hashed>(base, false, finish_spilled, move |codec, multisets| {
+        let mut results = Recomputation::new(&function, codec, multisets.len());
+        let mut entries = Vec::new();
         for (group, multiset) in (0..).zip(multisets) {
-            let start = values.len();
-            for (value, count) in *multiset {
-                let times = if once { 1 } else { (*count).max(0) as usize };
-                values.extend(std::iter::repeat_n(Some(value.as_slice()), times));
+            entries.extend(multiset.iter().map(|(value, count)| (value.as_slice(), *count)));
+            entries.sort_unstable();
+            for (value, count) in entries.drain(..) {
+                results.add(group, value, times(count))?;
             }
-            values[start..].sort_unstable();
-            groups.resize(values.len(), group);
         }
-        let (values, mut results) = (codec.decode(values)?, (function.accumulator)());
-        let arguments = values.as_struct().columns();
-        results.grow(multisets.len());
-        let rows = Rows {
-            arguments,
-            groups: &groups,
-            filter: None,
-            weights: None,
-            ordinals: Ordinals::From(0),
-        };
-        results.update(rows)?;
-        results.evaluate(&(0..multisets.len() as u32).collect::<Vec<_>>())
+        results.finish()
     })
 }
 
 type Finish<B> = dyn Fn(&Codec, &[&B]) -> Result<ArrayRef> + Send + Sync;
+type FinishSpilled = dyn Fn(&Codec, &SpilledValues) -> Result<ArrayRef> + Send + Sync;
 
 struct Config<B> {
     codec: Codec,
@@ -137,11 +146,14 @@ struct Config<B> {
     value_type: DataType,
     skips_nulls: bool,
     finish: Box<Finish<B>>,
+    /// None if the function cannot spill.
+    finish_spilled: Option<Box<FinishSpilled>>,
 }
 
 fn kernel<B: Multiset>(
     base: &Kernel,
     skips_nulls: bool,
+    finish_spilled: Option<Box<FinishSpilled>>,
     finish: impl Fn(&Codec, &[&B]) -> Result<ArrayRef> + Send + Sync + 'static,
 ) -> Result<Kernel> {
     let value_type = match base.input_types.as_slice() {
@@ -150,7 +162,7 @@ fn kernel<B: Multiset>(
     };
     let state = state_fields(&value_type);
     let (codec, finish) = (Codec::new(&value_type)?, Box::new(finish));
-    let config = Arc::new(Config { codec, value_type, skips_nulls, finish });
+    let config = Arc::new(Config { codec, value_type, skips_nulls, finish, finish_spilled });
     Ok(Kernel {
         input_types: base.input_types.clone(),
         data_type: base.data_type.clone(),
@@ -165,32 +177,46 @@ fn kernel<B: Multiset>(
     })
 }
 
+#[derive(Default)]
+struct Group<B> {
+    multiset: B,
+    /// The bytes of its entries.
+    entry_bytes: usize,
+}
+
+impl<B: Multiset> Group<B> {
+    #[inline]
+    fn heap_bytes(&self) -> usize {
+        self.entry_bytes + usize::from(self.entry_bytes > 0) * B::FIRST_BYTES
+    }
+}
+
 struct MultisetAccumulator<B> {
     config: Arc<Config<B>>,
-    groups: Vec<B>,
-    /// The bytes of all entries.
+    groups: Vec<Group<B>>,
     heap_bytes: usize,
 }
 
 impl<B: Multiset> MultisetAccumulator<B> {
     #[inline]
     fn add(&mut self, group: usize, value: &[u8], times: i64) {
-        let (multiset, size) = (&mut self.groups[group], entry_size(value));
-        let before = multiset.entries().len();
-        multiset.add(value, times);
-        self.heap_bytes = self.heap_bytes + size * multiset.entries().len() - size * before;
+        let (group, size) = (&mut self.groups[group], entry_size(value));
+        let (entries, bytes) = (group.multiset.entries().len(), group.heap_bytes());
+        group.multiset.add(value, times);
+        group.entry_bytes =
+            group.entry_bytes + size * group.multiset.entries().len() - size * entries;
+        self.heap_bytes = self.heap_bytes + group.heap_bytes() - bytes;
     }
 }
 
 impl<B: Multiset> Accumulator for MultisetAccumulator<B> {
     fn grow(&mut self, groups: usize) {
-        grow(&mut self.groups, groups, B::default);
+        grow(&mut self.groups, groups, Group::default);
     }
 
     fn reset(&mut self, groups: &[u32]) {
         for group in groups {
-            let multiset = mem::take(&mut self.groups[*group as usize]);
-            self.heap_bytes -= multiset.entries().map(|(it, _)| entry_size(it)).sum::<usize>();
+            self.heap_bytes -= mem::take(&mut self.groups[*group as usize]).heap_bytes();
         }
     }
 
@@ -218,7 +244,7 @@ impl<B: Multiset> Accumulator for MultisetAccumulator<B> {
         let mut start = 0;
         for (group, length) in groups.iter().zip(state[0].as_list::<i32>().offsets().lengths()) {
             let group = *group as usize;
-            self.groups[group].reserve_for(length);
+            self.groups[group].multiset.reserve_for(length);
             (start..start + length).for_each(|at| self.add(group, values.value(at), counts[at]));
             start += length;
         }
@@ -226,7 +252,7 @@ impl<B: Multiset> Accumulator for MultisetAccumulator<B> {
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let multisets = select(&self.groups, groups);
+        let multisets = select(&self.groups, groups).map(|group| &group.multiset);
         let entries = multisets.clone().flat_map(B::entries);
         let (values, counts): (Vec<_>, Vec<_>) =
             entries.map(|(value, count)| (Some(value.as_slice()), *count)).unzip();
@@ -237,7 +263,28 @@ impl<B: Multiset> Accumulator for MultisetAccumulator<B> {
     }
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
-        (self.config.finish)(&self.config.codec, &select(&self.groups, groups).collect::<Vec<_>>())
+        let multisets = select(&self.groups, groups).map(|group| &group.multiset);
+        (self.config.finish)(&self.config.codec, &multisets.collect::<Vec<_>>())
+    }
+
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        select(&self.groups, groups).map(Group::heap_bytes).sum()
+    }
+
+    fn state_in_parts(&self, group: u32, to: StateSink<'_>) -> Result<()> {
+        let mut parts = PartWriter::new(&self.config.codec, to);
+        let mut entries = self.groups[group as usize].multiset.entries();
+        entries.try_for_each(|(value, count)| parts.push(value, *count))?;
+        parts.flush()
+    }
+
+    fn can_spill(&self) -> bool {
+        self.config.finish_spilled.is_some()
+    }
+
+    fn evaluate_spilled(&self, values: &SpilledValues) -> Result<ArrayRef> {
+        let finish = self.config.finish_spilled.as_ref().expect("it is spilled only if it can be");
+        finish(&self.config.codec, values)
     }
 
     fn size(&self) -> usize {

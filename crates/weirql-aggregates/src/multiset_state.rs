@@ -1,12 +1,14 @@
 //! Writes and reads the state of an aggregate that keeps a multiset of values.
 
+use std::mem;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array};
 use arrow::datatypes::{DataType, Int64Type};
-use weirql_types::{Result, array_type};
+use weirql_types::{CHUNK_BYTES, Result, array_type};
 
-use crate::codec::{list_values, lists};
+use crate::accumulator::StateSink;
+use crate::codec::{Codec, list_values, lists};
 use crate::sort_key::NormalizedKey;
 use crate::unsorted_multiset::UnsortedMultiset;
 
@@ -65,5 +67,61 @@ impl<K: NormalizedKey> StateBuilder<K> {
         let columns =
             [K::decode(self.keys, None, data_type)?, Arc::new(Int64Array::from(self.counts))];
         columns.into_iter().map(|items| lists(lengths.clone(), items, None)).collect()
+    }
+}
+
+/// Passes on one group's keys and counts as rows of state of bounded size.
+pub(crate) fn write_key_parts<K: NormalizedKey>(
+    entries: &mut dyn Iterator<Item = (K, i64)>,
+    data_type: &DataType,
+    to: StateSink<'_>,
+) -> Result<()> {
+    loop {
+        let mut state = StateBuilder::with_capacity(0);
+        let part = (&mut *entries).take(CHUNK_BYTES / size_of::<(K, i64)>());
+        state.push(&UnsortedMultiset::default(), part);
+        if state.keys.is_empty() {
+            return Ok(());
+        }
+        to(state.finish(data_type)?)?;
+    }
+}
+
+/// Passes on one group's encoded values and counts as rows of state of bounded size.
+pub(crate) struct PartWriter<'a> {
+    codec: &'a Codec,
+    to: StateSink<'a>,
+    /// The values of the next row, end to end.
+    values: Vec<u8>,
+    ends: Vec<usize>,
+    counts: Vec<i64>,
+}
+
+impl<'a> PartWriter<'a> {
+    pub(crate) fn new(codec: &'a Codec, to: StateSink<'a>) -> Self {
+        Self { codec, to, values: Vec::new(), ends: Vec::new(), counts: Vec::new() }
+    }
+
+    pub(crate) fn push(&mut self, value: &[u8], count: i64) -> Result<()> {
+        self.values.extend_from_slice(value);
+        self.ends.push(self.values.len());
+        self.counts.push(count);
+        if self.values.len() + size_of_val(&self.counts[..]) < CHUNK_BYTES {
+            return Ok(());
+        }
+        self.flush()
+    }
+
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        let (length, mut start) = (self.ends.len(), 0);
+        if length == 0 {
+            return Ok(());
+        }
+        let value = |end: usize| Some(&self.values[mem::replace(&mut start, end)..end]);
+        let values = self.codec.decode(self.ends.drain(..).map(value))?;
+        self.values.clear();
+        let columns = [values, Arc::new(Int64Array::from(mem::take(&mut self.counts)))];
+        let row = columns.into_iter().map(|items| lists([length].into_iter(), items, None));
+        (self.to)(row.collect::<Result<_>>()?)
     }
 }

@@ -1,22 +1,31 @@
 //! The values at given positions in a group's ascending order, from which percentiles are made.
 
-use std::sync::Arc;
-use std::{iter, mem};
+use std::mem;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, AsArray, NullBufferBuilder};
 use arrow::datatypes::{DataType, Int64Type};
-use weirql_types::{Error, Result};
+use hashbrown::HashMap;
+use weirql_types::{Error, Result, lock};
 
-use crate::accumulator::{Accumulator, Rows};
+use crate::accumulator::{Accumulator, Rows, StateSink};
 use crate::compaction::compact_if_large;
 use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
-use crate::multiset_state::{StateBuilder, read_state, state_fields};
+use crate::moving::{MovingAggregate, MovingPercentile};
+use crate::multiset_state::{StateBuilder, read_state, state_fields, write_key_parts};
+use crate::ranked_runs::RankedRuns;
 use crate::sort_key::{NormalizedKey, fits_i64};
+use crate::spilled::SpilledValues;
 use crate::unsorted_multiset::UnsortedMultiset;
 
 /// The position of `percentile`'s optional argument that says how many times a row counts.
 pub(crate) const FREQUENCY: usize = 2;
+
+/// A group of this many entries or more is put in order once it is read twice with few new ones.
+const MIN_RANKED_LEN: usize = 4096;
+/// That is, with less than one new entry in so many.
+const FEW_NEW: usize = 16;
 
 /// A function of some order statistics.
 pub(crate) trait OrderFunction: Send + Sync + 'static {
@@ -47,15 +56,30 @@ pub(crate) fn kernel(
     Ok(Kernel { input_types, data_type, state, accumulator: Box::new(move || new(config.clone())) })
 }
 
-struct Config {
-    value_type: DataType,
+pub(crate) struct Config {
+    pub(crate) value_type: DataType,
     width: Option<usize>,
-    function: Box<dyn OrderFunction>,
+    pub(crate) function: Box<dyn OrderFunction>,
+}
+
+pub(crate) fn negative_frequency(times: i64) -> Error {
+    Error::data(format!("the frequency of a percentile cannot be {times}"))
+        .with_help("filter out the rows whose frequency is negative")
 }
 
 struct OrderStatistics<K> {
     config: Arc<Config>,
-    groups: Vec<UnsortedMultiset<K>>,
+    /// Reading a large group may put it in order.
+    groups: Mutex<Groups<K>>,
+}
+
+#[derive(Default)]
+struct Groups<K> {
+    unsorted: Vec<UnsortedMultiset<K>>,
+    /// The other entries of the groups that have been put in order.
+    ranked: HashMap<u32, RankedRuns<K>>,
+    /// The length of each large group that has not, when it was last read.
+    read_lens: HashMap<u32, usize>,
     /// With a width, how many entries each group takes before it may have to be compacted.
     room: Vec<usize>,
     heap_bytes: usize,
@@ -63,12 +87,18 @@ struct OrderStatistics<K> {
 
 impl<K: NormalizedKey> OrderStatistics<K> {
     fn boxed(config: Arc<Config>) -> Box<dyn Accumulator> {
-        Box::new(Self { config, groups: Vec::new(), room: Vec::new(), heap_bytes: 0 })
+        Box::new(Self { config, groups: Mutex::default() })
     }
 
+    fn groups_mut(&mut self) -> (&mut Groups<K>, Option<usize>) {
+        (self.groups.get_mut().unwrap_or_else(PoisonError::into_inner), self.config.width)
+    }
+}
+
+impl<K: NormalizedKey> Groups<K> {
     #[inline(always)]
     fn edit(&mut self, group: usize, add: impl FnOnce(&mut UnsortedMultiset<K>)) {
-        let multiset = &mut self.groups[group];
+        let multiset = &mut self.unsorted[group];
         let (before, len) = (multiset.heap_bytes(), multiset.len());
         add(multiset);
         if let Some(room) = self.room.get_mut(group) {
@@ -81,17 +111,36 @@ impl<K: NormalizedKey> OrderStatistics<K> {
     }
 
     /// Compacts those of `groups` that have run out of room.
-    fn compact(&mut self, groups: &[u32]) {
-        let Some(width) = self.config.width else { return };
+    #[inline]
+    fn compact(&mut self, groups: &[u32], width: Option<usize>) {
+        let Some(width) = width else { return };
         for group in groups.iter().map(|group| *group as usize) {
             if self.room[group] == 0 {
-                let multiset = &mut self.groups[group];
+                let multiset = &mut self.unsorted[group];
                 self.heap_bytes -= multiset.heap_bytes();
                 multiset
                     .consolidate_with(|all| self.room[group] = compact_if_large(all, width).max(1));
                 self.heap_bytes += multiset.heap_bytes();
             }
         }
+    }
+
+    fn ranked_entries(&self, group: u32) -> impl Iterator<Item = (K, i64)> {
+        self.ranked.get(&group).into_iter().flat_map(RankedRuns::entries)
+    }
+
+    /// All the entries of a group that is being read, if it is or should now be kept in order.
+    fn rank(&mut self, group: u32) -> Option<&RankedRuns<K>> {
+        let multiset = &mut self.unsorted[group as usize];
+        if !self.ranked.contains_key(&group) {
+            let len = Some(multiset.len()).filter(|len| *len >= MIN_RANKED_LEN)?;
+            self.read_lens.insert(group, len).filter(|read| read.abs_diff(len) * FEW_NEW < len)?;
+        }
+        let ranked = self.ranked.entry(group).or_default();
+        self.heap_bytes -= multiset.heap_bytes() + ranked.heap_bytes();
+        ranked.add(mem::take(multiset));
+        self.heap_bytes += ranked.heap_bytes();
+        Some(ranked)
     }
 }
 
@@ -141,70 +190,87 @@ impl<K: NormalizedKey> Selector<K> {
 
 impl<K: NormalizedKey> Accumulator for OrderStatistics<K> {
     fn grow(&mut self, groups: usize) {
-        grow(&mut self.groups, groups, UnsortedMultiset::default);
-        if let Some(width) = self.config.width {
-            grow(&mut self.room, groups, || 2 * width);
+        let (all, width) = self.groups_mut();
+        grow(&mut all.unsorted, groups, UnsortedMultiset::default);
+        if let Some(width) = width {
+            grow(&mut all.room, groups, || 2 * width);
         }
     }
 
     fn reset(&mut self, groups: &[u32]) {
+        let (all, width) = self.groups_mut();
         for group in groups {
-            self.heap_bytes -= mem::take(&mut self.groups[*group as usize]).heap_bytes();
-            if let Some(width) = self.config.width {
-                self.room[*group as usize] = 2 * width;
+            all.heap_bytes -= mem::take(&mut all.unsorted[*group as usize]).heap_bytes();
+            if !all.read_lens.is_empty() && all.read_lens.remove(group).is_some() {
+                all.heap_bytes -= all.ranked.remove(group).map_or(0, |runs| runs.heap_bytes());
+            }
+            if let Some(width) = width {
+                all.room[*group as usize] = 2 * width;
             }
         }
     }
 
     fn update(&mut self, rows: Rows<'_>) -> Result<()> {
-        let keys = K::encode(&rows.arguments[0]);
+        let (keys, (all, width)) = (K::encode(&rows.arguments[0]), self.groups_mut());
         let Some(frequencies) = rows.arguments.get(FREQUENCY) else {
             rows.visit(rows.arguments, |row, group| {
-                self.edit(group, |multiset| multiset.push(keys[row], 1))
+                all.edit(group, |multiset| multiset.push(keys[row], 1))
             });
-            self.compact(rows.groups);
+            all.compact(rows.groups, width);
             return Ok(());
         };
         let (frequencies, mut negative) = (frequencies.as_primitive::<Int64Type>().values(), None);
         rows.visit(rows.arguments, |row, group| match frequencies[row] {
             0 => {}
-            times @ 1.. => self.edit(group, |multiset| multiset.push(keys[row], times)),
+            times @ 1.. => all.edit(group, |multiset| multiset.push(keys[row], times)),
             times => negative = Some(times),
         });
-        negative.map_or(Ok(()), |times| {
-            Err(Error::data(format!("the frequency of a percentile cannot be {times}"))
-                .with_help("filter out the rows whose frequency is negative"))
-        })
+        negative.map_or(Ok(()), |times| Err(negative_frequency(times)))
     }
 
     fn merge(&mut self, state: &[ArrayRef], groups: &[u32]) -> Result<()> {
+        let (all, width) = self.groups_mut();
+        // Compacting after each row makes the result the same however the rows are cut into calls.
         read_state(state, groups, |group, keys, counts| {
-            self.edit(group, |multiset| multiset.extend(keys, counts));
+            all.edit(group, |multiset| multiset.extend(keys, counts));
+            all.compact(&[group as u32], width);
         });
-        self.compact(groups);
         Ok(())
     }
 
     fn state(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        let multisets = select(&self.groups, groups);
+        let all = lock(&self.groups);
+        let multisets = select(&all.unsorted, groups);
         let mut state =
             StateBuilder::with_capacity(multisets.clone().map(UnsortedMultiset::len).sum());
-        multisets.for_each(|multiset| state.push(multiset, iter::empty()));
+        for (multiset, group) in multisets.zip(groups) {
+            state.push(multiset, all.ranked_entries(*group));
+        }
         state.finish(&self.config.value_type)
     }
 
     fn evaluate(&self, groups: &[u32]) -> Result<ArrayRef> {
-        let Config { value_type, function, .. } = &*self.config;
+        let Config { value_type, function, width } = &*self.config;
         let (mut selector, mut positions) = (Selector::default(), Vec::new());
         let (mut found, mut nulls) = (Vec::new(), NullBufferBuilder::new(groups.len()));
-        let mut row_counts = Vec::with_capacity(groups.len());
-        for multiset in select(&self.groups, groups) {
+        let (mut all, mut row_counts) = (lock(&self.groups), Vec::with_capacity(groups.len()));
+        for group in groups {
+            positions.clear();
+            if width.is_none()
+                && let Some(ranked) = all.rank(*group)
+            {
+                row_counts.push(ranked.rows());
+                function.positions(ranked.rows(), &mut positions);
+                found.extend(positions.iter().map(|at| ranked.find(*at)));
+                nulls.append_n_non_nulls(positions.len());
+                continue;
+            }
+            let multiset = &all.unsorted[*group as usize];
             let rows = match multiset.as_keys() {
                 Some(keys) => keys.len() as f64,
                 None => multiset.entries().map(|(_, count)| i128::from(count)).sum::<i128>() as f64,
             };
             row_counts.push(rows);
-            positions.clear();
             function.positions(rows, &mut positions);
             if rows == 0.0 {
                 found.resize(found.len() + positions.len(), K::default());
@@ -217,7 +283,54 @@ impl<K: NormalizedKey> Accumulator for OrderStatistics<K> {
         function.finish(K::decode(found, nulls.finish(), value_type)?, &row_counts)
     }
 
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        let all = lock(&self.groups);
+        let ranked = groups.iter().filter_map(|group| all.ranked.get(group));
+        let unsorted = select(&all.unsorted, groups).map(UnsortedMultiset::heap_bytes);
+        unsorted.chain(ranked.map(RankedRuns::heap_bytes)).sum()
+    }
+
+    fn state_in_parts(&self, group: u32, to: StateSink<'_>) -> Result<()> {
+        // A sketch that is merged in parts could be compacted differently.
+        if self.config.width.is_some() {
+            return to(self.state(&[group])?);
+        }
+        let all = lock(&self.groups);
+        let mut entries = all.ranked_entries(group).chain(all.unsorted[group as usize].entries());
+        write_key_parts(&mut entries, &self.config.value_type, to)
+    }
+
+    fn can_spill(&self) -> bool {
+        self.config.width.is_none()
+    }
+
+    fn evaluate_spilled(&self, values: &SpilledValues) -> Result<ArrayRef> {
+        let (function, rows) = (&self.config.function, values.rows() as f64);
+        let mut positions = Vec::new();
+        function.positions(rows, &mut positions);
+        // Those that are yet to be found, the least last.
+        let mut ahead = Vec::from_iter(0..positions.len());
+        ahead.sort_by(|a, b| positions[*b].total_cmp(&positions[*a]));
+        let (mut found, mut end) = (vec![None; positions.len()], 0.0);
+        let mut greatest: Option<Vec<u8>> = None;
+        values.for_each(&mut |value, count| {
+            end += count as f64;
+            while let Some(at) = ahead.pop_if(|at| positions[*at] < end) {
+                found[at] = Some(value.to_vec());
+            }
+            value.clone_into(greatest.get_or_insert_default());
+            Ok(())
+        })?;
+        ahead.into_iter().for_each(|at| found[at].clone_from(&greatest));
+        function.finish(values.decode(&found)?, &[rows])
+    }
+
+    fn moving(&self) -> Option<Box<dyn MovingAggregate>> {
+        Some(Box::new(MovingPercentile::<K>::new(self.config.clone())))
+    }
+
     fn size(&self) -> usize {
-        size_of_val(&self.groups[..]) + size_of_val(&self.room[..]) + self.heap_bytes
+        let all = lock(&self.groups);
+        size_of_val(&all.unsorted[..]) + size_of_val(&all.room[..]) + all.heap_bytes
     }
 }

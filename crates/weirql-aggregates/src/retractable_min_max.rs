@@ -14,12 +14,13 @@ use arrow::array::{ArrayRef, NullBufferBuilder};
 use arrow::datatypes::DataType;
 use weirql_types::{Result, lock};
 
-use crate::accumulator::{Accumulator, Rows};
+use crate::accumulator::{Accumulator, Rows, StateSink};
 use crate::group_states::{grow, select};
 use crate::kernel::Kernel;
 use crate::multiset;
-use crate::multiset_state::{StateBuilder, read_state, state_fields};
+use crate::multiset_state::{StateBuilder, read_state, state_fields, write_key_parts};
 use crate::sort_key::{NormalizedKey, fits_i64};
+use crate::spilled::SpilledValues;
 use crate::unsorted_multiset::UnsortedMultiset;
 
 /// One in so many of the unsorted entries is put in order at a time.
@@ -206,6 +207,27 @@ impl<K: NormalizedKey> Accumulator for RetractableMinMax<K> {
             key.map_or_else(K::default, |key| self.orient(key))
         });
         K::decode(keys.collect(), nulls.finish(), &self.data_type)
+    }
+
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        select(&lock(&self.groups).each, groups).map(Group::heap_bytes).sum()
+    }
+
+    fn state_in_parts(&self, group: u32, to: StateSink<'_>) -> Result<()> {
+        let all = lock(&self.groups);
+        let group = &all.each[group as usize];
+        let greatest = group.greatest.iter().map(|(key, count)| (*key, *count));
+        let entries = greatest.chain(group.unsorted.entries());
+        let mut entries = entries.map(|(key, count)| (self.orient(key), count));
+        write_key_parts(&mut entries, &self.data_type, to)
+    }
+
+    fn can_spill(&self) -> bool {
+        true
+    }
+
+    fn evaluate_spilled(&self, values: &SpilledValues) -> Result<ArrayRef> {
+        values.min_max(if self.is_min { Ordering::Less } else { Ordering::Greater })
     }
 
     fn size(&self) -> usize {

@@ -228,6 +228,11 @@ impl Accumulator for UdafAdapter {
         })
     }
 
+    fn heap_bytes(&self, groups: &[u32]) -> usize {
+        let size = |group: &Group| lock(group).as_ref().map_or(0, |accumulator| accumulator.size());
+        self.config.catch_errors(|| Ok(select(&self.groups, groups).map(size).sum())).unwrap_or(0)
+    }
+
     fn size(&self) -> usize {
         size_of_val(&self.groups[..]) + self.heap_bytes
     }

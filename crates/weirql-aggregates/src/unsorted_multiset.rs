@@ -25,11 +25,13 @@ impl<K: NormalizedKey> UnsortedMultiset<K> {
         self.added.len() + self.retracted.len() + self.counted.len()
     }
 
-    /// Roughly the memory that it takes. A vector is about a third empty.
+    /// Roughly the memory that it takes. A vector is about a third empty, and starts with room for
+    /// four.
     #[inline]
     pub(crate) fn heap_bytes(&self) -> usize {
         let keys = size_of_val(&self.added[..]) + size_of_val(&self.retracted[..]);
-        (keys + size_of_val(&self.counted[..])) * 3 / 2
+        let entries = keys + size_of_val(&self.counted[..]);
+        entries * 3 / 2 + usize::from(entries > 0) * 3 * size_of::<K>()
     }
 
     #[inline]
@@ -46,6 +48,10 @@ impl<K: NormalizedKey> UnsortedMultiset<K> {
             return self.added.extend_from_slice(keys);
         }
         keys.iter().zip(counts).for_each(|(key, count)| self.push(*key, *count));
+    }
+
+    pub(crate) fn extend_counted(&mut self, entries: Vec<(K, i64)>) {
+        self.counted.extend(entries);
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = (K, i64)> {
@@ -128,6 +134,13 @@ impl<K: NormalizedKey> UnsortedMultiset<K> {
         self.counted.shrink_to(2 * self.counted.len());
         self.checked_len = self.counted.len();
         &self.counted
+    }
+
+    /// What [`Self::consolidate`] leaves.
+    pub(crate) fn into_consolidated(mut self) -> Vec<(K, i64)> {
+        self.consolidate();
+        self.counted.shrink_to_fit();
+        self.counted
     }
 
     /// Consolidates, and lets `edit` change the entries.

@@ -105,3 +105,41 @@ fn a_percentile_sketch_is_the_same_however_often_it_is_saved() {
         [&mut kept, &mut reloaded].into_iter().for_each(|it| it.merge(&more, &[0]).unwrap());
     }
 }
+
+#[test]
+fn a_sparse_sketch_is_small_and_counts_as_its_registers_do() {
+    for (error, registers) in [(0.39, 16), (0.05, 512), (0.01, 16_384)] {
+        for n in [0, 1, 2, 3, 40, 70, 900, 1200] {
+            let sketch = |chunk| {
+                let values = Arc::new(Int64Array::from_iter_values(0..n));
+                merged("approx_count_distinct", values, &[error.into()], chunk)
+            };
+            let (sparse, mut dense) = (sketch(7), sketch(5000));
+            assert!(n > 40 || sparse.size() < 600, "{n} values take {}", sparse.size());
+            let zeros = arrow::array::BinaryArray::from_vec(vec![&vec![0; registers]]);
+            dense.merge(&[Arc::new(zeros) as ArrayRef], &[0]).unwrap();
+            assert_eq!(&sparse.evaluate(&[0]).unwrap(), &dense.evaluate(&[0]).unwrap(), "{n}");
+        }
+    }
+}
+
+#[test]
+fn a_percentile_that_is_read_after_every_few_rows_stays_exact() {
+    let (mut random, mut values) = (StdRng::seed_from_u64(4), Vec::new());
+    let constants = [fractions(&[0.0, 0.31, 0.5, 1.0])];
+    let of = |values: &[i64]| {
+        merged("percentile", Arc::new(Int64Array::from(values.to_vec())), &constants, 100_000)
+    };
+    let mut running = of(&[]);
+    for rows in [5000].into_iter().chain(0..60).chain([9000, 3]) {
+        let more: Vec<i64> = (0..rows).map(|_| random.random_range(-9000..9000)).collect();
+        running.merge(&of(&more).state(&[0]).unwrap(), &[0]).unwrap();
+        values.extend(more);
+        assert_eq!(&running.evaluate(&[0]).unwrap(), &of(&values).evaluate(&[0]).unwrap());
+    }
+    let mut copy = of(&[]);
+    running.state_in_parts(0, &mut |part| copy.merge(&part, &[0])).unwrap();
+    assert_eq!(&copy.evaluate(&[0]).unwrap(), &running.evaluate(&[0]).unwrap());
+    running.reset(&[0]);
+    assert_eq!(running.size(), of(&[]).size());
+}

@@ -48,7 +48,7 @@ impl ChangedGroups {
         panes: &Panes,
         window: i64,
         first_id: u32,
-    ) -> Result<Results> {
+    ) -> Result<(Results, Option<u32>)> {
         let span = spec.grid().panes(window);
         while let Some((pane, ids)) = self.ahead.next_if(|(pane, _)| *pane < span.end) {
             ids.iter().for_each(|id| self.last_changed_pane[*id as usize] = pane);

@@ -17,7 +17,7 @@ pub(super) fn is_exact(spec: &AggregateSpec) -> bool {
 pub(super) fn compact_input(spec: &AggregateSpec, chunks: &[Changes]) -> Result<Vec<Changes>> {
     let (mut panes, mut merged) = (Panes::default(), Vec::new());
     chunks.iter().try_for_each(|chunk| panes.merge(spec, chunk))?;
-    panes.partials(false, &mut |rows| {
+    panes.partials(spec, &mut |rows| {
         merged.push(rows);
         Ok(())
     })?;

@@ -4,9 +4,12 @@
 //! owns a set of key groups: it merges those rows into one table per pane, and reads windows off
 //! the panes when a micro-batch ends.
 
+mod accumulators;
 mod changed_groups;
 mod compact;
+mod key_lookup;
 mod output;
+mod pane_runs;
 mod panes;
 mod partial;
 mod pre_aggregate;

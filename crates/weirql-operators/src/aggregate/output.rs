@@ -7,10 +7,8 @@ use weirql_types::Result;
 use super::table::Results;
 use super::{AggregateSpec, Timing};
 use crate::Changes;
+use crate::changes::OUTPUT_BYTES_PER_CALL;
 use crate::window::window_column;
-
-/// A call stops emitting after the first chunk that takes its output past this size.
-const OUTPUT_BYTES_PER_CALL: usize = 2 << 20;
 
 pub(super) struct OutputBuffer<'a> {
     out: &'a mut Vec<Changes>,

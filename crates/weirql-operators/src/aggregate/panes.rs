@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
+use std::sync::Arc;
 
-use weirql_types::Result;
+use weirql_types::{Result, SpillFile};
 
+use super::partial::PartialSink;
 use super::table::Table;
 use super::{AggregateSpec, partial};
 use crate::Changes;
@@ -27,11 +29,15 @@ impl Panes {
         let table = self.tables.entry(number).or_insert_with(|| Table::new(spec));
         let (rows, bytes) = table.counted;
         let result = change(table);
-        table.counted =
-            if table.keys.len() == 0 { (0, 0) } else { (table.keys.len(), table.bytes()) };
+        let is_empty = table.keys.len() == 0;
+        table.counted = if is_empty {
+            (0, 0)
+        } else {
+            (table.keys.len().saturating_sub(table.emptied), table.bytes())
+        };
         let (new_rows, new_bytes) = table.counted;
         (self.rows, self.bytes) = (self.rows + new_rows - rows, self.bytes + new_bytes - bytes);
-        if new_rows == 0 {
+        if is_empty {
             self.tables.remove(&number);
         }
         result
@@ -39,24 +45,30 @@ impl Panes {
 
     /// Merges in partial aggregates.
     pub(super) fn merge(&mut self, spec: &AggregateSpec, partials: &Changes) -> Result<()> {
-        partial::decode(&partials.rows, spec).try_for_each(|(number, groups)| {
-            self.edit(spec, number, |table| table.merge(&groups).map(drop))
+        partial::decode(partials, spec, &mut |number, groups| {
+            self.edit(spec, number, |table| table.merge(&groups))
         })
     }
 
-    /// Passes the groups to `to` as partial aggregates, a chunk at a time.
-    pub(super) fn partials(
-        &self,
-        only_non_empty: bool,
-        to: &mut dyn FnMut(Changes) -> Result<()>,
+    /// Passes the groups that have rows to `to` as partial aggregates, a chunk at a time.
+    pub(super) fn partials(&self, spec: &AggregateSpec, to: PartialSink<'_>) -> Result<()> {
+        self.tables.iter().try_for_each(|(pane, table)| {
+            table.keys.id_chunks().try_for_each(|ids| table.partials(spec, *pane, &ids, to))
+        })
+    }
+
+    /// Moves to `file` the values that take over `least` bytes in one group.
+    pub(super) fn spill(
+        &mut self,
+        spec: &AggregateSpec,
+        least: usize,
+        file: &Arc<SpillFile>,
     ) -> Result<()> {
-        for (pane, table) in &self.tables {
-            for ids in table.keys.id_chunks() {
-                let ids = if only_non_empty { table.non_empty(ids)? } else { ids };
-                if !ids.is_empty() {
-                    to(partial::encode(vec![*pane; ids.len()], table.groups(&ids)?)?)?;
-                }
-            }
+        let large = self.tables.iter().filter(|(_, table)| table.counted.1 > least);
+        for number in large.map(|(number, _)| *number).collect::<Vec<_>>() {
+            self.edit(spec, number, |table| {
+                table.accumulators.spill(table.keys.len(), least, file)
+            })?;
         }
         Ok(())
     }
@@ -64,7 +76,7 @@ impl Panes {
     /// Drops a pane's groups that have no rows, once they may be half of it.
     pub(super) fn purge(&mut self, spec: &AggregateSpec, number: i64) -> Result<()> {
         if self.tables.get(&number).is_some_and(|table| table.emptied * 2 >= table.keys.len()) {
-            self.edit(spec, number, |table| table.retain(spec, Table::non_empty))?;
+            self.edit(spec, number, |table| table.retain(spec, |_, ids| Ok(ids)))?;
         }
         Ok(())
     }

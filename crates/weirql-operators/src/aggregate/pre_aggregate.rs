@@ -7,11 +7,14 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array};
 use arrow::compute::take_arrays;
 use hashbrown::HashMap;
 use weirql_aggregates::{Accumulator, Ordinals, Rows};
-use weirql_types::{Result, column_bytes, normalize_floats, true_rows, unpack_dictionary};
+use weirql_types::{
+    Result, column_bytes, normalize_floats, taken_bytes, true_rows, unpack_dictionary,
+};
 
+use super::accumulators::Accumulators;
 use super::spec::NULL_TIME_PANE;
-use super::table::{Accumulators, Groups};
 use super::{AggregateCall, AggregateSpec, partial};
+use crate::changes::chunk_ranges;
 use crate::lateness::times_of;
 use crate::state::{ABSENT, KeyTable, rows_by_owner};
 use crate::{Changes, DroppedRows, Watermark};
@@ -101,7 +104,7 @@ impl PreAggregate {
         let (mut shards, owners) = (self.ungrouped, &self.slots.owners);
         let (panes, ids): (Vec<_>, Vec<_>) = owners.iter().copied().unzip();
         let keys = self.keys.columns(&ids)?;
-        let grouped = partials(&keys, &panes, &self.accumulators, shards.len())?;
+        let grouped = partials(&self.spec, &keys, &panes, &self.accumulators, shards.len())?;
         for (shard, rows) in shards.iter_mut().zip(grouped) {
             shard.splice(..0, rows);
         }
@@ -138,29 +141,38 @@ impl PreAggregate {
             input.rows.columns()[..spec.keys].iter().map(key).collect::<Result<_>>()?;
         let key_bytes: usize = keys.iter().map(|key| column_bytes(key)).sum();
         self.ungrouped_bytes += key_bytes + size_of_val(&panes[..]) + accumulators.bytes();
-        let all = partials(&keys, &panes, &accumulators, self.ungrouped.len())?;
+        let all = partials(spec, &keys, &panes, &accumulators, self.ungrouped.len())?;
         self.ungrouped.iter_mut().zip(all).for_each(|(shard, rows)| shard.extend(rows));
         self.to_pass_on = self.to_pass_on.saturating_sub(input.len());
         Ok(())
     }
 }
 
-/// Per shard, its groups as partial aggregates, if it has any. Each group has a row of `keys`.
+/// Per shard, its groups as chunks of partial aggregates. Each group has a row of `keys`.
 fn partials(
+    spec: &AggregateSpec,
     keys: &[ArrayRef],
     panes: &[i64],
     accumulators: &Accumulators,
     shards: usize,
-) -> Result<Vec<Option<Changes>>> {
+) -> Result<Vec<Vec<Changes>>> {
+    let bytes = |groups: &[u32]| {
+        let keys = keys.iter().map(|key| taken_bytes(key, groups));
+        keys.sum::<usize>() + accumulators.gathered_bytes(groups)
+    };
     let encode = |mut groups: Vec<u32>| {
-        if groups.is_empty() {
-            return Ok(None);
-        }
         groups.sort_by_key(|group| panes[*group as usize]);
-        let (panes, len) = (groups.iter().map(|it| panes[*it as usize]).collect(), groups.len());
-        let state = accumulators.state(&groups)?;
-        let keys = take_arrays(keys, &UInt32Array::from(groups), None)?;
-        partial::encode(panes, Groups { keys, state, len }).map(Some)
+        let mut chunks = Vec::new();
+        for run in chunk_ranges(groups.len(), |run| bytes(&groups[run])) {
+            let groups = &groups[run];
+            let panes = groups.iter().map(|group| panes[*group as usize]).collect();
+            let keys = take_arrays(keys, &UInt32Array::from(groups.to_vec()), None)?;
+            partial::encode(spec, (keys, panes), accumulators, groups, &mut |rows| {
+                chunks.push(rows);
+                Ok(())
+            })?;
+        }
+        Ok(chunks)
     };
     rows_by_owner(keys, panes.len(), shards)?.into_iter().map(encode).collect()
 }
@@ -173,7 +185,7 @@ fn update(
     first_ordinal: u64,
 ) -> Result<()> {
     let weights = input.weights.as_ref().map(|weights| &weights.values()[..]);
-    spec.calls.iter().zip(&mut accumulators.0).try_for_each(|(call, accumulator)| {
+    spec.calls.iter().zip(&mut accumulators.calls).try_for_each(|(call, accumulator)| {
         call.with_rows(input.rows.columns(), groups, Ordinals::From(first_ordinal), |rows| {
             accumulator.update(Rows { weights, ..rows })
         })

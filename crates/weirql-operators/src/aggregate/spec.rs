@@ -85,7 +85,7 @@ pub struct AggregateSpec {
     /// Whether some call's state is a list, which may grow with its rows.
     pub(super) state_grows: bool,
     /// Roughly the memory that the state of a group of one row takes.
-    group_bytes: usize,
+    pub(super) group_bytes: usize,
     pub(super) timing: Timing,
     pub(super) closing: Closing,
     pub(super) emission: Emission,

@@ -2,47 +2,18 @@
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
-use weirql_aggregates::Accumulator;
 use weirql_types::Result;
 
+use super::accumulators::{Accumulators, State};
+use super::partial::{self, PartialSink};
 use super::{AggregateSpec, Timing};
+use crate::CHUNK_ROWS;
+use crate::changes::{chunk_len, chunk_ranges};
 use crate::lateness::times_of;
 use crate::state::KeyTable;
 
-/// What an accumulator takes before it has any group.
-const ACCUMULATOR_BYTES: usize = 96;
-
-/// The state columns of each call, for some groups.
-pub(super) type State = Vec<Vec<ArrayRef>>;
-
-/// The accumulator of each call, over the same groups.
-pub(super) struct Accumulators(pub(super) Vec<Box<dyn Accumulator>>);
-
-impl Accumulators {
-    pub(super) fn new(spec: &AggregateSpec) -> Self {
-        Self(spec.calls.iter().map(|call| call.function.accumulator()).collect())
-    }
-
-    pub(super) fn grow(&mut self, groups: usize) {
-        self.0.iter_mut().for_each(|accumulator| accumulator.grow(groups));
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.0.iter().map(|accumulator| ACCUMULATOR_BYTES + accumulator.size()).sum()
-    }
-
-    pub(super) fn merge(&mut self, state: &State, groups: &[u32]) -> Result<()> {
-        self.0.iter_mut().zip(state).try_for_each(|(into, state)| into.merge(state, groups))
-    }
-
-    pub(super) fn state(&self, groups: &[u32]) -> Result<State> {
-        self.0.iter().map(|accumulator| accumulator.state(groups)).collect()
-    }
-
-    pub(super) fn evaluate(&self, groups: &[u32]) -> Result<Vec<ArrayRef>> {
-        self.0.iter().map(|accumulator| accumulator.evaluate(groups)).collect()
-    }
-}
+/// Picks some of a table's ids.
+type Pick<'a> = &'a dyn Fn(&Table, Vec<u32>) -> Result<Vec<u32>>;
 
 /// Keys with their state, as columns.
 pub(super) struct Groups {
@@ -65,7 +36,7 @@ pub(super) struct Table {
     time_key: Option<usize>,
     /// The earliest value of that key.
     pub(super) earliest: Option<i64>,
-    /// How often retractions have left a group with no rows.
+    /// The number of groups that retractions have left with no rows.
     pub(super) emptied: usize,
     /// Its rows and bytes as the total of the panes has them. Reading a group can change its bytes.
     pub(super) counted: (usize, usize),
@@ -97,23 +68,88 @@ impl Table {
         size_of::<Self>() + self.keys.bytes() + self.accumulators.bytes()
     }
 
-    /// Merges groups in, and returns their ids.
-    pub(super) fn merge(&mut self, groups: &Groups) -> Result<Vec<u32>> {
+    pub(super) fn merge(&mut self, groups: &Groups) -> Result<()> {
         let ids = self.intern(&groups.keys, groups.len)?;
-        self.accumulators.merge(&groups.state, &ids)?;
-        Ok(ids)
+        self.accumulators.merge(&groups.state, &ids)
     }
 
-    /// Keeps only the groups that `keep` picks from each chunk of ids.
+    /// Moves the state of the groups `from` of `source` into the groups `into`, of which those
+    /// below `known` have had rows.
+    pub(super) fn absorb(
+        &mut self,
+        spec: &AggregateSpec,
+        source: &mut Self,
+        (from, into): (&[u32], &[u32]),
+        known: u32,
+    ) -> Result<()> {
+        if self.emptied > 0 {
+            let old = into.iter().copied().filter(|id| *id < known).collect();
+            self.emptied = self.emptied.saturating_sub(self.count_empty(spec, old)?);
+        }
+        self.accumulators.merge_from(spec, &source.accumulators, from, into)?;
+        source.accumulators.release(from);
+        if spec.can_delete_groups() {
+            self.emptied += self.count_empty(spec, into.to_vec())?;
+        }
+        Ok(())
+    }
+
+    /// Moves in those groups of `source` that `pick` leaves of each chunk of its ids.
+    pub(super) fn absorb_table(
+        &mut self,
+        spec: &AggregateSpec,
+        source: &mut Self,
+        pick: Pick<'_>,
+    ) -> Result<()> {
+        let (known, mut next) = (self.keys.len() as u32, Some(0));
+        while let Some(first_id) = next {
+            let ids;
+            (ids, next) = source.chunk(first_id);
+            let from = pick(source, ids)?;
+            let into = self.intern(&source.keys.columns(&from)?, from.len())?;
+            self.absorb(spec, source, (&from, &into), known)?;
+        }
+        Ok(())
+    }
+
+    /// Keeps only the groups that have rows, and that `keep` picks from each chunk of ids.
     pub(super) fn retain(
         &mut self,
         spec: &AggregateSpec,
         keep: impl Fn(&Self, Vec<u32>) -> Result<Vec<u32>>,
     ) -> Result<()> {
-        let old = std::mem::replace(self, Self::new(spec));
-        old.keys
-            .id_chunks()
-            .try_for_each(|ids| self.merge(&old.groups(&keep(&old, ids)?)?).map(drop))
+        let mut old = std::mem::replace(self, Self::new(spec));
+        self.absorb_table(spec, &mut old, &|old, ids| old.non_empty(keep(old, ids)?))
+    }
+
+    /// Roughly the bytes of the keys and the state of these groups.
+    pub(super) fn gathered_bytes(&self, ids: &[u32]) -> usize {
+        self.keys.gathered_bytes(ids.iter().copied()) + self.accumulators.gathered_bytes(ids)
+    }
+
+    /// One chunk of ids from `first_id` on, and the id that the next starts at.
+    pub(super) fn chunk(&self, first_id: u32) -> (Vec<u32>, Option<u32>) {
+        let end = self.keys.len() as u32;
+        let mut ids: Vec<_> = (first_id..end).take(CHUNK_ROWS).collect();
+        ids.truncate(chunk_len(ids.len(), &|len| self.gathered_bytes(&ids[..len])));
+        let next = first_id + ids.len() as u32;
+        (ids, (next < end).then_some(next))
+    }
+
+    /// Passes on those of these groups that have rows, as partial aggregates of this `pane`.
+    pub(super) fn partials(
+        &self,
+        spec: &AggregateSpec,
+        pane: i64,
+        ids: &[u32],
+        to: PartialSink<'_>,
+    ) -> Result<()> {
+        let ids = self.non_empty(ids.to_vec())?;
+        chunk_ranges(ids.len(), |run| self.gathered_bytes(&ids[run])).try_for_each(|run| {
+            let ids = &ids[run];
+            let keys = (self.keys.columns(ids)?, vec![pane; ids.len()]);
+            partial::encode(spec, keys, &self.accumulators, ids, to)
+        })
     }
 
     /// Those of the groups whose time, which is a key, passes `test`.
@@ -128,25 +164,22 @@ impl Table {
         Ok(ids)
     }
 
-    /// Those of the groups that still have rows, where the last call counts them.
-    pub(super) fn non_empty(&self, mut ids: Vec<u32>) -> Result<Vec<u32>> {
-        let counts = self.accumulators.0.last().expect("a call counts the rows").evaluate(&ids)?;
+    /// Those of the groups that retractions have not left with no rows.
+    fn non_empty(&self, ids: Vec<u32>) -> Result<Vec<u32>> {
+        if self.emptied == 0 { Ok(ids) } else { self.with_rows(ids) }
+    }
+
+    /// Those of the groups that have rows, where the last call counts them.
+    fn with_rows(&self, mut ids: Vec<u32>) -> Result<Vec<u32>> {
+        let counts = self.accumulators.calls.last().expect("a call counts rows").evaluate(&ids)?;
         let mut counts = counts.as_primitive::<Int64Type>().values().iter();
         ids.retain(|_| counts.next() != Some(&0));
         Ok(ids)
     }
 
-    /// Counts those of these updated groups that now have no rows.
-    pub(super) fn count_emptied(&mut self, spec: &AggregateSpec, ids: &[u32]) -> Result<()> {
-        if spec.can_delete_groups() {
-            self.emptied += ids.len() - self.non_empty(ids.to_vec())?.len();
-        }
-        Ok(())
-    }
-
-    pub(super) fn groups(&self, ids: &[u32]) -> Result<Groups> {
-        let (keys, state) = (self.keys.columns(ids)?, self.accumulators.state(ids)?);
-        Ok(Groups { keys, state, len: ids.len() })
+    /// How many of the groups have no rows, and are therefore not in the result.
+    pub(super) fn count_empty(&self, spec: &AggregateSpec, ids: Vec<u32>) -> Result<usize> {
+        Ok(if spec.can_delete_groups() { ids.len() - self.with_rows(ids)?.len() } else { 0 })
     }
 
     pub(super) fn results(&self, ids: &[u32]) -> Result<Results> {

@@ -11,9 +11,11 @@ use std::ops::Range;
 use weirql_types::Result;
 
 use super::AggregateSpec;
+use super::accumulators::Accumulators;
 use super::panes::Panes;
-use super::table::{Accumulators, Groups, Results, State, Table};
+use super::table::{Groups, Results, Table};
 use crate::CHUNK_ROWS;
+use crate::changes::chunk_len;
 use crate::state::{ABSENT, KeyTable};
 
 /// Reads the windows that start in one block, in order.
@@ -74,14 +76,14 @@ impl TwoStacks {
                 let new: Vec<u32> = (entries..entries + ids.len() as u32).collect();
                 entries += ids.len() as u32;
                 stacks.front.grow(entries as usize);
-                stacks.front.merge(&table.accumulators.state(&groups)?, &new)?;
+                stacks.front.merge_from(spec, &table.accumulators, &groups, &new)?;
                 let first = successors.len();
                 successors.extend(ids.iter().zip(&new).map(|(id, new)| {
                     (*id, std::mem::replace(&mut stacks.heads[*id as usize], *new))
                 }));
                 let (later, into) =
                     present(successors[first..].iter().map(|(_, later)| *later).zip(new));
-                stacks.front.merge(&stacks.front.state(&later)?, &into)?;
+                stacks.front.merge_groups(&later, &into)?;
             }
             stacks.leaving.push((*pane, successors));
         }
@@ -90,7 +92,7 @@ impl TwoStacks {
     }
 
     /// The number of key ids.
-    pub(super) fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.heads.len()
     }
 
@@ -110,16 +112,17 @@ impl TwoStacks {
     pub(super) fn try_merge(&mut self, pane: i64, groups: &Groups) -> Result<bool> {
         if (self.block_end..self.read_to).contains(&pane) {
             let ids = self.keys.intern(&groups.keys, groups.len)?;
-            self.merge_into_back(&groups.state, &ids)?;
+            self.open_in_back(&ids).merge(&groups.state, &ids)?;
         }
         Ok(pane >= self.block_end)
     }
 
-    fn merge_into_back(&mut self, state: &State, ids: &[u32]) -> Result<()> {
+    /// The back stack, with an entry for each of these keys.
+    fn open_in_back(&mut self, ids: &[u32]) -> &mut Accumulators {
         self.grow();
         self.back.grow(self.keys.len());
         ids.iter().for_each(|id| self.in_back[*id as usize] = true);
-        self.back.merge(state, ids)
+        &mut self.back
     }
 
     fn grow(&mut self) {
@@ -128,7 +131,7 @@ impl TwoStacks {
     }
 
     /// The results of the window over these panes, for those of one chunk of key ids that pass
-    /// `include`.
+    /// `include`. It also returns the id that the next chunk starts at.
     pub(super) fn read(
         &mut self,
         spec: &AggregateSpec,
@@ -136,34 +139,43 @@ impl TwoStacks {
         window: Range<i64>,
         first_id: u32,
         include: impl Fn(u32) -> bool,
-    ) -> Result<Results> {
-        self.slide_to(panes, window)?;
+    ) -> Result<(Results, Option<u32>)> {
+        self.slide_to(spec, panes, window)?;
         let has_state = |id: usize| self.heads[id] != ABSENT || self.in_back[id];
-        let ids: Vec<u32> = (first_id..self.len() as u32)
-            .take(CHUNK_ROWS)
-            .filter(|id| has_state(*id as usize) && include(*id))
-            .collect();
-        let rows: Vec<u32> = (0..ids.len() as u32).collect();
-        let mut merged = Accumulators::new(spec);
-        merged.grow(ids.len());
-        let (heads, into) = present(ids.iter().map(|id| self.heads[*id as usize]).zip(0..));
-        merged.merge(&self.front.state(&heads)?, &into)?;
+        let end = self.len().min(first_id as usize + CHUNK_ROWS) as u32;
+        let ids: Vec<u32> =
+            (first_id..end).filter(|id| has_state(*id as usize) && include(*id)).collect();
+        let (heads, head_rows) = present(ids.iter().map(|id| self.heads[*id as usize]).zip(0..));
         let in_back = |id: &u32| if self.in_back[*id as usize] { *id } else { ABSENT };
-        let (backs, into) = present(ids.iter().map(in_back).zip(0..));
-        merged.merge(&self.back.state(&backs)?, &into)?;
-        let mut columns = self.keys.columns(&ids)?;
-        columns.extend(merged.evaluate(&rows)?);
-        Ok(Results { columns, len: ids.len() })
+        let (backs, back_rows) = present(ids.iter().map(in_back).zip(0..));
+        let before = |rows: &[u32], len: usize| rows.partition_point(|row| (*row as usize) < len);
+        let len = chunk_len(ids.len(), &|len| {
+            self.keys.gathered_bytes(ids[..len].iter().copied())
+                + self.front.gathered_bytes(&heads[..before(&head_rows, len)])
+                + self.back.gathered_bytes(&backs[..before(&back_rows, len)])
+        });
+        let mut merged = Accumulators::new(spec);
+        merged.grow(len);
+        for (stack, entries, rows) in
+            [(&self.front, heads, head_rows), (&self.back, backs, back_rows)]
+        {
+            let count = before(&rows, len);
+            merged.merge_from(spec, stack, &entries[..count], &rows[..count])?;
+        }
+        let mut columns = self.keys.columns(&ids[..len])?;
+        columns.extend(merged.evaluate(&Vec::from_iter(0..len as u32))?);
+        let next = ids.get(len).copied().or(((end as usize) < self.len()).then_some(end));
+        Ok((Results { columns, len }, next))
     }
 
-    fn slide_to(&mut self, panes: &Panes, window: Range<i64>) -> Result<()> {
+    fn slide_to(&mut self, spec: &AggregateSpec, panes: &Panes, window: Range<i64>) -> Result<()> {
         while let Some((_, successors)) = self.leaving.pop_if(|(pane, _)| *pane < window.start) {
             successors.into_iter().for_each(|(id, later)| self.heads[id as usize] = later);
         }
         for table in panes.range(self.read_to..window.end).map(|(_, table)| table) {
             for chunk in self.chunks(table) {
                 let (groups, ids) = self.match_keys(table, chunk)?;
-                self.merge_into_back(&table.accumulators.state(&groups)?, &ids)?;
+                self.open_in_back(&ids).merge_from(spec, &table.accumulators, &groups, &ids)?;
             }
         }
         self.read_to = window.end;

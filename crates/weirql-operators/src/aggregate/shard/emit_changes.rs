@@ -3,11 +3,12 @@
 use arrow::buffer::BooleanBuffer;
 use weirql_types::Result;
 
-use super::{Aggregate, chunk};
+use super::Aggregate;
 use crate::aggregate::changed_groups::ChangedGroups;
 use crate::aggregate::output::{OutputBuffer, RowVersion};
 use crate::aggregate::table::Results;
-use crate::{CHUNK_ROWS, Changes, Flow};
+use crate::changes::chunk_len;
+use crate::{Changes, Flow};
 
 impl Aggregate {
     /// Emits the changed groups of overlapping windows, from window `from` on, until `out` is full:
@@ -26,11 +27,10 @@ impl Aggregate {
                 return Ok(Flow::More);
             }
             let spec = &*self.spec;
-            for (pane, delta) in self.delta.iter() {
-                self.panes.edit(spec, *pane, |table| {
-                    delta.keys.id_chunks().try_for_each(|ids| {
-                        let ids = table.merge(&delta.groups(&ids)?)?;
-                        table.count_emptied(spec, &ids)
+            for pane in self.delta.keys().copied().collect::<Vec<_>>() {
+                self.delta.edit(spec, pane, |delta| {
+                    self.panes.edit(spec, pane, |table| {
+                        table.absorb_table(spec, delta, &|_, ids| Ok(ids))
                     })
                 })?;
             }
@@ -54,51 +54,37 @@ impl Aggregate {
         retractions: bool,
         out: &mut OutputBuffer<'_>,
     ) -> Result<Flow> {
-        let spec = &*self.spec;
         while let Some(&pane) = self.delta.keys().next() {
-            let (first_id, is_new) =
-                (self.resume_at.take().map_or(0, |(_, id)| id), !self.panes.contains_key(&pane));
-            if !is_new {
-                self.delta.seal(spec, pane)?;
+            let is_new = !self.panes.contains_key(&pane);
+            let mut next = self.resume_at.take().map(|(_, id)| id).or(Some(0));
+            if !is_new && next == Some(0) {
+                self.delta.seal(&self.spec, pane)?;
+                self.known_groups = self.panes[&pane].keys.len() as u32;
             }
-            let delta = &self.delta[&pane];
-            for first_id in (first_id..delta.keys.len() as u32).step_by(CHUNK_ROWS) {
+            while let Some(first_id) = next {
                 if out.is_full() {
                     self.resume_at = Some((pane, first_id));
                     return Ok(Flow::More);
                 }
-                let ids = chunk(delta, first_id);
-                if is_new {
-                    if pane >= from {
-                        out.add(spec, pane, delta.results(&ids)?, RowVersion::New)?;
-                    }
+                if !is_new {
+                    next = self.merge_chunk(pane, first_id, (pane >= from, retractions), out)?;
                     continue;
                 }
-                let groups = delta.groups(&ids)?;
-                self.panes.edit(spec, pane, |table| {
-                    let known = table.keys.len() as u32;
-                    let ids = table.intern(&groups.keys, groups.len)?;
-                    if retractions && pane >= from {
-                        let old: Vec<_> = ids.iter().copied().filter(|id| *id < known).collect();
-                        let is_old = BooleanBuffer::collect_bool(ids.len(), |row| ids[row] < known);
-                        let keys = Changes::from_columns(groups.keys.clone(), groups.len)?;
-                        let mut columns = keys.filter(&is_old.into())?.rows.columns().to_vec();
-                        columns.extend(table.accumulators.evaluate(&old)?);
-                        out.add(spec, pane, Results { columns, len: old.len() }, RowVersion::Old)?;
-                    }
-                    table.accumulators.merge(&groups.state, &ids)?;
-                    if pane >= from {
-                        let mut columns = groups.keys;
-                        columns.extend(table.accumulators.evaluate(&ids)?);
-                        out.add(spec, pane, Results { columns, len: groups.len }, RowVersion::New)?;
-                    }
-                    table.count_emptied(spec, &ids)
-                })?;
+                let delta = &self.delta[&pane];
+                let (ids, later) = delta.chunk(first_id);
+                next = later;
+                if pane >= from {
+                    out.add(&self.spec, pane, delta.results(&ids)?, RowVersion::New)?;
+                }
             }
+            let spec = &*self.spec;
             if let Some(delta) = self.delta.pop_first().filter(|_| is_new) {
                 self.panes.edit(spec, pane, |table| {
                     *table = delta;
-                    table.keys.id_chunks().try_for_each(|ids| table.count_emptied(spec, &ids))
+                    for ids in table.keys.id_chunks() {
+                        table.emptied += table.count_empty(spec, ids)?;
+                    }
+                    Ok(())
                 })?;
             }
             self.panes.purge(spec, pane)?;
@@ -106,14 +92,50 @@ impl Aggregate {
         Ok(Flow::Done)
     }
 
-    fn read_changed(&mut self, window: i64, first_id: u32) -> Result<(Results, usize)> {
+    /// Merges in one chunk of a pane of `delta`, and returns the id that the next starts at.
+    fn merge_chunk(
+        &mut self,
+        pane: i64,
+        first_id: u32,
+        (emits, retractions): (bool, bool),
+        out: &mut OutputBuffer<'_>,
+    ) -> Result<Option<u32>> {
+        let (spec, known) = (&*self.spec, self.known_groups);
+        self.delta.edit(spec, pane, |delta| {
+            self.panes.edit(spec, pane, |table| {
+                let (from, next) = delta.chunk(first_id);
+                let keys = delta.keys.columns(&from)?;
+                let ids = table.intern(&keys, from.len())?;
+                // The groups that the input joins may be far larger than it is.
+                let bytes = |len: usize| table.accumulators.gathered_bytes(&ids[..len]);
+                let len = if emits { chunk_len(ids.len(), &bytes) } else { ids.len() };
+                let (next, ids) = (from.get(len).copied().or(next), &ids[..len]);
+                let mut columns: Vec<_> = keys.iter().map(|key| key.slice(0, len)).collect();
+                if emits && retractions {
+                    let old: Vec<_> = ids.iter().copied().filter(|id| *id < known).collect();
+                    let is_old = BooleanBuffer::collect_bool(len, |row| ids[row] < known);
+                    let keys = Changes::from_columns(columns.clone(), len)?;
+                    let mut columns = keys.filter(&is_old.into())?.rows.columns().to_vec();
+                    columns.extend(table.accumulators.evaluate(&old)?);
+                    out.add(spec, pane, Results { columns, len: old.len() }, RowVersion::Old)?;
+                }
+                table.absorb(spec, delta, (&from[..len], ids), known)?;
+                if emits {
+                    columns.extend(table.accumulators.evaluate(ids)?);
+                    out.add(spec, pane, Results { columns, len }, RowVersion::New)?;
+                }
+                Ok(next)
+            })
+        })
+    }
+
+    fn read_changed(&mut self, window: i64, first_id: u32) -> Result<(Results, Option<u32>)> {
         let (spec, start) = (&*self.spec, self.spec.grid().first_pane(window));
         let changed =
             match self.changed_groups.take().filter(|changed| changed.stacks.covers(start)) {
                 Some(changed) => changed,
                 None => ChangedGroups::new(spec, &self.panes, &self.delta, start)?,
             };
-        let changed = self.changed_groups.insert(changed);
-        Ok((changed.read(spec, &self.panes, window, first_id)?, changed.stacks.len()))
+        self.changed_groups.insert(changed).read(spec, &self.panes, window, first_id)
     }
 }

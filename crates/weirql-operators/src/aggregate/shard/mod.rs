@@ -1,23 +1,33 @@
 //! The aggregate's state for one set of key groups.
 
 mod emit_changes;
+mod spill;
+mod spilled_windows;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use weirql_types::Result;
+use arrow::array::Array;
+use weirql_types::{Result, SpillFile};
 
+use self::spill::Spilling;
+use self::spilled_windows::SpilledWindows;
 use super::changed_groups::ChangedGroups;
+use super::key_lookup::find_groups;
 use super::output::{OutputBuffer, RowVersion};
 use super::panes::Panes;
-use super::table::{Results, Table};
+use super::table::Results;
 use super::two_stacks::TwoStacks;
 use super::{AggregateSpec, Closing, Emission, Timing, compact, partial};
+use crate::lateness::times_of;
 use crate::output_order::coalesce_and_sort;
+use crate::state::KeyTable;
 use crate::{
-    BatchTime, BufferedOutput, CHUNK_ROWS, Changes, Flow, Operator, OperatorSpec, StateChunk,
-    StateMetrics, Watermark,
+    BatchTime, BufferedOutput, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics,
+    Watermark,
 };
+
+const ALL_WINDOWS: Range<i64> = i64::MIN..i64::MAX;
 
 /// The saved table of the groups.
 const PANES: usize = 0;
@@ -39,27 +49,59 @@ pub struct Aggregate {
     is_merged: bool,
     /// The window and key id at which the next call resumes this batch's output.
     resume_at: Option<(i64, u32)>,
+    /// How many groups the pane that `delta` is being merged into had before.
+    known_groups: u32,
+    /// The windows that it emits: all, unless it holds one range of [`SpilledWindows`].
+    windows: Range<i64>,
+    spilling: Option<Spilling>,
+    /// If present, it has all the state.
+    spilled_windows: Option<Box<SpilledWindows>>,
 }
 
 impl Aggregate {
     /// A shard with no state.
     pub fn new(spec: Arc<AggregateSpec>) -> Self {
-        let (panes, delta, stacks, changed_groups, is_merged, resume_at) = Default::default();
-        Self { spec, panes, delta, stacks, changed_groups, is_merged, resume_at }
+        Self {
+            spec,
+            panes: Panes::default(),
+            delta: Panes::default(),
+            stacks: None,
+            changed_groups: None,
+            is_merged: false,
+            resume_at: None,
+            known_groups: 0,
+            windows: ALL_WINDOWS,
+            spilling: None,
+            spilled_windows: None,
+        }
+    }
+
+    /// Roughly the memory that the state takes, with that which the end of a batch adds.
+    fn bytes(&self) -> usize {
+        let (tables, count) =
+            (self.panes.bytes + self.delta.bytes, self.panes.len().max(self.delta.len()));
+        // The stacks take about as much as the panes of one window.
+        let window = match self.spec.grid().size as usize {
+            1 => 0,
+            size => tables / count.max(1) * size.min(count),
+        };
+        let stacks = self.stacks.as_ref().map_or(0, TwoStacks::bytes).max(window);
+        tables + stacks + self.spilled_windows.as_ref().map_or(0, |windows| windows.bytes())
     }
 
     /// Emits `windows` until `out` is full. If changes are emitted, it skips windows with no new
     /// input.
     ///
-    /// `read` returns a window's results for a chunk of key ids, and how many ids there are.
+    /// `read` returns a window's results for a chunk of key ids, and the id that the next starts at.
     fn emit_windows(
         &mut self,
         windows: Range<i64>,
         version: RowVersion,
         out: &mut OutputBuffer<'_>,
-        read: impl Fn(&mut Self, i64, u32) -> Result<(Results, usize)>,
+        read: impl Fn(&mut Self, i64, u32) -> Result<(Results, Option<u32>)>,
     ) -> Result<Flow> {
         let only_changed = matches!(self.spec.emission, Emission::Changes { .. });
+        let windows = windows.start.max(self.windows.start)..windows.end.min(self.windows.end);
         let (mut from, mut first_id) = self.resume_at.take().unwrap_or((windows.start, 0));
         while let Some(window) =
             next_window(&self.spec, if only_changed { &self.delta } else { &self.panes }, from)
@@ -69,28 +111,26 @@ impl Aggregate {
                 self.resume_at = Some((window, first_id));
                 return Ok(Flow::More);
             }
-            let (results, ids) = read(self, window, first_id)?;
+            let (results, next) = read(self, window, first_id)?;
             out.add(&self.spec, window, results, version)?;
-            first_id += CHUNK_ROWS as u32;
-            (from, first_id) =
-                if first_id < ids as u32 { (window, first_id) } else { (window + 1, 0) };
+            (from, first_id) = next.map_or((window + 1, 0), |id| (window, id));
         }
         self.changed_groups = None;
         Ok(Flow::Done)
     }
 
-    fn read(&mut self, window: i64, first_id: u32) -> Result<(Results, usize)> {
+    fn read(&mut self, window: i64, first_id: u32) -> Result<(Results, Option<u32>)> {
         let (spec, span) = (&*self.spec, self.spec.grid().panes(window));
         if spec.grid().size == 1 {
             let table = &self.panes[&span.start];
-            return Ok((table.results(&chunk(table, first_id))?, table.keys.len()));
+            let (ids, next) = table.chunk(first_id);
+            return Ok((table.results(&ids)?, next));
         }
         let stacks = match self.stacks.take().filter(|stacks| stacks.covers(span.start)) {
             Some(stacks) => stacks,
             None => TwoStacks::new(spec, &self.panes, span.start, None)?,
         };
-        let stacks = self.stacks.insert(stacks);
-        Ok((stacks.read(spec, &self.panes, span, first_id, |_| true)?, stacks.len()))
+        self.stacks.insert(stacks).read(spec, &self.panes, span, first_id, |_| true)
     }
 
     /// Emits the groups that close as time advances over `progress`, until `out` is full.
@@ -108,8 +148,8 @@ impl Aggregate {
                 return shard.read(pane, first_id);
             }
             let table = &shard.panes[&pane];
-            let closed = table.filter_by_time(chunk(table, first_id), |own| own <= time)?;
-            Ok((table.results(&closed)?, table.keys.len()))
+            let (ids, next) = table.chunk(first_id);
+            Ok((table.results(&table.filter_by_time(ids, |own| own <= time)?)?, next))
         })
     }
 
@@ -175,22 +215,32 @@ impl OperatorSpec for AggregateSpec {
 
 impl Operator for Aggregate {
     fn push(&mut self, _port: usize, input: Changes, _out: &mut Vec<Changes>) -> Result<Flow> {
-        let panes = match self.spec.emission {
-            Emission::Changes { .. } => &mut self.delta,
-            Emission::Closed | Emission::Snapshot => &mut self.panes,
+        let (table, panes) = match self.spec.emission {
+            Emission::Changes { .. } => (DELTA, &mut self.delta),
+            Emission::Closed | Emission::Snapshot => (PANES, &mut self.panes),
         };
-        for (number, groups) in partial::decode(&input.rows, &self.spec) {
+        if let Some(windows) = &mut self.spilled_windows {
+            return windows.add(StateChunk { table, rows: input }).map(|()| Flow::Done);
+        }
+        partial::decode(&input, &self.spec, &mut |number, groups| {
             if let Some(stacks) = &mut self.stacks
                 && !stacks.try_merge(number, &groups)?
             {
                 self.stacks = None;
             }
-            panes.edit(&self.spec, number, |table| table.merge(&groups))?;
-        }
-        Ok(Flow::Done)
+            panes.edit(&self.spec, number, |table| table.merge(&groups))
+        })?;
+        self.spill_if_due().map(|()| Flow::Done)
     }
 
     fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
+        if let Some(windows) = &mut self.spilled_windows {
+            let flow = windows.end_batch(time, out)?;
+            if flow == Flow::Done {
+                self.unspill_windows()?;
+            }
+            return Ok(flow);
+        }
         let (progress, emission) = (self.spec.progress(time), self.spec.emission);
         let (from, out) = (self.spec.first_open(progress.start), &mut OutputBuffer::new(out));
         if self.spec.is_global() && progress.start != Watermark::End {
@@ -218,32 +268,97 @@ impl Operator for Aggregate {
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        self.panes.partials(self.spec.can_delete_groups(), &mut |rows| {
-            to(StateChunk { table: PANES, rows })
-        })?;
-        self.delta.partials(false, &mut |rows| to(StateChunk { table: DELTA, rows }))
+        if let Some(windows) = &self.spilled_windows {
+            return windows.save(to);
+        }
+        self.panes.partials(&self.spec, &mut |rows| to(StateChunk { table: PANES, rows }))?;
+        self.delta.partials(&self.spec, &mut |rows| to(StateChunk { table: DELTA, rows }))
+    }
+
+    fn save_keys(
+        &self,
+        keys: &Changes,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let (spec, keys) = (&*self.spec, &keys.rows.columns()[..self.spec.keys]);
+        find_groups(spec, &self.panes, keys, &mut |pane, table, _, ids| {
+            table.partials(spec, pane, ids, &mut |rows| to(StateChunk { table: PANES, rows }))
+        })
+    }
+
+    fn next_by_watermark(&self, rows: &Changes, time: BatchTime) -> Result<Vec<i64>> {
+        let (spec, keys) = (&*self.spec, &rows.rows.columns()[..self.spec.keys]);
+        let mut next = vec![i64::MAX; rows.len()];
+        match &spec.timing {
+            _ if spec.closing != Closing::Watermark => {}
+            Timing::None => {}
+            Timing::Key(column) => {
+                let times = times_of(&keys[*column]);
+                find_groups(spec, &self.panes, keys, &mut |_, _, rows, _| {
+                    let rows =
+                        rows.iter().map(|row| *row as usize).filter(|row| times.is_valid(*row));
+                    rows.for_each(|row| next[row] = times.value(row));
+                    Ok(())
+                })?;
+            }
+            Timing::Windows { .. } if keys.is_empty() => next.fill(i64::MIN),
+            Timing::Windows { windows, .. } => {
+                // A key has a row for each of its panes, and is looked up once.
+                let mut distinct = KeyTable::new(&spec.layout);
+                let ids = distinct.intern(keys, rows.len())?;
+                let keys = distinct.columns(&Vec::from_iter(0..distinct.len() as u32))?;
+                let mut by_id = vec![i64::MAX; distinct.len()];
+                let first_open = spec.first_open(spec.progress(time).end);
+                find_groups(spec, &self.panes, &keys, &mut |pane, _, ids, _| {
+                    if let Some(window) = first_window(spec, pane, first_open) {
+                        let end = windows.bounds(window).end;
+                        ids.iter()
+                            .for_each(|id| by_id[*id as usize] = end.min(by_id[*id as usize]));
+                    }
+                    Ok(())
+                })?;
+                next = ids.into_iter().map(|id| by_id[id as usize]).collect();
+            }
+        }
+        Ok(next)
+    }
+
+    fn spill(&mut self, file: &Arc<SpillFile>, room: usize) -> Result<()> {
+        self.spilling = Some(Spilling { file: file.clone(), room, threshold: room / 2 });
+        self.spill_if_due()
     }
 
     fn load(&mut self, saved: StateChunk) -> Result<()> {
+        if let Some(windows) = &mut self.spilled_windows {
+            return windows.add(saved);
+        }
         self.stacks = None;
         let panes = if saved.table == DELTA { &mut self.delta } else { &mut self.panes };
-        panes.merge(&self.spec, &saved.rows)
+        panes.merge(&self.spec, &saved.rows)?;
+        self.spill_if_due()
     }
 
     fn measure(&self, time: BatchTime) -> StateMetrics {
         let spec = &*self.spec;
+        let spilled = self.spilled_windows.as_deref();
         let next = match &spec.timing {
             Timing::Windows { windows, .. } => {
                 let first_open = spec.first_open(spec.progress(time).end);
-                next_window(spec, &self.panes, first_open).map(|next| windows.bounds(next).end)
+                let next = match spilled
+                    .and_then(SpilledWindows::first_pane)
+                    .filter(|_| first_open < i64::MAX)
+                {
+                    Some(pane) => Some(spec.grid().windows(pane).start.max(first_open)),
+                    None => next_window(spec, &self.panes, first_open),
+                };
+                next.map(|next| windows.bounds(next).end)
             }
             Timing::Key(_) => self.panes.values().next().and_then(|table| table.earliest),
             Timing::None => None,
         };
-        let stacks = self.stacks.as_ref().map_or(0, TwoStacks::bytes);
         StateMetrics {
-            rows: self.panes.rows as u64,
-            bytes: (self.panes.bytes + self.delta.bytes + stacks) as u64,
+            rows: (self.panes.rows + spilled.map_or(0, SpilledWindows::rows)) as u64,
+            bytes: self.bytes() as u64,
             next_by_watermark: next.filter(|_| spec.closing == Closing::Watermark),
             next_by_clock: next.filter(|_| spec.closing == Closing::Clock),
         }
@@ -255,6 +370,9 @@ impl Operator for Aggregate {
             return buffered;
         }
         let first_open = self.spec.first_open(self.spec.progress(time).end);
+        for windows in self.spilled_windows.iter().flat_map(|spilled| spilled.open_windows()) {
+            buffered.windows.push(windows.start.max(first_open)..windows.end);
+        }
         for (pane, table) in self.panes.iter() {
             if let Timing::Windows { .. } = self.spec.timing {
                 let windows = self.spec.grid().windows(*pane);
@@ -270,10 +388,10 @@ impl Operator for Aggregate {
 /// The first window from `from` on that has one of these panes.
 fn next_window(spec: &AggregateSpec, panes: &Panes, from: i64) -> Option<i64> {
     let (pane, _) = panes.range(spec.grid().first_pane(from)..).next()?;
-    Some(spec.grid().windows(*pane).start.max(from))
+    first_window(spec, *pane, from)
 }
 
-/// One chunk of a table's ids, from `first_id` on.
-fn chunk(table: &Table, first_id: u32) -> Vec<u32> {
-    (first_id..table.keys.len() as u32).take(CHUNK_ROWS).collect()
+/// The first window from `from` on that has this pane.
+fn first_window(spec: &AggregateSpec, pane: i64, from: i64) -> Option<i64> {
+    (pane >= spec.grid().first_pane(from)).then(|| spec.grid().windows(pane).start.max(from))
 }

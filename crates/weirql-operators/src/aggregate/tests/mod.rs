@@ -1,3 +1,5 @@
+mod large_state;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
