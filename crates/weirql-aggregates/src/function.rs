@@ -11,6 +11,7 @@ use weirql_types::{Error, Result, nearest};
 use crate::accumulator::Accumulator;
 use crate::call::{Argument, Call};
 use crate::kernel::Kernel;
+use crate::moving::{self, MovingAggregate};
 use crate::regression::{self, Line};
 use crate::statistics::Estimator::{Population, Sample};
 use crate::sum::OnOverflow::{Fail, Null};
@@ -75,6 +76,8 @@ pub struct AggregateFunction {
     is_built_in: bool,
     is_distinct: bool,
     kernel: Arc<Kernel>,
+    /// The kernel that it had before it was made distinct or retractable.
+    base: Arc<Kernel>,
 }
 
 impl AggregateFunction {
@@ -100,14 +103,15 @@ impl AggregateFunction {
             });
         };
         let kernel = Arc::new(define(&Call { name, arguments })?);
-        Ok(Self { name: name.into(), is_built_in: true, is_distinct: false, kernel })
+        let base = kernel.clone();
+        Ok(Self { name: name.into(), is_built_in: true, is_distinct: false, kernel, base })
     }
 
     /// Checks a call of a user's DataFusion aggregate. Its states are merged in any order, so its
     /// result must not depend on the order of the rows.
     pub fn from_datafusion(udf: Arc<AggregateUDF>, arguments: &[Argument]) -> Result<Self> {
         let (name, kernel) = (udf.name().into(), Arc::new(udaf::kernel(udf, arguments)?));
-        Ok(Self { name, is_built_in: false, is_distinct: false, kernel })
+        Ok(Self { name, is_built_in: false, is_distinct: false, base: kernel.clone(), kernel })
     }
 
     /// The same function over each distinct value of the arguments once.
@@ -141,6 +145,16 @@ impl AggregateFunction {
             _ => multiset::recomputed(&self.kernel, false)?,
         };
         Ok(Self { kernel: Arc::new(kernel), ..self })
+    }
+
+    /// The same function over a frame that rows enter and, if it `removes`, leave. Only functions
+    /// whose state grows with their rows have this form, and not all of those.
+    pub fn moving(&self, removes: bool) -> Result<Option<Box<dyn MovingAggregate>>> {
+        if !self.is_distinct {
+            return moving::of(self.built_in_name(), self);
+        }
+        let base = Self { kernel: self.base.clone(), is_distinct: false, ..self.clone() };
+        moving::distinct(self.built_in_name(), base, removes)
     }
 
     fn built_in_name(&self) -> &str {

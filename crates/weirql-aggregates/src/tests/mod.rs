@@ -4,6 +4,7 @@ mod answers;
 mod cuts;
 mod forms;
 mod many_values;
+mod moving;
 mod sketches;
 mod udaf;
 
