@@ -6,7 +6,8 @@
 use std::ops::Range;
 
 use arrow::array::ArrayRef;
-use weirql_aggregates::{Accumulator, Ordinals};
+use arrow::datatypes::DataType;
+use weirql_aggregates::{Accumulator, AggregateFunction, Ordinals};
 use weirql_expr::add_day_time;
 use weirql_types::{Result, Zone};
 
@@ -77,23 +78,38 @@ impl Frame {
         local.unwrap_or(value.saturating_add(offset))
     }
 
-    /// The frame of a row, given the values of its run and its peers.
+    /// The frame of a row, given all the `rows`, the `value` that each is ordered by, and its peers.
     #[inline]
-    pub(super) fn around(self, row: usize, values: &[i64], peers: Range<usize>) -> Range<usize> {
+    pub(super) fn around<T>(
+        self,
+        row: usize,
+        rows: &[T],
+        value: impl Fn(&T) -> i64,
+        peers: Range<usize>,
+    ) -> Range<usize> {
         let edge = |offset: i64, is_end: bool| {
             if !self.is_range {
                 let edge = (row as i64).saturating_add(offset).saturating_add(is_end.into());
-                return edge.clamp(0, values.len() as i64) as usize;
+                return edge.clamp(0, rows.len() as i64) as usize;
             }
-            if offset == 0 || matches!(values[row], i64::MIN | i64::MAX) {
+            if offset == 0 || matches!(value(&rows[row]), i64::MIN | i64::MAX) {
                 return if is_end { peers.end } else { peers.start };
             }
-            let limit = self.shifted(values[row], offset).clamp(i64::MIN + 1, i64::MAX - 1);
-            values.partition_point(|value| *value < limit || is_end && *value == limit)
+            let limit = self.shifted(value(&rows[row]), offset).clamp(i64::MIN + 1, i64::MAX - 1);
+            rows.partition_point(|it| value(it) < limit || is_end && value(it) == limit)
         };
         let start = self.start.map_or(0, |offset| edge(offset, false));
-        start..self.end.map_or(values.len(), |offset| edge(offset, true)).max(start)
+        start..self.end.map_or(rows.len(), |offset| edge(offset, true)).max(start)
     }
+}
+
+pub(super) fn is_fixed_size(data_type: &DataType) -> bool {
+    data_type.is_primitive() || matches!(data_type, DataType::Boolean | DataType::Null)
+}
+
+/// Whether a function's state is of the same size for any rows.
+pub(super) fn has_fixed_state(function: &AggregateFunction) -> bool {
+    function.state_fields().iter().all(|field| is_fixed_size(field.data_type()))
 }
 
 /// The nodes of one run at the level that has been built last. They are groups of the accumulator.
@@ -110,7 +126,7 @@ pub(super) fn aggregate(
     columns: &[ArrayRef],
     lengths: Vec<usize>,
     spans: Vec<Span>,
-    first_ordinal: u64,
+    ordinals: Ordinals<'_>,
 ) -> Result<Box<dyn Accumulator>> {
     let mut accumulator = call.function.accumulator();
     let mut end = spans.len() as u32;
@@ -121,7 +137,7 @@ pub(super) fn aggregate(
     let mut levels: Vec<_> = lengths.into_iter().map(leaves).collect();
     let mut nodes: Vec<u32> = (spans.len() as u32..end).collect();
     accumulator.grow(end as usize);
-    call.update(&mut *accumulator, columns, &nodes, Ordinals::From(first_ordinal))?;
+    call.update(&mut *accumulator, columns, &nodes, ordinals)?;
     let open = spans.into_iter().zip(0..).filter(|((_, span), _)| !span.is_empty());
     let mut open: Vec<_> = open
         .map(|((run, span), result)| (run as u32, span.start as u32..span.end as u32, result))

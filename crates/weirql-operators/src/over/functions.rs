@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array, Int32Array, UInt32Array};
 use arrow::compute::{interleave, take};
+use weirql_aggregates::Ordinals;
 use weirql_types::{Error, Result};
 
 use super::frames::{self, Frame, Span};
@@ -53,6 +54,8 @@ pub(super) struct Extent {
     pub(super) range: Option<i64>,
     /// Whether they look to the partition's end.
     pub(super) is_unbounded: bool,
+    /// Whether they look at a row's peers.
+    pub(super) has_peers: bool,
 }
 
 impl Function {
@@ -63,6 +66,16 @@ impl Function {
             Self::PercentRank | Self::CumeDist | Self::Ntile(_) => rows(None, None),
             Self::Shift { offset, .. } => rows(Some(*offset), Some(*offset)),
             Self::Aggregate(_, frame) => *frame,
+        }
+    }
+
+    /// Whether a row's result depends on which rows are its peers.
+    pub(super) fn sees_peers(&self) -> bool {
+        match self {
+            Self::Rank(ranking) => *ranking != Ranking::RowNumber,
+            Self::PercentRank | Self::CumeDist => true,
+            Self::Ntile(_) | Self::Shift { .. } => false,
+            Self::Aggregate(_, frame) => frame.is_range,
         }
     }
 
@@ -85,7 +98,8 @@ impl Function {
 impl Extent {
     /// How far `functions` look back, and how far ahead.
     pub(super) fn of(functions: &[Function]) -> [Self; 2] {
-        let [mut before, mut after] = [Self::default(); 2];
+        let has_peers = functions.iter().any(Function::sees_peers);
+        let [mut before, mut after] = [Self { has_peers, ..Self::default() }; 2];
         for frame @ Frame { is_range, start, end, .. } in functions.iter().map(Function::frame) {
             (before.is_unbounded, after.is_unbounded) =
                 (before.is_unbounded || start.is_none(), after.is_unbounded || end.is_none());
@@ -132,14 +146,14 @@ pub(super) struct Runs<'a> {
 }
 
 /// A row whose results are to be computed.
-struct TargetRow {
-    run: usize,
+pub(super) struct TargetRow {
+    pub(super) run: usize,
     /// Where the run starts, and the row's position in it.
-    start: usize,
-    row: usize,
-    peers: Range<usize>,
+    pub(super) start: usize,
+    pub(super) row: usize,
+    pub(super) peers: Range<usize>,
     /// The groups of peers before its own.
-    groups: usize,
+    pub(super) groups: usize,
 }
 
 impl Runs<'_> {
@@ -172,36 +186,7 @@ impl Runs<'_> {
     ) -> Result<(Vec<ArrayRef>, Vec<ArrayRef>)> {
         let (targets, mut prefix_states, mut new_prefix_states) =
             (self.targets(), self.prefix_states, Vec::new());
-        let share = |share: &dyn Fn(&TargetRow, usize) -> f64| -> ArrayRef {
-            let shares = targets.iter().map(|row| share(row, self.runs[row.run].length));
-            Arc::new(Float64Array::from_iter_values(shares))
-        };
         let evaluate = |function: &Function| match function {
-            Function::Rank(ranking) => int_column(targets.iter().map(|row| {
-                let (rows, groups) = self.runs[row.run].dropped_before;
-                1 + match ranking {
-                    Ranking::RowNumber => rows + row.row as u64,
-                    Ranking::Rank => rows + row.peers.start as u64,
-                    Ranking::Dense => groups + row.groups as u64,
-                }
-            })),
-            Function::PercentRank => {
-                Ok(share(&|row, all| row.peers.start as f64 / (all - 1).max(1) as f64))
-            }
-            Function::CumeDist => Ok(share(&|row, all| row.peers.end as f64 / all as f64)),
-            Function::Ntile(tiles) => {
-                int_column(targets.iter().map(|TargetRow { run, row, .. }| {
-                    // The first tiles have one row more than the rest.
-                    let (size, larger) =
-                        (self.runs[*run].length / tiles, self.runs[*run].length % tiles);
-                    let tile = if *row < larger * (size + 1) {
-                        row / (size + 1)
-                    } else {
-                        (row - larger) / size
-                    };
-                    tile as u64 + 1
-                }))
-            }
             Function::Shift { column, offset, default } => {
                 let source = |TargetRow { run, start, row, .. }: &TargetRow| {
                     let other = row.checked_add_signed(*offset as isize);
@@ -218,6 +203,7 @@ impl Runs<'_> {
                 (own, prefix_states) = prefix_states.split_at(width);
                 self.aggregate(call, *frame, &targets, own, &mut new_prefix_states)
             }
+            _ => positional(function, &self.runs, &targets),
         };
         let results = functions.iter().map(evaluate).collect::<Result<_>>()?;
         Ok((results, new_prefix_states))
@@ -235,7 +221,7 @@ impl Runs<'_> {
         let mut span_of = Vec::with_capacity(targets.len());
         for TargetRow { run, start, row, peers, .. } in targets {
             let values = &self.values[*start..start + self.runs[*run].length];
-            let span = (*run, frame.around(*row, values, peers.clone()));
+            let span = (*run, frame.around(*row, values, |value| *value, peers.clone()));
             if spans.last() != Some(&span) {
                 spans.push(span);
             }
@@ -257,8 +243,8 @@ impl Runs<'_> {
         }
         let dropped: Vec<u32> = (frames.len() as u32..spans.len() as u32).collect();
         let lengths = self.runs.iter().map(|run| run.length).collect();
-        let mut results =
-            frames::aggregate(call, &self.columns, lengths, spans, self.first_ordinal)?;
+        let ordinals = Ordinals::From(self.first_ordinal);
+        let mut results = frames::aggregate(call, &self.columns, lengths, spans, ordinals)?;
         if !prefix_states.is_empty() {
             results.merge(
                 &arrow::compute::take_arrays(prefix_states, &UInt32Array::from(from), None)?,
@@ -270,6 +256,47 @@ impl Runs<'_> {
         match frames.len() == span_of.len() {
             true => Ok(results),
             false => Ok(take(&results, &UInt32Array::from(span_of), None)?),
+        }
+    }
+}
+
+/// The results of a function that reads no column.
+pub(super) fn positional(
+    function: &Function,
+    runs: &[Run],
+    targets: &[TargetRow],
+) -> Result<ArrayRef> {
+    let share = |share: &dyn Fn(&TargetRow, usize) -> f64| -> ArrayRef {
+        let shares = targets.iter().map(|row| share(row, runs[row.run].length));
+        Arc::new(Float64Array::from_iter_values(shares))
+    };
+    match function {
+        Function::Rank(ranking) => int_column(targets.iter().map(|row| {
+            let (rows, groups) = runs[row.run].dropped_before;
+            1 + match ranking {
+                Ranking::RowNumber => rows + row.row as u64,
+                Ranking::Rank => rows + row.peers.start as u64,
+                Ranking::Dense => groups + row.groups as u64,
+            }
+        })),
+        Function::PercentRank => {
+            Ok(share(&|row, all| row.peers.start as f64 / (all - 1).max(1) as f64))
+        }
+        Function::CumeDist => Ok(share(&|row, all| row.peers.end as f64 / all as f64)),
+        Function::Ntile(tiles) => {
+            int_column(targets.iter().map(|TargetRow { run, row, .. }| {
+                // The first tiles have one row more than the rest.
+                let (size, larger) = (runs[*run].length / tiles, runs[*run].length % tiles);
+                let tile = if *row < larger * (size + 1) {
+                    row / (size + 1)
+                } else {
+                    (row - larger) / size
+                };
+                tile as u64 + 1
+            }))
+        }
+        Function::Shift { .. } | Function::Aggregate(..) => {
+            Err(Error::internal("a function of columns is evaluated without them"))
         }
     }
 }

@@ -2,10 +2,14 @@
 
 mod frames;
 mod functions;
+mod incremental;
 mod order;
 mod partition;
 mod shard;
 mod spec;
+mod spilling;
+#[cfg(test)]
+mod tests;
 mod top_n;
 
 use std::sync::Arc;
@@ -15,6 +19,7 @@ pub use functions::{Function, Ranking};
 pub use order::{Order, Ties};
 pub use spec::{Finality, OverSpec};
 
+use self::spilling::SpillingOver;
 use crate::{Operator, OperatorSpec};
 
 impl OperatorSpec for OverSpec {
@@ -29,7 +34,10 @@ impl OperatorSpec for OverSpec {
             (Some(limit), &[Function::Rank(ranking)]) if ranks_whole_partition => {
                 Box::new(top_n::TopN::new(self, ranking, limit))
             }
-            _ => Box::new(shard::Over::new(self)),
+            _ => match SpillingOver::sort_keys(&self) {
+                Some(keys) => Box::new(SpillingOver::new(self, keys)),
+                None => Box::new(shard::Over::new(self)),
+            },
         }
     }
 }

@@ -19,6 +19,8 @@ use crate::{Changes, Layout, SortKey, can_be_key};
 /// numbers or, if they have none, by all their values.
 #[derive(Debug)]
 pub struct Order {
+    /// The keys as they were given, and as they are compared.
+    input_keys: Vec<SortKey>,
     keys: Vec<SortKey>,
     first: Option<Encoding>,
     /// The keys of nested types. Each is compared by an added column, which has it as bytes.
@@ -50,7 +52,7 @@ pub enum Ties {
 impl Order {
     /// For rows of this layout.
     pub fn new(layout: &Layout, mut keys: Vec<SortKey>, by_number: Ties) -> Result<Self> {
-        let (types, mut nested) = (&layout.types, Vec::new());
+        let (types, input_keys, mut nested) = (&layout.types, keys.clone(), Vec::new());
         let first = keys.first().map(|key| Encoding::new(&types[key.column]));
         for key in keys.iter_mut().filter(|key| Encoding::new(&types[key.column]).is_row_format()) {
             let field = SortField::new_with_options(types[key.column].clone(), key.options);
@@ -69,7 +71,23 @@ impl Order {
                 TieBreaker::Values((0..types.len()).filter(|it| can_be_key(&types[*it])).collect())
             }
         };
-        Ok(Self { keys, first: first.filter(|it| !it.is_row_format()), nested, tie_breaker })
+        let first = first.filter(|it| !it.is_row_format());
+        Ok(Self { input_keys, keys, first, nested, tie_breaker })
+    }
+
+    /// The same order as a sort of the input's columns, if there is one.
+    pub(super) fn sort_keys(&self) -> Option<Vec<SortKey>> {
+        let key = |column: usize, descending| SortKey {
+            column,
+            options: SortOptions { descending, ..SortOptions::default() },
+        };
+        let ties = match self.tie_breaker {
+            TieBreaker::SequenceNumbers { column, flipped: 0 } => vec![key(column, false)],
+            TieBreaker::SequenceNumbers { column, flipped: u64::MAX } => vec![key(column, true)],
+            TieBreaker::SequenceNumbers { .. } => return None,
+            TieBreaker::Values(ref columns) => columns.iter().map(|it| key(*it, false)).collect(),
+        };
+        Some([&self.input_keys[..], &ties].concat())
     }
 
     /// A buffer for rows that [`Self::with_sort_columns`] has prepared.

@@ -19,6 +19,13 @@ pub enum Finality {
     ByClock,
 }
 
+impl Finality {
+    /// Whether a partition's rows become final one after another.
+    pub(super) fn is_in_order(self) -> bool {
+        matches!(self, Self::ByWatermark | Self::ByClock)
+    }
+}
+
 /// Functions over partitions, which are the keys of the input.
 #[derive(Debug)]
 pub struct OverSpec {

@@ -11,12 +11,12 @@ use weirql_types::Result;
 
 use super::partition::Comparator;
 use super::{Finality, OverSpec, Ranking};
-use crate::changes::in_chunks;
+use crate::changes::{chunk_len, in_chunks, is_output_full};
 use crate::lateness::times_of;
 use crate::state::{ABSENT, AT_END, Entry, InputBuffer, KeyMap, SortedRows, Timers, set_slot};
 use crate::{
-    BatchTime, BufferedOutput, CHUNK_ROWS, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator,
-    StateChunk, StateMetrics,
+    BatchTime, BufferedOutput, Changes, Flow, OUTPUT_ROWS_PER_CALL, Operator, StateChunk,
+    StateMetrics,
 };
 
 #[derive(Default)]
@@ -42,13 +42,26 @@ pub(super) struct TopN {
     /// emitted row has 1.
     emitted_ranks: Vec<i32>,
     changed: Vec<u32>,
-    /// How many partitions have a timer.
+    /// How many partitions have a timer, and how many have rows.
     timed: usize,
+    occupied: usize,
     timers: Timers,
+    /// What is being emitted, while a batch ends.
+    diff: Option<Diff>,
 }
 
 /// Rows, each with its rank.
 type Ranked = Vec<(u32, i32)>;
+
+/// The rows to retract, and then the rows to insert.
+struct Diff {
+    old: Ranked,
+    new: Ranked,
+    /// How many of them all have been emitted.
+    emitted: usize,
+    /// The rows to remove afterwards.
+    closed: Vec<u32>,
+}
 
 impl Partition {
     /// Calls `each` with the id and rank of the rows in order, for as long as it returns true.
@@ -89,9 +102,21 @@ impl TopN {
     pub(super) fn new(spec: Arc<OverSpec>, ranking: Ranking, limit: u64) -> Self {
         let (partitions, buffer) =
             (KeyMap::new(&spec.layout.types[..spec.keys]), spec.order.buffer(&spec.layout));
-        let (emitted_ranks, changed, timed, timers) = Default::default();
+        let (emitted_ranks, changed, timed, occupied, timers, diff) = Default::default();
         let limit = limit.min(i32::MAX as u64) as usize;
-        Self { spec, ranking, limit, partitions, buffer, emitted_ranks, changed, timed, timers }
+        Self {
+            spec,
+            ranking,
+            limit,
+            partitions,
+            buffer,
+            emitted_ranks,
+            changed,
+            timed,
+            occupied,
+            timers,
+            diff,
+        }
     }
 
     /// The partition of each row. A new partition gets a timer for the time in its key, or else for
@@ -117,6 +142,7 @@ impl TopN {
 
     fn insert(&mut self, key: u32, row: Entry, emitted: i32) {
         let (partition, id) = (&mut self.partitions[key], row.id);
+        self.occupied += usize::from(partition.rows.is_empty());
         partition
             .rows
             .insert(row, is_before(Comparator(&self.spec.order, &self.buffer.store), row));
@@ -153,6 +179,7 @@ impl TopN {
         {
             partition.emitted -= u32::from(self.emitted_ranks[id as usize] > 0);
             partition.is_full = true;
+            self.occupied -= usize::from(partition.rows.is_empty());
             dropped.push(id);
         }
     }
@@ -201,6 +228,7 @@ impl TopN {
             }
             let comparator = Comparator(&spec.order, &self.buffer.store);
             self.partitions[key].rows.remove(is_before(comparator, entry));
+            self.occupied -= usize::from(self.partitions[key].rows.is_empty());
             self.partitions[key].emitted -= u32::from(self.emitted_ranks[id as usize] > 0);
             self.mark_changed(key);
             dropped.push(id);
@@ -230,38 +258,8 @@ impl TopN {
         (partition.emitted, partition.is_changed) = (emitted, false);
     }
 
-    fn emit(&self, rows: &Ranked, weight: i32, out: &mut Vec<Changes>) -> Result<()> {
-        let (output, width) = (&self.spec.output, self.spec.layout.types.len());
-        in_chunks(rows.iter().copied(), |chunk| {
-            let (ids, ranks): (Vec<_>, Vec<_>) = chunk.iter().copied().unzip();
-            let mut columns = self
-                .buffer
-                .store
-                .gather_some(&ids, output.iter().copied().filter(|c| *c < width))?;
-            columns.extend(
-                output.contains(&width).then(|| Arc::new(Int32Array::from(ranks)) as ArrayRef),
-            );
-            out.push(Changes::with_weight(columns, ids.len(), weight)?);
-            Ok(())
-        })
-    }
-}
-
-impl Operator for TopN {
-    fn push(&mut self, _port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
-        let keys = self.partition_ids(&input)?;
-        let dropped = match self.spec.layout.retracts {
-            true => self.apply(&input, &keys, |_| 0)?,
-            false => self.append(&input, &keys)?,
-        };
-        let ranked = dropped.iter().map(|id| (*id, self.emitted_ranks[*id as usize]));
-        self.emit(&ranked.filter(|(_, rank)| *rank > 0).collect(), -1, out)?;
-        self.buffer.remove(&dropped);
-        self.buffer.store.compact();
-        Ok(Flow::Done)
-    }
-
-    fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
+    /// Compares the next few partitions that have changed or that close.
+    fn next_diff(&mut self, time: BatchTime) -> Diff {
         let (mut old, mut new, mut closed) = (Ranked::new(), Ranked::new(), Vec::new());
         while let Some(key) = self.changed.pop_if(|_| new.len() < OUTPUT_ROWS_PER_CALL) {
             self.diff_ranks(key, &mut old, &mut new);
@@ -276,14 +274,82 @@ impl Operator for TopN {
                     continue;
                 }
                 self.diff_ranks(key, &mut old, &mut new);
+                self.occupied -= usize::from(!self.partitions[key].rows.is_empty());
                 std::mem::take(&mut self.partitions[key]).rows.extend_ids(&mut closed);
                 self.timed -= 1;
             }
         }
-        self.emit(&old, -1, out)?;
-        self.emit(&new, 1, out)?;
-        self.buffer.remove(&closed);
-        if new.len() >= OUTPUT_ROWS_PER_CALL {
+        Diff { old, new, closed, emitted: 0 }
+    }
+
+    /// Emits a chunk of the first `rows`, and returns its length.
+    fn emit(&self, rows: &[(u32, i32)], weight: i32, out: &mut Vec<Changes>) -> Result<usize> {
+        let (output, width) = (&self.spec.output, self.spec.layout.types.len());
+        let store = &self.buffer.store;
+        let bytes = |len: usize| store.gathered_bytes(rows[..len].iter().map(|(id, _)| *id));
+        let (ids, ranks): (Vec<_>, Vec<_>) =
+            rows[..chunk_len(rows.len(), &bytes)].iter().copied().unzip();
+        let mut columns = store.gather_some(&ids, output.iter().copied().filter(|c| *c < width))?;
+        columns
+            .extend(output.contains(&width).then(|| Arc::new(Int32Array::from(ranks)) as ArrayRef));
+        out.push(Changes::with_weight(columns, ids.len(), weight)?);
+        Ok(ids.len())
+    }
+
+    fn find(&self, rows: &Changes) -> Result<Vec<u32>> {
+        self.partitions.find(&rows.rows.columns()[..self.spec.keys], rows.len())
+    }
+
+    fn save_partitions(
+        &self,
+        partitions: &mut dyn Iterator<Item = &Partition>,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let (store, mut all) = (&self.buffer.store, Vec::new());
+        partitions.for_each(|partition| partition.rows.extend_ids(&mut all));
+        let bytes = |ids: &[u32]| store.gathered_bytes(ids.iter().copied());
+        in_chunks(all.into_iter(), bytes, |ids| {
+            let emitted =
+                Int32Array::from_iter_values(ids.iter().map(|id| self.emitted_ranks[*id as usize]));
+            let mut columns = store.gather_some(ids, 0..self.spec.layout.types.len())?;
+            columns.push(Arc::new(emitted));
+            to(StateChunk { table: 0, rows: Changes::from_columns(columns, ids.len())? })
+        })
+    }
+}
+
+impl Operator for TopN {
+    fn push(&mut self, _port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
+        let keys = self.partition_ids(&input)?;
+        let dropped = match self.spec.layout.retracts {
+            true => self.apply(&input, &keys, |_| 0)?,
+            false => self.append(&input, &keys)?,
+        };
+        let ranked = dropped.iter().map(|id| (*id, self.emitted_ranks[*id as usize]));
+        let (retracted, mut emitted): (Ranked, _) =
+            (ranked.filter(|(_, rank)| *rank > 0).collect(), 0);
+        while emitted < retracted.len() {
+            emitted += self.emit(&retracted[emitted..], -1, out)?;
+        }
+        self.buffer.remove(&dropped);
+        self.buffer.store.compact();
+        Ok(Flow::Done)
+    }
+
+    fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
+        let mut diff = self.diff.take().unwrap_or_else(|| self.next_diff(time));
+        while diff.emitted < diff.old.len() + diff.new.len() {
+            diff.emitted += match diff.emitted.checked_sub(diff.old.len()) {
+                None => self.emit(&diff.old[diff.emitted..], -1, out)?,
+                Some(first) => self.emit(&diff.new[first..], 1, out)?,
+            };
+            if is_output_full(out) {
+                self.diff = Some(diff);
+                return Ok(Flow::More);
+            }
+        }
+        self.buffer.remove(&diff.closed);
+        if diff.new.len() >= OUTPUT_ROWS_PER_CALL {
             return Ok(Flow::More);
         }
         // A partition that has a timer stays until the timer fires.
@@ -294,17 +360,26 @@ impl Operator for TopN {
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        let mut all = Vec::with_capacity(self.buffer.store.len());
-        self.partitions.iter().for_each(|(_, partition)| partition.rows.extend_ids(&mut all));
-        all.chunks(CHUNK_ROWS).try_for_each(|ids| {
-            let emitted =
-                Int32Array::from_iter_values(ids.iter().map(|id| self.emitted_ranks[*id as usize]));
-            let rows = Changes::from_columns(
-                self.buffer.store.gather_some(ids, 0..self.spec.layout.types.len())?,
-                ids.len(),
-            )?;
-            to(StateChunk { table: 0, rows: rows.and_columns([Arc::new(emitted) as _])? })
-        })
+        self.save_partitions(&mut self.partitions.iter().map(|(_, partition)| partition), to)
+    }
+
+    fn save_keys(
+        &self,
+        keys: &Changes,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let keys = self.find(keys)?;
+        self.save_partitions(&mut keys.into_iter().filter_map(|key| self.partitions.get(key)), to)
+    }
+
+    fn next_by_watermark(&self, rows: &Changes, _time: BatchTime) -> Result<Vec<i64>> {
+        let Finality::ByKey(column) = self.spec.finality else {
+            return Ok(vec![AT_END; rows.len()]);
+        };
+        let has_rows = |key| self.partitions.get(key).is_some_and(|it| !it.rows.is_empty());
+        let due =
+            |(time, key): (Option<i64>, u32)| time.filter(|_| has_rows(key)).unwrap_or(AT_END);
+        Ok(times_of(rows.rows.column(column)).iter().zip(self.find(rows)?).map(due).collect())
     }
 
     fn load(&mut self, saved: StateChunk) -> Result<()> {
@@ -316,7 +391,9 @@ impl Operator for TopN {
 
     fn measure(&self, _time: BatchTime) -> StateMetrics {
         let rows = self.buffer.store.len();
-        let own = rows * SortedRows::ROW_BYTES + size_of_val(&self.emitted_ranks[..]);
+        // A row also takes room in a `Diff`, where a whole partition may be at once.
+        let in_diff = rows.min(2 * self.limit) * size_of::<(u32, i32, u32)>();
+        let own = rows * SortedRows::ROW_BYTES + size_of_val(&self.emitted_ranks[..]) + in_diff;
         StateMetrics {
             rows: rows as u64,
             bytes: (own + self.buffer.bytes() + self.partitions.bytes() + self.timers.bytes())
@@ -328,7 +405,7 @@ impl Operator for TopN {
 
     fn buffered(&self, _time: BatchTime) -> BufferedOutput {
         BufferedOutput {
-            groups: if self.spec.retracts { 0 } else { self.timed as u64 },
+            groups: if self.spec.retracts { 0 } else { self.occupied as u64 },
             ..BufferedOutput::default()
         }
     }

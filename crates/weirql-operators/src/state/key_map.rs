@@ -7,8 +7,6 @@ use arrow::datatypes::DataType;
 use weirql_types::Result;
 
 use super::{KeyLayout, KeyTable, SegmentedVec};
-use crate::changes::in_chunks;
-use crate::{Changes, StateChunk};
 
 /// So many keys with no state are never worth removing while others have some.
 const IDLE_KEYS: usize = 64;
@@ -101,23 +99,6 @@ impl<V: Default> KeyMap<V> {
     /// Roughly the bytes that [`Self::columns`] makes of these ids.
     pub(crate) fn gathered_bytes(&self, ids: impl ExactSizeIterator<Item = u32>) -> usize {
         self.keys.gathered_bytes(ids)
-    }
-
-    /// Saves the keys whose value passes `include` as a table, with the `columns` of those values.
-    /// The default value must not pass.
-    pub(crate) fn save(
-        &self,
-        table: usize,
-        columns: impl Fn(&[&V]) -> Result<Vec<ArrayRef>>,
-        include: impl Fn(&V) -> bool,
-        to: &mut dyn FnMut(StateChunk) -> Result<()>,
-    ) -> Result<()> {
-        let bytes = |some: &[(u32, &V)]| self.gathered_bytes(some.iter().map(|(id, _)| *id));
-        in_chunks(self.iter().filter(|(_, value)| include(value)), bytes, |chunk| {
-            let (ids, values): (Vec<_>, Vec<_>) = chunk.iter().copied().unzip();
-            let all = [self.columns(&ids)?, columns(&values)?].concat();
-            to(StateChunk { table, rows: Changes::from_columns(all, ids.len())? })
-        })
     }
 }
 

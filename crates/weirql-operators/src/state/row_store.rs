@@ -108,7 +108,17 @@ impl RowStore {
         (0..self.columns.len()).map(|column| self.column_bytes(column, ids.clone())).sum()
     }
 
-    /// The same, for one column.
+    /// The same for any one row, if no column has had long values.
+    pub(crate) fn estimated_row_bytes(&self) -> Option<usize> {
+        let bytes = |column: &Column| match &column.cells {
+            Cells::Words(..) => Some(size_of::<u64>()),
+            Cells::DoubleWords(_) => Some(size_of::<i128>()),
+            Cells::Bytes(bytes) => bytes.estimate(),
+        };
+        self.columns.iter().map(bytes).sum()
+    }
+
+    /// As [`Self::gathered_bytes`], for one column.
     pub(crate) fn column_bytes(
         &self,
         column: usize,

@@ -1,5 +1,6 @@
 //! Evaluates the functions for a round of partitions, and emits the results.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, NullArray};
@@ -8,6 +9,7 @@ use arrow::row::{RowConverter, SortField};
 use weirql_types::Result;
 
 use super::Over;
+use crate::changes::chunk_ranges;
 use crate::over::functions::{Run, Runs};
 use crate::over::partition::Task;
 use crate::state::ABSENT;
@@ -26,19 +28,18 @@ impl Over {
         let (mut prefixed_runs, mut prefix_states, mut folding) =
             <(Vec<_>, Vec<_>, Vec<_>)>::default();
         for (key, task) in tasks {
-            // Dropped rows are folded into a prefix state, for the frames that have no start.
-            let folds = self.extent[0].is_unbounded && !matches!(task.dropped, 0 | usize::MAX);
+            let folds = self.folds(task);
             if task.targets.is_empty() && !folds {
                 continue;
             }
             let (partition, first) = (&self.partitions[*key], task.visible.start);
-            let rows = &partition.rows[task.visible.clone()];
+            let rows = &partition.rows()[task.visible.clone()];
             for (at, row) in rows.iter().enumerate() {
                 visible.push(row.id);
                 values.push(row.value);
                 is_first.push(at == 0 || !order.are_peers(store, rows[at - 1], *row));
             }
-            partition.rows[task.targets.clone()].iter().for_each(|row| targets.push(row.id));
+            partition.rows()[task.targets.clone()].iter().for_each(|row| targets.push(row.id));
             if partition.prefix_state != ABSENT {
                 prefixed_runs.push(runs.len());
                 prefix_states.push(partition.prefix_state);
@@ -61,14 +62,29 @@ impl Over {
             is_first,
             prefixed_runs: &prefixed_runs,
             prefix_states: &self.prefix_states.gather(&prefix_states)?,
-            // Rows that are folded into a prefix state have to stay before those of later batches.
-            first_ordinal: time.batch_id << 32,
+            first_ordinal: super::first_ordinal(time),
         }
         .evaluate(&self.spec.functions)?;
         self.replace_prefix_states(&folding, &new_prefix_states)?;
+        self.emit_results(&targets, results, out)
+    }
+
+    /// Whether a task drops rows that have to be folded into a prefix state, for the frames that
+    /// have no start.
+    #[inline]
+    pub(super) fn folds(&self, task: &Task) -> bool {
+        self.extent[0].is_unbounded && !matches!(task.dropped, 0 | usize::MAX)
+    }
+
+    pub(super) fn emit_results(
+        &mut self,
+        ids: &[u32],
+        results: Vec<ArrayRef>,
+        out: &mut Vec<Changes>,
+    ) -> Result<()> {
         match self.spec.retracts {
-            true => self.replace_results(&targets, results, out),
-            false => self.emit(&targets, results, 1, out),
+            true => self.replace_results(ids, results, out),
+            false => self.emit(ids, results, 1, out),
         }
     }
 
@@ -82,7 +98,11 @@ impl Over {
         (0..self.spec.layout.types.len()).map(column).collect()
     }
 
-    fn replace_prefix_states(&mut self, keys: &[u32], states: &[ArrayRef]) -> Result<()> {
+    pub(super) fn replace_prefix_states(
+        &mut self,
+        keys: &[u32],
+        states: &[ArrayRef],
+    ) -> Result<()> {
         let rows: Vec<u32> = (0..keys.len() as u32).collect();
         let mut ids = self.prefix_states.insert(states, &rows)?;
         for (id, key) in ids.iter_mut().zip(keys) {
@@ -124,7 +144,10 @@ impl Over {
             .map(|id| (*id, std::mem::replace(&mut self.slots[*id as usize].results, ABSENT)));
         let (ids, emitted): (Vec<_>, Vec<_>) =
             taken.filter(|(_, emitted)| *emitted != ABSENT).unzip();
-        self.emit(&ids, self.results.gather(&emitted)?, -1, out)?;
+        let bytes = |run: Range<usize>| self.results.gathered_bytes(emitted[run].iter().copied());
+        for run in chunk_ranges(ids.len(), bytes) {
+            self.emit(&ids[run.clone()], self.results.gather(&emitted[run])?, -1, out)?;
+        }
         self.results.remove(&emitted);
         Ok(())
     }

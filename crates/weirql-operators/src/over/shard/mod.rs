@@ -1,6 +1,7 @@
 //! The partitions of some keys, computed when a micro-batch ends.
 
 mod evaluate;
+mod large;
 mod state;
 
 use std::collections::VecDeque;
@@ -9,11 +10,16 @@ use std::sync::Arc;
 use arrow::array::Array;
 use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::DataType;
-use weirql_types::Result;
+use hashbrown::HashMap;
+use weirql_types::{CHUNK_BYTES, Result};
 
+use self::large::RowCost;
+pub(super) use self::state::{new_rows_as_state, split_new_rows};
 use super::functions::Extent;
-use super::partition::{Comparator, Partition, Task};
+use super::incremental::IncrementalEvaluator;
+use super::partition::{Comparator, Partition, Task, expiry_time};
 use super::{Finality, Function, OverSpec, Ranking};
+use crate::changes::is_output_full;
 use crate::lateness::times_of;
 use crate::output_order::SORTED_ROWS;
 use crate::state::{
@@ -41,19 +47,33 @@ struct Slot {
 pub(super) struct Over {
     spec: Arc<OverSpec>,
     extent: [Extent; 2],
+    cost: RowCost,
     partitions: KeyMap<Partition>,
     /// By key, whether no further row can be within the limit. It is apart from the partitions,
     /// since a deduplication reads nothing else for most rows.
     is_full: Vec<bool>,
     buffer: InputBuffer,
     slots: Vec<Slot>,
+    /// How many of the buffered rows have been retracted.
+    retracted: usize,
     /// The emitted results, stored so that a retraction repeats them exactly.
     results: RowStore,
     prefix_states: RowStore,
+    /// By key, the evaluators of large partitions, each with its size; and the sum of those.
+    evaluators: HashMap<u32, (IncrementalEvaluator, usize)>,
+    evaluator_bytes: usize,
+    /// The large partition that is being computed, and what is left of its task.
+    large_task: Option<(u32, Task)>,
     timers: Timers,
     /// The partitions that may have work when the batch ends, and whether it has begun to end.
     queue: VecDeque<u32>,
     is_ending: bool,
+}
+
+/// Where a batch starts to number rows. Those that it folds into a prefix state stay before those
+/// of later batches.
+fn first_ordinal(time: BatchTime) -> u64 {
+    time.batch_id << 32
 }
 
 impl Over {
@@ -64,6 +84,7 @@ impl Over {
         let (is_full, slots, timers, queue, is_ending) = Default::default();
         Self {
             extent: Extent::of(&spec.functions),
+            cost: RowCost::of(&spec),
             partitions: KeyMap::new(&spec.layout.types[..spec.keys]),
             buffer: spec.order.buffer(&spec.layout),
             results: RowStore::new(&spec.result_types),
@@ -71,6 +92,10 @@ impl Over {
             spec,
             is_full,
             slots,
+            retracted: 0,
+            evaluators: HashMap::new(),
+            evaluator_bytes: 0,
+            large_task: None,
             timers,
             queue,
             is_ending,
@@ -106,12 +131,22 @@ impl Over {
         self.is_full[key as usize] = limit <= if is_dense { groups } else { rows };
     }
 
+    fn find(&self, rows: &Changes) -> Result<Vec<u32>> {
+        self.partitions.find(&rows.rows.columns()[..self.spec.keys], rows.len())
+    }
+
     fn intern(&mut self, input: &Changes) -> Result<Vec<u32>> {
         self.partitions.intern(&input.rows.columns()[..self.spec.keys], input.len())
     }
 
-    /// Puts rows in the partitions of these `keys`, and returns their ids.
-    fn add(&mut self, input: &Changes, keys: &[u32]) -> Result<Vec<u32>> {
+    /// Puts rows in the partitions of these `keys`, and returns their ids. Of rows that are loaded,
+    /// some may be `finalized`.
+    fn add(
+        &mut self,
+        input: &Changes,
+        keys: &[u32],
+        finalized: Option<&BooleanBuffer>,
+    ) -> Result<Vec<u32>> {
         let spec = self.spec.clone();
         let ids = self.buffer.apply(&spec.order.with_sort_columns(input.clone())?, |_| true)?;
         let abbreviated = spec.order.abbreviated_keys(input)?;
@@ -127,13 +162,24 @@ impl Over {
                 let comparator = Comparator(&spec.order, &self.buffer.store);
                 partition.mark_changed_from(partition.position(entry, comparator));
                 self.slots[id as usize].is_retracted = true;
+                self.retracted += 1;
+                // The partition's timer may have been for this row.
+                if spec.finality.is_in_order() {
+                    self.enqueue(key);
+                }
                 continue;
             }
-            partition.rows.push(entry);
+            partition.push(entry);
             if spec.retracts || spec.layout.retracts {
                 set_slot(&mut self.slots, id, Slot { results: ABSENT, is_retracted: false });
             }
             match &closes {
+                // Such a row is next due when it leaves the last frame, if that goes by time.
+                _ if finalized.is_some_and(|finalized| finalized.value(row)) => {
+                    if let Extent { range: Some(range), rows: 0, .. } = self.extent[0] {
+                        self.register_timer(key, expiry_time(entry.value, range));
+                    }
+                }
                 Some(times) if times.is_valid(row) => self.register_timer(key, times.value(row)),
                 None if spec.finality != Finality::AtEndOfInput => {
                     self.register_timer(key, entry.value);
@@ -144,7 +190,7 @@ impl Over {
         Ok(ids)
     }
 
-    fn progress(&self, time: BatchTime) -> Watermark {
+    pub(super) fn progress(&self, time: BatchTime) -> Watermark {
         match self.spec.finality {
             _ if time.evict == Watermark::End => Watermark::End,
             Finality::AtEndOfInput => Watermark::Unset,
@@ -159,7 +205,7 @@ impl Over {
             self.queue.extend(timers.iter().map(|timer| timer.id));
         }
         if progress == Watermark::End {
-            let has_rows = |(_, all): &(u32, &Partition)| all.rows.len() > all.finalized as usize;
+            let has_rows = |(_, all): &(u32, &Partition)| all.rows().len() > all.finalized as usize;
             let open: Vec<_> = self.partitions.iter().filter(has_rows).map(|it| it.0).collect();
             open.into_iter().for_each(|key| self.enqueue(key));
         }
@@ -184,7 +230,12 @@ impl Over {
             partition.timer = AT_END;
         }
         if spec.layout.retracts {
+            let before = gone.len();
             partition.remove_retracted(|id| self.slots[id as usize].is_retracted, gone);
+            self.retracted -= gone.len() - before;
+            if gone.len() > before && spec.finality.is_in_order() {
+                partition.timer = AT_END;
+            }
         }
         let comparator = Comparator(&spec.order, &self.buffer.store);
         partition.sort(comparator);
@@ -208,13 +259,13 @@ impl Over {
     #[inline]
     fn finish(&mut self, key: u32, task: &Task, gone: &mut Vec<u32>) {
         let (partition, store) = (&mut self.partitions[key], &self.buffer.store);
-        let dropped = &partition.rows[..task.dropped.min(partition.rows.len())];
+        let dropped = &partition.rows()[..task.dropped.min(partition.rows().len())];
         dropped.iter().for_each(|row| gone.push(row.id));
         let (count, keeps_prefix) = (dropped.len(), task.dropped != usize::MAX);
         if self.extent[0].is_unbounded && keeps_prefix {
             let peer_groups = dropped.chunk_by(|a, b| self.spec.order.are_peers(store, *a, *b));
-            partition.dropped_before.1 += peer_groups.count() as u64;
-            partition.dropped_before.0 += count as u64;
+            let (rows, groups) = partition.dropped_before;
+            partition.dropped_before = (rows + count as u64, groups + peer_groups.count() as u64);
         }
         partition.finish(task, count);
         if !keeps_prefix {
@@ -228,27 +279,38 @@ impl Over {
         self.update_is_full(key);
     }
 
-    /// Computes the next few queued partitions, and returns roughly how many rows that took.
+    fn remove_rows(&mut self, ids: &[u32]) {
+        if self.spec.retracts {
+            let results = ids.iter().map(|id| self.results_of(*id)).filter(|id| *id != ABSENT);
+            self.results.remove(&results.collect::<Vec<_>>());
+        }
+        self.buffer.remove(ids);
+    }
+
+    /// Computes the next few queued partitions, and returns roughly how many rows that took. It
+    /// stops at a large one, which becomes the `large_task`.
     fn run_round(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<usize> {
         let progress = self.progress(time);
         let (mut tasks, mut gone, mut rows) = (Vec::new(), Vec::new(), 0);
-        while let Some(key) = self.queue.pop_front_if(|_| rows < ROUND_ROWS) {
+        let (row_bytes, mut bytes) = (self.buffer.store.estimated_row_bytes(), 0);
+        while let Some(key) = self.queue.pop_front_if(|_| rows < ROUND_ROWS && bytes < CHUNK_BYTES)
+        {
             self.partitions.prefetch(self.queue.get(PREFETCH_DISTANCE).copied());
             if let Some(nearer) = self.queue.get(PREFETCH_DISTANCE / 2) {
-                prefetch(&self.partitions[*nearer].rows, 0);
+                prefetch(self.partitions[*nearer].rows(), 0);
             }
-            if let Some(task) = self.task(key, progress, &mut gone) {
-                rows += 1 + task.visible.len();
-                tasks.push((key, task));
-            }
+            self.rewind(key)?;
+            let Some(task) = self.task(key, progress, &mut gone) else { continue };
+            let Some(task_bytes) = self.round_bytes(key, &task, row_bytes) else {
+                self.large_task = Some((key, task));
+                break;
+            };
+            (rows, bytes) = (rows + 1 + task.visible.len(), bytes + task_bytes);
+            tasks.push((key, task));
         }
         self.evaluate(&tasks, time, out)?;
         tasks.iter().for_each(|(key, task)| self.finish(*key, task, &mut gone));
-        if self.spec.retracts {
-            let results = gone.iter().map(|id| self.results_of(*id)).filter(|id| *id != ABSENT);
-            self.results.remove(&results.collect::<Vec<_>>());
-        }
-        self.buffer.remove(&gone);
+        self.remove_rows(&gone);
         Ok(rows)
     }
 }
@@ -265,7 +327,7 @@ impl Operator for Over {
             keys = is_open.set_indices().map(|row| keys[row]).collect();
             input = input.filter(&is_open.into())?;
         }
-        let ids = self.add(&input, &keys)?;
+        let ids = self.add(&input, &keys, None)?;
         if self.spec.retracts {
             keys.iter().for_each(|key| self.enqueue(*key));
             let retracted = (0..ids.len()).filter(|row| input.weight(*row) < 0);
@@ -279,11 +341,16 @@ impl Operator for Over {
             self.enqueue_due(self.progress(time));
         }
         let mut rows = 0;
-        while !self.queue.is_empty() {
-            if rows >= 2 * OUTPUT_ROWS_PER_CALL {
+        while !self.queue.is_empty() || self.large_task.is_some() {
+            if rows >= 2 * OUTPUT_ROWS_PER_CALL || rows > 0 && is_output_full(out) {
                 return Ok(Flow::More);
             }
-            rows += self.run_round(time, out)?;
+            if let Some((key, task)) = self.large_task.take() {
+                rows += 1 + task.targets.len().min(ROUND_ROWS);
+                self.large_task = self.run_step(key, task, time, out)?.map(|rest| (key, rest));
+            } else {
+                rows += self.run_round(time, out)?;
+            }
         }
         self.is_ending = false;
         match self.buffer.store.len() + self.prefix_states.len() {
@@ -299,7 +366,29 @@ impl Operator for Over {
     }
 
     fn save(&self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        self.save_tables(to)
+        self.save_tables(&(0..self.partitions.id_bound() as u32).collect::<Vec<_>>(), to)
+    }
+
+    fn save_keys(
+        &self,
+        keys: &Changes,
+        to: &mut dyn FnMut(StateChunk) -> Result<()>,
+    ) -> Result<()> {
+        let mut keys = self.find(keys)?;
+        keys.retain(|key| *key != ABSENT);
+        self.save_tables(&keys, to)
+    }
+
+    fn next_by_watermark(&self, rows: &Changes, _time: BatchTime) -> Result<Vec<i64>> {
+        if self.spec.finality == Finality::ByClock {
+            return Ok(vec![AT_END; rows.len()]);
+        }
+        let has_rows = |partition: &&Partition| {
+            self.retracted == 0
+                || partition.rows().iter().any(|row| !self.slots[row.id as usize].is_retracted)
+        };
+        let timer = |key| self.partitions.get(key).filter(has_rows).map_or(AT_END, |it| it.timer);
+        Ok(self.find(rows)?.into_iter().map(timer).collect())
     }
 
     fn load(&mut self, saved: StateChunk) -> Result<()> {
@@ -311,10 +400,13 @@ impl Operator for Over {
         let own = size_of_val(&self.slots[..])
             + self.buffer.store.len() * SortedRows::ROW_BYTES
             + self.partitions.bytes()
-            + self.timers.bytes();
+            + self.timers.bytes()
+            + self.evaluator_bytes
+            + self.is_full.len()
+            + self.queue.capacity() * size_of::<u32>();
         let by_clock = self.spec.finality == Finality::ByClock;
         StateMetrics {
-            rows: (self.buffer.store.len() + self.prefix_states.len()) as u64,
+            rows: (self.buffer.store.len() - self.retracted + self.prefix_states.len()) as u64,
             bytes: (stores + own) as u64,
             next_by_watermark: self.timers.next().filter(|_| !by_clock),
             next_by_clock: self.timers.next().filter(|_| by_clock),
@@ -322,10 +414,12 @@ impl Operator for Over {
     }
 
     fn buffered(&self, _time: BatchTime) -> BufferedOutput {
-        let waiting =
-            self.partitions.iter().map(|(_, all)| all.rows.len() as u64 - u64::from(all.finalized));
+        let waiting = self
+            .partitions
+            .iter()
+            .map(|(_, all)| all.rows().len() as u64 - u64::from(all.finalized));
         BufferedOutput {
-            rows: if self.spec.retracts { 0 } else { waiting.sum() },
+            rows: if self.spec.retracts { 0 } else { waiting.sum::<u64>() - self.retracted as u64 },
             ..BufferedOutput::default()
         }
     }

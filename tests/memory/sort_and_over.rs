@@ -1,0 +1,29 @@
+//! `ORDER BY`, and `OVER` with no key, sort on disk.
+
+use rand::prelude::*;
+
+use crate::sandbox::Sandbox;
+
+#[test]
+fn rows_that_are_sorted_on_disk_come_in_the_same_order_with_the_same_results() {
+    let (sandbox, mut random) = (Sandbox::new(), StdRng::seed_from_u64(3));
+    let row = |id| {
+        let (k, v) = (random.random_range(0..9000), random.random_range(0.0..1.0));
+        format!("{id},{k},{v}\n")
+    };
+    sandbox.write("in.csv", format!("id,k,v\n{}", (0..30_000).map(row).collect::<String>()));
+    for query in [
+        "SELECT id, k FROM 'in.csv' ORDER BY k DESC",
+        "SELECT id, k FROM 'in.csv' ORDER BY k LIMIT 20000",
+        "SELECT id, row_number() OVER w, lag(v, 100) OVER w FROM 'in.csv' WINDOW w AS (ORDER BY k)",
+        "SELECT id, sum(v) OVER (ORDER BY k) FROM 'in.csv'",
+        "SELECT id, count(DISTINCT k) OVER w, median(v) OVER w FROM 'in.csv' WINDOW w AS (ORDER BY v)",
+    ] {
+        let [calm, spilled] = [&[][..], &["--memory-limit", "256KB"]].map(|limit| {
+            let outcome = sandbox.run(&[&["-c", query, "--format", "csv"], limit].concat(), "");
+            assert_eq!(outcome.status, 0, "{query}: {}", outcome.stderr);
+            outcome.stdout
+        });
+        assert!(calm.lines().count() >= 20_000 && calm == spilled, "{query}");
+    }
+}
