@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use super::{TOTALS, event, files, pad, restore, resume};
+use super::{EVENTS, TOTALS, event, files, pad, restore, resume, run};
 use crate::sandbox::Sandbox;
 
 /// Spoils each file in turn, and gives the names of those that some run could do without.
@@ -62,6 +62,21 @@ fn after_a_snapshot() {
     assert_eq!(
         spoil_each_file(&sandbox, "k:a,n:3,total:111"),
         ["65.commit missing", "65.intent damaged", "65.intent cut short", "65.intent missing"]
+    );
+}
+
+#[test]
+fn after_a_snapshot_of_runs() {
+    let sandbox = Sandbox::new();
+    let keys = (0..500).map(|key| event(1, &format!("key {key}"), 1));
+    sandbox.write("ev/1.json", keys.collect::<String>() + &event(1, "a", 1));
+    sandbox.write("ev/2.json", event(1, "a", 10));
+    run(&sandbox, &format!("{EVENTS} {TOTALS}"), "--once --memory-limit 16KB").rows();
+    assert_eq!(files(&sandbox.path().join("saved/stdout/parts")).len(), 2);
+    sandbox.write("ev/3.json", event(1, "a", 100));
+    assert_eq!(
+        spoil_each_file(&sandbox, "k:a,n:3,total:111"),
+        ["1.intent damaged", "1.intent cut short", "1.intent missing"]
     );
 }
 

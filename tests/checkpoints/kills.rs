@@ -64,11 +64,16 @@ fn lines(files: BTreeMap<PathBuf, Vec<u8>>) -> Vec<String> {
 
 /// Runs the job again and again, killing it within about `longest`, until a run gets to the end.
 /// Gives the number of kills.
-fn run_under_fire(sandbox: &Sandbox, mut longest: Duration, random: &mut StdRng) -> u32 {
-    let (sql, mut kills) = (format!("{EVENTS} {JOB}"), 0);
+fn run_under_fire(
+    sandbox: &Sandbox,
+    (job, flags): (&str, &str),
+    mut longest: Duration,
+    random: &mut StdRng,
+) -> u32 {
+    let (sql, mut kills) = (format!("{EVENTS} {job}"), 0);
     loop {
         let mut command = sandbox.command();
-        command.args(["-c", &sql, "--checkpoint", "saved", "--quiet"]).args(FLAGS.split(' '));
+        command.args(["-c", &sql, "--checkpoint", "saved", "--quiet"]).args(flags.split(' '));
         let mut child = command.arg(format!("--threads={}", 1 + kills % 3)).spawn().unwrap();
         std::thread::sleep(random.random_range(Duration::ZERO..=longest));
         child.kill().unwrap();
@@ -93,7 +98,32 @@ fn kills_at_random_moments_leave_every_row_exactly_once() {
     let (mut random, mut kills) = (StdRng::seed_from_u64(2), 0);
     while kills < 50 {
         let sandbox = with_input();
-        kills += run_under_fire(&sandbox, longest, &mut random);
+        kills += run_under_fire(&sandbox, (JOB, FLAGS), longest, &mut random);
+        assert!(output(&sandbox) == expected, "the output differs after {kills} kills");
+        longest /= 2;
+    }
+}
+
+/// The state spills, and snapshots and compactions are written beside the queries.
+#[test]
+fn kills_while_state_spills_leave_every_row_exactly_once() {
+    let job = "CREATE SINK totals USING json OPTIONS (path 'out/totals');
+        CREATE SINK visits USING json OPTIONS (path 'out/visits');
+        INSERT INTO totals SELECT v % 701 AS g, sum(v) AS total, length(max(repeat(k, 200))) AS wide
+          FROM ev GROUP BY g EMIT CHANGES;
+        INSERT INTO visits SELECT session_window.end, v % 997 AS g, length(max(repeat(k, 200))) AS wide
+          FROM ev WATERMARK ts DELAY OF INTERVAL 5 MINUTES GROUP BY session_window(ts, '9 minutes'), g";
+    let (calm, flags) = (with_input(), format!("{FLAGS} --memory-limit 128KB"));
+    run(&calm, &format!("{EVENTS} {job}"), FLAGS).rows();
+    let (expected, spilled, started) = (output(&calm), with_input(), Instant::now());
+    run(&spilled, &format!("{EVENTS} {job}"), &flags).rows();
+    let (mut longest, runs) =
+        (started.elapsed() / 10, files(&spilled.path().join("saved/totals/parts")));
+    assert!(output(&spilled) == expected && (1..24).contains(&runs.len()), "{} runs", runs.len());
+    let (mut random, mut kills) = (StdRng::seed_from_u64(3), 0);
+    while kills < 25 {
+        let sandbox = with_input();
+        kills += run_under_fire(&sandbox, (job, &flags), longest, &mut random);
         assert!(output(&sandbox) == expected, "the output differs after {kills} kills");
         longest /= 2;
     }

@@ -7,6 +7,8 @@
 //! - `commit PATH`: one that is in a commit after the snapshot.
 //! - `new PATH`: one that comes after the restart.
 //! - `workers`: that the checkpoint is written by two workers. The stored one is also resumed on three.
+//! - `runs`: that it is written under a tiny memory limit, so that its snapshot is made of runs.
+//!   The stored one is also resumed on workers.
 //! - `settings`: that the defaults have changed since, so that the stored checkpoint goes on as under
 //!   these statements. A warning must name them.
 //! - `stored only`: that this build would have emitted other rows before the restart.
@@ -48,6 +50,8 @@ impl Case {
     fn make(&self) -> Sandbox {
         let pool = self.sections("workers").next().map(|_| WorkerPool::of(2));
         let flags = pool.as_ref().map_or("--threads=2".to_owned(), |pool| pool.flag(..));
+        let has_runs = self.sections("runs").next().is_some();
+        let flags = flags + if has_runs { " --memory-limit=1KB" } else { "" };
         let sandbox = Sandbox::new();
         self.write("snapshot", &sandbox);
         self.run(&sandbox, &flags);
@@ -57,6 +61,7 @@ impl Case {
         assert!(!sandbox.path().join("saved/stdout/0.snapshot").exists());
         self.write("commit", &sandbox);
         self.run(&sandbox, &flags);
+        assert!(!has_runs || !files(&sandbox.path().join("saved/stdout/parts")).is_empty());
         sandbox
     }
 
@@ -103,7 +108,7 @@ fn check_all(cases: &str) {
             restore(&sandbox.path().join("saved/stdout"), &files(&stored));
             sandbox
         };
-        if case.sections("workers").next().is_some() {
+        if case.sections("workers").chain(case.sections("runs")).next().is_some() {
             let (sandbox, pool) = (with_stored(), WorkerPool::of(3));
             case.write("new", &sandbox);
             case.compare(case.run(&sandbox, &pool.flag(..)), &stored);

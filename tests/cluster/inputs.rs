@@ -235,9 +235,9 @@ fn a_large_table_reaches_every_worker_or_names_their_limit() {
     let outcome = succeeded(run(&sandbox, &sql, &format!("--drain {}", pool.flag(..))));
     assert_eq!(outcome.stdout, format!("{{\"n\":{}}}\n", ROWS * 1000));
 
-    // A column that only expressions read is kept as a dictionary, which would fit.
+    // The table spills. A column that only expressions read would be kept as a dictionary.
     let sql = sql.replace("sum(length(pad))", "max(pad)");
     let pool = WorkerPool::with(1, |it| _ = it.arg("--memory-limit=16MB"));
     let outcome = run(&sandbox, &sql, &format!("--drain {}", pool.flag(..)));
-    assert!(outcome.stderr.contains("raise the workers' --memory-limit"), "{}", outcome.stderr);
+    assert_eq!(succeeded(outcome).stdout, succeeded(run(&sandbox, &sql, "--drain")).stdout);
 }

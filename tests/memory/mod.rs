@@ -8,6 +8,7 @@ mod random_queries;
 mod shared_scans;
 mod sinks;
 mod slow_reader;
+mod sort_and_over;
 mod stream_joins;
 
 use rand::prelude::*;
@@ -117,10 +118,7 @@ fn spilled_state_is_still_reported() {
 fn what_cannot_spill_stops_with_an_error_that_names_it() {
     let sandbox = input();
     for (query, culprit) in [
-        (
-            "SELECT k, count(*) FROM e GROUP BY k ORDER BY k EMIT COMPLETE",
-            "`Sort by k ASC NULLS FIRST` has no key",
-        ),
+        ("SELECT k, sum(v) OVER () AS total FROM e EMIT CHANGES", "`Over sum(v)` has no key"),
         (
             "SELECT k < 0, size(collect_list(repeat(name, 9))) FROM e GROUP BY 1 EMIT UPDATE",
             "one key in `Aggregate",

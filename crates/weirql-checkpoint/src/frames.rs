@@ -19,6 +19,10 @@ pub(crate) enum Kind {
     Rows([u32; 2]),
     /// JSON that names a file of rows, which are read as if they were here.
     Part,
+    /// JSON that names the file of a run.
+    Run,
+    /// Bytes of a run.
+    Block,
     End,
 }
 
@@ -57,6 +61,11 @@ impl<T> Frames<T> {
         Self { file, seed: section.seed, bytes: section.bytes.start, end: Some(section.bytes.end) }
     }
 
+    /// The frames from one whose checksum has this `seed`, at whose start `file` stands.
+    pub(crate) fn from_seed(file: T, seed: u64) -> Self {
+        Self { file, seed, bytes: 0, end: None }
+    }
+
     /// What the next frame's checksum is seeded with.
     pub(crate) fn seed(&self) -> u64 {
         self.seed
@@ -90,6 +99,8 @@ impl<W: Write> Frames<W> {
             Kind::Note => [1, 0, 0],
             Kind::Rows([stage, part]) => [2, stage, part],
             Kind::Part => [3, 0, 0],
+            Kind::Run => [4, 0, 0],
+            Kind::Block => [5, 0, 0],
         };
         let length = body.len() as u64;
         let mut head = words.map(u32::to_le_bytes).concat();
@@ -130,6 +141,8 @@ impl<R: Read> Frames<R> {
             1 => Kind::Note,
             2 => Kind::Rows([word(&head, 4), word(&head, 8)]),
             3 => Kind::Part,
+            4 => Kind::Run,
+            5 => Kind::Block,
             _ => return Err(ReadError::Damaged),
         };
         Ok((kind, body))

@@ -14,9 +14,10 @@ use weirql_types::{Error, Result};
 
 use crate::help::restore_help;
 use crate::names::{Name, folder_name, is_log_file, query_name};
+use crate::part::PARTS;
 use crate::reader::missing;
 use crate::writer::cannot_write;
-use crate::{LogReplay, Part, ReadOnly, Reader, Storage, Writer, part_store};
+use crate::{LogReplay, Part, ReadOnly, Reader, RunName, Storage, Writer, part_store};
 
 /// What a commit counts for beside its bytes, since each takes a block and time to replay.
 const COMMIT_WEIGHT: u64 = 16 << 10;
@@ -37,11 +38,21 @@ pub struct Log {
     intent: Option<u64>,
     snapshot_bytes: u64,
     journal_weight: u64,
-    /// The parts that the snapshot and the commits name.
+    /// The weight of the commits that snapshots have replaced since it was opened.
+    replaced_weight: u64,
+    /// The files in the folder of parts that the snapshot and the commits name.
     parts: HashSet<String>,
     has_unindexed_rows: bool,
     /// Without a lock, what each file is stored as, or none if it has several versions.
     stored_as: HashMap<String, Option<String>>,
+}
+
+/// The place between two batches in a [`Log`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LogPosition {
+    /// The number of the next batch.
+    pub batch: u64,
+    weight: u64,
 }
 
 impl Log {
@@ -121,6 +132,7 @@ impl Log {
             intent,
             snapshot_bytes,
             journal_weight,
+            replaced_weight: 0,
             parts: HashSet::new(),
             has_unindexed_rows: false,
             stored_as: HashMap::new(),
@@ -215,8 +227,13 @@ impl Log {
 
     /// Commits the batch that has begun by a snapshot, which `save` writes.
     pub fn commit_snapshot(&mut self, save: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
-        self.next += 1;
+        self.skip_commit();
         self.compact(save)
+    }
+
+    /// Leaves the batch that has begun to be committed by the snapshot that is written next.
+    pub fn skip_commit(&mut self) {
+        self.next += 1;
     }
 
     /// What the commits since the snapshot weigh.
@@ -237,21 +254,54 @@ impl Log {
 
     /// Lets `save` write a snapshot of the committed state, and deletes the files that it replaces.
     pub fn compact(&mut self, save: impl FnOnce(&mut Writer) -> Result<()>) -> Result<()> {
-        let mut file = self.writer(Name::Snapshot(self.next))?;
+        self.compact_until(self.position(), save)
+    }
+
+    /// How far the log has come.
+    pub fn position(&self) -> LogPosition {
+        LogPosition { batch: self.next, weight: self.replaced_weight + self.journal_weight }
+    }
+
+    /// Where the snapshot stands.
+    pub fn snapshot_position(&self) -> LogPosition {
+        LogPosition { batch: self.snapshot, weight: self.replaced_weight }
+    }
+
+    /// What the commits since a position weigh.
+    pub fn weight_since(&self, position: LogPosition) -> u64 {
+        self.position().weight - position.weight
+    }
+
+    /// As [`Self::compact`], with the state at an earlier `position`. No commit since has a part.
+    pub fn compact_until(
+        &mut self,
+        position: LogPosition,
+        save: impl FnOnce(&mut Writer) -> Result<()>,
+    ) -> Result<()> {
+        let mut file = self.writer(Name::Snapshot(position.batch))?;
         save(&mut file)?;
-        let (parts, bytes) = (take(&mut file.parts), file.finish()?);
-        let had_parts = !take(&mut self.parts).is_empty();
-        (self.snapshot_bytes, self.journal_weight) = (bytes + self.retain_parts(parts), 0);
+        let (parts, runs, bytes) = (take(&mut file.parts), take(&mut file.runs), file.finish()?);
+        let (has_workers, old_parts) = (!parts.is_empty(), take(&mut self.parts));
+        self.snapshot_bytes = bytes + self.retain_parts(parts);
+        self.retain_runs(runs);
+        (self.journal_weight, self.replaced_weight) =
+            (self.weight_since(position), position.weight);
         self.has_unindexed_rows = false;
-        let old = std::mem::replace(&mut self.snapshot, self.next);
-        assert!(old < self.next, "a snapshot follows a commit");
+        let old = std::mem::replace(&mut self.snapshot, position.batch);
+        assert!(old < position.batch, "a snapshot follows a commit");
         self.remove(Name::Snapshot(old))?;
-        (old..self.next).try_for_each(|batch| self.remove(Name::Commit(batch)))?;
-        if had_parts {
-            part_store::remove_unreferenced(&*self.storage, &self.folder, &self.parts)
-        } else {
-            Ok(())
+        (old..position.batch).try_for_each(|batch| self.remove(Name::Commit(batch)))?;
+        // A worker that is lost may leave parts that nothing has named.
+        if has_workers {
+            return part_store::remove_unreferenced(&*self.storage, &self.folder, &self.parts);
         }
+        let mut outdated = Vec::from_iter(old_parts.difference(&self.parts));
+        outdated.sort();
+        outdated.into_iter().try_for_each(|name| self.remove(format_args!("{PARTS}/{name}")))
+    }
+
+    fn retain_runs(&mut self, runs: Vec<RunName>) {
+        self.parts.extend(runs.into_iter().map(|run| run.name));
     }
 
     /// Keeps these parts from being deleted, and returns their weight.
@@ -311,7 +361,9 @@ impl LogReplay for Log {
         let mut file = self.reader(Name::Snapshot(self.snapshot))?;
         let loaded = load(&mut file)?;
         let (parts, is_unindexed) = (take(&mut file.parts), file.has_unindexed_rows);
+        let runs = take(&mut file.runs);
         self.snapshot_bytes = file.finish()? + self.retain_parts(parts);
+        self.retain_runs(runs);
         self.has_unindexed_rows |= is_unindexed;
         Ok(loaded)
     }

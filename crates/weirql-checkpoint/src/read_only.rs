@@ -1,6 +1,7 @@
 //! Storage that is read and never changed, for finding out what a run would find.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Result};
 use std::path::Path;
 use std::sync::Arc;
@@ -18,6 +19,10 @@ impl Storage for ReadOnly {
 
     fn open(&self, path: &Path) -> Result<Box<dyn Read + Send>> {
         self.0.open(path)
+    }
+
+    fn open_local(&self, path: &Path) -> Result<File> {
+        self.0.open_local(path)
     }
 
     fn rename(&self, _: &Path, _: &Path) -> Result<()> {

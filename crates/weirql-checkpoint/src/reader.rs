@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 
 use arrow::array::{Int32Array, RecordBatch};
 use serde::de::DeserializeOwned;
-use weirql_types::{Error, Result, decode_rows};
+use weirql_types::{Error, Result, decode_rows, widen};
 
 use crate::frames::{Frames, Kind, ReadError, VERSION};
-use crate::narrow::widen;
 use crate::part::PARTS;
 use crate::sections::Section;
-use crate::{Part, Selection, Storage};
+use crate::{Part, RunName, RunReader, Selection, Storage};
 
 type FileFrames = Frames<BufReader<Box<dyn Read + Send>>>;
 
@@ -27,6 +26,8 @@ pub struct Reader<'a> {
     /// The parts that it has named so far, and the one whose rows are being returned.
     pub(crate) parts: Vec<Part>,
     within: Option<Box<Self>>,
+    /// The runs that it has named so far.
+    pub(crate) runs: Vec<RunName>,
     /// With a selection, only some `sections` of a part are read. Those listed are still to come.
     pub(crate) selection: Option<&'a Selection>,
     sections: VecDeque<Section>,
@@ -67,7 +68,7 @@ impl<'a> Reader<'a> {
     ) -> Result<Self> {
         let first = frames.and_then(|mut frames| Ok((frames.read()?, frames)));
         let (next, frames) = first.map_err(|error| explain(error, &path, &help))?;
-        let (parts, within, selection, sections, has_unindexed_rows) = Default::default();
+        let (parts, within, runs, selection, sections, has_unindexed_rows) = Default::default();
         Ok(Self {
             storage,
             path,
@@ -76,6 +77,7 @@ impl<'a> Reader<'a> {
             next,
             parts,
             within,
+            runs,
             selection,
             sections,
             has_unindexed_rows,
@@ -115,9 +117,24 @@ impl<'a> Reader<'a> {
                     self.advance()?;
                 }
                 Kind::Part => self.has_unindexed_rows |= self.part()?.index.is_none(),
-                Kind::Note | Kind::End => return Ok(()),
+                Kind::Run => self.has_unindexed_rows |= !self.runs()?.is_empty(),
+                Kind::Note | Kind::Block | Kind::End => return Ok(()),
             }
         }
+    }
+
+    /// Opens one of its runs.
+    pub fn open_run(&self, run: &RunName) -> Result<RunReader> {
+        RunReader::open(self.storage, &self.path.with_file_name(PARTS), run, self.help.clone())
+    }
+
+    /// The runs that come next.
+    pub fn runs(&mut self) -> Result<Vec<RunName>> {
+        while self.next.0 == Kind::Run {
+            let run = self.json(Kind::Run)?;
+            self.runs.push(run);
+        }
+        Ok(self.runs.clone())
     }
 
     /// The part that comes next.
@@ -172,7 +189,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn explain(error: ReadError, path: &Path, help: &str) -> Error {
+pub(crate) fn explain(error: ReadError, path: &Path, help: &str) -> Error {
     let action = format!("cannot read the checkpoint file {}", path.display());
     match error {
         ReadError::Cut => Error::io(action, "it is cut short").with_help(help),

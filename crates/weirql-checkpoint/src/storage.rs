@@ -25,6 +25,14 @@ pub trait Storage: Send + Sync + Debug {
         Ok(Box::new(file))
     }
 
+    /// Opens a file to be read at random, even after it has been deleted. One that is not on this
+    /// machine's disk is copied there.
+    fn open_local(&self, path: &Path) -> Result<File> {
+        let (mut stored, mut copy) = (self.open(path)?, tempfile::tempfile()?);
+        io::copy(&mut stored, &mut copy)?;
+        Ok(copy)
+    }
+
     /// Moves a file in one step, in place of any that is there.
     fn rename(&self, from: &Path, to: &Path) -> Result<()>;
 
@@ -144,6 +152,10 @@ impl Storage for Disk {
         let mut file = File::open(path)?;
         file.seek(SeekFrom::Start(range.start))?;
         Ok(Box::new(file.take(range.end - range.start)))
+    }
+
+    fn open_local(&self, path: &Path) -> Result<File> {
+        File::open(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::fmt;
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
@@ -189,6 +190,10 @@ impl Storage for WriteBehind {
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn Read + Send>> {
         self.after_queued_calls()?.open(path)
+    }
+
+    fn open_local(&self, path: &Path) -> io::Result<File> {
+        self.after_queued_calls()?.open_local(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

@@ -6,11 +6,10 @@ use std::sync::Arc;
 
 use arrow::array::{Int32Array, RecordBatch};
 use serde::Serialize;
-use weirql_types::{Error, Result, encode_rows};
+use weirql_types::{Error, Result, encode_rows, narrow};
 
 use crate::frames::{Frames, Kind};
-use crate::narrow::narrow;
-use crate::{Part, Storage, StoredFile};
+use crate::{Part, RunName, Storage, StoredFile};
 
 /// Small records are gathered into writes of this size.
 const BUFFER_BYTES: usize = 256 << 10;
@@ -28,6 +27,7 @@ pub struct Writer {
     body: Vec<u8>,
     /// The parts that it names.
     pub(crate) parts: Vec<Part>,
+    pub(crate) runs: Vec<RunName>,
 }
 
 impl Writer {
@@ -58,6 +58,7 @@ impl Writer {
             frames,
             body: Vec::new(),
             parts: Vec::new(),
+            runs: Vec::new(),
         })
     }
 
@@ -71,6 +72,16 @@ impl Writer {
         self.json(Kind::Part, &part)?;
         self.parts.push(part);
         Ok(())
+    }
+
+    /// Adds the state in a run, by naming it. An operator's runs go oldest first.
+    pub fn run(&mut self, run: &RunName) -> Result<()> {
+        self.runs.push(run.clone());
+        self.json(Kind::Run, run)
+    }
+
+    pub(crate) fn block(&mut self, bytes: &[u8]) -> Result<()> {
+        self.frames.write(Kind::Block, bytes).map_err(|cause| cannot_write(&self.path, &cause))
     }
 
     fn json(&mut self, kind: Kind, note: &impl Serialize) -> Result<()> {

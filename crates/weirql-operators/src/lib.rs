@@ -5,12 +5,15 @@
 mod aggregate;
 mod changes;
 mod consolidate;
+#[cfg(test)]
+mod contract;
 mod distinct;
 mod filter;
 mod generate;
 pub mod join;
 mod lateness;
 mod limit;
+pub mod lsm;
 mod operator;
 mod output_order;
 pub mod over;

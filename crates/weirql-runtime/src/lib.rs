@@ -37,7 +37,11 @@ pub use pipeline::{
 };
 pub use pool::{JobQueue, Pending, ThreadPool};
 pub use progress::{Progress, StateProgress, WorkerProgress};
-pub use recovery::{CheckpointHandle, Journal, LocalState, Record, Records, Recovery, Replay};
+use recovery::StageInfo;
+pub use recovery::{
+    CheckpointHandle, IncrementalState, Journal, LocalState, Record, Records, Recovery, Replay,
+    StageIncrement,
+};
 pub use resident::watch_resident_memory;
 pub use row_counts::{RowCounts, TableReport};
 pub use split_limiter::{SplitLimiter, SplitPermit};

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use weirql_checkpoint::{LogHandle, PartStore, WriteBehind, Writer};
 use weirql_connectors::store;
-use weirql_operators::{BatchTime, Changes};
+use weirql_operators::lsm::{Allowance, Increment, Run};
+use weirql_operators::{BatchTime, Changes, OperatorSpec, StateMetrics};
 use weirql_types::Result;
 
 use crate::checkpoint::DroppedColumns;
@@ -50,6 +51,52 @@ pub trait LocalState {
 
     /// Is told that it now has the state after the batch at `time`, all loaded and replayed.
     fn restored(&mut self, time: BatchTime, pool: &JobQueue) -> Result<()>;
+
+    /// Itself, if it can be stored as sorted runs.
+    fn incremental(&mut self) -> Option<&mut dyn IncrementalState> {
+        None
+    }
+}
+
+/// State that a snapshot can store as sorted runs, of which only the newest has to be written.
+pub trait IncrementalState {
+    /// Whether it takes more than so many bytes, or has keys on disk.
+    fn is_large(&self, bytes: u64) -> bool;
+
+    /// By stage, what has changed since the last call, or all its state if it has been saved since
+    /// or is far from `large` bytes. It is called between two batches.
+    fn take_increments(&mut self, large: u64, pool: &JobQueue) -> Result<Vec<StageIncrement>>;
+
+    /// Gives a stage the `runs` of a snapshot after the batch at `time`, oldest first.
+    fn restore_runs(
+        &mut self,
+        stage: usize,
+        runs: &[Arc<Run>],
+        size: StateMetrics,
+        time: BatchTime,
+        pool: &JobQueue,
+    ) -> Result<()>;
+}
+
+/// What one stage adds to a snapshot.
+pub struct StageIncrement {
+    pub(crate) info: StageInfo,
+    /// In the order of their key groups.
+    pub(crate) shards: Vec<Increment>,
+}
+
+/// What it takes to write and compact a stage's runs.
+#[derive(Clone)]
+pub(crate) struct StageInfo {
+    pub(crate) spec: Arc<dyn OperatorSpec>,
+    /// Of the last batch, by the stage's own watermark.
+    pub(crate) time: BatchTime,
+    /// The rows of its state.
+    pub(crate) rows: u64,
+    pub(crate) allowance: Allowance,
+    /// Whether this increment has all the state, and whether the next need not.
+    pub(crate) is_full: bool,
+    pub(crate) tracks_changes: bool,
 }
 
 impl<T: LocalState> Recovery for T {

@@ -14,6 +14,7 @@ mod interval;
 mod ipc;
 mod lock;
 mod memory;
+mod narrow;
 mod nearest;
 mod options;
 pub mod outage;
@@ -38,7 +39,10 @@ pub use floats::{has_floats, normalize_floats, ordered_f32_bits, ordered_f64_bit
 pub use interval::Interval;
 pub use ipc::{decode_rows, encode_rows};
 pub use lock::lock;
-pub use memory::{CHUNK_BYTES, column_bytes};
+pub use memory::{
+    CHUNK_BYTES, MAX_CHUNK_BYTES, column_bytes, packed_bytes, range_bytes, taken_bytes,
+};
+pub use narrow::{narrow, widen};
 pub use nearest::nearest;
 pub use options::{OptionDefault, OptionSpec, OptionType, Options, one_of};
 pub use panics::{catch_callback_panic, catch_panic};

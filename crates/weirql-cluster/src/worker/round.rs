@@ -20,9 +20,7 @@ use crate::protocol::{self, BatchStep, JobKind, JobSpec, SplitContent, SplitTask
 use weirql_runtime::Monitor;
 use weirql_runtime::checkpoint::{DroppedColumns, restore_state};
 use weirql_runtime::dataflow::{Dataflow, Stages};
-use weirql_runtime::{
-    Execution, LocalState, Record, RemoteSplitReport, SplitContext,
-};
+use weirql_runtime::{Execution, LocalState, Record, RemoteSplitReport, SplitContext};
 
 pub(super) struct Round {
     number: usize,

@@ -3,6 +3,7 @@
 
 mod cases;
 mod large_rows;
+mod tree;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -47,6 +48,9 @@ struct Row {
 
 /// Checks the rules for a few seeds.
 pub(crate) fn check(spec: Arc<dyn OperatorSpec>, ports: &[Port<'_>]) {
+    if spec.keys() > 0 {
+        (0..6).for_each(|seed| tree::check(&spec, ports, seed));
+    }
     for seed in 0..3 {
         let (mut random, mut live) = (StdRng::seed_from_u64(seed), vec![Vec::new(); ports.len()]);
         let (mut whole, mut paged) = (spec.clone().start(), Paged::new(spec.clone()));

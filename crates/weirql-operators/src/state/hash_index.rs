@@ -163,8 +163,12 @@ impl<S: KeyStore> HashIndex<S> {
         nulls: Option<&NullBuffer>,
         key: impl Fn(usize) -> S::Key<'a>,
     ) -> Vec<u32> {
-        let (mut ids, mut probes) = (Vec::with_capacity(rows), Vec::new());
+        let (mut ids, mut probes, before) = (Vec::with_capacity(rows), Vec::new(), self.len());
         for start in (0..rows).step_by(BLOCK) {
+            // If no key has repeated so far, the table grows for the rest in one step.
+            if start == BLOCK && self.len() == before + BLOCK && self.room < rows - start {
+                self.rehash(None, rows - start);
+            }
             self.prepare((start..rows.min(start + BLOCK)).map(&key), &mut probes);
             ids.extend(probes.iter().enumerate().map(|(at, probe)| {
                 self.prefetch_ahead(&probes, at);
@@ -184,7 +188,7 @@ impl<S: KeyStore> HashIndex<S> {
         if self.null != ABSENT && !is_live[self.null as usize] {
             self.null = ABSENT;
         }
-        self.rehash(Some(is_live));
+        self.rehash(Some(is_live), 0);
     }
 
     /// Frees the buckets. No key may be found or added after this.
@@ -263,7 +267,7 @@ impl<S: KeyStore> HashIndex<S> {
             return id;
         }
         if self.room == 0 {
-            self.rehash(None);
+            self.rehash(None, 0);
         }
         let id = self.add(Some(probe.key));
         self.place(probe.hash, probe.tag, id);
@@ -301,13 +305,14 @@ impl<S: KeyStore> HashIndex<S> {
         false
     }
 
-    /// Moves the keys, or only those that are live, to the fewest buckets that have room for more.
+    /// Moves the keys, or only those that are live, to the fewest buckets that have room for some
+    /// more, and for the `expected`.
     ///
     /// Old segments are freed as new ones fill, so the two tables are never in memory together.
     #[cold]
-    fn rehash(&mut self, is_live: Option<&[bool]>) {
+    fn rehash(&mut self, is_live: Option<&[bool]>, expected: usize) {
         let (len, old, mut size) = (self.len(), std::mem::take(&mut self.buckets), 1);
-        while capacity(size) <= len + len / 4 {
+        while capacity(size) <= len + len / 4 || capacity(size) < len + expected {
             size += growth(size);
         }
         let old_size = std::mem::replace(&mut self.size, size);

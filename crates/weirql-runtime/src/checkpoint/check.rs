@@ -55,6 +55,7 @@ impl Checkpoint {
             Some(_) => self.recover(pipeline, feeds.len(), &options.job_queue()?)?,
             None => None,
         };
+        self.incremental.await_verification()?;
         check_sink(Some(&self.resume_context(&self.metadata.sink)))?;
         let rejects = self.resume_context(&self.metadata.rejects);
         options.rejects.iter().try_for_each(|folder| check_rejects(folder, &rejects))?;

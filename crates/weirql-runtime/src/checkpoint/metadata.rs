@@ -117,7 +117,7 @@ pub(crate) struct CommitMetadata {
     /// The digests of the tables that may not change.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) tables: Vec<u64>,
-    /// By operator, the rows and bytes of its state. Recovery does not need them.
+    /// By operator, the rows and bytes of its state.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) state: Vec<(u64, u64)>,
     /// The committables.

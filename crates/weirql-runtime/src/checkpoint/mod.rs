@@ -7,19 +7,22 @@ mod check;
 mod commit;
 mod difference;
 mod dropped_calls;
+mod incremental;
 mod inspect;
+mod job;
 mod metadata;
 mod positions;
 mod reconcile;
 mod redact;
 mod restore;
+mod stored_run;
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
-use weirql_checkpoint::{Log, Storage, WriteBehind, Writer, rebuild_help};
+use weirql_checkpoint::{Log, RunFolder, Storage, WriteBehind, Writer, rebuild_help};
 use weirql_connectors::sink::{PrecommitFile, ResumeContext};
 use weirql_connectors::store::checkpoint_storage;
 use weirql_plan::{JoinPlanning, StateDescription};
@@ -27,6 +30,7 @@ use weirql_types::{Error, QueryContext, Result};
 
 use self::commit::Commit;
 pub use self::dropped_calls::DroppedColumns;
+use self::incremental::IncrementalSnapshots;
 pub use self::inspect::{CheckpointInfo, OperatorInfo, SourceInfo, inspect};
 pub use self::metadata::Inferred;
 use self::metadata::Manifest;
@@ -34,7 +38,10 @@ pub(crate) use self::metadata::{BatchTimes, CommitMetadata, FeedPosition, Intent
 use self::reconcile::{Reconciled, changed, reconcile};
 use self::restore::restore;
 pub use self::restore::restore_state;
-use crate::{CheckpointHandle, JobQueue, Journal, Monitor, Recovery, RuntimeOptions};
+use self::stored_run::RunStore;
+use crate::{
+    CheckpointHandle, IncrementalState, JobQueue, Journal, Monitor, Recovery, RuntimeOptions,
+};
 
 /// Commits that weigh less than this in all are not worth a snapshot.
 const LEAST_COMPACTED: u64 = 1 << 20;
@@ -50,6 +57,10 @@ pub struct Checkpoint {
     open: Arc<Monitor<Option<Commit>>>,
     /// The most that records may take while they wait in memory.
     max_buffered: u64,
+    /// It comes before the log, so that its threads end before the lock is gone.
+    incremental: IncrementalSnapshots,
+    /// Whether this run has begun a batch.
+    has_begun: bool,
     log: Log,
     /// Those of the log, for an [`CheckpointHandle`].
     commits: Arc<Monitor<Range<u64>>>,
@@ -93,6 +104,7 @@ impl Checkpoint {
         let (storage, snapshot_every) = storage_of(options, directory)?;
         let share = options.memory_limit.map_or(u64::MAX, |limit| limit / QUEUED_SHARE);
         let max_buffered = share.min(BUFFERED_BYTES);
+        let direct = storage.clone();
         let storage = Arc::new(WriteBehind::new(wrap(storage), share.min(QUEUED_BYTES) as usize));
         let mut log = Log::open(storage.clone(), directory, name)?;
         let Reconciled { manifest, warning } = match Manifest::read(&log)? {
@@ -105,11 +117,17 @@ impl Checkpoint {
         };
         let next_manifest = warning.is_some().then(|| manifest.clone());
         let dropped = DroppedColumns::of(&manifest.aggregates);
+        let store =
+            RunStore { folder: RunFolder::new(direct, log.folder()), dropped: dropped.clone() };
+        let incremental =
+            IncrementalSnapshots::new(store, options.limit().0, snapshot_every.is_some());
         let is_begun_in_format_1 = manifest.begun_in.is_none();
         let (open, metadata, owner) = (Arc::default(), CommitMetadata::default(), manifest.owner);
         Ok(Some(Self {
             open,
             max_buffered,
+            incremental,
+            has_begun: false,
             log,
             commits: Arc::default(),
             storage,
@@ -164,7 +182,10 @@ impl Checkpoint {
         feeds: usize,
         pool: &JobQueue,
     ) -> Result<Option<Intent>> {
-        self.metadata = restore(&mut self.log, &self.dropped, pipeline.local_state(), pool)?;
+        let runs;
+        (self.metadata, runs) =
+            restore(&mut self.log, &self.dropped, pipeline.local_state(), pool)?;
+        self.incremental.resume(runs, &self.log)?;
         if self.metadata.time.is_some() && self.metadata.feeds.len() != feeds {
             return Err(changed(&self.log, "it reads a different number of streams"));
         }
@@ -221,8 +242,11 @@ impl Checkpoint {
         let room = match self.snapshot_every {
             // Every other snapshot of a test takes the place of a commit.
             Some(batches) if (intent.time.batch + 1).is_multiple_of(batches.saturating_mul(2)) => 0,
+            // Nothing tells yet whether a batch's input makes the state large.
+            None if !self.has_begun => u64::MAX,
             _ => self.log.snapshot_cost(state_bytes.max(LEAST_COMPACTED)),
         };
+        self.has_begun = true;
         let commit = match room <= self.max_buffered && !intent.time.is_end {
             true => Commit::Buffering { file, records: Vec::new(), room },
             false => Commit::Writing(file),
@@ -236,11 +260,14 @@ impl Checkpoint {
         &mut self,
         metadata: CommitMetadata,
         pipeline: &mut impl Recovery,
+        pool: &JobQueue,
     ) -> Result<()> {
         let commit = self.open.update(Option::take).expect("a batch is running");
         let Some(mut file) = commit.into_file()? else {
             self.metadata.advance(metadata);
-            return self.log.commit_snapshot(|file| save(file, pipeline, &self.metadata));
+            self.log.skip_commit();
+            self.snapshot(pipeline, pool)?;
+            return self.incremental.flush(&mut self.log, false);
         };
         pipeline.write_commit(&mut file)?;
         file.note(&metadata)?;
@@ -254,12 +281,18 @@ impl Checkpoint {
         self.commits.update_quietly(|commits| *commits = self.log.commits());
     }
 
-    /// Replaces the commits with a snapshot, if that is due.
-    pub(crate) fn compact(&mut self, pipeline: &mut impl Recovery, state_bytes: u64) -> Result<()> {
-        let Self { log, metadata, .. } = self;
-        let is_end = metadata.time.is_some_and(|time| time.is_end);
+    /// Replaces the commits with a snapshot if that is due, or starts to.
+    pub(crate) fn compact(
+        &mut self,
+        pipeline: &mut impl Recovery,
+        state_bytes: u64,
+        pool: &JobQueue,
+    ) -> Result<()> {
+        self.incremental.poll(&mut self.log)?;
+        let Self { log, incremental, .. } = &*self;
         let is_due = match self.snapshot_every {
-            Some(batches) => log.journal_weight() > 0 && log.next_batch().is_multiple_of(batches),
+            Some(batches) => incremental.is_behind(log) && log.next_batch().is_multiple_of(batches),
+            None if self.large_state(pipeline).is_some() => incremental.is_due(log, false),
             None => log.journal_weight() > log.snapshot_cost(state_bytes.max(LEAST_COMPACTED)),
         };
         // Workers can read their own key groups alone only from a snapshot that workers have written.
@@ -267,10 +300,55 @@ impl Checkpoint {
             || pipeline.restores_by_key_group()
                 && log.has_unindexed_rows()
                 && !log.commits().is_empty();
-        if !metadata.is_final && (is_end || !is_due) {
-            return Ok(());
+        if self.metadata.is_final || is_due && !self.has_input_ended() {
+            self.snapshot(pipeline, pool)?;
         }
-        log.compact(|file| save(file, pipeline, metadata))?;
+        self.incremental.poll(&mut self.log)
+    }
+
+    /// Uses a time without input to leave few commits to replay after large state. Tells whether a
+    /// snapshot is being written, which a later call puts in place.
+    pub(crate) fn compact_while_idle(
+        &mut self,
+        pipeline: &mut impl Recovery,
+        pool: &JobQueue,
+    ) -> Result<bool> {
+        self.incremental.poll(&mut self.log)?;
+        if self.has_begun
+            && !self.has_input_ended()
+            && self.large_state(pipeline).is_some()
+            && self.incremental.is_due(&self.log, true)
+        {
+            self.snapshot(pipeline, pool)?;
+        }
+        Ok(self.incremental.is_writing())
+    }
+
+    /// The same for a query that ends, whose last batch is committed.
+    pub(crate) fn finish(&mut self, pipeline: &mut impl Recovery, pool: &JobQueue) -> Result<()> {
+        self.compact_while_idle(pipeline, pool)?;
+        self.incremental.flush(&mut self.log, true)
+    }
+
+    fn has_input_ended(&self) -> bool {
+        self.metadata.time.is_some_and(|time| time.is_end)
+    }
+
+    fn large_state<'a>(
+        &self,
+        pipeline: &'a mut impl Recovery,
+    ) -> Option<&'a mut dyn IncrementalState> {
+        let state = pipeline.local_state()?.incremental()?;
+        (state.is_large(self.incremental.large_bytes) && !self.metadata.is_final).then_some(state)
+    }
+
+    /// Writes a snapshot of the committed state. That of large state is only started.
+    fn snapshot(&mut self, pipeline: &mut impl Recovery, pool: &JobQueue) -> Result<()> {
+        if let Some(state) = self.large_state(pipeline) {
+            return self.incremental.start(&mut self.log, state, &self.metadata, pool);
+        }
+        self.incremental.clear();
+        self.log.compact(|file| save(file, pipeline, &self.metadata))?;
         self.note_commits();
         Ok(())
     }

@@ -1,12 +1,13 @@
 //! Gives a pipeline the state that a checkpoint has committed, in this process or on a worker.
 
 use weirql_checkpoint::{LogReplay, Reader};
-use weirql_operators::{BatchTime, Changes};
+use weirql_operators::{BatchTime, Changes, StateMetrics};
 use weirql_types::Result;
 
 use super::DroppedColumns;
 use super::metadata::{BatchTimes, CommitMetadata};
-use crate::{JobQueue, LocalState, Record};
+use super::stored_run::StoredRun;
+use crate::{IncrementalState, JobQueue, LocalState, Record};
 
 /// Gives a worker the state of its key groups, which are all that `log` reads.
 pub fn restore_state(
@@ -18,22 +19,31 @@ pub fn restore_state(
     restore(log, dropped, Some(state), pool).map(drop)
 }
 
-/// Loads the snapshot into `state` and replays the commits, and gives the metadata after them.
+/// Loads the snapshot into `state` and replays the commits, and gives the metadata after them, and
+/// the runs that `state` has been given.
 pub(super) fn restore(
     log: &mut impl LogReplay,
     dropped: &DroppedColumns,
     mut state: Option<&mut dyn LocalState>,
     pool: &JobQueue,
-) -> Result<CommitMetadata> {
+) -> Result<(CommitMetadata, Vec<StoredRun>)> {
+    let mut runs = Vec::new();
     let mut metadata: CommitMetadata = log.read_snapshot(|file| {
         match &mut state {
             Some(state) => {
-                records(file, dropped).try_for_each(|record| state.load(record?, pool))?
+                records(file, dropped).try_for_each(|record| state.load(record?, pool))?;
+                for name in file.runs()? {
+                    let reader = file.open_run(&name)?;
+                    runs.push(StoredRun::open(name, reader, dropped)?);
+                }
             }
             None => file.skip_rows()?,
         }
         file.note()
     })?;
+    if let Some(state) = state.as_mut().and_then(|state| state.incremental()) {
+        restore_runs(state, &runs, &metadata, pool)?;
+    }
     log.read_commits(|file| {
         let time: BatchTimes = file.note()?;
         // The end of input either changed nothing, or left state that is of no more use.
@@ -49,7 +59,22 @@ pub(super) fn restore(
     if let Some((time, state)) = metadata.time.zip(state) {
         state.restored(BatchTimes { is_end: false, ..time }.into(), pool)?;
     }
-    Ok(metadata)
+    Ok((metadata, runs))
+}
+
+fn restore_runs(
+    state: &mut dyn IncrementalState,
+    runs: &[StoredRun],
+    snapshot: &CommitMetadata,
+    pool: &JobQueue,
+) -> Result<()> {
+    let time = snapshot.time.map(Into::into).unwrap_or_default();
+    runs.chunk_by(|a, b| a.name.operator == b.name.operator).try_for_each(|own| {
+        let (stage, runs) = (own[0].name.operator, own.iter().map(|stored| stored.run.clone()));
+        let (rows, bytes) = snapshot.state.get(stage).copied().unwrap_or_default();
+        let size = StateMetrics { rows, bytes, ..StateMetrics::default() };
+        state.restore_runs(stage, &Vec::from_iter(runs), size, time, pool)
+    })
 }
 
 fn records(

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use weirql_types::Result;
+
 use super::Driver;
 use super::reader::Poll;
 use crate::Pipeline;
@@ -16,7 +18,7 @@ const MAX_SLEEP: Duration = Duration::from_secs(1);
 
 impl<P: Pipeline> Driver<'_, P> {
     /// Sleeps after a `poll` that has run no batch, until a source or a timer may have work.
-    pub(super) fn sleep_while_idle(&mut self, poll: &Poll) {
+    pub(super) fn sleep_while_idle(&mut self, poll: &Poll) -> Result<()> {
         // A trigger has its own wait, and a request may have come while the driver was awake.
         let is_awaited = self.options.trigger.is_some_and(|interval| !interval.is_zero())
             || self.control.is_stopping()
@@ -31,6 +33,6 @@ impl<P: Pipeline> Driver<'_, P> {
             let timers = timers.map(|micros| Duration::from_micros(micros.max(0).unsigned_abs()));
             timers.fold(of_sources, Duration::min).clamp(POLL_INTERVAL, MAX_SLEEP)
         });
-        self.clock.sleep(duration);
+        self.sleep(duration)
     }
 }

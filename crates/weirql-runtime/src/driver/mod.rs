@@ -146,6 +146,7 @@ impl<P: Pipeline> Driver<'_, P> {
         self.confirm_commits()?;
         self.reader.finish();
         self.report_source_warnings()?;
+        self.finish_checkpoint()?;
         if !self.is_final() {
             self.accounting.record_open(&self.pipeline.buffered()?);
         }
@@ -203,7 +204,7 @@ impl<P: Pipeline> Driver<'_, P> {
                     (true, _) => {}
                     // The batch that has just run may have made another due.
                     (false, true) => self.clock.sleep(POLL_INTERVAL),
-                    (false, false) => self.sleep_while_idle(&poll),
+                    (false, false) => self.sleep_while_idle(&poll)?,
                 }
             }
         }
@@ -247,7 +248,7 @@ impl<P: Pipeline> Driver<'_, P> {
                 self.pipeline.next_start().map(|start| if is_draining { elapsed } else { start });
             let due = scheduled.unwrap_or(triggered);
             if elapsed < due {
-                self.clock.sleep(due - elapsed);
+                self.sleep(due - elapsed)?;
                 continue;
             }
             if self.gathers_input() {
@@ -344,7 +345,9 @@ impl<P: Pipeline> Driver<'_, P> {
         let feeds = if is_whole { poll.ready.clone() } else { Vec::new() };
         self.report(Committed { counts, feeds, info, now, span, state, workers, delay_micros })?;
         match &mut self.checkpoint {
-            Some(checkpoint) if is_logged => checkpoint.compact(&mut self.pipeline, state_bytes),
+            Some(checkpoint) if is_logged => {
+                checkpoint.compact(&mut self.pipeline, state_bytes, &self.pool)
+            }
             _ => Ok(()),
         }
     }

@@ -1,5 +1,7 @@
 //! The driver's steps that only a query with a checkpoint takes.
 
+use std::time::Duration;
+
 use serde_json::Value;
 use weirql_connectors::sink::ResumeContext;
 use weirql_operators::BufferedOutput;
@@ -7,9 +9,10 @@ use weirql_types::Result;
 
 use super::Driver;
 use super::accounting::Committed;
+use super::idle::POLL_INTERVAL;
 use super::reader::Poll;
-use crate::Pipeline;
-use crate::checkpoint::{BatchTimes, CommitMetadata, FeedPosition, Intent, watermark};
+use crate::checkpoint::{BatchTimes, Checkpoint, CommitMetadata, FeedPosition, Intent, watermark};
+use crate::{JobQueue, Pipeline};
 
 impl<P: Pipeline> Driver<'_, P> {
     /// Goes back to where the last commit left the query, and redoes the batch that came next.
@@ -103,7 +106,7 @@ impl<P: Pipeline> Driver<'_, P> {
                 .map(|kept| kept.committable())
                 .filter(is_present),
         };
-        checkpoint.commit(metadata, &mut self.pipeline)?;
+        checkpoint.commit(metadata, &mut self.pipeline, &self.pool)?;
         self.pipeline.sink().map_or(Ok(()), |sink| sink.publish())?;
         self.accounting.rejects.as_mut().map_or(Ok(()), |kept| kept.publish())?;
         Ok(true)
@@ -154,6 +157,28 @@ impl<P: Pipeline> Driver<'_, P> {
         self.checkpoint.iter().try_for_each(|checkpoint| checkpoint.storage.drain()).and(reported)
     }
 
+    /// The checkpoint, if the state is that of its last commit.
+    fn settled_checkpoint(&mut self) -> Option<(&mut Checkpoint, &mut P, &JobQueue)> {
+        let checkpoint =
+            self.checkpoint.as_mut().filter(|it| it.next_batch() == self.next_batch)?;
+        Some((checkpoint, &mut self.pipeline, &self.pool))
+    }
+
+    /// Sleeps between two batches, but not for long while a snapshot waits to be put in place.
+    pub(super) fn sleep(&mut self, duration: Duration) -> Result<()> {
+        let is_writing = match self.settled_checkpoint() {
+            Some((checkpoint, pipeline, pool)) => checkpoint.compact_while_idle(pipeline, pool)?,
+            None => false,
+        };
+        self.clock.sleep(if is_writing { duration.min(POLL_INTERVAL) } else { duration });
+        Ok(())
+    }
+
+    /// Leaves the checkpoint with little to replay.
+    pub(super) fn finish_checkpoint(&mut self) -> Result<()> {
+        self.settled_checkpoint().map_or(Ok(()), |(it, pipeline, pool)| it.finish(pipeline, pool))
+    }
+
     pub(super) fn is_final(&self) -> bool {
         self.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.metadata.is_final)
     }
@@ -179,7 +204,7 @@ impl<P: Pipeline> Driver<'_, P> {
                 if poll.done.len() == poll.activity.len() {
                     break;
                 }
-                self.sleep_while_idle(&poll);
+                self.sleep_while_idle(&poll)?;
             }
         }
         Ok(())

@@ -34,7 +34,8 @@ impl Cluster {
         let security = Security { version, token, authority: tls_ca, identity: None };
         let checkpoint = definition.options.checkpoint.clone().filter(|folder| is_remote(folder));
         let buffer_bytes = definition.options.buffer_bytes();
-        WorkerPool::connect(addresses, security, timeout, &query, rounds, checkpoint, buffer_bytes).map(Self)
+        WorkerPool::connect(addresses, security, timeout, &query, rounds, checkpoint, buffer_bytes)
+            .map(Self)
     }
 
     /// Makes the micro-batches large enough for all the workers' threads.

@@ -5,6 +5,7 @@
 //! Each batch adds a few calls, so the limits of the outbox are those of this queue too.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -184,6 +185,10 @@ impl Storage for Deferred {
 
     fn open(&self, path: &Path) -> io::Result<Box<dyn Read + Send>> {
         self.storage.open(path)
+    }
+
+    fn open_local(&self, path: &Path) -> io::Result<File> {
+        self.storage.open_local(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {

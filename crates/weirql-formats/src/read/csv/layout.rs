@@ -126,7 +126,17 @@ impl CsvLayout {
         let SniffedHead { dialect, quotes_all, len, .. } = head;
         let places = places.into();
         Ok(Some((
-            Self { dialect, width, least_width, places, sources, header, quotes_all, totals, rules },
+            Self {
+                dialect,
+                width,
+                least_width,
+                places,
+                sources,
+                header,
+                quotes_all,
+                totals,
+                rules,
+            },
             len,
         )))
     }

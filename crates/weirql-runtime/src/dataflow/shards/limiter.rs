@@ -1,39 +1,33 @@
-//! Decides which of a query's stages keep their state in memory.
+//! Divides a query's room for state among its stages, and has them spill when they outgrow it.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
+use weirql_operators::lsm::{Allowance, LazySpillFile};
 use weirql_types::Result;
 
-use super::Shards;
 use crate::JobQueue;
 use crate::dataflow::Stage;
 use crate::dataflow::budget::Budget;
-use weirql_types::SpillFile;
 
-/// A stage that holds less than this would take as much memory if it were paged.
-const LEAST_PAGED_BYTES: u64 = 32 << 10;
+/// A stage that holds less than this would take as much memory if it spilled.
+const LEAST_SPILLED_BYTES: u64 = 32 << 10;
 
 pub(in crate::dataflow) struct Limiter {
     budget: Arc<Budget>,
-    /// It lasts while any stage is paged.
-    file: Weak<SpillFile>,
+    disk: LazySpillFile,
     /// Per stage, what it had in memory when it was last seen.
-    usage: Vec<StageUsage>,
-}
-
-#[derive(Clone, Default)]
-struct StageUsage {
-    title: Arc<str>,
-    bytes: u64,
-    has_key: bool,
+    usage: Vec<u64>,
 }
 
 impl Limiter {
-    pub(in crate::dataflow) fn new(budget: Arc<Budget>, stages: usize) -> Self {
-        Self { budget, file: Weak::new(), usage: vec![StageUsage::default(); stages] }
+    pub(in crate::dataflow) fn new(budget: Arc<Budget>, stages: &mut [Stage]) -> Self {
+        let mut limiter =
+            Self { budget, disk: LazySpillFile::default(), usage: vec![0; stages.len()] };
+        limiter.divide(stages);
+        limiter
     }
 
-    /// Pages stages out, the largest first, until the query is within its budget.
+    /// Has stages spill, the largest first, until the query is within its budget.
     ///
     /// `stages` are the first of the query's stages. The others are in the middle of emitting,
     /// so they cannot be saved, and wait for a later call.
@@ -42,58 +36,50 @@ impl Limiter {
         stages: &mut [Stage],
         pool: &JobQueue,
     ) -> Result<()> {
-        while self.count(stages) > LEAST_PAGED_BYTES {
-            let room = self.budget.room();
-            if self.total() <= room {
-                break;
+        let mut untried = Vec::from_iter(0..stages.len());
+        while self.divide(stages) {
+            untried.sort_by_cached_key(|index| stages[*index].shards.evictable_bytes());
+            let largest = untried.pop().map(|index| &mut stages[index].shards);
+            match largest.filter(|shards| shards.evictable_bytes() > LEAST_SPILLED_BYTES) {
+                Some(shards) => shards.spill(pool)?,
+                None => return self.check_keyless(stages),
             }
-            let pinned = || self.usage.iter().filter(|usage| !usage.has_key);
-            if pinned().map(|usage| usage.bytes).sum::<u64>() > room.max(LEAST_PAGED_BYTES)
-                && let Some(StageUsage { title, .. }) = pinned().max_by_key(|usage| usage.bytes)
-            {
-                let what = format!("the state of `{title}` has no key, so it");
-                return Err(self.budget.exceeded(&what, "give it fewer rows, as with a LIMIT"));
-            }
-            let all = stages.iter_mut().map(|stage| &mut stage.shards);
-            let largest = all
-                .filter(|shards| shards.has_key() && !shards.is_paged())
-                .max_by_key(|shards| shards.resident_bytes)
-                .filter(|shards| shards.resident_bytes > LEAST_PAGED_BYTES);
-            let Some(largest) = largest else { break };
-            let file = self.file.upgrade().map_or_else(SpillFile::create, Ok)?;
-            self.file = Arc::downgrade(&file);
-            largest.page_out(&self.budget, file, pool)?;
         }
         Ok(())
     }
 
-    /// Between batches, brings back the stages that would fit several times over.
-    pub(in crate::dataflow) fn page_in_small(
-        &mut self,
-        stages: &mut [Stage],
-        pool: &JobQueue,
-    ) -> Result<()> {
-        for index in 0..stages.len() {
-            let (total, shards) = (self.count(stages), &mut stages[index].shards);
-            if shards.is_paged() && total + 4 * shards.measure().bytes < self.budget.room() {
-                shards.reload(pool)?;
+    /// Takes note of what these stages hold, and gives each its allowance: what the others leave, or
+    /// an equal part. Tells whether the query is over its budget.
+    fn divide(&mut self, stages: &mut [Stage]) -> bool {
+        for (usage, stage) in self.usage.iter_mut().zip(&*stages) {
+            *usage = stage.shards.memory_bytes;
+        }
+        let total = self.usage.iter().sum();
+        self.budget.note_state(total);
+        let (room, max_room) = (self.budget.room(), self.budget.max_room());
+        for (Stage { shards, .. }, own) in stages.iter_mut().zip(&self.usage) {
+            let room = room.saturating_sub(total - own).max(room / self.usage.len() as u64);
+            let (budget, title) = (self.budget.clone(), shards.title.clone());
+            let key_too_large = Arc::new(move || {
+                let what = format!("the state of one key in `{title}`");
+                budget.exceeded(&what, "keep fewer rows per key")
+            });
+            let (room, largest_key, disk) = (room as usize, max_room as usize, self.disk.clone());
+            shards.set_allowance(Allowance { room, largest_key, key_too_large, disk });
+        }
+        total > room.max(LEAST_SPILLED_BYTES)
+    }
+
+    /// Fails if the state that has no key does not fit, now that it has spilled what it can.
+    fn check_keyless(&self, stages: &[Stage]) -> Result<()> {
+        let keyless = || stages.iter().map(|stage| &stage.shards).filter(|it| !it.has_key());
+        let bytes = keyless().map(|shards| shards.memory_bytes).sum::<u64>();
+        match keyless().max_by_key(|shards| shards.memory_bytes) {
+            Some(shards) if bytes > self.budget.max_room().max(LEAST_SPILLED_BYTES) => {
+                let what = format!("the state of `{}`", shards.title);
+                Err(self.budget.exceeded(&what, "give it fewer rows, or a key"))
             }
+            _ => Ok(()),
         }
-        self.count(stages);
-        Ok(())
-    }
-
-    /// Takes note of what these stages hold, and gives the bytes of all.
-    fn count(&mut self, stages: &[Stage]) -> u64 {
-        for (usage, stage) in self.usage.iter_mut().zip(stages) {
-            let Shards { ref title, resident_bytes: bytes, .. } = stage.shards;
-            *usage = StageUsage { title: title.clone(), bytes, has_key: stage.shards.has_key() };
-        }
-        self.budget.note_state(self.total());
-        self.total()
-    }
-
-    fn total(&self) -> u64 {
-        self.usage.iter().map(|usage| usage.bytes).sum()
     }
 }

@@ -1,26 +1,22 @@
 //! One operator's state, split by key group among instances that run side by side.
 
 mod limiter;
-mod paged;
-mod pages;
 
 use std::mem::take;
-use std::ops::{Deref, DerefMut};
+use std::ops::Range;
 use std::sync::Arc;
 
+use weirql_operators::lsm::{Allowance, KeyedState, Run};
 use weirql_operators::{
-    BatchTime, BufferedOutput, Changes, Flow, KEY_GROUPS, Operator, OperatorSpec, StateChunk,
-    StateMetrics, partition,
+    BatchTime, BufferedOutput, Changes, Flow, KEY_GROUPS, OperatorSpec, StateChunk, StateMetrics,
+    key_groups_of, partition,
 };
-use weirql_types::{Result, SpillFile};
+use weirql_types::Result;
 
 pub(super) use self::limiter::Limiter;
-use self::paged::{Paged, PagingContext};
-use self::pages::PageSizes;
 use super::Share;
-use super::budget::Budget;
 use super::meters::Meter;
-use crate::JobQueue;
+use crate::{JobQueue, StageIncrement, StageInfo};
 
 /// Fewer rows than this are pushed on the spot: waking another thread would take longer.
 const PARALLEL_ROWS: usize = 1024;
@@ -37,8 +33,10 @@ pub(super) struct Shards {
     /// Its line in `EXPLAIN`, by which errors name it.
     pub(super) title: Arc<str>,
     pub(super) spec: Arc<dyn OperatorSpec>,
-    /// They are all resident, or all paged. There are none where the state is another's.
-    operators: Vec<Shard>,
+    /// There are none where the state is another's.
+    operators: Vec<KeyedState>,
+    /// That of all the shards together.
+    allowance: Allowance,
     partitioner: Partitioner,
     meter: Arc<Meter>,
     time: BatchTime,
@@ -47,12 +45,7 @@ pub(super) struct Shards {
     /// The measure with the most bytes since the state was last loaded afresh.
     peak: StateMetrics,
     /// As of the last call, and without what is on disk.
-    resident_bytes: u64,
-}
-
-enum Shard {
-    Resident(Box<dyn Operator>),
-    Paged(Box<Paged>),
+    memory_bytes: u64,
 }
 
 /// How rows are divided among the shards.
@@ -66,27 +59,7 @@ pub(super) struct Partitioner {
 }
 
 /// What one shard does until it has a chunk to pass on.
-type Task = Box<dyn FnMut(&mut Shard, &mut Vec<Changes>) -> Result<Flow> + Send>;
-
-impl Deref for Shard {
-    type Target = dyn Operator;
-
-    fn deref(&self) -> &Self::Target {
-        match self {
-            Self::Resident(operator) => &**operator,
-            Self::Paged(paged) => &**paged,
-        }
-    }
-}
-
-impl DerefMut for Shard {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        match self {
-            Self::Resident(operator) => &mut **operator,
-            Self::Paged(paged) => &mut **paged,
-        }
-    }
-}
+type Task = Box<dyn FnMut(&mut KeyedState, &mut Vec<Changes>) -> Result<Flow> + Send>;
 
 impl Partitioner {
     /// Per shard, its rows in order. Those of other workers are left out.
@@ -97,6 +70,12 @@ impl Partitioner {
             parts.filter(|(_, part)| !part.is_empty()).for_each(|(shard, part)| shard.push(part));
         }
         Ok(shards)
+    }
+
+    /// The key groups of a range of its shards.
+    fn key_groups(self, shards: Range<usize>) -> Range<usize> {
+        let first = |shard| key_groups_of(self.before + shard, self.of).start;
+        first(shards.start)..first(shards.end)
     }
 
     fn split(self, chunk: Changes) -> Result<Vec<Changes>> {
@@ -122,20 +101,21 @@ impl Shards {
                 Partitioner { keys, shards, before: worker * shards, of: workers * shards }
             }
         };
-        let operators =
-            (0..partitioner.shards).map(|_| Shard::Resident(spec.clone().start())).collect();
-        let (time, measure, peak, resident_bytes) = Default::default();
+        let shard = |at: usize| KeyedState::new(spec.clone(), &partitioner.key_groups(at..at + 1));
+        let operators = (0..partitioner.shards).map(shard).collect();
+        let (allowance, time, measure, peak, memory_bytes) = Default::default();
         Self {
             name,
             title,
             spec,
             operators,
+            allowance,
             partitioner,
             meter,
             time,
             measure,
             peak,
-            resident_bytes,
+            memory_bytes,
         }
     }
 
@@ -147,6 +127,21 @@ impl Shards {
     pub(super) fn partitioner_among(&self, workers: usize) -> Partitioner {
         let shards = if self.has_key() { workers } else { 1 };
         Partitioner { shards, before: 0, of: shards, ..self.partitioner }
+    }
+
+    pub(super) fn key_groups(&self) -> Range<usize> {
+        self.partitioner.key_groups(0..self.partitioner.shards)
+    }
+
+    pub(super) fn allowance(&self) -> Allowance {
+        self.allowance.clone()
+    }
+
+    fn set_allowance(&mut self, allowance: Allowance) {
+        let room = allowance.room / self.operators.len().max(1);
+        let each = Allowance { room, ..allowance.clone() };
+        self.operators.iter_mut().for_each(|shard| shard.set_allowance(each.clone()));
+        self.allowance = allowance;
     }
 
     /// Leaves the state to another round.
@@ -196,9 +191,12 @@ impl Shards {
             self.peak = self.measure;
         }
         self.run_each(pool, emit, move |shard, out| shard.end_batch(time, out))?;
+        if self.operators.iter().all(KeyedState::is_all_loaded) {
+            self.operators.iter_mut().for_each(KeyedState::forget_disk);
+        }
         self.update_measure();
         if self.is_mostly_unused() && !self.is_paged() {
-            self.reload(pool)?;
+            self.for_each(pool, KeyedState::rebuild)?;
             self.update_measure();
             self.peak = self.measure;
         }
@@ -212,13 +210,19 @@ impl Shards {
         now.rows < peak.rows / 8 && now.bytes > (peak.bytes / 4).max(RETAINED_BYTES)
     }
 
-    /// Is told that all its state is loaded, as it was after the batch that was last begun.
-    pub(super) fn restored(&mut self, pool: &JobQueue) -> Result<()> {
-        let time = self.time;
-        self.run_each(pool, &mut |_| Ok(()), move |shard, _| match shard {
-            Shard::Paged(paged) => paged.measure_loaded(time).map(|()| Flow::Done),
-            Shard::Resident(_) => Ok(Flow::Done),
-        })?;
+    /// Takes the runs of a snapshot after the batch at `time` as its state, which has this `size`.
+    pub(super) fn restore(&mut self, runs: &[Arc<Run>], size: StateMetrics, time: BatchTime) {
+        let count = self.operators.len() as u64;
+        for (shard, number) in self.operators.iter_mut().zip(0..) {
+            let (rows, bytes) = ((size.rows + number) / count, size.bytes / count);
+            shard.restore(runs, StateMetrics { rows, bytes, ..size }, time);
+        }
+    }
+
+    /// Is told that all its state is loaded, as it was after the batch at `time`.
+    pub(super) fn restored(&mut self, time: BatchTime, pool: &JobQueue) -> Result<()> {
+        self.time = time;
+        self.for_each(pool, move |shard| shard.restored(time))?;
         self.update_measure();
         Ok(())
     }
@@ -227,41 +231,58 @@ impl Shards {
         self.spec.keys() > 0
     }
 
-    fn is_paged(&self) -> bool {
-        matches!(self.operators.first(), Some(Shard::Paged(_)))
+    /// Whether some of its keys may be on disk.
+    pub(super) fn is_paged(&self) -> bool {
+        self.operators.iter().any(KeyedState::is_paged)
     }
 
-    /// Moves the state to disk, between two chunks of input or of saved state.
-    fn page_out(
+    fn evictable_bytes(&self) -> u64 {
+        self.operators.iter().map(KeyedState::evictable_bytes).sum()
+    }
+
+    /// Moves state to disk, between two chunks of input or of saved state: what the operator can
+    /// spill by itself, and its keys if that frees little.
+    fn spill(&mut self, pool: &JobQueue) -> Result<()> {
+        let bytes = self.evictable_bytes();
+        tracing::debug!(operator = self.name, bytes, "state spills to disk");
+        self.for_each(pool, KeyedState::spill)?;
+        if self.has_key() && self.evictable_bytes() > bytes / 4 * 3 {
+            self.for_each(pool, KeyedState::evict)?;
+        }
+        Ok(())
+    }
+
+    /// Copies the state that has changed since the last call, or all of it, between two batches.
+    /// From then on it notes what changes if it `tracks_changes`.
+    pub(super) fn take_increment(
         &mut self,
-        budget: &Arc<Budget>,
-        file: Arc<SpillFile>,
+        tracks_changes: bool,
         pool: &JobQueue,
-    ) -> Result<()> {
-        let (title, spec, time) = (self.title.clone(), self.spec.clone(), self.time);
-        let sizes = PageSizes::within(budget.room() / self.operators.len() as u64);
-        let paging = PagingContext { title, spec, budget: budget.clone(), file, sizes };
-        tracing::debug!(operator = self.name, bytes = self.resident_bytes, "state spills to disk");
-        self.run_each(pool, &mut |_| Ok(()), move |shard, _| {
-            *shard = Shard::Paged(Box::new(Paged::new(paging.clone(), &**shard, time)?));
-            Ok(Flow::Done)
-        })
-    }
-
-    /// Loads the state into new operators in memory, between two batches.
-    fn reload(&mut self, pool: &JobQueue) -> Result<()> {
-        let spec = self.spec.clone();
-        self.run_each(pool, &mut |_| Ok(()), move |shard, _| {
-            let mut operator = spec.clone().start();
-            shard.save(&mut |saved| operator.load(saved))?;
-            *shard = Shard::Resident(operator);
-            Ok(Flow::Done)
-        })
+    ) -> Result<StageIncrement> {
+        let is_full = !self.operators.iter().all(KeyedState::tracks_changes);
+        let jobs = take(&mut self.operators).into_iter().map(|mut shard| {
+            move || shard.take_increment(is_full, tracks_changes).map(|taken| (shard, taken))
+        });
+        let shards;
+        (self.operators, shards) = pool.run_all(jobs)?.into_iter().unzip();
+        let (spec, time, rows) = (self.spec.clone(), self.time, self.measure.rows);
+        let allowance = Allowance { room: self.allowance.room / 2, ..self.allowance() };
+        let info = StageInfo { spec, time, rows, allowance, is_full, tracks_changes };
+        Ok(StageIncrement { info, shards })
     }
 
     fn update_measure(&mut self) {
-        self.measure = self.operators.iter().map(|operator| operator.measure(self.time)).sum();
+        self.measure = KeyedState::measure_all(&self.operators);
         self.meter.note_state(self.measure);
+    }
+
+    /// Makes a call that has no output of every shard.
+    fn for_each(
+        &mut self,
+        pool: &JobQueue,
+        call: impl Fn(&mut KeyedState) -> Result<()> + Clone + Send + 'static,
+    ) -> Result<()> {
+        self.run_each(pool, &mut |_| Ok(()), move |shard, _| call(shard).map(|()| Flow::Done))
     }
 
     /// Runs the same task on every shard.
@@ -269,7 +290,7 @@ impl Shards {
         &mut self,
         pool: &JobQueue,
         emit: Emit<'_>,
-        task: impl Fn(&mut Shard, &mut Vec<Changes>) -> Result<Flow> + Clone + Send + 'static,
+        task: impl Fn(&mut KeyedState, &mut Vec<Changes>) -> Result<Flow> + Clone + Send + 'static,
     ) -> Result<()> {
         let tasks = self.operators.iter().map(|_| Box::new(task.clone()) as Task);
         self.run(tasks.collect(), Some(pool), emit)
@@ -313,16 +334,12 @@ impl Shards {
             }
         }
         pass_on(parts)?;
-        let bytes = self.operators.iter().map(|shard| match shard {
-            Shard::Resident(operator) => operator.measure(self.time).bytes,
-            Shard::Paged(paged) => paged.resident_bytes(),
-        });
-        self.resident_bytes = bytes.sum();
+        self.memory_bytes = self.operators.iter().map(KeyedState::memory_bytes).sum();
         Ok(())
     }
 
     pub(super) fn save(&mut self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        self.operators.iter().try_for_each(|operator| operator.save(to))
+        self.operators.iter_mut().try_for_each(|operator| operator.save(to))
     }
 
     pub(super) fn load(&mut self, saved: StateChunk, pool: &JobQueue) -> Result<()> {
@@ -345,9 +362,12 @@ impl Shards {
         self.measure
     }
 
-    pub(super) fn buffered(&self) -> BufferedOutput {
+    /// What it has yet to emit. State on disk is read for that if it `may_buffer`.
+    pub(super) fn buffered(&self, may_buffer: bool) -> Result<BufferedOutput> {
         let mut buffered = BufferedOutput::default();
-        self.operators.iter().for_each(|operator| buffered.extend(operator.buffered(self.time)));
-        buffered
+        for shard in &self.operators {
+            buffered.extend(shard.buffered(may_buffer)?);
+        }
+        Ok(buffered)
     }
 }

@@ -1,5 +1,6 @@
 //! Delivers chain outputs, in input order, to the stateful operators and the sink.
 
+mod incremental;
 mod rounds;
 
 use std::iter::successors;
@@ -18,8 +19,8 @@ use super::shards::Limiter;
 use super::{Dataflow, Exchange, InputPort, Output, Stage};
 use crate::resident;
 use crate::{
-    EventTimeProbe, Execution, JobQueue, Journal, LocalState, Record, Records, Replay, RowCounts,
-    Scheduling, SplitContext, SplitProcessor, StateProgress, TableReport,
+    EventTimeProbe, Execution, IncrementalState, JobQueue, Journal, LocalState, Record, Records,
+    Replay, RowCounts, Scheduling, SplitContext, SplitProcessor, StateProgress, TableReport,
 };
 
 /// So few rows of a stage are put in order with those of the other workers before they are printed.
@@ -59,10 +60,10 @@ struct Downstream<'a, 'x> {
 }
 
 impl Stages {
-    pub(super) fn new(flow: Dataflow, sink: Box<dyn Sink>) -> Self {
+    pub(super) fn new(mut flow: Dataflow, sink: Box<dyn Sink>) -> Self {
         let (journals, context, late) =
             (Vec::new(), SplitContext::default(), vec![0; flow.stages.len()]);
-        let limiter = Limiter::new(flow.budget.clone(), flow.stages.len());
+        let limiter = Limiter::new(flow.budget.clone(), &mut flow.stages);
         Self { flow, shared: Shared { sink, journals, limiter, context, late }, rounds: Vec::new() }
     }
 
@@ -99,7 +100,7 @@ impl Stages {
         let mut all = self.downstream(pool, counts, exchange);
         (0..all.stages.len()).rev().try_for_each(|index| all.end_stage(index))?;
         self.shared.journals.iter_mut().try_for_each(StageJournal::end_batch)?;
-        self.shared.limiter.page_in_small(&mut self.flow.stages, pool)?;
+        self.shared.limiter.enforce(&mut self.flow.stages, pool)?;
         self.shared.sink.commit()
     }
 
@@ -108,8 +109,9 @@ impl Stages {
         self.flow.stages.iter_mut().for_each(begin);
     }
 
-    fn stage_of(&mut self, record: &Record) -> Result<&mut Stage> {
-        let stage = self.flow.stages.get_mut(record.stage);
+    /// The stage that a checkpoint has state for.
+    fn stage(&mut self, number: usize) -> Result<&mut Stage> {
+        let stage = self.flow.stages.get_mut(number);
         stage.ok_or_else(|| Error::internal("a checkpoint has state for no operator"))
     }
 }
@@ -305,7 +307,7 @@ impl Execution for Stages {
     }
 
     fn buffered(&mut self) -> Result<Vec<BufferedOutput>> {
-        Ok(self.flow.stages.iter().map(|stage| stage.shards.buffered()).collect())
+        self.flow.stages.iter().map(|it| it.shards.buffered(self.flow.flushes_at_end)).collect()
     }
 }
 
@@ -324,7 +326,7 @@ impl LocalState for Stages {
     }
 
     fn load(&mut self, record: Record, pool: &JobQueue) -> Result<()> {
-        self.stage_of(&record)?
+        self.stage(record.stage)?
             .shards
             .load(StateChunk { table: record.part, rows: record.rows }, pool)?;
         self.shared.limiter.enforce(&mut self.flow.stages, pool)
@@ -334,19 +336,23 @@ impl LocalState for Stages {
         self.set_time(time);
         for record in records {
             let record = record?;
-            let shards = &mut self.stage_of(&record)?.shards;
+            let shards = &mut self.stage(record.stage)?.shards;
             let input = shards.partitioner().apply(vec![record.rows])?;
             shards.push(record.part, input, pool, &mut |_| Ok(()))?;
             self.shared.limiter.enforce(&mut self.flow.stages, pool)?;
         }
         let end = |stage: &mut Stage| stage.shards.end_batch(pool, &mut |_| Ok(()));
         self.flow.stages.iter_mut().try_for_each(end)?;
-        self.shared.limiter.page_in_small(&mut self.flow.stages, pool)
+        self.shared.limiter.enforce(&mut self.flow.stages, pool)
     }
 
     fn restored(&mut self, time: BatchTime, pool: &JobQueue) -> Result<()> {
-        self.set_time(time);
-        self.flow.stages.iter_mut().try_for_each(|stage| stage.shards.restored(pool))
+        let restored = |stage: &mut Stage| stage.shards.restored(time.behind(stage.lag), pool);
+        self.flow.stages.iter_mut().try_for_each(restored)
+    }
+
+    fn incremental(&mut self) -> Option<&mut dyn IncrementalState> {
+        Some(self)
     }
 }
 

@@ -19,7 +19,7 @@ use weirql_types::Result;
 use super::Stages;
 use crate::RuntimeOptions;
 use crate::dataflow::chain::{ChainStep, OperatorChain, Target};
-use crate::dataflow::{Dataflow, Exchange};
+use crate::dataflow::{Dataflow, Exchange, TableRows};
 use crate::{JobQueue, RowCounts, Scheduling};
 
 /// What a round knows of its state and its work. Those of all rounds and workers add up.
@@ -198,22 +198,26 @@ impl Stages {
     }
 
     /// By table, the version that is in force for a batch: the first batch that uses it, and its rows.
-    pub fn table_readings(&self, batch: u64) -> impl Iterator<Item = &(u64, Arc<[Changes]>)> {
+    pub fn table_readings(&self, batch: u64) -> impl Iterator<Item = &(u64, TableRows)> {
         self.flow.tables.iter().map(move |table| {
             let mut versions = table.exports.iter().flatten();
             versions.rfind(|(from, _)| *from <= batch).expect("tables are read before a batch")
         })
     }
 
-    /// Takes a table that the coordinator has read, if a chain of this round looks rows up in it.
-    pub fn import_table(
-        &mut self,
-        table: usize,
-        round: usize,
-        parts: &[Changes],
-        moment: EvalContext,
-    ) -> Result<()> {
-        let Dataflow { source_scans, stages, tables, budget, .. } = &self.flow;
+    /// An empty place for the rows of a table that the coordinator has read.
+    pub fn new_table_rows(&self, table: usize) -> TableRows {
+        self.flow.tables[table].new_rows()
+    }
+
+    /// Indexes those rows, for the batch at `moment` and those after it.
+    pub fn import_table(&self, table: usize, rows: &TableRows, moment: EvalContext) -> Result<()> {
+        self.flow.tables[table].import(rows, moment, &self.flow.budget)
+    }
+
+    /// Whether a chain of this round looks rows up in a table.
+    pub fn reads_table(&self, table: usize, round: usize) -> bool {
+        let Dataflow { source_scans, stages, tables, .. } = &self.flow;
         let from_sources = source_scans
             .iter()
             .flat_map(|source_scan| source_scan.chains.iter())
@@ -221,14 +225,8 @@ impl Stages {
         let stages = stages.iter().zip(&self.rounds).filter(|(_, own)| **own == round);
         let chains = from_sources.chain(stages.map(|(stage, _)| &*stage.chain));
         let is_its = |step: &ChainStep| matches!(step, ChainStep::Lookup(it) if Arc::ptr_eq(it, &tables[table].lookup_join));
-        match chains
-            .flat_map(OperatorChain::segments)
-            .flat_map(|chain| &chain.steps)
-            .any(|(step, _)| is_its(step))
-        {
-            true => tables[table].install(parts, moment, budget),
-            false => Ok(()),
-        }
+        let mut steps = chains.flat_map(OperatorChain::segments).flat_map(|chain| &chain.steps);
+        steps.any(|(step, _)| is_its(step))
     }
 
     /// The metrics now. The meters start again from zero.

@@ -30,6 +30,7 @@ struct Scenario {
     until: crate::Until,
     /// Where the rejects end up. Only a folder outside the checkpoint is named in the options.
     rejects: &'static str,
+    memory_limit: Option<u64>,
 }
 
 impl Scenario {
@@ -45,7 +46,7 @@ impl Scenario {
              CREATE SINK out USING json OPTIONS (path 'out') {partitions};
              INSERT INTO out {query} EMIT {mode}"
         );
-        Self { root, sql, until: crate::Until::CaughtUp, rejects: "rejects" }
+        Self { root, sql, until: crate::Until::CaughtUp, rejects: "rejects", memory_limit: None }
     }
 
     /// Runs and restarts the query until it has nothing more to do, or fails.
@@ -55,6 +56,7 @@ impl Scenario {
             let options = RunOptions {
                 until: self.until,
                 max_batches: Some(BATCHES_PER_RUN),
+                memory_limit: self.memory_limit,
                 rejects: (!self.rejects.starts_with("checkpoint")).then(|| root.join(self.rejects)),
                 ..options(root, disk, SNAPSHOT_EVERY, random.random_range(1..=2))
             };
@@ -173,6 +175,22 @@ fn complete_mode_with_partitions_that_come_and_go() {
 #[test]
 fn changes_mode() {
     Scenario::new("", TOTALS, "CHANGES").check(11, 1);
+}
+
+/// Three keys take more than the limit, so they spill, and every snapshot is made of runs.
+#[test]
+fn state_that_spills() {
+    let wide = |query: &str| query.replace("AS n", "AS n, length(max(repeat(k, 17000))) AS wide");
+    for (query, mode, written, rejected) in [(TOTALS, "CHANGES", 11, 1), (WINDOWS, "APPEND", 4, 2)]
+    {
+        let scenario = Scenario::new("", &wide(query), mode);
+        let scenario = Scenario { memory_limit: Some(64 << 10), ..scenario };
+        let disk = SimulatedDisk::new(scenario.root.path());
+        scenario.run(&disk, &mut StdRng::seed_from_u64(0)).unwrap();
+        let files = disk.files(scenario.root.path());
+        assert!(files.keys().any(|path| path.starts_with("checkpoint/out/parts")), "{query}");
+        scenario.check(written, rejected);
+    }
 }
 
 #[test]

@@ -50,14 +50,16 @@ fn check_folder(name: &str) {
     let cases: Vec<Value> =
         cases.filter(|case: &Value| case["expect"]["error"].is_null()).collect();
     assert!(!cases.is_empty());
-    for case in cases {
+    for (case, has_runs) in cases.iter().flat_map(|case| [(case, false), (case, true)]) {
         let directory = tempfile::tempdir().unwrap();
         let (root, disk) = (directory.path(), SimulatedDisk::new(directory.path()));
-        let sql = lay_out(&case, root);
+        let sql = lay_out(case, root);
         let calm = run(root, &sql, &RunOptions { checkpoint: None, ..options(root, &disk, 1, 1) });
         let one_batch = |start: usize| {
             let options = options(root, &disk, 1, 1 + start % 3);
-            run(root, &sql, &RunOptions { max_batches: Some(1), ..options })
+            // Any state is large for such a limit, and so is stored as runs.
+            let memory_limit = (start % 5 != 3).then_some(64).filter(|_| has_runs);
+            run(root, &sql, &RunOptions { max_batches: Some(1), memory_limit, ..options })
         };
         assert_eq!((0..=calm.len()).flat_map(one_batch).collect::<Vec<_>>(), calm, "{sql}");
         let files = disk.files(root);

@@ -10,14 +10,15 @@ use arrow::datatypes::{
     ArrowNativeType, ArrowNativeTypeOp, ArrowPrimitiveType, DataType, Decimal128Type, Field,
     Int64Type, Schema, UInt8Type, UInt16Type, UInt32Type,
 };
-use weirql_types::{Error, Result};
+
+use crate::{Error, Result};
 
 /// The key in a narrowed field's metadata. Its value is the least number, and for a decimal then
 /// the precision and the scale, with spaces between.
 const BASE: &str = "weirql.base";
 
 /// The same rows, with each `BIGINT` and `DECIMAL` as its distance from the least, if that is small.
-pub(crate) fn narrow(rows: &RecordBatch) -> Result<RecordBatch> {
+pub fn narrow(rows: &RecordBatch) -> Result<RecordBatch> {
     map_columns(rows, |field, column| {
         let narrowed = match column.data_type() {
             DataType::Int64 => distances(column.as_primitive::<Int64Type>(), ""),
@@ -35,7 +36,7 @@ pub(crate) fn narrow(rows: &RecordBatch) -> Result<RecordBatch> {
 }
 
 /// Undoes [`narrow`].
-pub(crate) fn widen(rows: &RecordBatch) -> Result<RecordBatch> {
+pub fn widen(rows: &RecordBatch) -> Result<RecordBatch> {
     map_columns(rows, |field, column| {
         let mut field = field.clone();
         let Some(base) = field.metadata_mut().remove(BASE) else { return Ok(None) };

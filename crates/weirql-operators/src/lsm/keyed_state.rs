@@ -1,0 +1,450 @@
+//! One shard of an operator, with its state in memory, on disk, or both.
+
+use std::mem::take;
+use std::ops::Range;
+use std::sync::Arc;
+
+use weirql_types::Result;
+
+use super::cursor::Wanted;
+use super::key_set::KeySet;
+use super::merge::MergeReader;
+use super::run::{Label, Level, Run};
+use super::save::Save;
+use super::slot::{Slots, SlottedRows, slots_of};
+use super::sorter::Sorter;
+use super::sweep::Sweep;
+use super::{Allowance, Increment, RunWriter, first_to_compact};
+use crate::state::ABSENT;
+use crate::{
+    BatchTime, BufferedOutput, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics,
+    Watermark,
+};
+
+/// A batch loads at least so many rows of state that would all fit in memory.
+const LEAST_LOADED_ROWS: usize = 32 << 10;
+
+/// An operator whose keys may be on disk. It has the calls of an [`Operator`].
+///
+/// Input for the keys in memory goes straight to them. Other input waits for the end of the batch,
+/// when a [`Sweep`] reads its keys from disk in one pass.
+pub struct KeyedState {
+    pub(super) spec: Arc<dyn OperatorSpec>,
+    pub(super) slots: Slots,
+    pub(super) allowance: Allowance,
+    /// The keys in memory.
+    pub(super) resident: Box<dyn Operator>,
+    /// None while all keys are.
+    pub(super) disk: Option<Box<DiskState>>,
+    /// What has changed since the last snapshot. None if the next is to have all the state.
+    pub(super) changed: Option<Changed>,
+    sweep: Option<Box<Sweep>>,
+    /// The batch that is running, if one is, and the last that has ended.
+    running: Option<BatchTime>,
+    pub(super) ended: BatchTime,
+    /// Whether saved state has been loaded since then.
+    is_loading: bool,
+}
+
+pub(super) struct DiskState {
+    /// Oldest first.
+    pub(super) levels: Vec<Level>,
+    /// The keys that are in memory, with or without state: these, and all below `first_slot`.
+    pub(super) cached: KeySet,
+    first_slot: u64,
+    /// This batch's input for the other keys.
+    pub(super) waiting: Sorter,
+    /// The rows of state that are not in memory. A restored shard knows only its share of the
+    /// total, so this can fall below zero.
+    pub(super) rows: i64,
+    /// The memory that one of them took.
+    row_bytes: f64,
+    /// The decoded bytes of the levels.
+    level_bytes: u64,
+    /// Whether a batch with output has ended since the state went to disk, or was restored.
+    has_emitted: bool,
+}
+
+pub(super) struct Changed {
+    /// Those in memory.
+    pub(super) keys: KeySet,
+    /// Those that have gone to disk, oldest first.
+    levels: Vec<Level>,
+}
+
+impl KeyedState {
+    /// A shard of these key groups, with no state.
+    pub fn new(spec: Arc<dyn OperatorSpec>, key_groups: &Range<usize>) -> Self {
+        let (resident, slots) = (spec.clone().start(), slots_of(key_groups));
+        let (allowance, disk, changed, sweep, running, ended, is_loading) = Default::default();
+        Self { spec, slots, allowance, resident, disk, changed, sweep, running, ended, is_loading }
+    }
+
+    /// Takes the `runs` of a snapshot after the batch at `time` as its state, and reads none of it.
+    /// `size` is its share of what they hold.
+    pub fn restore(&mut self, runs: &[Arc<Run>], size: StateMetrics, time: BatchTime) {
+        let mut disk = self.empty_disk();
+        disk.levels = runs.iter().map(|run| Level::new(run.clone(), self.slots.clone())).collect();
+        disk.add_rows(size);
+        disk.count_levels();
+        (self.disk, self.changed, self.ended) = (Some(disk), Some(self.no_changes()), time);
+    }
+
+    fn empty_disk(&self) -> Box<DiskState> {
+        let (cached, first_slot) = (KeySet::new(self.spec.keys()), self.slots.start);
+        let (levels, waiting, rows, row_bytes, level_bytes, has_emitted) = Default::default();
+        let disk = DiskState {
+            levels,
+            cached,
+            first_slot,
+            waiting,
+            rows,
+            row_bytes,
+            level_bytes,
+            has_emitted,
+        };
+        Box::new(disk)
+    }
+
+    fn no_changes(&self) -> Changed {
+        Changed { keys: KeySet::new(self.spec.keys()), levels: Vec::new() }
+    }
+
+    /// Sets what it may use from now on.
+    pub fn set_allowance(&mut self, allowance: Allowance) {
+        self.allowance = allowance;
+    }
+
+    /// See [`Operator::begin_batch`].
+    pub fn begin_batch(&mut self, time: BatchTime) {
+        self.running = Some(time);
+        self.resident.begin_batch(time);
+    }
+
+    /// See [`Operator::push`].
+    pub fn push(&mut self, port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
+        let Some(input) = self.set_aside(Label::Port(port), input)? else { return Ok(Flow::Done) };
+        if let Some(changed) = &mut self.changed {
+            changed.keys.insert(&input)?;
+        }
+        self.resident.push(port, input, out)
+    }
+
+    /// See [`Operator::resume`].
+    pub fn resume(&mut self, out: &mut Vec<Changes>) -> Result<Flow> {
+        self.resident.resume(out)
+    }
+
+    /// See [`Operator::load`]. State that is loaded while some is on disk waits for the end of a batch.
+    pub fn load(&mut self, StateChunk { table, rows }: StateChunk) -> Result<()> {
+        self.is_loading = true;
+        let rows = self.set_aside(Label::Table(table), rows)?;
+        rows.map_or(Ok(()), |rows| self.resident.load(StateChunk { table, rows }))
+    }
+
+    /// Has the rows wait whose keys are not in memory, and gives the others.
+    fn set_aside(&mut self, label: Label, rows: Changes) -> Result<Option<Changes>> {
+        let Some(disk) = &mut self.disk else { return Ok(Some(rows)) };
+        let ids = disk.cached.find(&rows)?;
+        if !ids.contains(&ABSENT) {
+            return Ok(Some(rows));
+        }
+        let rows = SlottedRows::new(rows, self.spec.keys())?;
+        let first_slot = disk.first_slot;
+        let waits = |row: usize| ids[row] == ABSENT && u64::from(rows.slots[row]) >= first_slot;
+        if let Some(waiting) = rows.filter(waits)? {
+            disk.waiting.add(label, waiting, &self.allowance)?;
+        }
+        Ok(rows.filter(|row| !waits(row))?.map(|rows| rows.rows))
+    }
+
+    /// See [`Operator::end_batch`].
+    pub fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
+        let mut sweep = match self.sweep.take() {
+            None if self.disk.is_some() => Some(Box::new(Sweep::new(self, time)?)),
+            sweep => sweep,
+        };
+        let flow = sweep.as_mut().map_or(Ok(Flow::Done), |sweep| sweep.advance(self, out))?;
+        if flow == Flow::More || self.resident.end_batch(time, out)? == Flow::More {
+            self.sweep = sweep;
+            return Ok(Flow::More);
+        }
+        (self.running, self.ended, self.is_loading) = (None, time, false);
+        sweep.map_or(Ok(()), |sweep| sweep.finish(self)).map(|()| Flow::Done)
+    }
+
+    /// Is told that its state is all loaded, and is that after the batch at `time`.
+    pub fn restored(&mut self, time: BatchTime) -> Result<()> {
+        (self.running, self.ended, self.is_loading) = (None, time, false);
+        let is_loose = |disk: &DiskState| {
+            !disk.waiting.is_empty() || disk.levels.iter().any(|level| level.is_mid_batch)
+        };
+        if self.disk.as_deref().is_some_and(is_loose) {
+            let again = BatchTime { is_muted: true, ..time };
+            self.begin_batch(again);
+            while self.end_batch(again, &mut Vec::new())? == Flow::More {}
+        }
+        Ok(())
+    }
+
+    /// See [`Operator::spill`].
+    pub fn spill(&mut self) -> Result<()> {
+        self.resident.spill(&self.allowance.disk.get()?, self.allowance.room / 2)
+    }
+
+    /// Moves the keys in memory to disk, between two chunks of input or of saved state.
+    pub fn evict(&mut self) -> Result<()> {
+        // While state is loaded, a key may have only a part of its own.
+        let is_mid_batch = self.running.is_some() || self.is_loading;
+        let mut disk = self.disk.take().unwrap_or_else(|| self.empty_disk());
+        let operator = std::mem::replace(&mut self.resident, self.spec.clone().start());
+        self.running.into_iter().for_each(|time| self.resident.begin_batch(time));
+        let (size, mut keys) = (operator.measure(self.ended), disk.cached.take());
+        if let Some(changed) = &mut self.changed {
+            changed.keys.take().for_each(&|_| true, &mut |rows| keys.insert(&rows).map(drop))?;
+        }
+        let (mut sorter, allowance, width) = (Sorter::default(), &self.allowance, self.spec.keys());
+        let after = Some(self.ended).filter(|_| !is_mid_batch);
+        Save { operator: &*operator, width, after, keys: &keys }
+            .all(&mut |label, rows| sorter.add(label, rows, allowance))?;
+        drop((operator, keys));
+        let run = sorter.finish(self.ended, size.next_by_clock, allowance)?;
+        let level = Level { is_mid_batch, ..Level::new(Arc::new(run), self.slots.clone()) };
+        disk.add_rows(size);
+        disk.first_slot = self.slots.start;
+        self.disk = Some(disk);
+        if let Some(level) = self.merge(&[level], true)? {
+            self.add_level(Level { is_mid_batch, ..level });
+        }
+        Ok(())
+    }
+
+    /// One level on disk with what these have of the keys that are not in memory.
+    fn merge(&self, levels: &[Level], keeps_tombstones: bool) -> Result<Option<Level>> {
+        let mut writer = RunWriter::to_spill_file(&self.allowance);
+        let reader = MergeReader::new(self.spec.clone(), levels, self.ended);
+        let (slots, cached) = (self.slots.clone(), &self.on_disk().cached);
+        reader.write(slots.clone(), cached, keeps_tombstones, &self.allowance, &mut writer)?;
+        Ok(writer.finish(self.ended).map(|run| Level::new(Arc::new(run), slots)))
+    }
+
+    fn on_disk(&self) -> &DiskState {
+        self.disk.as_ref().expect("some state is on disk")
+    }
+
+    pub(super) fn on_disk_mut(&mut self) -> &mut DiskState {
+        self.disk.as_mut().expect("some state is on disk")
+    }
+
+    pub(super) fn add_level(&mut self, level: Level) {
+        // The keys of a level from within a batch are all written again when that ends.
+        if let Some(changed) = self.changed.as_mut().filter(|_| !level.is_mid_batch) {
+            changed.levels.push(level.clone());
+        }
+        let disk = self.on_disk_mut();
+        disk.levels.push(level);
+        disk.count_levels();
+    }
+
+    /// Compacts the levels if it has `written` one, and loads some state if all of it would fit.
+    /// The batch that has just ended has had `missed` rows for keys on disk.
+    pub(super) fn maintain(&mut self, has_written: bool, missed: usize) -> Result<()> {
+        let sizes = Vec::from_iter(self.on_disk().levels.iter().map(|level| level.size().0));
+        let live_rows = self.measure().rows;
+        if let Some(first) = first_to_compact(&sizes, live_rows).filter(|_| has_written) {
+            let levels = self.on_disk_mut().levels.split_off(first);
+            let merged = self.merge(&levels, first > 0)?;
+            self.on_disk_mut().levels.extend(merged);
+        }
+        // The first result after a restart does not wait for this.
+        let has_emitted = !self.ended.is_muted;
+        if std::mem::replace(&mut self.on_disk_mut().has_emitted, has_emitted) && self.fits() {
+            self.load_more(LEAST_LOADED_ROWS.max(2 * missed))?;
+        }
+        self.on_disk_mut().count_levels();
+        let bytes = |levels: &[Level]| levels.iter().map(|level| level.size().1).sum::<u64>();
+        let (on_disk, has_ended) = (self.on_disk().level_bytes, self.ended.evict == Watermark::End);
+        let all = on_disk + self.resident.measure(self.ended).bytes;
+        self.changed.take_if(|changed| has_ended || bytes(&changed.levels) > 2 * all);
+        Ok(())
+    }
+
+    /// Whether all the state would fit in memory twice.
+    pub(super) fn fits(&self) -> bool {
+        let disk = self.on_disk();
+        2 * (self.memory_bytes() + disk.bytes().max(disk.level_bytes)) < self.allowance.room as u64
+    }
+
+    /// Moves the state of the first slots on disk into memory, until it has read so many rows.
+    fn load_more(&mut self, rows: usize) -> Result<()> {
+        let Self { spec, resident, allowance, ended, .. } = self;
+        let disk = self.disk.as_mut().expect("some state is on disk");
+        let mut reader = MergeReader::new(spec.clone(), &disk.levels, *ended);
+        let mut pager = reader.pager(disk.first_slot..self.slots.end, allowance);
+        let (before, mut read) = (resident.measure(*ended).rows, 0);
+        while read < rows
+            && let Some((page, found)) =
+                pager.next(|at, left| reader.find(at, Wanted::All, left))?
+        {
+            read += found.iter().flatten().map(|found| found.slots.len()).sum::<usize>();
+            reader.read(found, &disk.cached, &mut |label, rows| match label {
+                Label::Table(table) => resident.load(StateChunk { table, rows: rows.rows }),
+                _ => Ok(()),
+            })?;
+            disk.first_slot = page.end;
+        }
+        disk.rows -= resident.measure(*ended).rows as i64 - before as i64;
+        let first_slot = disk.first_slot;
+        disk.levels.iter_mut().for_each(|it| it.slots.start = it.slots.start.max(first_slot));
+        disk.levels.retain(|level| !level.slots.is_empty());
+        Ok(())
+    }
+
+    /// Whether some of its state is on disk, by key.
+    pub fn is_paged(&self) -> bool {
+        self.disk.is_some()
+    }
+
+    /// Whether it has no levels left, so that [`Self::forget_disk`] may be called.
+    pub fn is_all_loaded(&self) -> bool {
+        self.disk.as_ref().is_none_or(|disk| disk.levels.is_empty() && disk.waiting.is_empty())
+    }
+
+    /// Stops looking for keys on disk. All of an operator's shards do so at once, since only
+    /// together do they know how many rows are there.
+    pub fn forget_disk(&mut self) {
+        self.disk = None;
+    }
+
+    /// Loads the keys in memory into a new operator, which frees the room of removed rows.
+    pub fn rebuild(&mut self) -> Result<()> {
+        let mut operator = self.spec.clone().start();
+        self.resident.save(&mut |saved| operator.load(saved))?;
+        self.resident = operator;
+        Ok(())
+    }
+
+    /// Passes on all the state, between two batches. The next increment then has all of it too.
+    pub fn save(&mut self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
+        self.changed = None;
+        self.resident.save(to)?;
+        self.scan(&mut |saved| saved.map_or(Ok(()), &mut *to))
+    }
+
+    fn scan(&self, to: &mut dyn FnMut(Option<StateChunk>) -> Result<()>) -> Result<()> {
+        let Some(disk) = &self.disk else { return Ok(()) };
+        let mut reader = MergeReader::new(self.spec.clone(), &disk.levels, self.ended);
+        reader.scan(self.slots.clone(), &disk.cached, &self.allowance, to)
+    }
+
+    /// Whether it knows what has changed since the last snapshot.
+    pub fn tracks_changes(&self) -> bool {
+        self.changed.is_some()
+    }
+
+    /// Copies what has changed since the last call, or all the state if it `is_full`, between two
+    /// batches. From then on it notes what changes, if it `tracks_changes`.
+    pub fn take_increment(&mut self, is_full: bool, tracks_changes: bool) -> Result<Increment> {
+        let next = tracks_changes.then(|| self.no_changes());
+        let changed = std::mem::replace(&mut self.changed, next).filter(|_| !is_full);
+        let (width, time) = (self.spec.keys(), self.ended);
+        let (mut resident, none) = (Sorter::default(), KeySet::new(width));
+        let to = &mut |label, rows| resident.add(label, rows, &self.allowance);
+        let save = |keys| Save { operator: &*self.resident, width, after: Some(time), keys };
+        let levels = match (&changed, &self.disk) {
+            (Some(changed), _) => {
+                save(&changed.keys).only_keys(to).map(|()| &changed.levels[..])?
+            }
+            (None, Some(disk)) => save(&disk.cached).all(to).map(|()| &disk.levels[..])?,
+            (None, None) => save(&none).all(to).map(|()| &[][..])?,
+        };
+        Ok(Increment {
+            spec: self.spec.clone(),
+            slots: self.slots.clone(),
+            levels: levels.to_vec(),
+            resident,
+            next_by_clock: self.resident.measure(time).next_by_clock.filter(|_| width > 0),
+            is_full: changed.is_none(),
+            time,
+        })
+    }
+
+    /// See [`Operator::is_finished`].
+    pub fn is_finished(&self) -> bool {
+        self.resident.is_finished()
+    }
+
+    /// The memory that [`Self::evict`] would free.
+    pub fn evictable_bytes(&self) -> u64 {
+        let cached = self.disk.as_ref().map_or(0, |disk| disk.cached.bytes());
+        let changed = self.changed.as_ref().map_or(0, |changed| changed.keys.bytes());
+        self.resident.measure(self.running.unwrap_or(self.ended)).bytes + (cached + changed) as u64
+    }
+
+    /// All the memory that it takes between calls.
+    pub fn memory_bytes(&self) -> u64 {
+        self.evictable_bytes() + self.disk.as_ref().map_or(0, |it| it.waiting.buffered_bytes as u64)
+    }
+
+    fn measure(&self) -> StateMetrics {
+        Self::measure_all(std::slice::from_ref(self))
+    }
+
+    /// The size of all the state of an operator's `shards`, and its next timers. What is on disk
+    /// counts with the memory that it would take.
+    pub fn measure_all(shards: &[Self]) -> StateMetrics {
+        let resident = shards.iter().map(|it| it.resident.measure(it.running.unwrap_or(it.ended)));
+        let disks = || shards.iter().filter_map(|shard| shard.disk.as_deref());
+        let levels = || disks().flat_map(|disk| &disk.levels);
+        let on_disk = StateMetrics {
+            rows: disks().map(|disk| disk.rows).sum::<i64>().max(0) as u64,
+            bytes: disks().map(DiskState::bytes).sum(),
+            next_by_watermark: levels().filter_map(|level| level.next_by_watermark).min(),
+            next_by_clock: levels().filter_map(|level| level.run.times.next_by_clock).min(),
+        };
+        resident.chain([on_disk]).sum()
+    }
+
+    /// See [`Operator::buffered`]. If it `reads_disk`, it reads all the state that is there.
+    pub fn buffered(&self, reads_disk: bool) -> Result<BufferedOutput> {
+        let (mut buffered, mut page) = (self.resident.buffered(self.ended), None);
+        if reads_disk {
+            self.scan(&mut |saved| match saved {
+                Some(saved) => page.get_or_insert_with(|| self.spec.clone().start()).load(saved),
+                None => {
+                    buffered
+                        .extend(page.take().map(|it| it.buffered(self.ended)).unwrap_or_default());
+                    buffered = take(&mut buffered).compact();
+                    Ok(())
+                }
+            })?;
+        }
+        Ok(buffered)
+    }
+}
+
+impl DiskState {
+    /// Counts state of this size as having gone to disk.
+    fn add_rows(&mut self, size: StateMetrics) {
+        if size.rows > 0 {
+            let all = self.bytes() + size.bytes;
+            self.row_bytes = all as f64 / (self.rows.max(0) as u64 + size.rows) as f64;
+        }
+        self.rows += size.rows as i64;
+    }
+
+    /// Counts a page whose state has gone from one size to another.
+    pub(super) fn replace_rows(&mut self, before: StateMetrics, after: StateMetrics) {
+        self.rows -= before.rows as i64;
+        self.add_rows(after);
+    }
+
+    /// The memory that its rows would take.
+    fn bytes(&self) -> u64 {
+        (self.rows.max(0) as f64 * self.row_bytes) as u64
+    }
+
+    pub(super) fn count_levels(&mut self) {
+        self.level_bytes = self.levels.iter().map(|level| level.size().1).sum();
+    }
+}

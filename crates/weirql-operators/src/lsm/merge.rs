@@ -1,0 +1,174 @@
+//! Reads several runs as one: each key from the newest that has it, with its timers up to date.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+use weirql_types::Result;
+
+use super::Allowance;
+use super::cursor::{Cursor, Found, Wanted};
+use super::key_set::KeySet;
+use super::run::{Label, Level, Run, RunTimes};
+use super::save::{RowSink, Save};
+use super::slot::{Pager, Slots, SlottedRows, slots_of};
+use crate::state::ABSENT;
+use crate::{BatchTime, Flow, Operator, OperatorSpec, StateChunk};
+
+pub(super) struct MergeReader {
+    pub(super) spec: Arc<dyn OperatorSpec>,
+    /// Oldest first.
+    pub(super) cursors: Vec<Cursor>,
+    /// The last batch that has ended.
+    time: BatchTime,
+    /// When the clock next closes something of what has been read.
+    pub(super) next_by_clock: Option<i64>,
+}
+
+/// By level, the rows that have been found in a page.
+pub(super) type FoundRows = Vec<VecDeque<Found>>;
+
+impl MergeReader {
+    pub(super) fn new(spec: Arc<dyn OperatorSpec>, levels: &[Level], time: BatchTime) -> Self {
+        let cursors = levels.iter().cloned().map(Cursor::new).collect();
+        Self { spec, cursors, time, next_by_clock: None }
+    }
+
+    /// Pages for reading all the rows in these slots.
+    pub(super) fn pager(&self, slots: Slots, allowance: &Allowance) -> Pager {
+        let bytes = self.cursors.iter().map(|it| it.level.run.size_in(&slots).1).sum();
+        Pager::new(slots, bytes, allowance.page_bytes())
+    }
+
+    /// As [`Cursor::find`], in every level.
+    pub(super) fn find(
+        &mut self,
+        page: &Slots,
+        wanted: Wanted<'_>,
+        budget: &mut usize,
+    ) -> Result<Option<FoundRows>> {
+        let found = self.cursors.iter_mut().map(|cursor| cursor.find(page, wanted, budget));
+        found.map(Result::transpose).collect::<Option<Result<_>>>().transpose()
+    }
+
+    /// Reads what has been found, but for the keys to `skip`. Gives the keys that it has read.
+    pub(super) fn read(
+        &mut self,
+        found: FoundRows,
+        skip: &KeySet,
+        to: RowSink<'_>,
+    ) -> Result<KeySet> {
+        let (width, time) = (self.spec.keys(), self.time);
+        let mut seen = KeySet::new(width);
+        for (cursor, mut found) in self.cursors.iter_mut().zip(found).rev() {
+            let (times, in_newer) = (cursor.level.run.times, seen.len() as u32);
+            let mut overdue: Option<(Box<dyn Operator>, KeySet)> = None;
+            while let Some((label, rows)) = cursor.read(&mut found)? {
+                let rows = match skip.len() {
+                    0 => Some(rows),
+                    _ => {
+                        skip.find(&rows.rows).and_then(|ids| rows.filter(|at| ids[at] == ABSENT))?
+                    }
+                };
+                let Some(rows) = rows else { continue };
+                let ids = seen.insert(&rows.rows)?;
+                let Some(rows) = rows.filter(|row| ids[row] >= in_newer)? else { continue };
+                let (late, current) = match label {
+                    Label::Table(_) if !cursor.level.is_mid_batch => {
+                        split_overdue(rows, times, time)?
+                    }
+                    _ => (None, Some(rows)),
+                };
+                if let (Label::Table(table), Some(late)) = (label, late) {
+                    let start = || (self.spec.clone().start(), KeySet::new(width));
+                    let (operator, keys) = overdue.get_or_insert_with(start);
+                    keys.insert(&late.rows)?;
+                    operator.load(StateChunk { table, rows: late.rows })?;
+                }
+                if let Some(rows) = current {
+                    let next = times.next_by_clock.filter(|_| label != Label::Tombstones);
+                    self.next_by_clock = next.into_iter().chain(self.next_by_clock).min();
+                    to(label, rows)?;
+                }
+            }
+            if let Some((mut operator, keys)) = overdue {
+                catch_up(&mut *operator, times.saved, time)?;
+                let next = operator.measure(time).next_by_clock;
+                self.next_by_clock = next.into_iter().chain(self.next_by_clock).min();
+                Save { operator: &*operator, width, after: Some(time), keys: &keys }.all(to)?;
+            }
+        }
+        Ok(seen)
+    }
+
+    /// Passes on all the state in these slots but that of the keys to `skip`, and `None` after each
+    /// page.
+    pub(super) fn scan(
+        &mut self,
+        slots: Slots,
+        skip: &KeySet,
+        allowance: &Allowance,
+        to: &mut dyn FnMut(Option<StateChunk>) -> Result<()>,
+    ) -> Result<()> {
+        let mut pager = self.pager(slots, allowance);
+        while let Some((_, found)) = pager.next(|page, left| self.find(page, Wanted::All, left))? {
+            self.read(found, skip, &mut |label, SlottedRows { rows, .. }| match label {
+                Label::Table(table) => to(Some(StateChunk { table, rows })),
+                _ => Ok(()),
+            })?;
+            to(None)?;
+        }
+        Ok(())
+    }
+}
+
+/// Passes on the state that `runs`, oldest first, have of some key groups after the batch at `time`.
+pub fn read_runs(
+    spec: Arc<dyn OperatorSpec>,
+    runs: &[Arc<Run>],
+    key_groups: &Range<usize>,
+    time: BatchTime,
+    allowance: &Allowance,
+    to: &mut dyn FnMut(StateChunk) -> Result<()>,
+) -> Result<()> {
+    let (slots, skip) = (slots_of(key_groups), KeySet::new(spec.keys()));
+    let levels = Vec::from_iter(runs.iter().map(|run| Level::new(run.clone(), slots.clone())));
+    let mut reader = MergeReader::new(spec, &levels, time);
+    reader.scan(slots, &skip, allowance, &mut |saved| saved.map_or(Ok(()), &mut *to))
+}
+
+/// Parts the rows whose timers have fired since they were saved from the others. Such keys were in
+/// memory then, or in another process, and their output has been emitted.
+fn split_overdue(
+    rows: SlottedRows,
+    run: RunTimes,
+    now: BatchTime,
+) -> Result<(Option<SlottedRows>, Option<SlottedRows>)> {
+    if run.saved.batch_id >= now.batch_id {
+        return Ok((None, Some(rows)));
+    }
+    if run.next_by_clock.is_some_and(|due| due <= now.now) {
+        return Ok((Some(rows), None));
+    }
+    let Some(timers) = &rows.timers else { return Ok((None, Some(rows))) };
+    let has_fired = |row: usize| now.evict.has_reached(timers[row]);
+    Ok((rows.filter(has_fired)?, rows.filter(|row| !has_fired(row))?))
+}
+
+/// Takes state that was saved after the batch `from` through the batches up to `to`, with no input.
+fn catch_up(operator: &mut dyn Operator, from: BatchTime, to: BatchTime) -> Result<()> {
+    let before = BatchTime {
+        batch_id: to.batch_id - 1,
+        late: from.evict,
+        evict: to.late,
+        previous_now: Some(from.now),
+        now: to.previous_now.unwrap_or(from.now),
+        is_muted: true,
+    };
+    let batches = [before, BatchTime { is_muted: true, ..to }];
+    for time in batches.into_iter().filter(|time| time.batch_id > from.batch_id) {
+        operator.begin_batch(time);
+        while operator.end_batch(time, &mut Vec::new())? == Flow::More {}
+    }
+    Ok(())
+}

@@ -1,0 +1,276 @@
+//! Takes the keys on disk through the end of a micro-batch.
+//!
+//! Keys are independent, so a page of them can go through the batch by itself. Only the keys that
+//! have input or a timer are read. They then stay in memory if there is room, and otherwise go to a
+//! new run.
+
+use std::collections::VecDeque;
+use std::mem::take;
+use std::sync::Arc;
+
+use weirql_types::{CHUNK_BYTES, Result};
+
+use super::cursor::{Cursor, Found, Wanted, WantedSlots};
+use super::key_set::KeySet;
+use super::merge::{FoundRows, MergeReader};
+use super::run::{Label, Level};
+use super::save::Save;
+use super::slot::{Pager, Slots};
+use super::{Allowance, KeyedState, RunWriter};
+use crate::{BatchTime, Changes, Flow, Operator, StateChunk, StateMetrics, Watermark};
+
+/// How many times the bytes of its rows a key is taken to need in memory.
+const EXPANSION: u64 = 2;
+
+pub(super) struct Sweep {
+    time: BatchTime,
+    input: Cursor,
+    levels: MergeReader,
+    /// By level, which of its keys have work besides input.
+    due: Vec<Due>,
+    pager: Pager,
+    page: Option<Page>,
+    writer: RunWriter<'static>,
+    /// Whether the batch has few enough keys for them to stay in memory, and whether some could not.
+    admits: bool,
+    is_cache_full: bool,
+}
+
+/// The input of a page, and the state of the keys that have work in it.
+type PageRows = (VecDeque<Found>, FoundRows);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Due {
+    None,
+    /// Those whose timers the watermark fires.
+    Timers,
+    All,
+}
+
+/// Some keys on their way through the batch.
+struct Page {
+    slots: Slots,
+    /// None if the keys have joined those in memory.
+    apart: Option<PageOperator>,
+    input: VecDeque<Found>,
+    /// What the last chunk was answered with.
+    flow: Flow,
+}
+
+struct PageOperator {
+    operator: Box<dyn Operator>,
+    /// The keys that the levels have, and the size of their state.
+    keys: KeySet,
+    loaded: StateMetrics,
+}
+
+impl Sweep {
+    pub(super) fn new(state: &mut KeyedState, time: BatchTime) -> Result<Self> {
+        let waiting = take(&mut state.on_disk_mut().waiting);
+        let fits = state.fits();
+        let KeyedState { spec, slots, allowance, disk, ended, .. } = &*state;
+        let levels = disk.as_ref().map_or(&[][..], |disk| &disk.levels);
+        let input = Level::new(Arc::new(waiting.finish(time, None, allowance)?), slots.clone());
+        let always = if time.is_muted { spec.works_when_muted() } else { spec.works_every_batch() };
+        let due = |level: &Level| {
+            let by_clock = level.run.times.next_by_clock.is_some_and(|due| due <= time.now);
+            if always || by_clock || level.is_mid_batch || time.evict == Watermark::End {
+                Due::All
+            } else if level.next_by_watermark.is_some_and(|due| time.evict.has_reached(due)) {
+                Due::Timers
+            } else {
+                Due::None
+            }
+        };
+        let due = Vec::from_iter(levels.iter().map(due));
+        let whole = levels.iter().zip(&due).filter(|it| *it.1 == Due::All).map(|it| it.0);
+        let bytes = whole.chain([&input]).map(|level| level.size().1).sum();
+        let has_work = bytes > 0 || due.contains(&Due::Timers);
+        let slots = if has_work { slots.clone() } else { slots.end..slots.end };
+        let is_few = bytes * EXPANSION < allowance.room as u64 / 2;
+        Ok(Self {
+            time,
+            input: Cursor::new(input),
+            levels: MergeReader::new(spec.clone(), levels, *ended),
+            due,
+            pager: Pager::new(slots, bytes, allowance.page_bytes()),
+            page: None,
+            writer: RunWriter::to_spill_file(allowance),
+            admits: (fits || is_few) && time.evict != Watermark::End,
+            is_cache_full: false,
+        })
+    }
+
+    /// Goes on until it has a chunk of output, or is through.
+    pub(super) fn advance(
+        &mut self,
+        state: &mut KeyedState,
+        out: &mut Vec<Changes>,
+    ) -> Result<Flow> {
+        let mut bytes = 0;
+        while bytes < CHUNK_BYTES {
+            let page = self.page.take().map_or_else(|| self.open_page(state), |it| Ok(Some(it)))?;
+            let Some(mut page) = page else { return Ok(Flow::Done) };
+            let first = out.len();
+            match self.step(&mut page, state, out)? {
+                Flow::More => self.page = Some(page),
+                Flow::Done => self.close_page(page, state)?,
+            }
+            bytes += out[first..].iter().map(Changes::bytes).sum::<usize>();
+        }
+        Ok(Flow::More)
+    }
+
+    /// The next page, and what is to be read of it.
+    fn find(&mut self) -> Result<Option<(Slots, PageRows)>> {
+        let Self { input, levels, due, time, .. } = self;
+        self.pager.next(|page, budget| {
+            let Some(input) = input.find(page, Wanted::All, budget)? else { return Ok(None) };
+            if due.iter().all(|due| *due == Due::All) {
+                return Ok(levels.find(page, Wanted::All, budget)?.map(|state| (input, state)));
+            }
+            let (mut due_rows, mut left) = (Vec::new(), *budget);
+            for (cursor, due) in levels.cursors.iter_mut().zip(&*due) {
+                let wanted = match due {
+                    Due::None => continue,
+                    Due::Timers => Wanted::Due(time.evict),
+                    Due::All => Wanted::All,
+                };
+                let Some(found) = cursor.find(page, wanted, &mut left)? else { return Ok(None) };
+                due_rows.extend(found);
+            }
+            let slots = WantedSlots::of(input.iter().chain(&due_rows));
+            Ok(levels.find(page, Wanted::Slots(&slots), budget)?.map(|state| (input, state)))
+        })
+    }
+
+    fn open_page(&mut self, state: &mut KeyedState) -> Result<Option<Page>> {
+        let (slots, input, found) = loop {
+            match self.find()? {
+                None => return Ok(None),
+                Some((_, (input, found)))
+                    if input.iter().chain(found.iter().flatten()).count() == 0 => {}
+                Some((slots, (input, found))) => break (slots, input, found),
+            }
+        };
+        // Room is left for the input of the next batch, and for a table to grow.
+        let has_room = state.evictable_bytes() < state.allowance.room as u64 / 2;
+        self.is_cache_full |= self.admits && !has_room;
+        // A single slot may be of any size.
+        let stays = self.admits && has_room && (slots.end - slots.start > 1 || state.fits());
+        let mut apart = (!stays).then(|| state.spec.clone().start());
+        let KeyedState { resident, disk, changed, allowance, .. } = state;
+        let (disk, time) = (disk.as_mut().expect("some state is on disk"), self.time);
+        let operator = apart.as_mut().unwrap_or(resident);
+        let before = operator.measure(time);
+        let keys = self.levels.read(found, &disk.cached, &mut |label, rows| {
+            let Label::Table(table) = label else { return Ok(()) };
+            operator.load(StateChunk { table, rows: rows.rows })?;
+            if stays { Ok(()) } else { check_size(&mut **operator, &slots, time, allowance) }
+        })?;
+        let loaded = operator.measure(time);
+        if stays {
+            disk.rows -= loaded.rows as i64 - before.rows as i64;
+            keys.for_each(&|_| true, &mut |keys| {
+                changed.iter_mut().try_for_each(|changed| changed.keys.insert(&keys).map(drop))?;
+                disk.cached.insert(&keys).map(drop)
+            })?;
+        }
+        let apart = apart.map(|mut operator| {
+            operator.begin_batch(time);
+            PageOperator { operator, keys, loaded }
+        });
+        Ok(Some(Page { slots, apart, input, flow: Flow::Done }))
+    }
+
+    /// Makes the next call of the page's operator, and tells whether there are more to make.
+    fn step(
+        &mut self,
+        page: &mut Page,
+        state: &mut KeyedState,
+        out: &mut Vec<Changes>,
+    ) -> Result<Flow> {
+        let KeyedState { resident, disk, changed, allowance, .. } = state;
+        let stays = page.apart.is_none();
+        let operator = page.apart.as_mut().map_or(resident, |apart| &mut apart.operator);
+        if page.flow == Flow::More {
+            page.flow = operator.resume(out)?;
+        } else if let Some((label, rows)) = self.input.read(&mut page.input)? {
+            if let Some(disk) = disk.as_mut().filter(|_| stays) {
+                disk.cached.insert(&rows.rows)?;
+                changed.iter_mut().try_for_each(|it| it.keys.insert(&rows.rows).map(drop))?;
+            }
+            match label {
+                Label::Port(port) => page.flow = operator.push(port, rows.rows, out)?,
+                Label::Table(table) => operator.load(StateChunk { table, rows: rows.rows })?,
+                Label::Tombstones => {}
+            }
+        } else {
+            return if stays { Ok(Flow::Done) } else { operator.end_batch(self.time, out) };
+        }
+        if !stays && page.flow == Flow::Done {
+            check_size(&mut **operator, &page.slots, self.time, allowance)?;
+        }
+        Ok(Flow::More)
+    }
+
+    fn close_page(&mut self, page: Page, state: &mut KeyedState) -> Result<()> {
+        let Some(PageOperator { operator, mut keys, loaded }) = page.apart else { return Ok(()) };
+        let is_tracked = state.tracks_changes() && self.time.evict != Watermark::End;
+        if !is_tracked && self.due.iter().all(|due| *due == Due::All) {
+            // Nothing older will be left for a tombstone to hide.
+            keys.take();
+        }
+        let (width, after) = (state.spec.keys(), Some(self.time));
+        Save { operator: &*operator, width, after, keys: &keys }
+            .all(&mut |label, rows| self.writer.add(&page.slots, label, rows))?;
+        let size = operator.measure(self.time);
+        state.on_disk_mut().replace_rows(loaded, size);
+        self.writer.note_clock_timer(size.next_by_clock);
+        self.writer.end_page()
+    }
+
+    /// Puts the new run in place, once the keys in memory have ended the batch too.
+    pub(super) fn finish(self, state: &mut KeyedState) -> Result<()> {
+        let Self { time, input, levels, due, writer, is_cache_full, .. } = self;
+        let kept = levels.cursors.into_iter().zip(due).filter_map(|(cursor, due)| match due {
+            Due::None => Some(cursor.level),
+            Due::Timers => Some(Level {
+                fired: time.evict,
+                next_by_watermark: cursor.next_timer,
+                ..cursor.level
+            }),
+            Due::All => None,
+        });
+        state.on_disk_mut().levels = kept.collect();
+        let written = writer.finish(time).map(|run| Level::new(Arc::new(run), state.slots.clone()));
+        let has_written = written.is_some() || is_cache_full;
+        written.into_iter().for_each(|level| state.add_level(level));
+        // The keys that are still in use come back with their next input.
+        if is_cache_full {
+            state.evict()?;
+        }
+        state.maintain(has_written, input.level.size().0 as usize)
+    }
+}
+
+/// Lets a page of one slot spill if it is large, and fails if it is still too large.
+fn check_size(
+    operator: &mut dyn Operator,
+    slots: &Slots,
+    time: BatchTime,
+    allowance: &Allowance,
+) -> Result<()> {
+    let takes_over = |operator: &dyn Operator, bytes: usize| {
+        operator.measure(time).bytes > bytes.max(2 * allowance.page_bytes()) as u64
+    };
+    if slots.end - slots.start > 1 || !takes_over(operator, allowance.room / 2) {
+        return Ok(());
+    }
+    operator.spill(&allowance.disk.get()?, allowance.room / 4)?;
+    if takes_over(operator, allowance.largest_key) {
+        Err((allowance.key_too_large)())
+    } else {
+        Ok(())
+    }
+}

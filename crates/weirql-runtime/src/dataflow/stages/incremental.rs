@@ -1,0 +1,50 @@
+//! The stages' part in snapshots of large state, which are made of sorted runs.
+
+use std::sync::Arc;
+
+use weirql_operators::lsm::{Run, read_runs};
+use weirql_operators::{BatchTime, StateChunk, StateMetrics};
+use weirql_types::Result;
+
+use super::Stages;
+use crate::dataflow::Stage;
+use crate::{IncrementalState, JobQueue, LocalState, Record, StageIncrement};
+
+impl IncrementalState for Stages {
+    fn is_large(&self, bytes: u64) -> bool {
+        let shards = || self.flow.stages.iter().map(|stage| &stage.shards);
+        shards().any(|it| it.is_paged())
+            || shards().map(|it| it.measure().bytes).sum::<u64>() > bytes
+    }
+
+    fn take_increments(&mut self, large: u64, pool: &JobQueue) -> Result<Vec<StageIncrement>> {
+        // To note the keys that change is not worth it where a snapshot of all takes no time.
+        let take = |Stage { shards, .. }: &mut Stage| {
+            let is_large = shards.is_paged() || shards.measure().bytes > large / 4;
+            shards.take_increment(is_large && shards.has_key(), pool)
+        };
+        self.flow.stages.iter_mut().map(take).collect()
+    }
+
+    fn restore_runs(
+        &mut self,
+        stage: usize,
+        runs: &[Arc<Run>],
+        size: StateMetrics,
+        time: BatchTime,
+        pool: &JobQueue,
+    ) -> Result<()> {
+        let is_worker = !self.rounds.is_empty();
+        let Stage { shards, lag, .. } = self.stage(stage)?;
+        let time = time.behind(*lag);
+        if shards.has_key() && !is_worker {
+            shards.restore(runs, size, time);
+            return Ok(());
+        }
+        let (spec, groups, allowance) =
+            (shards.spec.clone(), shards.key_groups(), shards.allowance());
+        read_runs(spec, runs, &groups, time, &allowance, &mut |StateChunk { table, rows }| {
+            self.load(Record { stage, part: table, rows }, pool)
+        })
+    }
+}
