@@ -3,12 +3,16 @@
 //! Each query has a queue of jobs, and the threads take from the queues in turn. A query's driver
 //! also runs its jobs while it waits for one, so a query advances even if others occupy every
 //! thread. Jobs on state go before decoding, since the driver cannot go on without them.
+//!
+//! Each thread that runs jobs keeps about a megabyte of the allocator's. So with many queries, the
+//! pool has one more thread, and drivers run jobs only if it has stalled.
 
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use weirql_types::{Error, QueryContext, Result, lock};
 
@@ -18,6 +22,11 @@ use crate::threads::{contain, spawn};
 type Job = Box<dyn FnOnce() + Send>;
 
 const NOT_POISONED: &str = "no job runs under the lock";
+
+/// From so many queries on, their drivers leave the jobs to the pool.
+const MANY_QUERIES: usize = 16;
+/// The pool has stalled if it ends no job for this long.
+const STALLED_AFTER: Duration = Duration::from_millis(100);
 
 /// An engine's threads. Clones share them.
 ///
@@ -58,6 +67,7 @@ struct State {
     /// The queue that was served last is at the back.
     queues: VecDeque<Queue>,
     next_id: u64,
+    jobs_done: u64,
     is_closed: bool,
 }
 
@@ -66,23 +76,24 @@ struct Queue {
     id: u64,
     urgent: VecDeque<Job>,
     ordinary: VecDeque<Job>,
-    /// How many of the pool's threads run its jobs, and how many may.
+    /// How many of the pool's threads run its jobs, and how many threads may, its driver among them.
     running: usize,
-    max_running: usize,
+    threads: usize,
 }
 
 impl JobQueue {
     /// A queue in `pool` whose jobs run on at most `threads`, the caller among them.
     pub(crate) fn new(pool: &ThreadPool, threads: usize, context: QueryContext) -> Result<Self> {
         context.set_parallelism(threads);
-        let max_running = threads - 1;
-        let threads = pool.with_at_least(max_running)?;
-        let mut state = threads.shared.lock();
+        let shared = pool.with_at_least(threads - 1)?;
+        let mut state = shared.shared.lock();
         let queue = state.next_id;
         state.next_id += 1;
-        state.queues.push_back(Queue { id: queue, max_running, ..Queue::default() });
+        state.queues.push_back(Queue { id: queue, threads, ..Queue::default() });
+        let has_many = state.has_many_queries();
         drop(state);
-        Ok(Self { threads, queue, context })
+        let own = Self { threads: shared, queue, context };
+        pool.with_at_least(if has_many { threads } else { 0 }).map(|_| own)
     }
 
     /// Queues a job.
@@ -136,11 +147,22 @@ impl JobQueue {
     }
 
     fn help_until<T>(&self, pending: Pending<T>, pop: fn(&mut Queue) -> Option<Job>) -> Result<T> {
+        let mut jobs_done = None;
         loop {
             if let Ok(result) = pending.0.try_recv() {
                 return result;
             }
-            let Some(job) = pop(self.threads.shared.lock().queue(self.queue)) else {
+            let mut state = self.threads.shared.lock();
+            if state.has_many_queries() && jobs_done.replace(state.jobs_done) != jobs_done {
+                drop(state);
+                match pending.0.recv_timeout(STALLED_AFTER) {
+                    Ok(result) => return result,
+                    Err(_) => continue,
+                }
+            }
+            let job = pop(state.queue(self.queue));
+            drop(state);
+            let Some(job) = job else {
                 return pending.0.recv().map_err(|_| Error::internal("a job was lost"))?;
             };
             job();
@@ -152,7 +174,7 @@ impl Drop for JobQueue {
     fn drop(&mut self) {
         let shared = &self.threads.shared;
         let mut state = shared.lock();
-        state.queue(self.queue).max_running = 0;
+        state.queue(self.queue).threads = 0;
         let is_running = |state: &mut State| state.queue(self.queue).running > 0;
         let mut state = shared.job_done.wait_while(state, is_running).expect(NOT_POISONED);
         let at = state.queues.iter().position(|queue| queue.id == self.queue);
@@ -207,9 +229,10 @@ impl Shared {
             drop(state);
             job();
             state = self.lock();
+            state.jobs_done += 1;
             let queue = state.queue(queue);
             queue.running -= 1;
-            if queue.max_running == 0 {
+            if queue.threads == 0 {
                 self.job_done.notify_all();
             }
         }
@@ -222,11 +245,16 @@ impl State {
         queue.expect("a queue stays until its last job is done")
     }
 
+    fn has_many_queries(&self) -> bool {
+        self.queues.len() >= MANY_QUERIES
+    }
+
     /// The next job of the query that has waited longest for a thread.
     fn start_job(&mut self) -> Option<(u64, Job)> {
+        let driver = usize::from(!self.has_many_queries());
         let mut open = self.queues.iter_mut().enumerate();
         let (at, job) = open.find_map(|(at, queue)| {
-            Some((at, (queue.running < queue.max_running).then(|| queue.pop())??))
+            Some((at, (queue.running + driver < queue.threads).then(|| queue.pop())??))
         })?;
         let mut queue = self.queues.remove(at)?;
         queue.running += 1;
@@ -283,6 +311,19 @@ mod tests {
         let (_wide, narrow) = (join(&thread_pool, 4), join(&thread_pool, 1));
         let threads = narrow.run_all((0..100).map(|_| || Ok(thread::current().id()))).unwrap();
         assert!(threads.iter().all(|id| *id == thread::current().id()));
+    }
+
+    #[test]
+    fn one_of_many_queries_advances_while_another_blocks_every_thread() {
+        let thread_pool = ThreadPool::default();
+        let all = Vec::from_iter((0..MANY_QUERIES).map(|_| join(&thread_pool, 1)));
+        let barrier = Arc::new(Barrier::new(2));
+        let own = barrier.clone();
+        let pending = all[0].spawn(move || Ok([own.wait(), own.wait()].len()));
+        barrier.wait();
+        assert_eq!(all[1].run_all((0..3).map(|n| move || Ok(n))).unwrap(), [0, 1, 2]);
+        barrier.wait();
+        assert_eq!(all[0].wait(pending).unwrap(), 2);
     }
 
     #[test]

@@ -1,7 +1,8 @@
 //! Bounds the bytes of the splits that an engine's queries have in flight.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use weirql_types::lock;
@@ -21,15 +22,14 @@ const STALLED_AFTER_WHEN_FULL: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub(crate) struct Permits {
     state: Mutex<State>,
-    changed: Condvar,
 }
 
 #[derive(Default)]
 struct State {
     /// By number, when each permit was granted, and its bytes.
     granted: BTreeMap<u64, (Instant, u64)>,
-    /// The numbers of the permits that queries wait for.
-    waiting: VecDeque<u64>,
+    /// The drivers that wait for a permit. Only the first is woken.
+    waiting: VecDeque<Thread>,
     next_number: u64,
 }
 
@@ -61,10 +61,7 @@ impl SplitLimiter {
             && state.waiting.is_empty()
             && self.free(&state) >= LEAST_SPLIT_BYTES
             && !resident::is_full();
-        has_room.then(|| {
-            let number = state.take_number();
-            self.grant(&mut state, number)
-        })
+        has_room.then(|| self.grant(&mut state))
     }
 
     /// Waits for a permit. It is for a query that has none, and cannot go on without one.
@@ -74,15 +71,16 @@ impl SplitLimiter {
         }
         resident::share_free_memory();
         let mut state = lock(&self.permits.state);
-        let number = state.take_number();
-        state.waiting.push_back(number);
-        while state.waiting.front() != Some(&number) || !self.admits_first(&state) {
-            let woken = self.permits.changed.wait_timeout(state, STALLED_AFTER / 10);
-            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+        let own = thread::current();
+        state.waiting.push_back(own.clone());
+        while state.waiting[0].id() != own.id() || !self.admits_first(&state) {
+            drop(state);
+            thread::park_timeout(STALLED_AFTER / 10);
+            state = lock(&self.permits.state);
         }
         state.waiting.pop_front();
-        self.permits.changed.notify_all();
-        self.grant(&mut state, number)
+        state.wake_first();
+        self.grant(&mut state)
     }
 
     fn admits_first(&self, state: &State) -> bool {
@@ -99,7 +97,9 @@ impl SplitLimiter {
     }
 
     /// Permits get smaller as the room does, so that one query leaves most of it to the others.
-    fn grant(&self, state: &mut State, number: u64) -> SplitPermit {
+    fn grant(&self, state: &mut State) -> SplitPermit {
+        let number = state.next_number;
+        state.next_number += 1;
         let share = self.free(state) / (2 * self.most_splits as u64);
         let bytes = share.clamp(LEAST_SPLIT_BYTES, MOST_SPLIT_BYTES);
         state.granted.insert(number, (Instant::now(), bytes));
@@ -108,9 +108,8 @@ impl SplitLimiter {
 }
 
 impl State {
-    fn take_number(&mut self) -> u64 {
-        self.next_number += 1;
-        self.next_number
+    fn wake_first(&self) {
+        self.waiting.front().into_iter().for_each(Thread::unpark);
     }
 }
 
@@ -132,9 +131,7 @@ impl Drop for SplitPermit {
     fn drop(&mut self) {
         let mut state = lock(&self.permits.state);
         state.granted.remove(&self.number);
-        if !state.waiting.is_empty() {
-            self.permits.changed.notify_all();
-        }
+        state.wake_first();
     }
 }
 

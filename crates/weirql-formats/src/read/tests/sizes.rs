@@ -77,9 +77,9 @@ fn inferred(format: &str) -> ReadCase {
 
 #[test]
 fn ordinary_rows_are_cut_by_count_alone() {
-    let text = format!("{{\"k\":1,\"unread\":\"{}\"}}\n", "x".repeat(600)).repeat(BATCH_ROWS + 1);
+    let text = format!("{{\"k\":1,\"unread\":\"{}\"}}\n", "x".repeat(600)).repeat(2 * BATCH_ROWS);
     let case = ReadCase::new(Format::Json, &[("k", DataType::Int64)]).in_splits_of(16 << 20);
-    assert_eq!(case.batches(text).unwrap()[0].num_rows(), BATCH_ROWS);
+    assert_eq!(case.batches(text).unwrap().iter().map(|it| it.num_rows()).max(), Some(BATCH_ROWS));
 }
 
 #[test]

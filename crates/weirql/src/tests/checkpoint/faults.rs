@@ -177,10 +177,10 @@ fn changes_mode() {
     Scenario::new("", TOTALS, "CHANGES").check(11, 1);
 }
 
-/// Three keys take more than the limit, so they spill, and every snapshot is made of runs.
+/// With a batch of their input, three keys take more than their room. So they spill, and every snapshot is made of runs.
 #[test]
 fn state_that_spills() {
-    let wide = |query: &str| query.replace("AS n", "AS n, length(max(repeat(k, 17000))) AS wide");
+    let wide = |query: &str| query.replace("AS n", "AS n, length(max(repeat(k, 7000))) AS wide");
     for (query, mode, written, rejected) in [(TOTALS, "CHANGES", 11, 1), (WINDOWS, "APPEND", 4, 2)]
     {
         let scenario = Scenario::new("", &wide(query), mode);
