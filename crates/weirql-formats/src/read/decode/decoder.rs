@@ -35,7 +35,7 @@ pub struct ScanColumn {
 }
 
 /// How one query reads a source, beyond the source's own options.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ReadContext {
     /// Whether a column that a file lacks is an error. Otherwise it is null and draws a warning,
     /// since columns come and go over the life of a directory.
@@ -71,7 +71,7 @@ pub struct Decoder {
     /// decoded.
     pub(crate) keeps_records: AtomicBool,
     /// The schema that the query receives: `output`, with the values of partition folders inserted.
-    full_output: SchemaRef,
+    pub(crate) full_output: SchemaRef,
     /// The place of each such value, in order, and the value as one row.
     constants: Vec<(usize, ArrayRef)>,
     /// The keys of the folders, which overrule columns of the same name in a file.

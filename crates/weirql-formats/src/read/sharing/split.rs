@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use weirql_types::{Error, MAX_CHUNK_BYTES, Result, column_bytes, lock};
 
 use super::scan::{Entry, SharedScan};
@@ -12,8 +13,8 @@ use crate::read::location::text_locator;
 use crate::read::splitting::framing::Framing;
 use crate::read::splitting::text_split::TextSplit;
 use crate::read::{
-    BATCH_ROWS, Decoder, Format, LocatedOutput, Locator, Output, Pushdown, ScanColumn, Skipped,
-    Split, SplitReport,
+    BATCH_ROWS, Decoder, Format, LocatedOutput, Locator, Output, Pushdown, ReadContext, ScanColumn,
+    Skipped, Split, SplitReport,
 };
 
 /// Where a split finds what other queries have decoded of it.
@@ -34,8 +35,9 @@ pub(super) struct DecodedRows {
     bytes: AtomicUsize,
 }
 
-/// The columns, and whether rejects are kept.
-type Projection = (Vec<ScanColumn>, bool);
+/// All that shapes a split's batches and differs among the queries of a source: the columns of the
+/// file, those columns with the ones that folders fill, and how they are read.
+type Projection = (Vec<ScanColumn>, SchemaRef, ReadContext);
 
 /// `None` until a query has tried. Then it holds `None` if the split has failed or is too large.
 type Memo = Option<Option<Arc<Decoded>>>;
@@ -64,7 +66,7 @@ impl DecodedRows {
     }
 
     fn memo(&self, decoder: &Decoder) -> Arc<Mutex<Memo>> {
-        let projection = (decoder.scan.clone(), decoder.read_context.keeps_rejects);
+        let projection = (decoder.scan.clone(), decoder.full_output.clone(), decoder.read_context);
         let mut all = lock(&self.exact);
         let at = all.iter().position(|(known, _)| *known == projection).unwrap_or(all.len());
         if at == all.len() {

@@ -125,3 +125,29 @@ fn a_query_does_not_wait_for_those_that_never_read() {
         assert_eq!(rows.len(), 1000);
     }
 }
+
+#[test]
+fn each_query_gets_the_values_of_its_own_folders() {
+    let ids: arrow::array::ArrayRef = Arc::new(arrow::array::Int64Array::from(vec![7]));
+    let (rows, mut bytes) = (RecordBatch::try_from_iter([("id", ids)]).unwrap(), Vec::new());
+    let mut writer =
+        ::parquet::arrow::ArrowWriter::try_new(&mut bytes, rows.schema(), None).unwrap();
+    writer.write(&rows).unwrap();
+    writer.close().unwrap();
+    let (file, shared) = (open(&bytes), Arc::<SharedScan>::default());
+    let all = [("id", DataType::Int64), ("region", DataType::Utf8), ("tier", DataType::Utf8)];
+    let queries = [(1, "a"), (1, "a"), (2, "x"), (2, "x")].map(|(column, value)| {
+        let case = ReadCase { scan: scan(&[0, column]), ..ReadCase::new(Format::Parquet, &all) };
+        let decoder = case.decoder(&file).unwrap();
+        (Arc::new(shared.join(decoder.clone(), &QueryContext::default())), decoder, value)
+    });
+    let folders = Folder::on_path("region=a/tier=x/in".as_ref());
+    for (member, decoder, value) in &queries {
+        let (inner, bounds) = (decoder.within(&folders).unwrap(), (Ending::Closed, u64::MAX));
+        let mut reader =
+            SharedFileReader::new(inner, file.clone(), Position::default(), bounds, Some(member));
+        let Step::Split(sized) = reader.step().unwrap() else { panic!("the file has a row") };
+        let rows = Outcome::of(decoder, vec![sized]).unwrap().rows;
+        assert!(rows[0].contains(&format!("\"{value}\"")), "{rows:?}");
+    }
+}
