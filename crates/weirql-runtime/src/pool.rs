@@ -44,6 +44,7 @@ pub struct JobQueue {
     threads: Arc<Threads>,
     queue: u64,
     context: QueryContext,
+    permits: Arc<Permits>,
 }
 
 /// The result of a job, to come.
@@ -68,6 +69,8 @@ struct State {
     queues: VecDeque<Queue>,
     next_id: u64,
     jobs_done: u64,
+    /// What `jobs_done` was when a stall was last found. The stall lasts while it is the same.
+    stalled_at: Option<u64>,
     is_closed: bool,
 }
 
@@ -92,8 +95,17 @@ impl JobQueue {
         state.queues.push_back(Queue { id: queue, threads, ..Queue::default() });
         let has_many = state.has_many_queries();
         drop(state);
-        let own = Self { threads: shared, queue, context };
+        let own = Self { threads: shared, queue, context, permits: pool.permits.clone() };
         pool.with_at_least(if has_many { threads } else { 0 }).map(|_| own)
+    }
+
+    /// Makes a `call` of the sink, on the driver's thread. It may wait for any length of time, even
+    /// for another query, so meanwhile the driver's permits leave room for those of others.
+    pub fn in_sink<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.permits.set_in_sink(true);
+        let result = call();
+        self.permits.set_in_sink(false);
+        result
     }
 
     /// Queues a job.
@@ -153,12 +165,15 @@ impl JobQueue {
                 return result;
             }
             let mut state = self.threads.shared.lock();
-            if state.has_many_queries() && jobs_done.replace(state.jobs_done) != jobs_done {
-                drop(state);
-                match pending.0.recv_timeout(STALLED_AFTER) {
-                    Ok(result) => return result,
-                    Err(_) => continue,
+            if state.has_many_queries() && state.stalled_at != Some(state.jobs_done) {
+                if jobs_done.replace(state.jobs_done) != jobs_done {
+                    drop(state);
+                    match pending.0.recv_timeout(STALLED_AFTER) {
+                        Ok(result) => return result,
+                        Err(_) => continue,
+                    }
                 }
+                state.stalled_at = jobs_done;
             }
             let job = pop(state.queue(self.queue));
             drop(state);
@@ -322,6 +337,7 @@ mod tests {
         let pending = all[0].spawn(move || Ok([own.wait(), own.wait()].len()));
         barrier.wait();
         assert_eq!(all[1].run_all((0..3).map(|n| move || Ok(n))).unwrap(), [0, 1, 2]);
+        assert_eq!(all[1].threads.shared.lock().stalled_at, Some(0));
         barrier.wait();
         assert_eq!(all[0].wait(pending).unwrap(), 2);
     }

@@ -17,6 +17,9 @@ const READING_INTERVAL: Duration = Duration::from_millis(10);
 /// How long spilling has to bring the process back under its ceiling.
 const GRACE_PERIOD: Duration = Duration::from_millis(500);
 
+/// Readings that are further apart say nothing of the time between them.
+const MAX_GAP: Duration = Duration::from_millis(250);
+
 /// The program's own code counts up to this. The system can drop those pages at any time.
 const MOST_FILE_BYTES: u64 = 40 << 20;
 
@@ -24,6 +27,8 @@ static WATCH: OnceLock<Watch> = OnceLock::new();
 
 struct Watch {
     limit: u64,
+    /// Whether the user has set the limit. The default one only makes state spill.
+    is_explicit: bool,
     collect: fn(bool),
     readings: Mutex<Readings>,
     /// A copy of [`Readings::excess`].
@@ -39,35 +44,23 @@ struct Readings {
 }
 
 /// Makes queries keep the whole process within 1.25 times `limit`, or fail. It has no effect with a
-/// limit under 128 MB, or on a system other than Linux.
+/// limit under 128 MB, or on a system other than Linux. With no `limit`, state spills when the
+/// process is over the default one, and no query fails.
 ///
 /// `collect` makes the allocator give up the calling thread's free memory: to the system if its
 /// argument is true, and otherwise to the other threads.
 pub fn watch_resident_memory(limit: Option<u64>, collect: fn(bool)) {
-    let limit = limit.unwrap_or_else(default_memory_limit);
+    let (is_explicit, limit) = (limit.is_some(), limit.unwrap_or_else(default_memory_limit));
     if limit >= LEAST_LIMIT {
         let readings = Mutex::new(Readings { last: Instant::now(), excess: 0, over_since: None });
-        _ = WATCH.set(Watch { limit, collect, readings, excess: AtomicU64::new(0) });
+        _ = WATCH.set(Watch { limit, is_explicit, collect, readings, excess: AtomicU64::new(0) });
     }
 }
 
 /// Takes a reading if one is due, after `operator` has worked on a chunk.
 pub(crate) fn check(operator: &str) -> Result<()> {
     let Some(watch) = WATCH.get().filter(|_| !operator.is_empty()) else { return Ok(()) };
-    let Ok(mut readings) = watch.readings.try_lock() else { return Ok(()) };
-    if readings.last.elapsed() < READING_INTERVAL {
-        return Ok(());
-    }
-    let mut bytes = resident_bytes();
-    if bytes > watch.limit {
-        (watch.collect)(true);
-        bytes = resident_bytes();
-    }
-    let fits = readings.add(bytes, watch.limit, Instant::now());
-    watch.excess.store(readings.excess, Relaxed);
-    if fits {
-        return Ok(());
-    }
+    let Some(bytes) = watch.read().filter(|_| watch.is_explicit) else { return Ok(()) };
     let (taken, limit) = (bytes >> 20, watch.limit >> 20);
     let message = format!(
         "the process takes {taken}MB while `{operator}` runs, and the memory limit is {limit}MB"
@@ -77,6 +70,11 @@ pub(crate) fn check(operator: &str) -> Result<()> {
     ))
 }
 
+/// Takes a reading if one is due, so that the excess decays while no query works.
+pub(crate) fn refresh() {
+    WATCH.get().and_then(Watch::read);
+}
+
 /// The most bytes by which the process has lately been over the limit.
 pub(crate) fn excess() -> u64 {
     WATCH.get().map_or(0, |watch| watch.excess.load(Relaxed))
@@ -84,7 +82,7 @@ pub(crate) fn excess() -> u64 {
 
 /// Whether the process is so near its ceiling that it should work on one split at a time.
 pub(crate) fn is_full() -> bool {
-    WATCH.get().is_some_and(|watch| watch.excess.load(Relaxed) > watch.limit / 8)
+    WATCH.get().is_some_and(|it| it.is_explicit && it.excess.load(Relaxed) > it.limit / 8)
 }
 
 /// Lets other threads use this one's free memory, before it waits for them.
@@ -94,9 +92,26 @@ pub(crate) fn share_free_memory() {
     }
 }
 
+impl Watch {
+    /// Takes a reading if one is due, and gives its bytes if queries may not go on.
+    fn read(&self) -> Option<u64> {
+        let readings = self.readings.try_lock().ok();
+        let mut readings = readings.filter(|it| it.last.elapsed() >= READING_INTERVAL)?;
+        let mut bytes = resident_bytes();
+        if bytes > self.limit {
+            (self.collect)(true);
+            bytes = resident_bytes();
+        }
+        let fits = readings.add(bytes, self.limit, Instant::now());
+        self.excess.store(readings.excess, Relaxed);
+        (!fits).then_some(bytes)
+    }
+}
+
 impl Readings {
     /// Adds a reading, and says whether queries may go on.
     fn add(&mut self, bytes: u64, limit: u64, now: Instant) -> bool {
+        self.over_since.take_if(|_| now - self.last > MAX_GAP);
         let decayed = self.excess as f64 * 0.5_f64.powf((now - self.last).as_secs_f64());
         (self.last, self.excess) = (now, bytes.saturating_sub(limit).max(decayed as u64));
         let is_over = bytes.saturating_sub(limit) > limit / 4;
@@ -126,7 +141,8 @@ mod tests {
         let mut fits =
             |bytes, millis| readings.add(bytes, 1000, start + Duration::from_millis(millis));
         assert!(fits(1250, 0) && fits(1250, 5000));
-        assert!(fits(1400, 6000) && fits(1100, 6400) && fits(1400, 6600));
+        assert!(fits(1400, 5500) && fits(1400, 6200) && fits(1100, 6400));
+        assert!(fits(1400, 6600) && fits(1400, 6800) && fits(1400, 7000));
         assert!(!fits(1400, 7200));
         assert!(fits(900, 7300) && !fits(2100, 7400));
         assert!(fits(900, 30_000));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, Thread};
+use std::thread::{self, Thread, ThreadId};
 use std::time::{Duration, Instant};
 
 use weirql_types::lock;
@@ -26,14 +26,23 @@ pub(crate) struct Permits {
 
 #[derive(Default)]
 struct State {
-    /// By number, when each permit was granted, and its bytes.
-    granted: BTreeMap<u64, (Instant, u64)>,
+    /// By the number of the permit.
+    granted: BTreeMap<u64, Grant>,
     /// The drivers that wait for a permit. Only the first is woken.
     waiting: VecDeque<Thread>,
     next_number: u64,
 }
 
+struct Grant {
+    since: Instant,
+    bytes: u64,
+    /// The thread that asked for it, and whether that is in a call of its sink.
+    holder: ThreadId,
+    is_in_sink: bool,
+}
+
 /// Grants one query a permit for each split that it reads.
+#[derive(Clone)]
 pub struct SplitLimiter {
     permits: Arc<Permits>,
     /// The bytes for all the engine's splits.
@@ -47,6 +56,18 @@ pub struct SplitPermit {
     permits: Arc<Permits>,
     number: u64,
     bytes: u64,
+}
+
+impl Permits {
+    /// Records whether this thread is in a call of its sink.
+    pub(crate) fn set_in_sink(&self, is_in_sink: bool) {
+        let (mut state, own) = (lock(&self.state), thread::current().id());
+        let held = state.granted.values_mut().filter(|grant| grant.holder == own);
+        held.for_each(|grant| grant.is_in_sink = is_in_sink);
+        if is_in_sink {
+            state.wake_first();
+        }
+    }
 }
 
 impl SplitLimiter {
@@ -72,10 +93,18 @@ impl SplitLimiter {
         resident::share_free_memory();
         let mut state = lock(&self.permits.state);
         let own = thread::current();
+        // A table's query runs on the thread of the query that joins it, which waits for it.
+        if state.granted.values().any(|grant| grant.holder == own.id()) {
+            return self.grant(&mut state);
+        }
         state.waiting.push_back(own.clone());
         while state.waiting[0].id() != own.id() || !self.admits_first(&state) {
+            let is_first = state.waiting[0].id() == own.id();
             drop(state);
             thread::park_timeout(STALLED_AFTER / 10);
+            if is_first {
+                resident::refresh();
+            }
             state = lock(&self.permits.state);
         }
         state.waiting.pop_front();
@@ -83,17 +112,19 @@ impl SplitLimiter {
         self.grant(&mut state)
     }
 
+    /// The splits of a query that is in its sink count half, since all that is left of them is their
+    /// output. So one query's sink never holds up another, and many sinks still bound the memory.
     fn admits_first(&self, state: &State) -> bool {
         let (most, stalled_after) = match resident::is_full() {
             true => (1, STALLED_AFTER_WHEN_FULL),
             false => (self.capacity / LEAST_SPLIT_BYTES, STALLED_AFTER),
         };
-        let active = state.granted.values().filter(|(since, _)| since.elapsed() < stalled_after);
-        (active.count() as u64) < most
+        let active = state.granted.values().filter(|grant| grant.since.elapsed() < stalled_after);
+        active.map(|grant| if grant.is_in_sink { 1 } else { 2 }).sum::<u64>() < 2 * most
     }
 
     fn free(&self, state: &State) -> u64 {
-        self.capacity.saturating_sub(state.granted.values().map(|(_, bytes)| bytes).sum())
+        self.capacity.saturating_sub(state.granted.values().map(|grant| grant.bytes).sum())
     }
 
     /// Permits get smaller as the room does, so that one query leaves most of it to the others.
@@ -102,7 +133,8 @@ impl SplitLimiter {
         state.next_number += 1;
         let share = self.free(state) / (2 * self.most_splits as u64);
         let bytes = share.clamp(LEAST_SPLIT_BYTES, MOST_SPLIT_BYTES);
-        state.granted.insert(number, (Instant::now(), bytes));
+        let (since, holder) = (Instant::now(), thread::current().id());
+        state.granted.insert(number, Grant { since, bytes, holder, is_in_sink: false });
         SplitPermit { permits: self.permits.clone(), number, bytes }
     }
 }
@@ -116,8 +148,8 @@ impl State {
 impl SplitPermit {
     /// Counts `bytes` that the split cannot do without, so that fewer others are granted a permit.
     pub fn require(&self, bytes: u64) {
-        if let Some((_, granted)) = lock(&self.permits.state).granted.get_mut(&self.number) {
-            *granted = bytes.min(u32::MAX.into()).max(*granted);
+        if let Some(grant) = lock(&self.permits.state).granted.get_mut(&self.number) {
+            grant.bytes = bytes.min(u32::MAX.into()).max(grant.bytes);
         }
     }
 
@@ -161,7 +193,24 @@ mod tests {
     fn a_query_gets_one_split_although_another_keeps_every_permit() {
         let [stalled, other] = two_queries(LEAST_LIMIT);
         let _all: Vec<_> = from_fn(|| stalled.try_acquire(0)).collect();
-        assert_eq!(other.acquire().bytes, LEAST_SPLIT_BYTES);
+        assert_eq!(thread::spawn(move || other.acquire()).join().unwrap().bytes, LEAST_SPLIT_BYTES);
+    }
+
+    #[test]
+    fn a_query_in_its_sink_leaves_room_for_another() {
+        let [slow, other] = two_queries(LEAST_LIMIT);
+        let _all: Vec<_> = from_fn(|| slow.try_acquire(0)).collect();
+        slow.permits.set_in_sink(true);
+        assert!(other.admits_first(&lock(&other.permits.state)));
+    }
+
+    #[test]
+    fn a_table_does_not_queue_behind_those_that_wait_for_its_parent() {
+        let [parent, table] = two_queries(LEAST_LIMIT);
+        let _all: Vec<_> = from_fn(|| parent.try_acquire(0)).collect();
+        let other = thread::spawn(|| ()).thread().clone();
+        lock(&parent.permits.state).waiting.push_back(other);
+        assert_eq!(table.acquire().bytes, LEAST_SPLIT_BYTES);
     }
 
     #[test]

@@ -260,6 +260,11 @@ pub trait Source: Send {
     /// The next batch may begin while they are being decoded.
     fn next_split(&mut self) -> Result<Option<Box<dyn Split>>>;
 
+    /// Whether [`Self::next_split`] may load input into memory, and so has to wait for room first.
+    fn has_input_to_load(&self) -> bool {
+        false
+    }
+
     /// Whether it should read no further for now, since queries that share its splits are behind.
     fn is_ahead(&self) -> bool {
         false

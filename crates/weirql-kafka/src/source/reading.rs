@@ -366,6 +366,10 @@ impl Source for Reading {
         Ok(Some(split))
     }
 
+    fn has_input_to_load(&self) -> bool {
+        !self.spans.is_empty()
+    }
+
     fn on_split_decoded(&mut self, report: &SplitReport) {
         self.sizes.on_split_decoded(report);
     }

@@ -164,10 +164,12 @@ fn portion(whole: u64, others: impl Iterator<Item = u64>) -> u64 {
 }
 
 impl Reservation {
-    /// Says how much it takes by now, and fails if that no longer fits.
+    /// Says how much it takes by now, and fails if that no longer fits in a limit that the user has
+    /// set. Under the default limit, it only takes room from other state.
     pub fn set(&mut self, bytes: u64) -> Result<()> {
         self.note(bytes);
-        if self.budget.account.tables.load(Relaxed) <= self.budget.share() {
+        let taken = self.budget.account.tables.load(Relaxed);
+        if self.budget.limit.is_none() || taken <= self.budget.share() {
             return Ok(());
         }
         Err(self.budget.exceeded(&self.what, self.remedy))
@@ -227,6 +229,15 @@ mod tests {
         let mut reservation = first.reserve("users");
         reservation.set(800).unwrap();
         assert_eq!((first.room(), second.room()), (100, 200));
+    }
+
+    #[test]
+    fn a_sink_outgrows_the_default_limit_and_takes_room_from_state() {
+        let shared = SharedMemory::default();
+        let (budget, mut sink) = (shared.budget(None), shared.reserve(None, "the sink `out`"));
+        let room = budget.room();
+        sink.set(default_memory_limit()).unwrap();
+        assert_eq!(budget.room(), room / 2);
     }
 
     #[test]

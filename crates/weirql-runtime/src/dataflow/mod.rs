@@ -47,7 +47,7 @@ pub use self::table_rows::TableRows;
 use self::tables::TableLoader;
 use crate::rows_source::one_row;
 use crate::{Feed, TableReport, WatermarkClause};
-use crate::{RuntimeOptions, Until};
+use crate::{RuntimeOptions, SplitLimiter, Until};
 
 /// What a plan needs of its session in order to run.
 #[derive(Clone, Debug)]
@@ -104,6 +104,7 @@ pub struct Dataflow {
     /// What is to be said before the first batch.
     pub warnings: Vec<String>,
     budget: Arc<Budget>,
+    split_limiter: SplitLimiter,
     _buffers: BufferShare,
     share: Share,
     /// What it emits.

@@ -207,7 +207,7 @@ impl<P: Send + 'static> Reader<P> {
             && !self.next_source().is_some_and(Source::is_ahead)
             && let Some(permit) = self.limiter.try_acquire(self.queue.len())
         {
-            self.hand_out(pool, permit);
+            self.hand_out(pool, Some(permit));
         }
     }
 
@@ -217,8 +217,9 @@ impl<P: Send + 'static> Reader<P> {
         Some(&*self.feeds[*feeds.front()?].feed.source)
     }
 
-    /// Queues the next split of the opened batch, or its end.
-    fn hand_out(&mut self, pool: &JobQueue, permit: SplitPermit) {
+    /// Queues the next split of the opened batch, or its end. Without a `permit` it waits for one,
+    /// unless it comes to the end first.
+    fn hand_out(&mut self, pool: &JobQueue, mut permit: Option<SplitPermit>) {
         while let Some((context, feeds)) = &mut self.opened {
             let Some(&feed) = feeds.front() else {
                 self.queue.push_back(Ok(None));
@@ -230,9 +231,14 @@ impl<P: Send + 'static> Reader<P> {
                 self.lags.push_back(self.all_lags());
                 return;
             };
-            match self.feeds[feed].feed.source.next_split() {
+            let source = &mut self.feeds[feed].feed.source;
+            if permit.is_none() && source.has_input_to_load() {
+                permit = Some(self.limiter.acquire());
+            }
+            match source.next_split() {
                 Ok(None) => _ = feeds.pop_front(),
                 Ok(Some(split)) => {
+                    let permit = permit.unwrap_or_else(|| self.limiter.acquire());
                     permit.require(split.working_bytes());
                     let (context, processor) = (
                         SplitContext { number: self.splits, max_bytes: permit.bytes(), ..*context },
@@ -265,7 +271,7 @@ impl<P: Send + 'static> Reader<P> {
         if self.queue.is_empty() {
             // It waits without a permit, since the queries that it waits for need one.
             self.next_source().into_iter().for_each(Source::wait_while_ahead);
-            self.hand_out(pool, self.limiter.acquire());
+            self.hand_out(pool, None);
         }
         let next = self.queue.pop_front().expect("an open batch has its end in the queue")?;
         next.map(|(pending, permit)| Ok((pool.wait(pending)?, permit))).transpose()

@@ -51,8 +51,8 @@ impl MemoryTable {
         Arc::new(RowsFactory::snapshot(schema, "memory", rows))
     }
 
-    /// Adds each micro-batch's rows, or with `replaces` keeps only the last one's. It fails once they
-    /// no longer fit in the `reservation`.
+    /// Adds each micro-batch's rows, or with `replaces` keeps only the last one's. It fails if the
+    /// `reservation` refuses them.
     pub(crate) fn sink(&self, replaces: bool, reservation: Reservation) -> Box<dyn Sink> {
         self.0.update(|contents| contents.reservation = Some(reservation));
         let (pending, pending_bytes, committed_bytes) = Default::default();

@@ -144,7 +144,8 @@ impl Execution for TypedPipeline {
         let stamp = BatchStamp { number: self.batch, time };
         for index in (0..self.stages.len()).rev() {
             let jobs = self.stages[index].end_batch(stamp, counts)?;
-            pool.run_all(jobs)?.into_iter().try_for_each(|parts| self.push_to_stages(parts))?;
+            let outputs = pool.in_sink(|| pool.run_all(jobs))?;
+            outputs.into_iter().try_for_each(|parts| self.push_to_stages(parts))?;
         }
         if redone_time.is_none() {
             self.next_start += self.interval;

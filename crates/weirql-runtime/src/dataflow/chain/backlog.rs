@@ -8,6 +8,7 @@ use weirql_operators::Changes;
 use weirql_types::{Blob, Result, SpillFile, packed_bytes};
 
 use crate::dataflow::lineage::Lineage;
+use crate::{SplitLimiter, SplitPermit};
 
 /// Rows that are about to enter a step of a chain.
 pub(super) struct Work<Rows = Changes> {
@@ -26,6 +27,9 @@ pub(super) struct Backlog {
     /// Of the rows that have been kept in memory.
     bytes: usize,
     file: Option<Arc<SpillFile>>,
+    /// Where it asks for more memory before it spills, and what it has got.
+    pub(super) limiter: Option<SplitLimiter>,
+    permits: Vec<SplitPermit>,
 }
 
 enum Stored {
@@ -38,10 +42,11 @@ impl Backlog {
         self.queue.is_empty()
     }
 
-    /// Adds work. Its rows go to disk if the backlog has `max_bytes` in memory already.
+    /// Adds work. Its rows go to disk if the backlog has `max_bytes` in memory already, and no
+    /// permit for more is free.
     pub(super) fn push(&mut self, work: Work, max_bytes: usize) -> Result<()> {
         let Work { step, passes, rows, lineage } = work;
-        let rows = if self.bytes < max_bytes {
+        let rows = if self.make_room(max_bytes) {
             self.bytes += rows.rows.columns().iter().map(|it| packed_bytes(it)).sum::<usize>();
             Stored::InMemory(rows)
         } else {
@@ -50,6 +55,17 @@ impl Backlog {
         };
         self.queue.push_back(Work { step, passes, rows, lineage });
         Ok(())
+    }
+
+    fn make_room(&mut self, max_bytes: usize) -> bool {
+        let excess = self.bytes.checked_sub(max_bytes);
+        while excess >= Some(self.permits.iter().map(SplitPermit::bytes).sum()) {
+            match self.limiter.as_ref().and_then(|limiter| limiter.try_acquire(0)) {
+                Some(permit) => self.permits.push(permit),
+                None => return false,
+            }
+        }
+        true
     }
 
     pub(super) fn pop(&mut self) -> Result<Option<Work>> {
@@ -61,5 +77,22 @@ impl Backlog {
             Stored::Spilled(blob) => Changes::read(&blob)?,
         };
         Ok(Some(Work { step, passes, rows, lineage }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::RuntimeOptions;
+
+    #[test]
+    fn it_takes_free_permits_before_it_spills() {
+        let options = RuntimeOptions { memory_limit: Some(128 << 20), ..RuntimeOptions::default() };
+        let mut backlog = Backlog { limiter: Some(options.split_limiter()), ..Backlog::default() };
+        let has_room = [1, 20, 40, 60].map(|megabytes| {
+            backlog.bytes = megabytes << 20;
+            (backlog.make_room(4 << 20), backlog.permits.len())
+        });
+        assert_eq!(has_room, [(true, 0), (true, 2), (true, 3), (false, 3)]);
     }
 }

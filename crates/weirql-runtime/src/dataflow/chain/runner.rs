@@ -20,7 +20,7 @@ use crate::dataflow::lineage::Lineage;
 use crate::dataflow::meters::Meter;
 use crate::dataflow::rejects::DropReason;
 use crate::dataflow::scan_filter::HeadWatermark;
-use crate::{RowCounts, SplitContext, resident};
+use crate::{RowCounts, SplitContext, SplitLimiter, resident};
 
 /// Each runner has this many ordinals for its rows, so that runners can number rows on their own.
 const ROWS_PER_RUNNER: u64 = 1 << 28;
@@ -92,7 +92,13 @@ impl ChainRunner {
     }
 
     /// Makes it stop once it has emitted about `bytes`, and leave the rest for [`Self::resume`].
-    pub(in crate::dataflow) fn with_max_output(self, bytes: usize) -> Self {
+    /// The rest stays in memory as long as `limiter` has permits free.
+    pub(in crate::dataflow) fn with_max_output(
+        mut self,
+        bytes: usize,
+        limiter: &SplitLimiter,
+    ) -> Self {
+        self.backlog.limiter = Some(limiter.clone());
         Self { mode: Mode::Buffering(bytes), ..self }
     }
 

@@ -101,7 +101,7 @@ impl Stages {
         (0..all.stages.len()).rev().try_for_each(|index| all.end_stage(index))?;
         self.shared.journals.iter_mut().try_for_each(StageJournal::end_batch)?;
         self.shared.limiter.enforce(&mut self.flow.stages, pool)?;
-        self.shared.sink.commit()
+        pool.in_sink(|| self.shared.sink.commit())
     }
 
     fn set_time(&mut self, time: BatchTime) {
@@ -135,7 +135,7 @@ impl<'x> Downstream<'_, 'x> {
                 let rows = self.output.rows(changes)?;
                 match &mut self.exchange {
                     Some(exchange) => exchange.send(InputPort::Output, None, vec![rows.into()]),
-                    None => self.shared.sink.write(&rows),
+                    None => self.pool.in_sink(|| self.shared.sink.write(&rows)),
                 }
             })?,
             Target::Continuation(chain) => {

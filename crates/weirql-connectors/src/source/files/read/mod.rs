@@ -463,6 +463,10 @@ impl Source for FileSource {
         Ok(Some(Box::new(split)))
     }
 
+    fn has_input_to_load(&self) -> bool {
+        self.batch.bytes > 0 && self.bytes_left() > 0
+    }
+
     fn is_ahead(&self) -> bool {
         self.member.as_deref().is_some_and(ScanMember::is_ahead)
     }
