@@ -91,6 +91,7 @@ fn dispatch(arguments: &Arguments, screen: &Screen) -> Result<ExitCode, BoxError
         }
     };
     let statements = script::plan(&engine, &files, &arguments.run_options())?;
+    allocator::set_query_count(statements.len(), arguments.memory_limit);
     script::check_output(&statements, arguments.format())?;
     match &arguments.command {
         Some(Command::Check { files, .. }) => check::check(statements, files, arguments, screen),
