@@ -92,7 +92,8 @@ impl Aggregate {
         Ok(Flow::Done)
     }
 
-    /// Merges in one chunk of a pane of `delta`, and returns the id that the next starts at.
+    /// Merges in one chunk of a pane of `delta`, or as much of it as fills `out`, and returns the id
+    /// that the next starts at.
     fn merge_chunk(
         &mut self,
         pane: i64,
@@ -106,23 +107,31 @@ impl Aggregate {
                 let (from, next) = delta.chunk(first_id);
                 let keys = delta.keys.columns(&from)?;
                 let ids = table.intern(&keys, from.len())?;
-                // The groups that the input joins may be far larger than it is.
-                let bytes = |len: usize| table.accumulators.gathered_bytes(&ids[..len]);
-                let len = if emits { chunk_len(ids.len(), &bytes) } else { ids.len() };
-                let (next, ids) = (from.get(len).copied().or(next), &ids[..len]);
-                let mut columns: Vec<_> = keys.iter().map(|key| key.slice(0, len)).collect();
-                if emits && retractions {
-                    let old: Vec<_> = ids.iter().copied().filter(|id| *id < known).collect();
-                    let is_old = BooleanBuffer::collect_bool(len, |row| ids[row] < known);
-                    let keys = Changes::from_columns(columns.clone(), len)?;
-                    let mut columns = keys.filter(&is_old.into())?.rows.columns().to_vec();
-                    columns.extend(table.accumulators.evaluate(&old)?);
-                    out.add(spec, pane, Results { columns, len: old.len() }, RowVersion::Old)?;
-                }
-                table.absorb(spec, delta, (&from[..len], ids), known)?;
-                if emits {
-                    columns.extend(table.accumulators.evaluate(ids)?);
-                    out.add(spec, pane, Results { columns, len }, RowVersion::New)?;
+                let mut start = 0;
+                while start < ids.len() {
+                    if start > 0 && out.is_full() {
+                        return Ok(Some(from[start]));
+                    }
+                    // The groups that the input joins may be far larger than it is.
+                    let rest = &ids[start..];
+                    let bytes = |len: usize| table.accumulators.gathered_bytes(&rest[..len]);
+                    let len = if emits { chunk_len(rest.len(), &bytes) } else { rest.len() };
+                    let (from, ids) = (&from[start..][..len], &rest[..len]);
+                    let mut columns: Vec<_> = keys.iter().map(|it| it.slice(start, len)).collect();
+                    if emits && retractions {
+                        let old: Vec<_> = ids.iter().copied().filter(|id| *id < known).collect();
+                        let is_old = BooleanBuffer::collect_bool(len, |row| ids[row] < known);
+                        let keys = Changes::from_columns(columns.clone(), len)?;
+                        let mut columns = keys.filter(&is_old.into())?.rows.columns().to_vec();
+                        columns.extend(table.accumulators.evaluate(&old)?);
+                        out.add(spec, pane, Results { columns, len: old.len() }, RowVersion::Old)?;
+                    }
+                    table.absorb(spec, delta, (from, ids), known)?;
+                    if emits {
+                        columns.extend(table.accumulators.evaluate(ids)?);
+                        out.add(spec, pane, Results { columns, len }, RowVersion::New)?;
+                    }
+                    start += len;
                 }
                 Ok(next)
             })

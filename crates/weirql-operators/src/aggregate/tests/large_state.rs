@@ -241,3 +241,23 @@ fn large_values_come_in_bounded_chunks() {
         }
     }
 }
+
+#[test]
+fn a_small_update_of_large_groups_changes_each_once() {
+    let spec = Arc::new(spec_of(1, vec![distinct("count")], Timing::None, RETRACTING));
+    let (mut shard, time, (keys, values)) = (spec.clone().start(), at(-99, -99), (300, 2000));
+    for key in 0..keys {
+        let rows = Vec::from_iter((0..values).map(|value| [key, 0, value << 20]));
+        push(&mut *shard, &partials(&spec, input(&rows), time));
+    }
+    end(&mut *shard, time);
+    let rows = Vec::from_iter((0..keys).map(|key| [key, 0, -1]));
+    push(&mut *shard, &partials(&spec, input(&rows), time));
+    let lines = |key: i64| {
+        [(-1, values), (1, values + 1)]
+            .map(|(weight, count)| format!("{weight} {:?}", [key, count].map(|it| it.to_string())))
+    };
+    let mut expected = Vec::from_iter((0..keys).flat_map(lines));
+    expected.sort_unstable();
+    assert_eq!(shown(&end(&mut *shard, time)), expected);
+}
