@@ -61,7 +61,8 @@ impl TableColumns {
     }
 }
 
-fn widest(column: &ArrayRef) -> usize {
+/// The bytes of the largest value.
+pub(super) fn widest(column: &ArrayRef) -> usize {
     if let Some(texts) = column.as_string_opt::<i32>() {
         return size_of::<i32>() + texts.offsets().lengths().max().unwrap_or(0);
     }

@@ -1,5 +1,6 @@
 //! Makes a lookup's output of the pairs that have equal keys, in chunks of bounded size.
 
+use std::cell::LazyCell;
 use std::ops::Range;
 
 use arrow::array::{
@@ -8,10 +9,10 @@ use arrow::array::{
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::take;
 use weirql_expr::EvalContext;
-use weirql_types::{CHUNK_BYTES, Result, taken_bytes};
+use weirql_types::{CHUNK_BYTES, Result, range_bytes, taken_bytes};
 
 use super::Lookup;
-use super::columns::TableColumns;
+use super::columns::{TableColumns, widest};
 use super::matches::Matches;
 use crate::changes::chunk_ranges;
 use crate::join::{AsOfMatch, Condition, JoinColumn};
@@ -114,7 +115,10 @@ impl<'a> Probe<'a> {
             side,
             dictionaries.get(position),
         ) {
-            (0, _) => (side, self.input.rows.column(column), None),
+            (0, _) => {
+                let values = self.input.rows.column(column);
+                (side, values, quick_widest(values, pairs.len()))
+            }
             (_, Some(Some(encoded))) => (side, encoded, Some(table.widest[column])),
             _ => (side, &table.values[column], Some(table.widest[column])),
         };
@@ -125,22 +129,20 @@ impl<'a> Probe<'a> {
 
 impl Gather<'_> {
     /// The bytes of these pairs, or more than that if they are few either way. The bound spares a
-    /// look at rows all over the table.
+    /// look at each value.
     fn bytes(&self, pairs: Range<usize>) -> usize {
-        let (mut known, mut bound) = (0, 0);
-        let exact =
-            |side: usize, values: &ArrayRef| taken_bytes(values, &self.rows[side][pairs.clone()]);
-        for &(side, values, widest) in &self.columns {
-            match widest {
-                Some(widest) => bound += widest * pairs.len(),
-                None => known += exact(side, values),
+        let rows = |side: usize| &self.rows[side][pairs.clone()];
+        let input_span = LazyCell::new(|| span_and_repeats(rows(0)));
+        let bound = |&(_, values, widest): &(usize, &ArrayRef, Option<usize>)| match widest {
+            Some(widest) => widest * pairs.len(),
+            None => range_bytes(values, input_span.0.clone()) * input_span.1,
+        };
+        match self.columns.iter().map(bound).sum() {
+            bound if bound <= 2 * CHUNK_BYTES => bound,
+            _ => {
+                self.columns.iter().map(|(side, values, _)| taken_bytes(values, rows(*side))).sum()
             }
         }
-        if known + bound <= 2 * CHUNK_BYTES {
-            return known + bound;
-        }
-        let bounded = self.columns.iter().filter(|(_, _, widest)| widest.is_some());
-        known + bounded.map(|&(side, values, _)| exact(side, values)).sum::<usize>()
     }
 
     fn take(&self, pairs: Range<usize>) -> Result<Vec<ArrayRef>> {
@@ -151,6 +153,26 @@ impl Gather<'_> {
         };
         self.columns.iter().map(column).collect()
     }
+}
+
+/// The bytes of a column's largest value, if that takes a look at no more than `most` values.
+fn quick_widest(column: &ArrayRef, most: usize) -> Option<usize> {
+    match column.as_any_dictionary_opt().map(|packed| packed.values()) {
+        // A null key takes an offset.
+        Some(values) => (values.len() <= most).then(|| widest(values).max(size_of::<i32>())),
+        None => column.data_type().primitive_width(),
+    }
+}
+
+/// The range that holds `rows`, which never descend, and the most times that one of them occurs.
+fn span_and_repeats(rows: &[u32]) -> (Range<usize>, usize) {
+    debug_assert!(rows.is_sorted());
+    let [first, .., last] = *rows else {
+        return (rows.first().map_or(0..0, |row| *row as usize..*row as usize + 1), 1);
+    };
+    let are_distinct = rows.iter().zip(&rows[1..]).fold(true, |all, (a, b)| all & (a != b));
+    let most = || rows.chunk_by(|a, b| a == b).map(<[u32]>::len).max().unwrap_or(1);
+    (first as usize..last as usize + 1, if are_distinct { 1 } else { most() })
 }
 
 /// Some rows of one input, in the form in which they are fastest to read.
@@ -191,4 +213,32 @@ fn as_run(rows: &[u32]) -> Option<Range<usize>> {
     let is_run = rows[rows.len() - 1].wrapping_sub(first) as usize == rows.len() - 1
         && rows.iter().zip(first..).fold(true, |all, (row, next)| all & (*row == next));
     is_run.then_some(first as usize..first as usize + rows.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::{ListArray, StringArray};
+    use arrow::compute::cast;
+    use arrow::datatypes::{DataType, Int64Type};
+
+    use super::*;
+
+    #[test]
+    fn the_bound_on_input_columns_holds_and_is_exact_when_large() {
+        let texts = StringArray::from_iter_values([1, 300, 7, 50].map(|len| "x".repeat(len)));
+        let packed = DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into());
+        let lists = [2, 90, 0, 5].map(|len| Some((0..len).map(Some)));
+        let lists = ListArray::from_iter_primitive::<Int64Type, _, _>(lists);
+        for values in [cast(&texts, &packed).unwrap(), Arc::new(lists)] {
+            let many = [vec![0; 5], vec![1; 8000], vec![3; 9]].concat();
+            for rows in [vec![], vec![1], vec![0, 1, 2, 3], vec![1, 3], vec![1, 1, 1, 2], many] {
+                let columns = vec![(0, &values, quick_widest(&values, rows.len()))];
+                let bytes = Gather { columns, rows: [&rows, &[]] }.bytes(0..rows.len());
+                let exact = taken_bytes(&values, &rows);
+                assert!(bytes == exact || (exact..=2 * CHUNK_BYTES).contains(&bytes));
+            }
+        }
+    }
 }
