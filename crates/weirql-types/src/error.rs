@@ -92,15 +92,24 @@ struct Details {
     label: Option<String>,
     row: Option<RowPosition>,
     fits_with_fewer_rows: bool,
+    is_unspillable_state: bool,
     cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error of this kind, with no help.
     pub fn new(kind: ErrorKind, message: String) -> Self {
-        let (help, span, label, row, fits_with_fewer_rows, cause) = Default::default();
-        let details =
-            Details { kind, message, help, span, label, row, fits_with_fewer_rows, cause };
+        let details = Details {
+            kind,
+            message,
+            help: None,
+            span: None,
+            label: None,
+            row: None,
+            fits_with_fewer_rows: false,
+            is_unspillable_state: false,
+            cause: None,
+        };
         Self(Box::new(details))
     }
 
@@ -126,6 +135,21 @@ impl Error {
     #[doc(hidden)]
     pub fn fits_with_fewer_rows(&self) -> bool {
         self.0.fits_with_fewer_rows
+    }
+
+    /// A `part` of an operator's state, such as `one frame`, has to be in memory and does not fit.
+    /// The caller names the operator.
+    #[doc(hidden)]
+    pub fn unspillable_state(part: &str) -> Self {
+        let mut error = Self::data(format!("{part} has outgrown the memory limit"));
+        error.0.is_unspillable_state = true;
+        error
+    }
+
+    /// Whether it is [`Self::unspillable_state`].
+    #[doc(hidden)]
+    pub fn is_unspillable_state(&self) -> bool {
+        self.0.is_unspillable_state
     }
 
     /// The outside world failed at `action`, such as `cannot open events.csv`.

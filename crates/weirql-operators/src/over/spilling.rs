@@ -96,7 +96,7 @@ impl SpillingOver {
 }
 
 fn too_large() -> Error {
-    Error::data("`Over` has no key, and what one of its frames needs is over the memory limit")
+    Error::unspillable_state("one frame")
         .with_help("add PARTITION BY, shorten the frame, or raise --memory-limit")
 }
 

@@ -198,7 +198,7 @@ impl SpilledWindows {
             })?;
             let bytes = shard.panes.bytes + shard.delta.bytes;
             if is_one && bytes > room {
-                return Err(Error::data("one window of an Aggregate is over the memory limit")
+                return Err(Error::unspillable_state("one window")
                     .with_help("use shorter windows or a longer slide, or raise --memory-limit"));
             }
             if !is_one && bytes > room / 2 {
