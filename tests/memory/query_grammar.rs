@@ -30,7 +30,7 @@ const RULES: &[(&str, &[&str])] = &[
             "SELECT DISTINCT {key} AS g, v FROM {rows} EMIT {whole}",
             "SELECT k, v, {framed} OVER (PARTITION BY {key} ORDER BY ts {frame}) AS x FROM {rows}
              EMIT {whole}",
-            "SELECT k, v, {framed} OVER (ORDER BY ts {frame}) AS x FROM timed EMIT APPEND",
+            "SELECT k, v, {framed} OVER (ORDER BY ts {short}) AS x FROM timed EMIT APPEND",
             "SELECT k, v, {offset} OVER (PARTITION BY {key} ORDER BY ts) AS x FROM timed
              EMIT {whole}",
             "SELECT a.k, a.v, b.name FROM {rows} a {join} JOIN timed b
@@ -111,6 +111,8 @@ const RULES: &[(&str, &[&str])] = &[
     ("list", &["collect_list(name)", "first(name)", "last(v, true)"]),
     ("framed", &["sum(v)", "count(*)", "max(name)", "count(DISTINCT v)"]),
     ("frame", &["", "RANGE INTERVAL 15 SECONDS PRECEDING"]),
+    // With no key, a frame has to fit in memory.
+    ("short", &["", "RANGE INTERVAL 200 MILLISECONDS PRECEDING"]),
     ("offset", &["lag(name)", "lead(v, 2)", "row_number()"]),
     ("key", &["k", "k", "name", "k % 300", "struct(k, v > 0)"]),
     (

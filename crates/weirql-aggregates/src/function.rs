@@ -157,6 +157,25 @@ impl AggregateFunction {
         moving::distinct(self.built_in_name(), base, removes)
     }
 
+    /// Whether its state is the arguments of one of its rows.
+    pub fn keeps_one_row(&self) -> bool {
+        !self.is_distinct && self.selects_a_row()
+    }
+
+    /// Whether the order in which rows are added and states are merged can change the result, as it
+    /// does the rounding of a sum of floats. A user's function is taken to be of that kind.
+    pub fn depends_on_merge_order(&self) -> bool {
+        let rounds = self.base.state.iter().any(|(_, data_type)| data_type.is_floating());
+        matches!(self.built_in_name(), "" | "percentile_approx" | "approx_percentile")
+            || rounds && !self.selects_a_row()
+    }
+
+    fn selects_a_row(&self) -> bool {
+        let name = self.built_in_name();
+        matches!(name, "min" | "max" | "min_by" | "max_by" | "any_value")
+            || matches!(name, "first" | "first_value" | "last" | "last_value")
+    }
+
     fn built_in_name(&self) -> &str {
         if self.is_built_in { &self.name } else { "" }
     }

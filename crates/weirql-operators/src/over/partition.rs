@@ -109,7 +109,7 @@ impl Partition {
     }
 
     /// The number of sorted rows before this one.
-    #[inline]
+    #[inline(always)]
     pub(super) fn position(&self, row: Entry, Comparator(order, store): Comparator<'_>) -> usize {
         let is_before = |other: &Entry| order.compare(store, *other, row).is_lt();
         match &self.rows()[..self.sorted as usize] {
@@ -119,7 +119,7 @@ impl Partition {
     }
 
     /// The position at which the first of the rows that are not yet in order belongs.
-    #[inline]
+    #[inline(always)]
     fn first_insertion(
         &self,
         comparator @ Comparator(order, store): Comparator<'_>,
@@ -155,7 +155,7 @@ impl Partition {
     }
 
     /// Puts the rows in order.
-    #[inline]
+    #[inline(always)]
     pub(super) fn sort(&mut self, comparator @ Comparator(order, store): Comparator<'_>) {
         let Some(from) = self.first_insertion(comparator) else { return };
         self.mark_changed_from(from);
@@ -167,7 +167,7 @@ impl Partition {
     }
 
     /// Drops the first rows once a task is done.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, task: &Task, dropped: usize) {
         let kept = self.rows().len() - dropped;
         self.skipped += dropped as u32;
@@ -184,7 +184,7 @@ impl Partition {
     }
 
     /// The first of the sorted rows that ties with this one, which may be past the end.
-    #[inline]
+    #[inline(always)]
     fn first_peer(&self, Comparator(order, store): Comparator<'_>, row: usize) -> usize {
         let rows = self.rows();
         match rows.get(row.wrapping_sub(1)..=row) {
@@ -196,12 +196,26 @@ impl Partition {
     }
 
     /// The first of the sorted rows within an `extent` of a row with this position and value.
-    #[inline]
+    #[inline(always)]
     fn first_within(&self, extent: &Extent, row: usize, value: i64) -> usize {
         let by_range =
             |range| self.rows().partition_point(|it| it.value < value.saturating_sub(range));
         let by_range = extent.range.filter(|range| *range > 0).map_or(row, by_range);
         by_range.min(row.saturating_sub(extent.rows))
+    }
+
+    /// The first row that a task reads, if its first target is `row`.
+    #[inline(always)]
+    pub(super) fn first_visible(
+        &self,
+        comparator: Comparator<'_>,
+        before: &Extent,
+        row: usize,
+    ) -> usize {
+        if before.is_unbounded {
+            return 0;
+        }
+        self.first_peer(comparator, self.first_within(before, row, self.rows()[row].value))
     }
 
     /// The first row that the results from `row` on depend on, besides through a prefix state.
@@ -232,7 +246,7 @@ impl Partition {
     /// Plans the work on the sorted rows, where those up to `progress` are final. If it `retracts`,
     /// the targets are all rows whose results may have changed, and otherwise the newly finalized
     /// rows.
-    #[inline]
+    #[inline(always)]
     pub(super) fn task(
         &self,
         comparator: Comparator<'_>,
@@ -242,9 +256,6 @@ impl Partition {
     ) -> Task {
         let (rows, already_final) = (self.rows(), self.finalized as usize);
         let (length, value) = (rows.len(), |row: usize| rows[row].value);
-        let back = |extent: &Extent, row: usize, value: i64| {
-            self.first_peer(comparator, self.first_within(extent, row, value))
-        };
         let ahead = after.range.unwrap_or(0);
         let reached = |ahead: i64| match progress {
             Watermark::Unset => 0,
@@ -266,25 +277,31 @@ impl Partition {
             from if from == 0 || after.is_unbounded => already_final..length,
             // A retracted row was no less than the one before it.
             from if after.range.is_some() => {
-                back(after, from - 1, value(from - 1)).max(already_final)..length
+                let first = self.first_within(after, from - 1, value(from - 1));
+                self.first_peer(comparator, first).max(already_final)..length
             }
             from => from.saturating_sub(after.rows).max(already_final)..length,
         };
         let visible_end = if retracts { length } else { known };
         let visible = match targets.start {
-            _ if before.is_unbounded => 0..visible_end,
-            start if !targets.is_empty() => back(before, start, value(start))..visible_end,
+            start if before.is_unbounded || !targets.is_empty() => {
+                self.first_visible(comparator, before, start)..visible_end
+            }
             start => start..start,
         };
         let first_open = (finalized < length).then(|| value(finalized));
         // When every row is final, the time at which the last has left the last frame.
         let expiry = before.range.filter(|_| first_open.is_none() && before.rows == 0);
         let expiry = rows.last().zip(expiry).map(|(last, range)| expiry_time(last.value, range));
-        // What is dropped does not depend on when tasks have run, which differs after a restart.
+        // A task that finalizes nothing drops all rows or none, since it may run only because the
+        // partition has been loaded.
         let dropped = match progress {
             Watermark::End => length,
             _ if expiry.is_some_and(|time| progress.has_reached(time)) => length,
-            Watermark::At(_) if finalized > 0 => back(before, finalized, value(finalized - 1)),
+            Watermark::At(time) if finalized > already_final => {
+                let earliest = first_open.map_or(time, |open| open.min(time));
+                self.first_peer(comparator, self.first_within(before, finalized, earliest))
+            }
             _ => 0,
         };
         let next = match first_open {

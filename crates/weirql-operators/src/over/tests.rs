@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Int64Array, UInt64Array};
+use arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array, StringArray, UInt64Array};
 use arrow::compute::{SortOptions, cast};
-use arrow::datatypes::{DataType, Int64Type, TimeUnit};
+use arrow::datatypes::{DataType, Float64Type, Int64Type, TimeUnit, UInt64Type};
 use rand::prelude::*;
-use weirql_aggregates::{AggregateFunction, Argument};
+use weirql_aggregates::{AggregateFunction, Argument, Ordinals};
 use weirql_types::{MAX_CHUNK_BYTES, SpillFile};
 
-use super::{Finality, Frame, Function, Order, OverSpec, Ranking, Ties};
+use super::{Finality, Frame, Function, Order, OverSpec, Ranking, Ties, frames};
 use crate::contract::{self, Column, Port};
 use crate::{
     AggregateCall, BatchTime, Changes, Flow, Layout, Operator, OperatorSpec, SortKey, Watermark,
@@ -224,6 +224,147 @@ fn check(seed: u64) {
 #[test]
 fn large_partitions_give_the_results_of_a_recomputation() {
     (0..36).for_each(check);
+}
+
+/// A call on the column of values, with a fraction if it takes one.
+fn call_on(name: &str, data_type: DataType, frame: Frame) -> Function {
+    let half = Some(0.5_f64.into());
+    let accuracy = Some(10_i64.into());
+    let arguments = [(data_type, None), (DataType::Float64, half), (DataType::Int64, accuracy)]
+        .map(|(data_type, constant)| Argument { data_type, constant });
+    let count = if name == "approx_percentile" { 3 } else { 1 };
+    let function = AggregateFunction::new(name, &arguments[..count]).unwrap();
+    Function::Aggregate(AggregateCall { function, arguments: vec![VALUE], filter: None }, frame)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Disturbance {
+    None,
+    Restarts,
+    Spills,
+    /// The first row has a long string, after which the store measures every string.
+    LongString,
+}
+
+/// The bits of the results of each batch, for floats that no two orders add up alike.
+fn float_results(
+    function: &Function,
+    retracts: bool,
+    disturbance: Disturbance,
+) -> Vec<Vec<[u64; 3]>> {
+    let types = vec![DataType::Int64, DataType::Float64, DataType::Utf8, DataType::UInt64];
+    let layout = Layout { types, is_numbered: true, retracts: false };
+    let spec = ordered_by(0, layout, vec![function.clone()], Finality::ByWatermark);
+    let spec = Arc::new(OverSpec { output: vec![3, 4], retracts, ..spec });
+    let (mut over, file) = (spec.clone().start(), SpillFile::create().unwrap());
+    let (mut random, mut start, mut batches) = (StdRng::seed_from_u64(1), 0, Vec::new());
+    let lengths = [1, 2300, 5, 40, 1, 1900, 7, 300];
+    for (batch_id, length) in (0..).zip(lengths) {
+        let numbers = start..start + length;
+        start += length;
+        let is_long = batch_id == 0 && disturbance == Disturbance::LongString;
+        let text = "x".repeat(if is_long { 250 } else { 1 });
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(Int64Array::from_iter_values(numbers.clone())),
+            Arc::new(Float64Array::from_iter_values(numbers.clone().map(|_| random.random()))),
+            Arc::new(StringArray::from_iter_values(numbers.clone().map(|_| &text))),
+            Arc::new(UInt64Array::from_iter_values(numbers.map(|number| number as u64))),
+        ];
+        let rows = Changes::from_columns(columns, length as usize).unwrap();
+        over.push(0, rows, &mut Vec::new()).unwrap();
+        match disturbance {
+            Disturbance::Restarts => {
+                let saved = std::mem::replace(&mut over, spec.clone().start());
+                saved.save(&mut |state| over.load(state)).unwrap();
+            }
+            Disturbance::Spills => over.spill(&file, 400_000).unwrap(),
+            Disturbance::None | Disturbance::LongString => {}
+        }
+        let is_last = batch_id + 1 == lengths.len() as u64;
+        let evict = if is_last { Watermark::End } else { Watermark::At(start - 1) };
+        let (time, mut all) = (BatchTime { batch_id, evict, ..BatchTime::default() }, Vec::new());
+        end_batch(&mut *over, time, &mut |changes| {
+            let numbers = changes.rows.column(0).as_primitive::<UInt64Type>().values();
+            let results = changes.rows.column(1).as_primitive::<Float64Type>();
+            for (row, result) in results.iter().enumerate() {
+                all.push([
+                    numbers[row],
+                    result.map_or(0, f64::to_bits),
+                    changes.weight(row) as u64,
+                ]);
+            }
+        });
+        all.sort_unstable();
+        batches.push(all);
+    }
+    batches
+}
+
+#[test]
+fn floats_are_the_same_to_the_last_bit_after_restarts_and_spilling() {
+    let frames = [None, Some(-100), Some(-700)].map(|start| Frame::rows(start, Some(0)));
+    for name in ["sum", "stddev", "approx_percentile"] {
+        for frame in frames.into_iter().chain([Frame::range(Some(-600), Some(3))]) {
+            let function = call_on(name, DataType::Float64, frame);
+            for retracts in [false, true] {
+                if retracts && name == "approx_percentile" && frame.start.is_some() {
+                    continue;
+                }
+                let expected = float_results(&function, retracts, Disturbance::None);
+                for other in [Disturbance::Restarts, Disturbance::Spills, Disturbance::LongString] {
+                    let is_same = float_results(&function, retracts, other) == expected;
+                    assert!(is_same, "{function:?}, retracts: {retracts}, {other:?}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn retracted_floats_of_a_large_partition_are_summed_in_one_tree() {
+    let function = call_on("sum", DataType::Float64, Frame::rows(Some(-700), Some(0)));
+    let Function::Aggregate(call, _) = &function else { unreachable!() };
+    let mut random = StdRng::seed_from_u64(1);
+    let values = Arc::new(Float64Array::from_iter_values((0..2301).map(|_| random.random())));
+    let spans = (1..2301_usize).map(|row| (0, row.saturating_sub(700)..row + 1)).collect();
+    let columns: [ArrayRef; 2] = [values.clone(), values];
+    let sums = frames::aggregate(call, &columns, vec![2301], spans, Ordinals::From(0)).unwrap();
+    let sums = sums.evaluate(&Vec::from_iter(0..2300)).unwrap();
+    let expected = sums.as_primitive::<Float64Type>().values().iter().map(|sum| sum.to_bits());
+    let batches = float_results(&function, true, Disturbance::None);
+    assert!(batches[1].iter().map(|row| row[1]).eq(expected));
+}
+
+#[test]
+fn the_largest_strings_of_small_partitions_share_chunks() {
+    let layout = Layout {
+        types: vec![DataType::Int64, DataType::Utf8, DataType::UInt64],
+        is_numbered: true,
+        retracts: false,
+    };
+    let max = call_on("max", DataType::Utf8, Frame::rows(None, Some(0)));
+    let spec = OverSpec { keys: 1, ..ordered_by(1, layout, vec![max], Finality::AtEndOfInput) };
+    let columns: Vec<ArrayRef> = vec![
+        Arc::new(Int64Array::from_iter_values((0..8000).map(|row| row / 100))),
+        Arc::new(StringArray::from_iter_values((0..8000).map(|row| format!("name {row}")))),
+        Arc::new(UInt64Array::from_iter_values(0..8000)),
+    ];
+    let (mut over, mut chunks) = (Arc::new(spec).start(), 0);
+    over.push(0, Changes::from_columns(columns, 8000).unwrap(), &mut Vec::new()).unwrap();
+    let end = BatchTime { evict: Watermark::End, ..BatchTime::default() };
+    end_batch(&mut *over, end, &mut |_| chunks += 1);
+    assert!(chunks <= 8, "{chunks} chunks");
+}
+
+#[test]
+fn the_watermark_drops_rows_that_no_frame_can_reach() {
+    let sum = call("sum", false, Frame::range(Some(-10), Some(0)));
+    let mut over = spec(vec![sum], Finality::ByWatermark, false).start();
+    let rows = [0, 5, 9].map(|time| Row { time, number: time as u64, value: 1 });
+    over.push(0, chunk(&rows), &mut Vec::new()).unwrap();
+    let time = BatchTime { evict: Watermark::At(17), ..BatchTime::default() };
+    end_batch(&mut *over, time, &mut |_| {});
+    assert_eq!(over.measure(time).rows, 1);
 }
 
 #[test]

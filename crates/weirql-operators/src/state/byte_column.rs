@@ -91,11 +91,15 @@ impl ByteColumn {
 
     /// At least the bytes that [`Self::gather`] makes of these ids.
     pub(super) fn gathered_bytes(&self, ids: impl ExactSizeIterator<Item = u32>) -> usize {
-        let bytes = |id| size_of::<i32>() + self.slots.get(id).map_or(0, length);
         match self.estimate() {
             Some(each) => ids.len() * each,
-            None => ids.map(bytes).sum(),
+            None => self.exact_bytes(ids),
         }
+    }
+
+    /// The bytes of these values and their offsets.
+    pub(super) fn exact_bytes(&self, ids: impl Iterator<Item = u32>) -> usize {
+        ids.map(|id| size_of::<i32>() + self.slots.get(id).map_or(0, length)).sum()
     }
 
     pub(super) fn has_long_values(&self) -> bool {

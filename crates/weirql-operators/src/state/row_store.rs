@@ -131,6 +131,23 @@ impl RowStore {
         }
     }
 
+    /// As [`Self::gathered_bytes`], but the other rows of the store have no part in it.
+    pub(crate) fn exact_bytes(&self, ids: impl ExactSizeIterator<Item = u32> + Clone) -> usize {
+        (0..self.columns.len()).map(|column| self.exact_column_bytes(column, ids.clone())).sum()
+    }
+
+    /// The same, for one column.
+    pub(crate) fn exact_column_bytes(
+        &self,
+        column: usize,
+        ids: impl ExactSizeIterator<Item = u32>,
+    ) -> usize {
+        match &self.columns[column].cells {
+            Cells::Bytes(bytes) => bytes.exact_bytes(ids),
+            _ => self.column_bytes(column, ids),
+        }
+    }
+
     /// Removes rows.
     pub(crate) fn remove(&mut self, ids: &[u32]) {
         for column in &mut self.columns {

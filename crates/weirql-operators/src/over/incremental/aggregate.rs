@@ -16,6 +16,8 @@ use crate::{AggregateCall, CHUNK_ROWS};
 
 /// How many rows the frames of one step may differ in, where those are merged.
 const MAX_EDGE_ROWS: usize = 2 * CHUNK_ROWS;
+/// Roughly how many times its columns a state takes in an accumulator.
+const STATE_OVERHEAD: usize = 3;
 
 pub(super) struct FrameAggregate {
     call: StoredCall,
@@ -31,6 +33,10 @@ pub(super) struct FrameAggregate {
     measured: Option<Measured>,
     /// The size that a moving frame had when it was last built from the prefix.
     built_bytes: usize,
+    /// What is added to the ordinals that the tree sees, to align it.
+    shift: u64,
+    /// Whether it has been through a task.
+    is_used: bool,
 }
 
 enum Method {
@@ -77,7 +83,39 @@ impl FrameAggregate {
             group_bytes: function.group_bytes(),
             measured: None,
             built_bytes: 0,
+            shift: 0,
+            is_used: false,
         })
+    }
+
+    /// If the order of merging matters, forgets what is not saved, and aligns the tree with the
+    /// first row that the task reads, which has this `ordinal`.
+    pub(super) fn begin_task(&mut self, ordinal: u64) -> Result<()> {
+        let function = &self.call.call.function;
+        if !function.depends_on_merge_order() {
+            return Ok(());
+        }
+        (self.measured, self.built_bytes) = (None, 0);
+        self.shift = ordinal.next_multiple_of(1 << u32::BITS) - ordinal;
+        if !std::mem::replace(&mut self.is_used, true) {
+            return Ok(());
+        }
+        let saved = self.prefix.as_ref().map(|prefix| prefix.state(&[0])).transpose()?;
+        if let Some(state) = &saved {
+            self.prefix.insert(self.call.accumulator()).merge(state, &[0])?;
+        }
+        match (&mut self.method, saved) {
+            (Method::Merging(tree), _) => *tree = SegmentTree::new(&self.call),
+            (Method::Moving(moving), Some(state)) => {
+                if let Some(mut rebuilt) = function.moving(self.removes)? {
+                    rebuilt.merge(&state)?;
+                    *moving = MovingFrame::new(rebuilt);
+                }
+            }
+            // With no prefix, it is exact.
+            (Method::Moving(_), None) => {}
+        }
+        Ok(())
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -108,7 +146,9 @@ impl FrameAggregate {
             }
             Method::Merging(_) => {
                 let total = self.total(rows, frame.clone())?;
-                (total.evaluate(&[0])?, total.size())
+                // An accumulator's own size depends on how it was filled.
+                let state: usize = total.state(&[0])?.iter().map(|it| column_bytes(it)).sum();
+                (total.evaluate(&[0])?, self.group_bytes + STATE_OVERHEAD * state)
             }
         };
         self.measured =
@@ -172,6 +212,7 @@ impl FrameAggregate {
             total.merge(&prefix.state(&[0])?, &[0])?;
         }
         if let Method::Merging(tree) = &mut self.method {
+            let rows = PartitionRows { origin: rows.origin + self.shift, ..rows };
             tree.add_range(&self.call, rows, range, &mut *total)?;
         }
         Ok(total)
@@ -215,7 +256,7 @@ impl FrameAggregate {
     pub(super) fn rewind(&mut self, rows: PartitionRows<'_>, from: usize) -> Result<()> {
         self.measured = None;
         match &mut self.method {
-            Method::Merging(tree) => tree.forget_from(rows.ordinal(from)),
+            Method::Merging(tree) => tree.forget_from(rows.ordinal(from) + self.shift),
             Method::Moving(moving) => {
                 let Range { start, end } = moving.range;
                 moving.move_to(&self.call, rows, start.min(from)..end.min(from))?;
@@ -236,7 +277,7 @@ impl FrameAggregate {
         let moving = match &mut self.method {
             Method::Moving(moving) => moving,
             Method::Merging(tree) => {
-                tree.forget_before(rows.ordinal(count));
+                tree.forget_before(rows.ordinal(count) + self.shift);
                 let Some(prefix) = &mut self.prefix else { return Ok(()) };
                 return self.call.update(rows, 0..count, &mut **prefix, 0);
             }

@@ -3,6 +3,10 @@
 //! A step takes bounded memory, and time for its own rows rather than for their frames. What makes
 //! that so is kept from one micro-batch to the next. Of that, only the prefix states are saved: the
 //! rest is built again from the rows.
+//!
+//! Steps and trees decide how floats are rounded. So steps are cut by the sizes of the partition's
+//! own values, and a function that depends on the order of merging starts each task as it would
+//! after a restart.
 
 mod aggregate;
 mod moving_frame;
@@ -34,6 +38,8 @@ pub(super) struct IncrementalEvaluator {
     group_counts: VecDeque<(u64, u64)>,
     /// See [`PartitionRows::origin`].
     pub(super) origin: u64,
+    /// Whether it has begun a task, and not finished it.
+    pub(super) is_in_task: bool,
 }
 
 impl IncrementalEvaluator {
@@ -51,7 +57,15 @@ impl IncrementalEvaluator {
             let own = prefix_states.as_mut().zip(width).and_then(|(all, n)| all.split_off(..n));
             aggregates.push(FrameAggregate::new(call, *frame, spec.retracts, own)?);
         }
-        Ok(Self { aggregates, group_counts: VecDeque::new(), origin })
+        Ok(Self { aggregates, group_counts: VecDeque::new(), origin, is_in_task: false })
+    }
+
+    /// Begins a task that reads the rows from `first` on, unless it has begun.
+    pub(super) fn begin_task(&mut self, first: usize) -> Result<()> {
+        if std::mem::replace(&mut self.is_in_task, true) {
+            return Ok(());
+        }
+        self.aggregates.iter_mut().try_for_each(|it| it.begin_task(self.origin + first as u64))
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -90,12 +104,12 @@ impl IncrementalEvaluator {
         let result_bytes = |function: &Function| match *function {
             Function::Shift { column, offset, default } => {
                 let ids = targets.clone().map(|row| shifted_id(rows, row, offset));
-                rows.store.column_bytes(column, ids)
-                    + rows.store.column_bytes(default, rows.ids(targets.clone()))
+                rows.store.exact_column_bytes(column, ids)
+                    + rows.store.exact_column_bytes(default, rows.ids(targets.clone()))
             }
             _ => size_of::<u64>() * targets.len(),
         };
-        rows.store.gathered_bytes(rows.ids(targets.clone()))
+        rows.store.exact_bytes(rows.ids(targets.clone()))
             + rows.spec.functions.iter().map(result_bytes).sum::<usize>()
             + self.aggregates.iter().map(|it| it.step_bytes(rows, targets.clone())).sum::<usize>()
     }

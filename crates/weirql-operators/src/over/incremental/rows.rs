@@ -83,7 +83,7 @@ impl StoredCall {
         store: &RowStore,
         ids: impl ExactSizeIterator<Item = u32> + Clone,
     ) -> usize {
-        self.columns.iter().map(|column| store.column_bytes(*column, ids.clone())).sum()
+        self.columns.iter().map(|column| store.exact_column_bytes(*column, ids.clone())).sum()
     }
 
     /// An accumulator with one group.

@@ -28,10 +28,10 @@ impl Over {
         let (mut prefixed_runs, mut prefix_states, mut folding) =
             <(Vec<_>, Vec<_>, Vec<_>)>::default();
         for (key, task) in tasks {
-            let folds = self.folds(task);
-            if task.targets.is_empty() && !folds {
+            if !self.has_work(task) {
                 continue;
             }
+            let folds = self.folds(task);
             let (partition, first) = (&self.partitions[*key], task.visible.start);
             let rows = &partition.rows()[task.visible.clone()];
             for (at, row) in rows.iter().enumerate() {
@@ -67,6 +67,12 @@ impl Over {
         .evaluate(&self.spec.functions)?;
         self.replace_prefix_states(&folding, &new_prefix_states)?;
         self.emit_results(&targets, results, out)
+    }
+
+    /// Whether a task evaluates any function.
+    #[inline]
+    pub(super) fn has_work(&self, task: &Task) -> bool {
+        !task.targets.is_empty() || self.folds(task)
     }
 
     /// Whether a task drops rows that have to be folded into a prefix state, for the frames that

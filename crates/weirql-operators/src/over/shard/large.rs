@@ -1,5 +1,6 @@
 //! Tells the partitions that are too large for a round, and takes each through its task in steps.
 
+use std::iter::once;
 use std::ops::Range;
 
 use weirql_aggregates::AggregateFunction;
@@ -25,10 +26,14 @@ const MAX_GROWING_BYTES: usize = CHUNK_BYTES / 4;
 pub(super) struct RowCost {
     /// The most copies of a column that are made.
     copies: usize,
+    /// The copies that `max` and the like make of a value of no fixed size, which may be any row's.
+    selected_copies: usize,
     /// The results and the groups.
     bytes: usize,
     /// Whether the state of a frame may be as large as its rows.
     grows: bool,
+    /// Whether a round and an evaluator may differ in their results.
+    depends_on_merge_order: bool,
 }
 
 impl RowCost {
@@ -42,56 +47,91 @@ impl RowCost {
             }
         }
         let groups = calls.iter().copied().map(AggregateFunction::group_bytes).max().unwrap_or(0);
+        let variable = || calls.iter().filter(|function| !has_fixed_state(function));
         Self {
             copies: 1 + shifts.into_iter().max().unwrap_or(0),
+            // Two are in the tree, and one is the result.
+            selected_copies: 3 * variable().filter(|function| function.keeps_one_row()).count(),
             bytes: size_of::<u64>() * spec.functions.len() + groups,
-            grows: !calls.into_iter().all(has_fixed_state),
+            grows: variable().any(|function| !function.keeps_one_row()),
+            depends_on_merge_order: calls.iter().any(|function| function.depends_on_merge_order()),
         }
     }
 }
 
 impl Over {
-    /// Roughly the memory that a task takes in a round, or none if it is too large for one.
-    /// `row_bytes` is the size of every stored row, if that is known.
-    #[inline]
+    /// At least what any row takes in a round, if that is known, and so little that a task of
+    /// [`MAX_CONTEXT_ROWS`] fits.
+    pub(super) fn small_row_bytes(&self) -> Option<usize> {
+        let RowCost { copies, selected_copies, bytes, grows, .. } = self.cost;
+        let row = self.buffer.store.estimated_row_bytes()?;
+        let prefix =
+            if selected_copies > 0 { self.prefix_states.estimated_row_bytes()? } else { 0 };
+        Some(row * copies + row.max(prefix) * selected_copies + bytes)
+            .filter(|bytes| !grows && bytes * MAX_CONTEXT_ROWS <= CHUNK_BYTES)
+    }
+
+    /// Roughly the memory that a task takes in a round, or none if it is for an evaluator.
+    #[inline(always)]
     pub(super) fn round_bytes(
-        &self,
+        &mut self,
         key: u32,
         task: &Task,
-        row_bytes: Option<usize>,
-    ) -> Option<usize> {
-        if !self.evaluators.is_empty() && self.evaluators.contains_key(&key) {
-            return None;
+        small_row_bytes: Option<usize>,
+    ) -> Result<Option<usize>> {
+        match small_row_bytes {
+            Some(each) if task.visible.len() <= MAX_CONTEXT_ROWS && self.evaluators.is_empty() => {
+                Ok(Some(each * task.visible.len()))
+            }
+            _ => self.measure_task(key, task),
         }
-        if task.targets.is_empty() && !self.folds(task) {
-            return Some(0);
+    }
+
+    /// As [`Self::round_bytes`]. Where the choice shows in the results, it is made from what is saved
+    /// of this partition alone, so that it is the same after a restart and in any shard.
+    fn measure_task(&mut self, key: u32, task: &Task) -> Result<Option<usize>> {
+        let is_in_task = self.evaluators.get(&key).map(|(evaluator, _)| evaluator.is_in_task);
+        if !self.has_work(task) {
+            return Ok(is_in_task.is_none().then_some(0));
         }
-        let (partition, visible) = (&self.partitions[key], task.visible.len());
-        if visible > ROUND_ROWS || visible > task.targets.len() + MAX_CONTEXT_ROWS {
-            return None;
+        let RowCost { copies, selected_copies, grows, depends_on_merge_order, .. } = self.cost;
+        // A replay has to repeat the results that are retracted, as a round has rounded them.
+        let needs_round = depends_on_merge_order && self.spec.retracts;
+        let (visible, dropped) = (task.visible.len(), self.partitions[key].dropped_before.0);
+        let has_many_rows = visible > ROUND_ROWS
+            || visible > task.targets.len() + MAX_CONTEXT_ROWS
+            || depends_on_merge_order && grows && dropped > ROUND_ROWS as u64;
+        let stays = is_in_task.is_some_and(|is_in_task| is_in_task || !depends_on_merge_order);
+        if stays || has_many_rows && !needs_round {
+            return Ok(None);
         }
-        let ids = || partition.rows()[task.visible.clone()].iter().map(|row| row.id);
-        let stored =
-            row_bytes.map_or_else(|| self.buffer.store.gathered_bytes(ids()), |it| it * visible);
-        let bytes = stored * self.cost.copies + visible * self.cost.bytes;
-        if !self.cost.grows {
-            return Some(bytes).filter(|bytes| *bytes <= CHUNK_BYTES);
+        if is_in_task.is_some()
+            && let Some(evaluator) = self.remove_evaluator(key)
+        {
+            self.store_prefix_states(key, &evaluator)?;
         }
+        let (partition, store) = (&self.partitions[key], &self.buffer.store);
+        let ids = partition.rows()[task.visible.clone()].iter().map(|row| row.id);
         let prefix = match partition.prefix_state {
             ABSENT => 0,
-            id => self.prefix_states.gathered_bytes(std::iter::once(id)),
+            id => self.prefix_states.exact_bytes(once(id)),
         };
-        let bytes = (bytes + prefix) * (1 + task.targets.len());
-        let most_prefix = MAX_PREFIX_BYTES * self.spec.functions.len();
-        Some(bytes).filter(|bytes| *bytes <= MAX_GROWING_BYTES && prefix <= most_prefix)
+        let mut bytes = store.exact_bytes(ids.clone()) * copies + visible * self.cost.bytes;
+        if selected_copies > 0 {
+            let widest = ids.map(|id| store.exact_bytes(once(id))).fold(prefix, usize::max);
+            bytes += visible * widest * selected_copies;
+        }
+        let mut fits = bytes <= CHUNK_BYTES;
+        if grows {
+            bytes = (bytes + prefix) * (1 + task.targets.len());
+            fits = bytes <= MAX_GROWING_BYTES
+                && prefix <= MAX_PREFIX_BYTES * self.spec.functions.len();
+        }
+        Ok((fits || needs_round).then_some(bytes))
     }
 
     /// Prepares a partition's evaluator for the rows that have been inserted and retracted.
-    #[inline]
     pub(super) fn rewind(&mut self, key: u32) -> Result<()> {
-        if self.evaluators.is_empty() {
-            return Ok(());
-        }
         let Some(mut evaluator) = self.remove_evaluator(key) else { return Ok(()) };
         let comparator = Comparator(&self.spec.order, &self.buffer.store);
         if let Some(from) = self.partitions[key].first_change(comparator) {
@@ -110,6 +150,9 @@ impl Over {
         out: &mut Vec<Changes>,
     ) -> Result<Option<Task>> {
         let mut evaluator = self.take_evaluator(key, time)?;
+        if self.has_work(&task) {
+            evaluator.begin_task(task.visible.start)?;
+        }
         if !task.targets.is_empty() {
             let rows = self.rows_of(key, evaluator.origin);
             let step_end = task.targets.start + evaluator.step_len(rows, task.targets.clone())?;
@@ -128,13 +171,14 @@ impl Over {
             return Ok(Some(task));
         }
         self.finish_step(key, &mut evaluator, &task, is_closing)?;
+        evaluator.is_in_task = false;
         let partition = &self.partitions[key];
         let is_large = partition.rows().len() > MAX_CONTEXT_ROWS / 2
             || evaluator.largest_prefix_bytes() > MAX_PREFIX_BYTES;
         if is_large && !partition.is_empty() {
             self.keep_evaluator(key, evaluator);
-        } else if partition.prefix_state != ABSENT {
-            self.replace_prefix_states(&[key], &evaluator.prefix_states()?)?;
+        } else {
+            self.store_prefix_states(key, &evaluator)?;
         }
         Ok(None)
     }
@@ -154,12 +198,18 @@ impl Over {
         let partition = &mut self.partitions[key];
         partition.sort(comparator);
         let targets = partition.complete_rows(comparator, &self.extent[1]);
-        let visible = 0..partition.rows().len();
+        if targets.is_empty() {
+            return Ok(false);
+        }
+        // This is part of the batch's task, which is large if this is.
+        let first = partition.first_visible(comparator, &self.extent[0], targets.start);
+        let visible = first..targets.end;
         let task = Task { visible, targets: targets.clone(), ..Task::finalizing(targets.end, 0) };
-        if targets.is_empty() || self.round_bytes(key, &task, None).is_some() {
+        if self.measure_task(key, &task)?.is_some() {
             return Ok(false);
         }
         let mut evaluator = self.take_evaluator(key, time)?;
+        evaluator.begin_task(first)?;
         let len = evaluator.step_len(self.rows_of(key, evaluator.origin), targets.clone())?;
         let has_enough = 2 * len < targets.len();
         if has_enough {
@@ -233,6 +283,14 @@ impl Over {
             self.clear_prefix_state(key)?;
         }
         IncrementalEvaluator::new(&self.spec, states.as_deref(), super::first_ordinal(time))
+    }
+
+    /// Takes back the prefix states of an evaluator that is not kept.
+    fn store_prefix_states(&mut self, key: u32, evaluator: &IncrementalEvaluator) -> Result<()> {
+        match self.partitions[key].prefix_state {
+            ABSENT => Ok(()),
+            _ => self.replace_prefix_states(&[key], &evaluator.prefix_states()?),
+        }
     }
 
     /// Stores a row of nulls, which stands for the prefix states that an evaluator has.

@@ -19,7 +19,7 @@ use super::functions::Extent;
 use super::incremental::IncrementalEvaluator;
 use super::partition::{Comparator, Partition, Task, expiry_time};
 use super::{Finality, Function, OverSpec, Ranking};
-use crate::changes::is_output_full;
+use crate::changes::OUTPUT_BYTES_PER_CALL;
 use crate::lateness::times_of;
 use crate::output_order::SORTED_ROWS;
 use crate::state::{
@@ -123,6 +123,7 @@ impl Over {
     }
 
     /// Notes whether a partition has reached the limit, by the rows that it has dropped.
+    #[inline(always)]
     fn update_is_full(&mut self, key: u32) {
         let Some(limit) = self.spec.limit else { return };
         let (rows, groups) = self.partitions[key].dropped_before;
@@ -218,7 +219,7 @@ impl Over {
 
     /// The work on a queued partition, unless it has been done or its timer is stale. The ids of
     /// its retracted rows are added to `gone`.
-    #[inline]
+    #[inline(always)]
     fn task(&mut self, key: u32, progress: Watermark, gone: &mut Vec<u32>) -> Option<Task> {
         let (spec, partition) = (&*self.spec, &mut self.partitions[key]);
         let is_due = partition.timer != AT_END && progress.has_reached(partition.timer);
@@ -256,7 +257,7 @@ impl Over {
     }
 
     /// Drops the rows that a task has no more need of, and adds their ids to `gone`.
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, key: u32, task: &Task, gone: &mut Vec<u32>) {
         let (partition, store) = (&mut self.partitions[key], &self.buffer.store);
         let dropped = &partition.rows()[..task.dropped.min(partition.rows().len())];
@@ -292,16 +293,18 @@ impl Over {
     fn run_round(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<usize> {
         let progress = self.progress(time);
         let (mut tasks, mut gone, mut rows) = (Vec::new(), Vec::new(), 0);
-        let (row_bytes, mut bytes) = (self.buffer.store.estimated_row_bytes(), 0);
+        let (row_bytes, mut bytes) = (self.small_row_bytes(), 0);
         while let Some(key) = self.queue.pop_front_if(|_| rows < ROUND_ROWS && bytes < CHUNK_BYTES)
         {
             self.partitions.prefetch(self.queue.get(PREFETCH_DISTANCE).copied());
             if let Some(nearer) = self.queue.get(PREFETCH_DISTANCE / 2) {
                 prefetch(self.partitions[*nearer].rows(), 0);
             }
-            self.rewind(key)?;
+            if !self.evaluators.is_empty() {
+                self.rewind(key)?;
+            }
             let Some(task) = self.task(key, progress, &mut gone) else { continue };
-            let Some(task_bytes) = self.round_bytes(key, &task, row_bytes) else {
+            let Some(task_bytes) = self.round_bytes(key, &task, row_bytes)? else {
                 self.large_task = Some((key, task));
                 break;
             };
@@ -340,16 +343,21 @@ impl Operator for Over {
         if !std::mem::replace(&mut self.is_ending, true) {
             self.enqueue_due(self.progress(time));
         }
-        let mut rows = 0;
+        let (mut rows, mut out_rows, mut out_bytes) = (0, 0, 0);
         while !self.queue.is_empty() || self.large_task.is_some() {
-            if rows >= 2 * OUTPUT_ROWS_PER_CALL || rows > 0 && is_output_full(out) {
+            let is_full = out_rows >= OUTPUT_ROWS_PER_CALL || out_bytes >= OUTPUT_BYTES_PER_CALL;
+            if is_full || rows >= 2 * OUTPUT_ROWS_PER_CALL {
                 return Ok(Flow::More);
             }
+            let counted = out.len();
             if let Some((key, task)) = self.large_task.take() {
                 rows += 1 + task.targets.len().min(ROUND_ROWS);
                 self.large_task = self.run_step(key, task, time, out)?.map(|rest| (key, rest));
             } else {
                 rows += self.run_round(time, out)?;
+            }
+            for chunk in &out[counted..] {
+                (out_rows, out_bytes) = (out_rows + chunk.len(), out_bytes + chunk.bytes());
             }
         }
         self.is_ending = false;
