@@ -1,5 +1,6 @@
 """Large state, resuming from it, long runs and many files. Each is measured once."""
 
+import json
 import os
 import subprocess
 import time
@@ -8,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from harness import (
+    NOOP,
     PARQUET,
     Bench,
     Failure,
@@ -78,7 +80,7 @@ def resume(bench: Bench, keys: int) -> None:
     some = f"FROM '{load[0].parent}/*.parquet' WHERE {SAMPLED} ORDER BY k LIMIT 1000"
     bench.duck.execute(f"COPY ({some}) TO '{touched}'")
     totals = updated_totals(inputs)
-    script, flags = totals.script(PARQUET), ("--progress", "progress", *CHECKPOINT)
+    script = totals.script(PARQUET)
 
     def first_result() -> float:
         deliver([touched], inputs)
@@ -91,19 +93,17 @@ def resume(bench: Bench, keys: int) -> None:
         return taken
 
     deliver(load, inputs)
-    with bench.started(script, folder, *flags) as process:
+    with bench.started(script, folder, *CHECKPOINT) as process:
         wait_for_results(process, folder, inputs)
-    waits = waits_between_batches(folder)
     after_kill = first_result()
     deliver(load[: len(load) // 5], inputs)
-    bench.weirql(script, folder, "--once", *flags)
-    waits += waits_between_batches(folder)
+    bench.weirql(script, folder, "--once", *CHECKPOINT)
     after_stop = first_result()
     bench.check("resuming", written(folder), totals.answer)
     stored = sum(file_sizes(folder / "checkpoint").values())
     row(
         *(f"{keys:,}", f"{stored / 1e6:,.0f} MB", f"{after_stop:.2f} s", f"{after_kill:.2f} s"),
-        f"{max(0, *waits) * 1e3:,.0f} ms",
+        f"{longest_wait(bench, totals, len(os.listdir(inputs))) * 1e3:,.0f} ms",
     )
 
 
@@ -118,14 +118,20 @@ def wait_for_results(process: subprocess.Popen[str], folder: Path, inputs: Path)
         time.sleep(0.002)
 
 
-def waits_between_batches(folder: Path) -> list[float]:
-    """The seconds from the end of each micro-batch to the start of the next. Removes the reports."""
-    reports = [report for report in progress(folder) if report["numInputRows"]]
-    (folder / "progress").unlink()
-    return [
-        started_at(later) - started_at(earlier) - earlier["batchDuration"] / 1e3
-        for earlier, later in pairwise(reports)
-    ]
+def longest_wait(bench: Bench, job: Job, batches: int) -> float:
+    """The most seconds from the end of one micro-batch to the start of the next, in a backlog.
+
+    With no file sink, a batch is reported as soon as it ends.
+    """
+    flags = "--once", "--progress", "/dev/stdout", *CHECKPOINT
+    with bench.started(job.script(NOOP), bench.folder("waits"), *flags) as process:
+        ends = [(time.perf_counter(), json.loads(line)) for line in process.stdout or []]
+        if process.wait() or len(ends) != batches:
+            raise Failure("the run that measures pauses failed")
+    return max(
+        float(end - earlier - report["batchDuration"] / 1e3)
+        for (earlier, _), (end, report) in pairwise(ends)
+    )
 
 
 def long_run(bench: Bench) -> None:

@@ -118,7 +118,10 @@ fn spilled_state_is_still_reported() {
 fn what_cannot_spill_stops_with_an_error_that_names_it() {
     let sandbox = input();
     for (query, culprit) in [
-        ("SELECT k, sum(v) OVER () AS total FROM e EMIT CHANGES", "the state of `Over sum(v)` cannot"),
+        (
+            "SELECT k, sum(v) OVER () AS total FROM e EMIT CHANGES",
+            "the state of `Over sum(v)` cannot",
+        ),
         (
             "SELECT k < 0, size(collect_list(repeat(name, 9))) FROM e GROUP BY 1 EMIT UPDATE",
             "one key in `Aggregate",

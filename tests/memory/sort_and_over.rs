@@ -27,3 +27,15 @@ fn rows_that_are_sorted_on_disk_come_in_the_same_order_with_the_same_results() {
         assert!(calm.lines().count() >= 20_000 && calm == spilled, "{query}");
     }
 }
+
+#[test]
+fn a_frame_that_does_not_fit_names_its_operator_as_explain_does() {
+    let (sandbox, text) = (Sandbox::new(), "x".repeat(50_000));
+    let rows: String = (0..1200).map(|id| format!("{id},{text}\n")).collect();
+    sandbox.write("in.csv", format!("id,s\n{rows}"));
+    let query = "SELECT length(lag(s, 1100) OVER (ORDER BY id)) FROM 'in.csv'";
+    let stderr = sandbox.run(&["-c", query, "--memory-limit", "8MB"], "").stderr;
+    let expected = "the state of `Over lag(s, 1100, NULL) by id ASC NULLS FIRST` cannot spill to \
+                    disk: one frame has outgrown the memory limit";
+    assert!(stderr.contains(expected), "{stderr}");
+}

@@ -128,13 +128,15 @@ impl<'a> Reader<'a> {
         RunReader::open(self.storage, &self.path.with_file_name(PARTS), run, self.help.clone())
     }
 
-    /// The runs that come next.
+    /// The runs that come next, of the operators that it selects.
     pub fn runs(&mut self) -> Result<Vec<RunName>> {
         while self.next.0 == Kind::Run {
             let run = self.json(Kind::Run)?;
             self.runs.push(run);
         }
-        Ok(self.runs.clone())
+        let is_wanted =
+            |run: &&RunName| self.selection.is_none_or(|it| it.operators.contains(&run.operator));
+        Ok(self.runs.iter().filter(is_wanted).cloned().collect())
     }
 
     /// The part that comes next.

@@ -1,6 +1,7 @@
 //! Incremental operators and their state.
 //!
-//! Everything here is a synchronous state machine with no clock, thread or I/O of its own.
+//! Everything here is a synchronous state machine with no clock or thread, and no I/O but that of
+//! the files which it is given to spill to.
 
 mod aggregate;
 mod changes;

@@ -40,7 +40,7 @@ pub fn merge_runs(
 ) -> Result<()> {
     let (slots, skip) = (slots_of(&(0..KEY_GROUPS)), KeySet::new(spec.keys()));
     let levels = Vec::from_iter(runs.iter().map(|run| Level::new(run.clone(), slots.clone())));
-    MergeReader::new(spec, &levels, time).write(slots, &skip, has_older, allowance, to)
+    MergeReader::new(spec, &levels, time, allowance).write(slots, &skip, has_older, to)
 }
 
 impl MergeReader {
@@ -50,16 +50,13 @@ impl MergeReader {
         slots: Slots,
         skip: &KeySet,
         keeps_tombstones: bool,
-        allowance: &Allowance,
         to: &mut RunWriter<'_>,
     ) -> Result<()> {
-        let mut pager = self.pager(slots, allowance);
-        while let Some((page, found)) =
-            pager.next(|page, left| self.find(page, Wanted::All, left))?
-        {
+        let mut pager = self.pager(slots);
+        while let Some((_, found)) = pager.next(|page, left| self.find(page, Wanted::All, left))? {
             self.read(found, skip, &mut |label, rows| match label {
                 Label::Tombstones if !keeps_tombstones => Ok(()),
-                _ => to.add(&page, label, rows),
+                _ => to.add(label, rows),
             })?;
             to.end_page()?;
         }

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use weirql_types::Result;
 
+use super::changed::Changed;
 use super::cursor::Wanted;
+use super::increment::Resident;
 use super::key_set::KeySet;
 use super::merge::MergeReader;
 use super::run::{Label, Level, Run};
@@ -65,13 +67,6 @@ pub(super) struct DiskState {
     has_emitted: bool,
 }
 
-pub(super) struct Changed {
-    /// Those in memory.
-    pub(super) keys: KeySet,
-    /// Those that have gone to disk, oldest first.
-    levels: Vec<Level>,
-}
-
 impl KeyedState {
     /// A shard of these key groups, with no state.
     pub fn new(spec: Arc<dyn OperatorSpec>, key_groups: &Range<usize>) -> Self {
@@ -87,7 +82,8 @@ impl KeyedState {
         disk.levels = runs.iter().map(|run| Level::new(run.clone(), self.slots.clone())).collect();
         disk.add_rows(size);
         disk.count_levels();
-        (self.disk, self.changed, self.ended) = (Some(disk), Some(self.no_changes()), time);
+        let changed = Changed::new(self.spec.keys());
+        (self.disk, self.changed, self.ended) = (Some(disk), Some(changed), time);
     }
 
     fn empty_disk(&self) -> Box<DiskState> {
@@ -106,10 +102,6 @@ impl KeyedState {
         Box::new(disk)
     }
 
-    fn no_changes(&self) -> Changed {
-        Changed { keys: KeySet::new(self.spec.keys()), levels: Vec::new() }
-    }
-
     /// Sets what it may use from now on.
     pub fn set_allowance(&mut self, allowance: Allowance) {
         self.allowance = allowance;
@@ -125,7 +117,7 @@ impl KeyedState {
     pub fn push(&mut self, port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
         let Some(input) = self.set_aside(Label::Port(port), input)? else { return Ok(Flow::Done) };
         if let Some(changed) = &mut self.changed {
-            changed.keys.insert(&input)?;
+            changed.add(&input, &self.allowance)?;
         }
         self.resident.push(port, input, out)
     }
@@ -201,7 +193,9 @@ impl KeyedState {
         self.running.into_iter().for_each(|time| self.resident.begin_batch(time));
         let (size, mut keys) = (operator.measure(self.ended), disk.cached.take());
         if let Some(changed) = &mut self.changed {
-            changed.keys.take().for_each(&|_| true, &mut |rows| keys.insert(&rows).map(drop))?;
+            changed.drain_keys(&self.slots, &self.allowance, &mut |page| {
+                page.for_each(&|_| true, &mut |rows| keys.insert(&rows).map(drop))
+            })?;
         }
         let (mut sorter, allowance, width) = (Sorter::default(), &self.allowance, self.spec.keys());
         let after = Some(self.ended).filter(|_| !is_mid_batch);
@@ -222,9 +216,9 @@ impl KeyedState {
     /// One level on disk with what these have of the keys that are not in memory.
     fn merge(&self, levels: &[Level], keeps_tombstones: bool) -> Result<Option<Level>> {
         let mut writer = RunWriter::to_spill_file(&self.allowance);
-        let reader = MergeReader::new(self.spec.clone(), levels, self.ended);
+        let reader = MergeReader::new(self.spec.clone(), levels, self.ended, &self.allowance);
         let (slots, cached) = (self.slots.clone(), &self.on_disk().cached);
-        reader.write(slots.clone(), cached, keeps_tombstones, &self.allowance, &mut writer)?;
+        reader.write(slots.clone(), cached, keeps_tombstones, &mut writer)?;
         Ok(writer.finish(self.ended).map(|run| Level::new(Arc::new(run), slots)))
     }
 
@@ -279,8 +273,8 @@ impl KeyedState {
     fn load_more(&mut self, rows: usize) -> Result<()> {
         let Self { spec, resident, allowance, ended, .. } = self;
         let disk = self.disk.as_mut().expect("some state is on disk");
-        let mut reader = MergeReader::new(spec.clone(), &disk.levels, *ended);
-        let mut pager = reader.pager(disk.first_slot..self.slots.end, allowance);
+        let mut reader = MergeReader::new(spec.clone(), &disk.levels, *ended, allowance);
+        let mut pager = reader.pager(disk.first_slot..self.slots.end);
         let (before, mut read) = (resident.measure(*ended).rows, 0);
         while read < rows
             && let Some((page, found)) =
@@ -333,8 +327,9 @@ impl KeyedState {
 
     fn scan(&self, to: &mut dyn FnMut(Option<StateChunk>) -> Result<()>) -> Result<()> {
         let Some(disk) = &self.disk else { return Ok(()) };
-        let mut reader = MergeReader::new(self.spec.clone(), &disk.levels, self.ended);
-        reader.scan(self.slots.clone(), &disk.cached, &self.allowance, to)
+        let mut reader =
+            MergeReader::new(self.spec.clone(), &disk.levels, self.ended, &self.allowance);
+        reader.scan(self.slots.clone(), &disk.cached, to)
     }
 
     /// Whether it knows what has changed since the last snapshot.
@@ -345,28 +340,30 @@ impl KeyedState {
     /// Copies what has changed since the last call, or all the state if it `is_full`, between two
     /// batches. From then on it notes what changes, if it `tracks_changes`.
     pub fn take_increment(&mut self, is_full: bool, tracks_changes: bool) -> Result<Increment> {
-        let next = tracks_changes.then(|| self.no_changes());
+        let (width, time, allowance) = (self.spec.keys(), self.ended, &self.allowance);
+        let next = tracks_changes.then(|| Changed::new(width));
         let changed = std::mem::replace(&mut self.changed, next).filter(|_| !is_full);
-        let (width, time) = (self.spec.keys(), self.ended);
-        let (mut resident, none) = (Sorter::default(), KeySet::new(width));
-        let to = &mut |label, rows| resident.add(label, rows, &self.allowance);
-        let save = |keys| Save { operator: &*self.resident, width, after: Some(time), keys };
-        let levels = match (&changed, &self.disk) {
-            (Some(changed), _) => {
-                save(&changed.keys).only_keys(to).map(|()| &changed.levels[..])?
-            }
-            (None, Some(disk)) => save(&disk.cached).all(to).map(|()| &disk.levels[..])?,
-            (None, None) => save(&none).all(to).map(|()| &[][..])?,
+        let (operator, after) = (&*self.resident, Some(time));
+        let next_by_clock = operator.measure(time).next_by_clock.filter(|_| width > 0);
+        let (levels, resident, is_full) = if let Some(mut changed) = changed {
+            let mut run = RunWriter::to_memory_or_spill_file(allowance);
+            changed.drain_keys(&self.slots, allowance, &mut |keys| {
+                let save = Save { operator, width, after, keys };
+                save.only_keys(&mut |label, rows| run.add(label, rows))?;
+                run.end_page()
+            })?;
+            run.note_clock_timer(next_by_clock);
+            (changed.levels, Resident::Sorted(run.finish(time)), false)
+        } else {
+            let (mut sorter, none) = (Sorter::default(), KeySet::new(width));
+            let keys = self.disk.as_ref().map_or(&none, |disk| &disk.cached);
+            let save = Save { operator, width, after, keys };
+            save.all(&mut |label, rows| sorter.add(label, rows, allowance))?;
+            let levels = self.disk.as_ref().map(|disk| disk.levels.clone()).unwrap_or_default();
+            (levels, Resident::Unsorted(sorter, next_by_clock), true)
         };
-        Ok(Increment {
-            spec: self.spec.clone(),
-            slots: self.slots.clone(),
-            levels: levels.to_vec(),
-            resident,
-            next_by_clock: self.resident.measure(time).next_by_clock.filter(|_| width > 0),
-            is_full: changed.is_none(),
-            time,
-        })
+        let (spec, slots) = (self.spec.clone(), self.slots.clone());
+        Ok(Increment { spec, slots, levels, resident, is_full, time })
     }
 
     /// See [`Operator::is_finished`].
@@ -377,7 +374,7 @@ impl KeyedState {
     /// The memory that [`Self::evict`] would free.
     pub fn evictable_bytes(&self) -> u64 {
         let cached = self.disk.as_ref().map_or(0, |disk| disk.cached.bytes());
-        let changed = self.changed.as_ref().map_or(0, |changed| changed.keys.bytes());
+        let changed = self.changed.as_ref().map_or(0, Changed::bytes);
         self.resident.measure(self.running.unwrap_or(self.ended)).bytes + (cached + changed) as u64
     }
 

@@ -21,6 +21,9 @@ pub(super) struct MergeReader {
     pub(super) cursors: Vec<Cursor>,
     /// The last batch that has ended.
     time: BatchTime,
+    allowance: Allowance,
+    /// Whether [`Self::read`] gives all the keys that it has read.
+    pub(super) lists_keys: bool,
     /// When the clock next closes something of what has been read.
     pub(super) next_by_clock: Option<i64>,
 }
@@ -29,15 +32,21 @@ pub(super) struct MergeReader {
 pub(super) type FoundRows = Vec<VecDeque<Found>>;
 
 impl MergeReader {
-    pub(super) fn new(spec: Arc<dyn OperatorSpec>, levels: &[Level], time: BatchTime) -> Self {
-        let cursors = levels.iter().cloned().map(Cursor::new).collect();
-        Self { spec, cursors, time, next_by_clock: None }
+    pub(super) fn new(
+        spec: Arc<dyn OperatorSpec>,
+        levels: &[Level],
+        time: BatchTime,
+        allowance: &Allowance,
+    ) -> Self {
+        let (cursors, allowance) =
+            (levels.iter().cloned().map(Cursor::new).collect(), allowance.clone());
+        Self { spec, cursors, time, allowance, lists_keys: false, next_by_clock: None }
     }
 
     /// Pages for reading all the rows in these slots.
-    pub(super) fn pager(&self, slots: Slots, allowance: &Allowance) -> Pager {
+    pub(super) fn pager(&self, slots: Slots) -> Pager {
         let bytes = self.cursors.iter().map(|it| it.level.run.size_in(&slots).1).sum();
-        Pager::new(slots, bytes, allowance.page_bytes())
+        Pager::new(slots, bytes, self.allowance.page_bytes())
     }
 
     /// As [`Cursor::find`], in every level.
@@ -51,7 +60,7 @@ impl MergeReader {
         found.map(Result::transpose).collect::<Option<Result<_>>>().transpose()
     }
 
-    /// Reads what has been found, but for the keys to `skip`. Gives the keys that it has read.
+    /// Reads what has been found, but for the keys to `skip`.
     pub(super) fn read(
         &mut self,
         found: FoundRows,
@@ -60,19 +69,19 @@ impl MergeReader {
     ) -> Result<KeySet> {
         let (width, time) = (self.spec.keys(), self.time);
         let mut seen = KeySet::new(width);
-        for (cursor, mut found) in self.cursors.iter_mut().zip(found).rev() {
+        for (age, (cursor, mut found)) in self.cursors.iter_mut().zip(found).enumerate().rev() {
             let (times, in_newer) = (cursor.level.run.times, seen.len() as u32);
             let mut overdue: Option<(Box<dyn Operator>, KeySet)> = None;
             while let Some((label, rows)) = cursor.read(&mut found)? {
-                let rows = match skip.len() {
-                    0 => Some(rows),
-                    _ => {
-                        skip.find(&rows.rows).and_then(|ids| rows.filter(|at| ids[at] == ABSENT))?
-                    }
+                let Some(rows) = without(rows, skip)? else { continue };
+                let rows = match age {
+                    // No level is left for these keys to hide.
+                    0 if !self.lists_keys => without(rows, &seen)?,
+                    _ => seen
+                        .insert(&rows.rows)
+                        .and_then(|ids| rows.filter(|at| ids[at] >= in_newer))?,
                 };
                 let Some(rows) = rows else { continue };
-                let ids = seen.insert(&rows.rows)?;
-                let Some(rows) = rows.filter(|row| ids[row] >= in_newer)? else { continue };
                 let (late, current) = match label {
                     Label::Table(_) if !cursor.level.is_mid_batch => {
                         split_overdue(rows, times, time)?
@@ -84,6 +93,7 @@ impl MergeReader {
                     let (operator, keys) = overdue.get_or_insert_with(start);
                     keys.insert(&late.rows)?;
                     operator.load(StateChunk { table, rows: late.rows })?;
+                    self.allowance.spill_if_large(&mut **operator, time)?;
                 }
                 if let Some(rows) = current {
                     let next = times.next_by_clock.filter(|_| label != Label::Tombstones);
@@ -107,10 +117,9 @@ impl MergeReader {
         &mut self,
         slots: Slots,
         skip: &KeySet,
-        allowance: &Allowance,
         to: &mut dyn FnMut(Option<StateChunk>) -> Result<()>,
     ) -> Result<()> {
-        let mut pager = self.pager(slots, allowance);
+        let mut pager = self.pager(slots);
         while let Some((_, found)) = pager.next(|page, left| self.find(page, Wanted::All, left))? {
             self.read(found, skip, &mut |label, SlottedRows { rows, .. }| match label {
                 Label::Table(table) => to(Some(StateChunk { table, rows })),
@@ -133,8 +142,16 @@ pub fn read_runs(
 ) -> Result<()> {
     let (slots, skip) = (slots_of(key_groups), KeySet::new(spec.keys()));
     let levels = Vec::from_iter(runs.iter().map(|run| Level::new(run.clone(), slots.clone())));
-    let mut reader = MergeReader::new(spec, &levels, time);
-    reader.scan(slots, &skip, allowance, &mut |saved| saved.map_or(Ok(()), &mut *to))
+    let mut reader = MergeReader::new(spec, &levels, time, allowance);
+    reader.scan(slots, &skip, &mut |saved| saved.map_or(Ok(()), &mut *to))
+}
+
+/// The rows that have none of these keys, if there are any.
+fn without(rows: SlottedRows, keys: &KeySet) -> Result<Option<SlottedRows>> {
+    if keys.len() == 0 {
+        return Ok(Some(rows));
+    }
+    keys.find(&rows.rows).and_then(|ids| rows.filter(|row| ids[row] == ABSENT))
 }
 
 /// Parts the rows whose timers have fired since they were saved from the others. Such keys were in

@@ -5,6 +5,7 @@
 //! run that has the key. A checkpoint stores large state as such runs too, so a snapshot writes only
 //! the keys that have changed, and a restart reads only those that it needs.
 
+mod changed;
 mod compaction;
 mod cursor;
 mod increment;
@@ -28,6 +29,7 @@ pub use self::keyed_state::KeyedState;
 pub use self::merge::read_runs;
 pub use self::run::{Extent, Run, RunFile, RunIndex};
 pub use self::run_writer::RunWriter;
+use crate::{BatchTime, Operator};
 
 /// The memory and the disk that one shard of an operator may use.
 #[derive(Clone)]
@@ -54,12 +56,20 @@ impl Default for Allowance {
 impl Allowance {
     /// The decoded bytes of a page, which is the rows of a range of slots that are read at once.
     fn page_bytes(&self) -> usize {
-        (self.room / 24).clamp(16 << 10, 2 << 20)
+        (self.room / 24).clamp(16 << 10, 1 << 20)
     }
 
     /// The decoded bytes of a block, which is the least that is read of a run.
     fn block_bytes(&self) -> usize {
         self.page_bytes() / 4
+    }
+
+    /// Lets an operator with the keys of one page spill, if some key is very large.
+    fn spill_if_large(&self, operator: &mut dyn Operator, time: BatchTime) -> Result<()> {
+        if operator.measure(time).bytes > (self.room / 2).max(2 * self.page_bytes()) as u64 {
+            operator.spill(&self.disk.get()?, self.room / 4)?;
+        }
+        Ok(())
     }
 
     /// The most bytes of rows that wait in memory to be sorted.

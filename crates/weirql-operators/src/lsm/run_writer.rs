@@ -6,8 +6,10 @@ use weirql_types::{Result, encode_rows, narrow};
 
 use super::Allowance;
 use super::run::{Block, Contents, Extent, Label, Location, Run, RunTimes, Segment};
-use super::slot::{NO_TIMER, Slots, SlottedRows};
+use super::slot::{NO_TIMER, SlottedRows};
 use crate::{BatchTime, CHUNK_ROWS};
+
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 /// Puts bytes on disk.
 type Store<'a> = Box<dyn FnMut(&[u8]) -> Result<Location> + Send + 'a>;
@@ -15,15 +17,17 @@ type Store<'a> = Box<dyn FnMut(&[u8]) -> Result<Location> + Send + 'a>;
 /// A run that is being written, in order of slot.
 pub struct RunWriter<'a> {
     blocks: BlockWriter<'a>,
-    segments: BTreeMap<Label, Vec<Block>>,
-    /// The rows of the current page, which are not sorted yet.
+    segments: Vec<Segment>,
+    /// The rows of the current page, which are not sorted yet, and their bytes.
     page: BTreeMap<Label, Vec<SlottedRows>>,
+    page_bytes: usize,
 }
 
 /// Cuts sorted rows into blocks, and notes their first timers.
 pub(super) struct BlockWriter<'a> {
-    /// With none, the blocks stay in memory.
-    store: Option<Store<'a>>,
+    store: Store<'a>,
+    /// Blocks stay in memory until they have taken so many bytes.
+    pub(super) memory_bytes: usize,
     block_bytes: usize,
     pub(super) times: RunTimes,
 }
@@ -35,27 +39,44 @@ impl<'a> RunWriter<'a> {
         mut write: impl FnMut(&[u8]) -> Result<Extent> + Send + 'a,
     ) -> Self {
         let store: Store = Box::new(move |bytes| write(bytes).map(Location::Stored));
-        Self::new(BlockWriter::new(Some(store), allowance.block_bytes()))
+        Self::new(BlockWriter::new(store, allowance.block_bytes()))
     }
 
     pub(super) fn to_spill_file(allowance: &Allowance) -> Self {
         Self::new(BlockWriter::to_spill_file(allowance, allowance.block_bytes()))
     }
 
+    pub(super) fn to_memory_or_spill_file(allowance: &Allowance) -> Self {
+        let mut writer = Self::to_spill_file(allowance);
+        writer.blocks.memory_bytes = allowance.buffer_bytes();
+        writer
+    }
+
     fn new(blocks: BlockWriter<'a>) -> Self {
-        Self { blocks, segments: BTreeMap::new(), page: BTreeMap::new() }
+        Self { blocks, segments: Vec::new(), page: BTreeMap::new(), page_bytes: 0 }
     }
 
-    /// Adds rows of this `page` in any order. Those of a single slot, which may be many, do not wait.
-    pub(super) fn add(&mut self, page: &Slots, label: Label, rows: SlottedRows) -> Result<()> {
+    /// Adds rows of the current page, in any order.
+    pub(super) fn add(&mut self, label: Label, rows: SlottedRows) -> Result<()> {
+        self.page_bytes += rows.bytes();
         self.page.entry(label).or_default().push(rows);
-        if page.end - page.start == 1 { self.end_page() } else { Ok(()) }
+        if self.page_bytes < MAX_PAGE_BYTES { Ok(()) } else { self.end_page() }
     }
 
+    /// Sorts and writes the rows. Only a page that is too large to wait whole starts new segments.
     pub(super) fn end_page(&mut self) -> Result<()> {
+        self.page_bytes = 0;
         for (label, parts) in std::mem::take(&mut self.page) {
             let Some(rows) = SlottedRows::concat(parts)? else { continue };
-            self.blocks.write(&rows.sorted()?, self.segments.entry(label).or_default())?;
+            let rows = rows.sorted()?;
+            let last = self.segments.iter_mut().rfind(|segment| segment.label == label);
+            let precedes =
+                |it: &&mut Segment| it.blocks.last().is_none_or(|it| it.last <= rows.slots[0]);
+            let segment = match last.filter(precedes) {
+                Some(segment) => segment,
+                None => self.segments.push_mut(Segment { label, blocks: Vec::new() }),
+            };
+            self.blocks.write(&rows, &mut segment.blocks)?;
         }
         Ok(())
     }
@@ -68,21 +89,20 @@ impl<'a> RunWriter<'a> {
 
     /// The run, as the state after the batch at `saved`, unless it has no rows.
     pub fn finish(self, saved: BatchTime) -> Option<Run> {
-        let segment = |(label, blocks)| Segment { label, blocks };
-        let segments = Vec::from_iter(self.segments.into_iter().map(segment));
+        let segments = self.segments;
         (!segments.is_empty()).then(|| Run::new(segments, RunTimes { saved, ..self.blocks.times }))
     }
 }
 
 impl<'a> BlockWriter<'a> {
-    pub(super) fn new(store: Option<Store<'a>>, block_bytes: usize) -> Self {
-        Self { store, block_bytes, times: RunTimes::default() }
+    fn new(store: Store<'a>, block_bytes: usize) -> Self {
+        Self { store, memory_bytes: 0, block_bytes, times: RunTimes::default() }
     }
 
     pub(super) fn to_spill_file(allowance: &Allowance, block_bytes: usize) -> Self {
         let disk = allowance.disk.clone();
         let store: Store = Box::new(move |bytes| disk.get()?.write(bytes).map(Location::Spilled));
-        Self::new(Some(store), block_bytes)
+        Self::new(store, block_bytes)
     }
 
     /// Writes sorted rows, as blocks of about equal size.
@@ -96,13 +116,17 @@ impl<'a> BlockWriter<'a> {
             let block = rows.slice(start..rows.len().min(start + length));
             let (first, last) = (block.slots[0], block.slots[block.len() - 1]);
             let (rows, bytes) = (block.len(), block.bytes());
-            blocks.push(Block { first, last, rows, bytes, contents: self.contents(block)? });
+            blocks.push(Block { first, last, rows, bytes, contents: self.contents(block, bytes)? });
         }
         Ok(())
     }
 
-    fn contents(&mut self, block: SlottedRows) -> Result<Contents> {
-        let Some(store) = &mut self.store else { return Ok(Contents::Memory(Box::new(block))) };
+    fn contents(&mut self, block: SlottedRows, bytes: usize) -> Result<Contents> {
+        self.memory_bytes = self.memory_bytes.saturating_sub(bytes);
+        if self.memory_bytes > 0 {
+            return Ok(Contents::Memory(Box::new(block)));
+        }
+        let store = &mut self.store;
         let slots = Vec::from_iter(block.slots.iter().map(|slot| slot.to_le_bytes()));
         let timers = block.timers.map(|it| Vec::from_iter(it.iter().map(|at| at.to_le_bytes())));
         let mut rows = Vec::with_capacity(self.block_bytes);

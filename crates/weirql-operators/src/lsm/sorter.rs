@@ -1,15 +1,18 @@
 //! Makes a run of rows that come in any order, in bounded memory.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use weirql_types::Result;
 
-use super::Allowance;
-use super::run::{Label, Run, RunTimes, Segment};
+use super::cursor::{Cursor, Wanted};
+use super::run::{Label, Level, Run, RunTimes, Segment};
 use super::run_writer::BlockWriter;
-use super::slot::SlottedRows;
-use crate::BatchTime;
+use super::slot::{Pager, SlottedRows, slots_of};
+use super::{Allowance, RunWriter, first_to_compact};
+use crate::{BatchTime, KEY_GROUPS};
 
+const MAX_SEGMENTS: usize = 48;
 /// No more than this is sorted at once, however much may wait in memory.
 const SEGMENT_BYTES: usize = 64 << 20;
 
@@ -30,6 +33,9 @@ impl Sorter {
 
     /// Adds rows. Those of one key keep their order in each table, and across ports.
     pub(super) fn add(&mut self, label: Label, rows: SlottedRows, to: &Allowance) -> Result<()> {
+        if rows.len() == 0 {
+            return Ok(());
+        }
         let bytes = rows.bytes();
         let last = match label {
             Label::Port(_) => self.buffer.last_mut(),
@@ -46,8 +52,36 @@ impl Sorter {
         if self.buffered_bytes < to.buffer_bytes() {
             return Ok(());
         }
-        // A reader holds a block of each segment.
-        self.flush(BlockWriter::to_spill_file(to, to.block_bytes() / 4))
+        self.flush(BlockWriter::to_spill_file(to, to.block_bytes() / 4))?;
+        self.merge_segments(to)
+    }
+
+    /// Merges the newest segments if there are many of one label, since a reader holds a block of each.
+    fn merge_segments(&mut self, allowance: &Allowance) -> Result<()> {
+        let Some(last) = self.segments.chunk_by(|a, b| a.label == b.label).next_back() else {
+            return Ok(());
+        };
+        let sizes = Vec::from_iter(last.iter().map(|segment| segment.blocks.len() as u64));
+        let first = first_to_compact(&sizes, u64::MAX / 2).filter(|_| last.len() >= MAX_SEGMENTS);
+        let Some(first) = first.map(|first| self.segments.len() - last.len() + first) else {
+            return Ok(());
+        };
+        let run = Run::new(self.segments.split_off(first), RunTimes::default());
+        let mut cursor = Cursor::new(Level::new(Arc::new(run), slots_of(&(0..KEY_GROUPS))));
+        let (slots, bytes) = (cursor.level.slots.clone(), cursor.level.size().1);
+        let mut pager = Pager::new(slots, bytes, allowance.page_bytes());
+        let mut merged = RunWriter::to_spill_file(allowance);
+        while let Some((_, mut found)) =
+            pager.next(|at, left| cursor.find(at, Wanted::All, left))?
+        {
+            while let Some((label, rows)) = cursor.read(&mut found)? {
+                merged.add(label, rows)?;
+            }
+            merged.end_page()?;
+        }
+        self.segments
+            .extend(merged.finish(BatchTime::default()).into_iter().flat_map(|it| it.segments));
+        Ok(())
     }
 
     fn flush(&mut self, mut writer: BlockWriter<'_>) -> Result<()> {
@@ -68,8 +102,49 @@ impl Sorter {
         next_by_clock: Option<i64>,
         allowance: &Allowance,
     ) -> Result<Run> {
-        self.flush(BlockWriter::new(None, allowance.block_bytes()))?;
+        let mut writer = BlockWriter::to_spill_file(allowance, allowance.block_bytes());
+        writer.memory_bytes = usize::MAX;
+        self.flush(writer)?;
         let times = RunTimes { saved, next_by_watermark: self.next_by_watermark, next_by_clock };
         Ok(Run::new(self.segments, times))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, AsArray, Int64Array};
+    use arrow::datatypes::Int64Type;
+
+    use super::*;
+    use crate::Changes;
+
+    #[test]
+    fn segments_stay_few_and_the_rows_of_a_key_keep_their_order() {
+        let (mut sorter, allowance) =
+            (Sorter::default(), Allowance { room: 0, ..Default::default() });
+        for numbers in (0..200).map(|chunk| 1000 * chunk..1000 * (chunk + 1)) {
+            let keys = Int64Array::from_iter_values(numbers.clone().map(|number| number % 777));
+            let columns = [keys, Int64Array::from_iter_values(numbers)];
+            let rows =
+                Changes::from_columns(columns.map(|it| Arc::new(it) as ArrayRef).into(), 1000);
+            let rows = SlottedRows::new(rows.unwrap(), 1).unwrap();
+            sorter.add(Label::Port(0), rows, &allowance).unwrap();
+        }
+        let run = sorter.finish(BatchTime::default(), None, &allowance).unwrap();
+        assert!(run.segments.len() < MAX_SEGMENTS, "{}", run.segments.len());
+        let slots = slots_of(&(0..KEY_GROUPS));
+        let mut cursor = Cursor::new(Level::new(Arc::new(run), slots.clone()));
+        let mut budget = usize::MAX;
+        let mut found = cursor.find(&slots, Wanted::All, &mut budget).unwrap().unwrap();
+        let mut next = Vec::from_iter(0..777);
+        while let Some((_, SlottedRows { rows, .. })) = cursor.read(&mut found).unwrap() {
+            for number in rows.rows.column(1).as_primitive::<Int64Type>().values() {
+                assert_eq!(
+                    std::mem::replace(&mut next[*number as usize % 777], number + 777),
+                    *number
+                );
+            }
+        }
+        assert!(next.iter().all(|next| *next >= 200_000));
     }
 }

@@ -88,10 +88,12 @@ impl Sweep {
         let has_work = bytes > 0 || due.contains(&Due::Timers);
         let slots = if has_work { slots.clone() } else { slots.end..slots.end };
         let is_few = bytes * EXPANSION < allowance.room as u64 / 2;
+        let mut reader = MergeReader::new(spec.clone(), levels, *ended, allowance);
+        reader.lists_keys = true;
         Ok(Self {
             time,
             input: Cursor::new(input),
-            levels: MergeReader::new(spec.clone(), levels, *ended),
+            levels: reader,
             due,
             pager: Pager::new(slots, bytes, allowance.page_bytes()),
             page: None,
@@ -172,7 +174,7 @@ impl Sweep {
         if stays {
             disk.rows -= loaded.rows as i64 - before.rows as i64;
             keys.for_each(&|_| true, &mut |keys| {
-                changed.iter_mut().try_for_each(|changed| changed.keys.insert(&keys).map(drop))?;
+                changed.iter_mut().try_for_each(|changed| changed.add(&keys, allowance))?;
                 disk.cached.insert(&keys).map(drop)
             })?;
         }
@@ -198,7 +200,7 @@ impl Sweep {
         } else if let Some((label, rows)) = self.input.read(&mut page.input)? {
             if let Some(disk) = disk.as_mut().filter(|_| stays) {
                 disk.cached.insert(&rows.rows)?;
-                changed.iter_mut().try_for_each(|it| it.keys.insert(&rows.rows).map(drop))?;
+                changed.iter_mut().try_for_each(|it| it.add(&rows.rows, allowance))?;
             }
             match label {
                 Label::Port(port) => page.flow = operator.push(port, rows.rows, out)?,
@@ -223,7 +225,7 @@ impl Sweep {
         }
         let (width, after) = (state.spec.keys(), Some(self.time));
         Save { operator: &*operator, width, after, keys: &keys }
-            .all(&mut |label, rows| self.writer.add(&page.slots, label, rows))?;
+            .all(&mut |label, rows| self.writer.add(label, rows))?;
         let size = operator.measure(self.time);
         state.on_disk_mut().replace_rows(loaded, size);
         self.writer.note_clock_timer(size.next_by_clock);
@@ -261,16 +263,10 @@ fn check_size(
     time: BatchTime,
     allowance: &Allowance,
 ) -> Result<()> {
-    let takes_over = |operator: &dyn Operator, bytes: usize| {
-        operator.measure(time).bytes > bytes.max(2 * allowance.page_bytes()) as u64
-    };
-    if slots.end - slots.start > 1 || !takes_over(operator, allowance.room / 2) {
+    if slots.end - slots.start > 1 {
         return Ok(());
     }
-    operator.spill(&allowance.disk.get()?, allowance.room / 4)?;
-    if takes_over(operator, allowance.largest_key) {
-        Err((allowance.key_too_large)())
-    } else {
-        Ok(())
-    }
+    allowance.spill_if_large(operator, time)?;
+    let most = allowance.largest_key.max(2 * allowance.page_bytes()) as u64;
+    if operator.measure(time).bytes > most { Err((allowance.key_too_large)()) } else { Ok(()) }
 }

@@ -22,9 +22,11 @@ use crate::{IncrementalState, JobQueue, StageIncrement, StageInfo};
 const MAX_WRITING: usize = 2;
 /// Runs of up to this size in all are checked before the first batch, and larger ones beside it.
 const VERIFIED_AT_START: u64 = 64 << 20;
+/// The query waits for a compaction while an operator has so many runs.
+const MAX_RUNS: usize = 96;
 /// A query that ends leaves a compaction to the next, unless an operator has so many runs, or so
 /// many times the rows of its state.
-const MAX_RUNS: usize = 24;
+const MAX_RUNS_AT_END: usize = 24;
 const MAX_AMPLIFICATION: u64 = 4;
 
 pub(super) struct IncrementalSnapshots {
@@ -69,7 +71,7 @@ impl IncrementalSnapshots {
             store,
             is_synchronous,
             large_bytes: (memory_limit / 4).min(64 << 20),
-            journal_bytes: (memory_limit / 8).min(16 << 20),
+            journal_bytes: (memory_limit / 8).min(8 << 20),
             runs,
             unnamed,
             newest,
@@ -106,15 +108,15 @@ impl IncrementalSnapshots {
     /// Whether a snapshot is worth its cost. One costs the query nothing while it `is_idle`.
     pub(super) fn is_due(&self, log: &Log, is_idle: bool) -> bool {
         let Some(newest) = self.newest else { return log.journal_weight() > 0 };
-        let least = if is_idle { self.journal_bytes / 4 } else { self.journal_bytes };
+        let least = if is_idle { self.journal_bytes / 2 } else { self.journal_bytes };
         let weight = log.weight_since(newest);
-        weight > least.max(self.recurring_bytes / 2)
+        weight > least.max(self.recurring_bytes / 4)
             || is_idle && weight > 0 && !self.unnamed.is_empty()
     }
 
-    /// Whether the log has had a commit since the newest snapshot.
-    pub(super) fn is_behind(&self, log: &Log) -> bool {
-        self.newest.map_or(log.journal_weight(), |newest| log.weight_since(newest)) > 0
+    /// What the commits since the newest snapshot weigh.
+    pub(super) fn journal_weight(&self, log: &Log) -> u64 {
+        self.newest.map_or(log.journal_weight(), |newest| log.weight_since(newest))
     }
 
     /// Whether a snapshot is being written.
@@ -190,7 +192,7 @@ impl IncrementalSnapshots {
             }
             self.runs[operator].extend(run);
         }
-        while is_last && self.is_compaction_overdue(&stages) && self.start_compaction(&stages)? {
+        while self.is_compaction_overdue(&stages, is_last) && self.start_compaction(&stages)? {
             self.await_compaction()?;
         }
         self.unnamed.clear();
@@ -205,18 +207,23 @@ impl IncrementalSnapshots {
         self.runs[operator].iter().map(|stored| stored.run.rows()).collect()
     }
 
-    fn is_compaction_overdue(&self, stages: &[StageInfo]) -> bool {
+    fn is_compaction_overdue(&self, stages: &[StageInfo], is_ending: bool) -> bool {
         stages.iter().enumerate().any(|(operator, info)| {
             let rows = self.rows_of(operator);
-            rows.len() >= MAX_RUNS || rows.iter().sum::<u64>() > MAX_AMPLIFICATION * info.rows
+            if !is_ending {
+                return rows.len() >= MAX_RUNS;
+            }
+            rows.len() >= MAX_RUNS_AT_END
+                || rows.iter().sum::<u64>() > MAX_AMPLIFICATION * info.rows.max(1)
         })
     }
 
     /// Starts a compaction if one is due and none is running, and tells whether one is running now.
     fn start_compaction(&mut self, stages: &[StageInfo]) -> Result<bool> {
-        let due = stages.iter().enumerate().find_map(|(operator, info)| {
+        let due = stages.iter().enumerate().filter_map(|(operator, info)| {
             Some((operator, info.clone(), first_to_compact(&self.rows_of(operator), info.rows)?))
         });
+        let due = due.max_by_key(|(operator, ..)| self.runs[*operator].len());
         if let Some((operator, info, first)) = due.filter(|_| self.compaction.is_none()) {
             let (store, all) = (self.store.clone(), &self.runs[operator]);
             let runs = Vec::from_iter(all[first..].iter().map(|stored| Arc::clone(&stored.run)));

@@ -40,7 +40,7 @@ use self::restore::restore;
 pub use self::restore::restore_state;
 use self::stored_run::RunStore;
 use crate::{
-    CheckpointHandle, IncrementalState, JobQueue, Journal, Monitor, Recovery, RuntimeOptions,
+    CheckpointHandle, IncrementalState, JobQueue, Journal, Monitor, Recovery, RuntimeOptions, Until,
 };
 
 /// Commits that weigh less than this in all are not worth a snapshot.
@@ -59,6 +59,9 @@ pub struct Checkpoint {
     max_buffered: u64,
     /// It comes before the log, so that its threads end before the lock is gone.
     incremental: IncrementalSnapshots,
+    /// Whether the query runs to the end of its input, and so is to finish soon rather than to
+    /// restart soon.
+    drains: bool,
     /// Whether this run has begun a batch.
     has_begun: bool,
     log: Log,
@@ -127,6 +130,7 @@ impl Checkpoint {
             open,
             max_buffered,
             incremental,
+            drains: options.until == Until::Drained,
             has_begun: false,
             log,
             commits: Arc::default(),
@@ -290,10 +294,13 @@ impl Checkpoint {
     ) -> Result<()> {
         self.incremental.poll(&mut self.log)?;
         let Self { log, incremental, .. } = &*self;
+        let weight = incremental.journal_weight(log);
         let is_due = match self.snapshot_every {
-            Some(batches) => incremental.is_behind(log) && log.next_batch().is_multiple_of(batches),
-            None if self.large_state(pipeline).is_some() => incremental.is_due(log, false),
-            None => log.journal_weight() > log.snapshot_cost(state_bytes.max(LEAST_COMPACTED)),
+            Some(batches) => weight > 0 && log.next_batch().is_multiple_of(batches),
+            None if !self.drains && self.large_state(pipeline).is_some() => {
+                incremental.is_due(log, false)
+            }
+            None => weight > log.snapshot_cost(state_bytes.max(LEAST_COMPACTED)),
         };
         // Workers can read their own key groups alone only from a snapshot that workers have written.
         let is_due = is_due

@@ -11,7 +11,7 @@ use weirql_operators::{
     BatchTime, BufferedOutput, Changes, Flow, KEY_GROUPS, OperatorSpec, StateChunk, StateMetrics,
     key_groups_of, partition,
 };
-use weirql_types::Result;
+use weirql_types::{Error, Result};
 
 pub(super) use self::limiter::Limiter;
 use super::Share;
@@ -60,6 +60,14 @@ pub(super) struct Partitioner {
 
 /// What one shard does until it has a chunk to pass on.
 type Task = Box<dyn FnMut(&mut KeyedState, &mut Vec<Changes>) -> Result<Flow> + Send>;
+
+/// Names the operator in an error about its state.
+fn with_title(error: Error, title: &str) -> Error {
+    match error.is_unspillable_state() {
+        true => error.context(format_args!("the state of `{title}` cannot spill to disk")),
+        false => error,
+    }
+}
 
 impl Partitioner {
     /// Per shard, its rows in order. Those of other workers are left out.
@@ -263,10 +271,11 @@ impl Shards {
         let jobs = take(&mut self.operators).into_iter().map(|mut shard| {
             move || shard.take_increment(is_full, tracks_changes).map(|taken| (shard, taken))
         });
-        let shards;
+        let shards: Vec<_>;
         (self.operators, shards) = pool.run_all(jobs)?.into_iter().unzip();
         let (spec, time, rows) = (self.spec.clone(), self.time, self.measure.rows);
-        let allowance = Allowance { room: self.allowance.room / 2, ..self.allowance() };
+        let allowance =
+            Allowance { room: self.allowance.room / shards.len().max(1), ..self.allowance() };
         let info = StageInfo { spec, time, rows, allowance, is_full, tracks_changes };
         Ok(StageIncrement { info, shards })
     }
@@ -309,10 +318,13 @@ impl Shards {
         while tasks.iter().any(Option::is_some) {
             let shards = take(&mut self.operators).into_iter().zip(take(&mut tasks));
             let jobs = shards.map(|(mut operator, mut task)| {
-                let (meter, mut out) = (self.meter.clone(), Vec::new());
+                let (meter, title, mut out) = (self.meter.clone(), self.title.clone(), Vec::new());
                 move || {
                     if let Some(step) = &mut task
-                        && meter.timed(|| step(&mut operator, &mut out))? == Flow::Done
+                        && meter
+                            .timed(|| step(&mut operator, &mut out))
+                            .map_err(|error| with_title(error, &title))?
+                            == Flow::Done
                     {
                         task = None;
                     }
