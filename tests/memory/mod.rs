@@ -99,6 +99,34 @@ fn spilled_state_resumes_from_a_checkpoint() {
     }
 }
 
+/// Each batch has too many keys for memory, so the input waits for a window's end, a stop or a snapshot.
+#[test]
+fn input_that_is_put_off_gives_the_same_rows_in_the_same_batches() {
+    let sandbox = Sandbox::new();
+    for file in 0..12_i64 {
+        let row = |row: i64| {
+            let (millis, k) =
+                (1_741_003_200_000 + file * 10_000 + row, (row * 7 + file * 999) % 20_011);
+            format!("{millis},{k},,{row}\n")
+        };
+        sandbox.write(&format!("in/{file:02}.csv"), (0..6000).map(row).collect::<String>());
+    }
+    for keys in ["k", "window(ts, '80 seconds'), k", "window(ts, '120 seconds', '60 seconds'), k"] {
+        let query = format!(
+            "SELECT k, count(*), sum(v / 7), last(v) FROM timed GROUP BY {keys}
+             HAVING k % 50 = 0 OR count(*) < 0 EMIT APPEND"
+        );
+        let limited = |more: &[&str]| {
+            run(&sandbox, &query, &[&["--memory-limit", "1MB", "--threads", "1"], more].concat())
+        };
+        let (calm, saved) = (rows(&[run(&sandbox, &query, &[])]), format!("saved{}", keys.len()));
+        assert!(!calm.is_empty() && rows(&[limited(&[])]) == calm, "{query}");
+        let legs =
+            ["3", "9"].map(|batches| limited(&["--checkpoint", &saved, "--max-batches", batches]));
+        assert!(rows(&legs) == calm, "{query}");
+    }
+}
+
 #[test]
 fn spilled_state_is_still_reported() {
     let sandbox = input();

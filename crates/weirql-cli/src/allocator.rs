@@ -23,7 +23,7 @@ pub(crate) struct Allocator;
 /// Lowers the release threshold in proportion to the memory limit, and gives up huge pages under a
 /// small one.
 pub(crate) fn set_memory_limit(limit: u64) {
-    RELEASE_THRESHOLD.fetch_min((limit / 128).clamp(2 << 20, 32 << 20) as usize, Relaxed);
+    RELEASE_THRESHOLD.fetch_min((limit / 32).clamp(2 << 20, 32 << 20) as usize, Relaxed);
     if limit < HUGE_PAGES_LIMIT {
         disable_huge_pages();
     }

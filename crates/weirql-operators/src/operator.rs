@@ -34,6 +34,13 @@ pub trait OperatorSpec: Send + Sync {
         None
     }
 
+    /// The least watermark at which this input can have any effect but on the state, or `i64::MAX`
+    /// for the end of input. Until then it may be put off to a later batch, with all the input that
+    /// follows it for the same keys. An operator that cannot wait returns `None`.
+    fn input_is_due(&self, _input: &Changes) -> Option<i64> {
+        None
+    }
+
     /// Coalesces what all the instances emitted in one call into larger chunks, and may sort it.
     fn coalesce_output(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
         Changes::coalesce(parts)

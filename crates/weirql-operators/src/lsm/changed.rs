@@ -11,7 +11,7 @@ use super::key_set::KeySet;
 use super::run::{Label, Level};
 use super::slot::{Pager, Slots, SlottedRows};
 use super::sorter::Sorter;
-use crate::{BatchTime, Changes};
+use crate::{BatchTime, CHUNK_ROWS, Changes};
 
 /// How many times the bytes of its key a row of state is taken to have.
 const STATE_PER_KEY: usize = 8;
@@ -55,7 +55,10 @@ impl Changed {
         while let Some((_, mut found)) =
             pager.next(|at, left| cursor.find(at, Wanted::All, left))?
         {
-            let mut keys = KeySet::new(self.width);
+            let mut keys = KeySet::with_capacity(
+                self.width,
+                found.iter().map(|it| it.slots.len()).sum::<usize>().min(CHUNK_ROWS),
+            );
             while let Some((_, rows)) = cursor.read(&mut found)? {
                 keys.insert(&rows.rows)?;
             }

@@ -9,16 +9,22 @@ pub(super) struct KeySet {
     /// How many of the first columns of a row are its key.
     width: usize,
     table: Option<KeyTable>,
+    /// The keys that the table is made with room for.
+    capacity: usize,
 }
 
 impl KeySet {
     pub(super) fn new(width: usize) -> Self {
-        Self { width, table: None }
+        Self::with_capacity(width, 0)
+    }
+
+    pub(super) fn with_capacity(width: usize, capacity: usize) -> Self {
+        Self { width, table: None, capacity }
     }
 
     /// Gives the keys, and leaves none.
     pub(super) fn take(&mut self) -> Self {
-        Self { width: self.width, table: self.table.take() }
+        std::mem::replace(self, Self::new(self.width))
     }
 
     pub(super) fn len(&self) -> usize {
@@ -34,7 +40,9 @@ impl KeySet {
         let columns = &rows.rows.columns()[..self.width];
         let table = self.table.get_or_insert_with(|| {
             let types = Vec::from_iter(columns.iter().map(|column| column.data_type().clone()));
-            KeyTable::new(&KeyLayout::new(&types))
+            let mut table = KeyTable::new(&KeyLayout::new(&types));
+            table.reserve(self.capacity);
+            table
         });
         table.intern(columns, rows.len())
     }

@@ -15,7 +15,8 @@ use super::run::{Label, Level, Run};
 use super::save::Save;
 use super::slot::{Slots, SlottedRows, slots_of};
 use super::sorter::Sorter;
-use super::sweep::Sweep;
+use super::sweep::{Due, Sweep};
+use super::waiting::Waiting;
 use super::{Allowance, Increment, RunWriter, first_to_compact};
 use crate::state::ABSENT;
 use crate::{
@@ -46,6 +47,8 @@ pub struct KeyedState {
     pub(super) ended: BatchTime,
     /// Whether saved state has been loaded since then.
     is_loading: bool,
+    /// Whether the batch that is running has begun to end.
+    is_ending: bool,
 }
 
 pub(super) struct DiskState {
@@ -54,8 +57,8 @@ pub(super) struct DiskState {
     /// The keys that are in memory, with or without state: these, and all below `first_slot`.
     pub(super) cached: KeySet,
     first_slot: u64,
-    /// This batch's input for the other keys.
-    pub(super) waiting: Sorter,
+    /// The input for the other keys.
+    pub(super) waiting: Waiting,
     /// The rows of state that are not in memory. A restored shard knows only its share of the
     /// total, so this can fall below zero.
     pub(super) rows: i64,
@@ -71,8 +74,21 @@ impl KeyedState {
     /// A shard of these key groups, with no state.
     pub fn new(spec: Arc<dyn OperatorSpec>, key_groups: &Range<usize>) -> Self {
         let (resident, slots) = (spec.clone().start(), slots_of(key_groups));
-        let (allowance, disk, changed, sweep, running, ended, is_loading) = Default::default();
-        Self { spec, slots, allowance, resident, disk, changed, sweep, running, ended, is_loading }
+        let (allowance, disk, changed, sweep, running, ended) = Default::default();
+        let (is_loading, is_ending) = (false, false);
+        Self {
+            spec,
+            slots,
+            allowance,
+            resident,
+            disk,
+            changed,
+            sweep,
+            running,
+            ended,
+            is_loading,
+            is_ending,
+        }
     }
 
     /// Takes the `runs` of a snapshot after the batch at `time` as its state, and reads none of it.
@@ -145,34 +161,50 @@ impl KeyedState {
         let first_slot = disk.first_slot;
         let waits = |row: usize| ids[row] == ABSENT && u64::from(rows.slots[row]) >= first_slot;
         if let Some(waiting) = rows.filter(waits)? {
-            disk.waiting.add(label, waiting, &self.allowance)?;
+            disk.waiting.add((label, waiting), &*self.spec, &self.allowance)?;
         }
         Ok(rows.filter(|row| !waits(row))?.map(|rows| rows.rows))
     }
 
     /// See [`Operator::end_batch`].
     pub fn end_batch(&mut self, time: BatchTime, out: &mut Vec<Changes>) -> Result<Flow> {
-        let mut sweep = match self.sweep.take() {
-            None if self.disk.is_some() => Some(Box::new(Sweep::new(self, time)?)),
-            sweep => sweep,
-        };
+        if !std::mem::replace(&mut self.is_ending, true) && self.needs_sweep(time) {
+            self.sweep = Some(Box::new(Sweep::new(self, time)?));
+        }
+        let mut sweep = self.sweep.take();
         let flow = sweep.as_mut().map_or(Ok(Flow::Done), |sweep| sweep.advance(self, out))?;
         if flow == Flow::More || self.resident.end_batch(time, out)? == Flow::More {
             self.sweep = sweep;
             return Ok(Flow::More);
         }
-        (self.running, self.ended, self.is_loading) = (None, time, false);
+        (self.running, self.ended, self.is_loading, self.is_ending) = (None, time, false, false);
         sweep.map_or(Ok(()), |sweep| sweep.finish(self)).map(|()| Flow::Done)
+    }
+
+    /// Whether the keys on disk have to end this batch now. They do if a snapshot may follow it soon.
+    fn needs_sweep(&mut self, time: BatchTime) -> bool {
+        let Some(disk) = &mut self.disk else { return false };
+        let most_bytes =
+            (4 * disk.level_bytes).max((self.allowance.room as u64).saturating_mul(32));
+        self.changed.is_some()
+            || time.is_muted
+            || disk.levels.iter().any(|level| Due::of(level, &*self.spec, time) != Due::None)
+            || !disk.waiting.defer(time.evict, most_bytes, &self.allowance)
     }
 
     /// Is told that its state is all loaded, and is that after the batch at `time`.
     pub fn restored(&mut self, time: BatchTime) -> Result<()> {
         (self.running, self.ended, self.is_loading) = (None, time, false);
+        self.settle()
+    }
+
+    /// Between two batches, gives the keys on disk all that waits for them, by repeating the last.
+    fn settle(&mut self) -> Result<()> {
         let is_loose = |disk: &DiskState| {
-            !disk.waiting.is_empty() || disk.levels.iter().any(|level| level.is_mid_batch)
+            !disk.waiting.sorter.is_empty() || disk.levels.iter().any(|level| level.is_mid_batch)
         };
         if self.disk.as_deref().is_some_and(is_loose) {
-            let again = BatchTime { is_muted: true, ..time };
+            let again = BatchTime { is_muted: true, ..self.ended };
             self.begin_batch(again);
             while self.end_batch(again, &mut Vec::new())? == Flow::More {}
         }
@@ -301,7 +333,9 @@ impl KeyedState {
 
     /// Whether it has no levels left, so that [`Self::forget_disk`] may be called.
     pub fn is_all_loaded(&self) -> bool {
-        self.disk.as_ref().is_none_or(|disk| disk.levels.is_empty() && disk.waiting.is_empty())
+        self.disk
+            .as_ref()
+            .is_none_or(|disk| disk.levels.is_empty() && disk.waiting.sorter.is_empty())
     }
 
     /// Stops looking for keys on disk. All of an operator's shards do so at once, since only
@@ -321,6 +355,7 @@ impl KeyedState {
     /// Passes on all the state, between two batches. The next increment then has all of it too.
     pub fn save(&mut self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
         self.changed = None;
+        self.settle()?;
         self.resident.save(to)?;
         self.scan(&mut |saved| saved.map_or(Ok(()), &mut *to))
     }
@@ -340,6 +375,7 @@ impl KeyedState {
     /// Copies what has changed since the last call, or all the state if it `is_full`, between two
     /// batches. From then on it notes what changes, if it `tracks_changes`.
     pub fn take_increment(&mut self, is_full: bool, tracks_changes: bool) -> Result<Increment> {
+        self.settle()?;
         let (width, time, allowance) = (self.spec.keys(), self.ended, &self.allowance);
         let next = tracks_changes.then(|| Changed::new(width));
         let changed = std::mem::replace(&mut self.changed, next).filter(|_| !is_full);
@@ -380,7 +416,8 @@ impl KeyedState {
 
     /// All the memory that it takes between calls.
     pub fn memory_bytes(&self) -> u64 {
-        self.evictable_bytes() + self.disk.as_ref().map_or(0, |it| it.waiting.buffered_bytes as u64)
+        self.evictable_bytes()
+            + self.disk.as_ref().map_or(0, |it| it.waiting.sorter.buffered_bytes as u64)
     }
 
     fn measure(&self) -> StateMetrics {
@@ -388,22 +425,25 @@ impl KeyedState {
     }
 
     /// The size of all the state of an operator's `shards`, and its next timers. What is on disk
-    /// counts with the memory that it would take.
+    /// counts with the memory that it would take, and each row of input that has been put off as a row.
     pub fn measure_all(shards: &[Self]) -> StateMetrics {
         let resident = shards.iter().map(|it| it.resident.measure(it.running.unwrap_or(it.ended)));
         let disks = || shards.iter().filter_map(|shard| shard.disk.as_deref());
         let levels = || disks().flat_map(|disk| &disk.levels);
+        let timers = levels().filter_map(|level| level.next_by_watermark);
         let on_disk = StateMetrics {
-            rows: disks().map(|disk| disk.rows).sum::<i64>().max(0) as u64,
+            rows: disks().map(|disk| disk.rows + disk.waiting.rows as i64).sum::<i64>().max(0)
+                as u64,
             bytes: disks().map(DiskState::bytes).sum(),
-            next_by_watermark: levels().filter_map(|level| level.next_by_watermark).min(),
+            next_by_watermark: timers.chain(disks().filter_map(|disk| disk.waiting.due)).min(),
             next_by_clock: levels().filter_map(|level| level.run.times.next_by_clock).min(),
         };
         resident.chain([on_disk]).sum()
     }
 
     /// See [`Operator::buffered`]. If it `reads_disk`, it reads all the state that is there.
-    pub fn buffered(&self, reads_disk: bool) -> Result<BufferedOutput> {
+    pub fn buffered(&mut self, reads_disk: bool) -> Result<BufferedOutput> {
+        self.settle()?;
         let (mut buffered, mut page) = (self.resident.buffered(self.ended), None);
         if reads_disk {
             self.scan(&mut |saved| match saved {

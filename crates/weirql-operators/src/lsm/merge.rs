@@ -13,7 +13,7 @@ use super::run::{Label, Level, Run, RunTimes};
 use super::save::{RowSink, Save};
 use super::slot::{Pager, Slots, SlottedRows, slots_of};
 use crate::state::ABSENT;
-use crate::{BatchTime, Flow, Operator, OperatorSpec, StateChunk};
+use crate::{BatchTime, CHUNK_ROWS, Flow, Operator, OperatorSpec, StateChunk};
 
 pub(super) struct MergeReader {
     pub(super) spec: Arc<dyn OperatorSpec>,
@@ -68,7 +68,8 @@ impl MergeReader {
         to: RowSink<'_>,
     ) -> Result<KeySet> {
         let (width, time) = (self.spec.keys(), self.time);
-        let mut seen = KeySet::new(width);
+        let rows = found.iter().flatten().map(|found| found.slots.len()).sum::<usize>();
+        let mut seen = KeySet::with_capacity(width, rows.min(2 * CHUNK_ROWS));
         for (age, (cursor, mut found)) in self.cursors.iter_mut().zip(found).enumerate().rev() {
             let (times, in_newer) = (cursor.level.run.times, seen.len() as u32);
             let mut overdue: Option<(Box<dyn Operator>, KeySet)> = None;

@@ -18,6 +18,7 @@ mod save;
 mod slot;
 mod sorter;
 mod sweep;
+mod waiting;
 
 use std::sync::{Arc, Mutex, Weak};
 
@@ -56,12 +57,12 @@ impl Default for Allowance {
 impl Allowance {
     /// The decoded bytes of a page, which is the rows of a range of slots that are read at once.
     fn page_bytes(&self) -> usize {
-        (self.room / 24).clamp(16 << 10, 1 << 20)
+        (self.room / 24).clamp(16 << 10, 512 << 10)
     }
 
     /// The decoded bytes of a block, which is the least that is read of a run.
     fn block_bytes(&self) -> usize {
-        self.page_bytes() / 4
+        (self.room / 64).clamp(4 << 10, 384 << 10)
     }
 
     /// Lets an operator with the keys of one page spill, if some key is very large.
@@ -74,7 +75,7 @@ impl Allowance {
 
     /// The most bytes of rows that wait in memory to be sorted.
     fn buffer_bytes(&self) -> usize {
-        (self.room / 8).max(16 << 10)
+        (self.room / 6).max(16 << 10)
     }
 }
 

@@ -52,7 +52,7 @@ impl Sorter {
         if self.buffered_bytes < to.buffer_bytes() {
             return Ok(());
         }
-        self.flush(BlockWriter::to_spill_file(to, to.block_bytes() / 4))?;
+        self.flush(BlockWriter::to_spill_file(to, to.block_bytes() / 3))?;
         self.merge_segments(to)
     }
 

@@ -4,7 +4,7 @@
 //! have input or a timer are read. They then stay in memory if there is room, and otherwise go to a
 //! new run.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -15,18 +15,18 @@ use super::key_set::KeySet;
 use super::merge::{FoundRows, MergeReader};
 use super::run::{Label, Level};
 use super::save::Save;
-use super::slot::{Pager, Slots};
+use super::slot::{Pager, Slots, SlottedRows};
+use super::waiting::is_few;
 use super::{Allowance, KeyedState, RunWriter};
-use crate::{BatchTime, Changes, Flow, Operator, StateChunk, StateMetrics, Watermark};
-
-/// How many times the bytes of its rows a key is taken to need in memory.
-const EXPANSION: u64 = 2;
+use crate::{
+    BatchTime, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics, Watermark,
+};
 
 pub(super) struct Sweep {
     time: BatchTime,
     input: Cursor,
     levels: MergeReader,
-    /// By level, which of its keys have work besides input.
+    /// By level.
     due: Vec<Due>,
     pager: Pager,
     page: Option<Page>,
@@ -39,8 +39,9 @@ pub(super) struct Sweep {
 /// The input of a page, and the state of the keys that have work in it.
 type PageRows = (VecDeque<Found>, FoundRows);
 
+/// Which of a level's keys have work in a batch, besides input.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Due {
+pub(super) enum Due {
     None,
     /// Those whose timers the watermark fires.
     Timers,
@@ -64,30 +65,32 @@ struct PageOperator {
     loaded: StateMetrics,
 }
 
+impl Due {
+    pub(super) fn of(level: &Level, spec: &dyn OperatorSpec, time: BatchTime) -> Self {
+        let always = if time.is_muted { spec.works_when_muted() } else { spec.works_every_batch() };
+        let by_clock = level.run.times.next_by_clock.is_some_and(|due| due <= time.now);
+        if always || by_clock || level.is_mid_batch || time.evict == Watermark::End {
+            Self::All
+        } else if level.next_by_watermark.is_some_and(|due| time.evict.has_reached(due)) {
+            Self::Timers
+        } else {
+            Self::None
+        }
+    }
+}
+
 impl Sweep {
     pub(super) fn new(state: &mut KeyedState, time: BatchTime) -> Result<Self> {
-        let waiting = take(&mut state.on_disk_mut().waiting);
+        let waiting = take(&mut state.on_disk_mut().waiting).sorter;
         let fits = state.fits();
         let KeyedState { spec, slots, allowance, disk, ended, .. } = &*state;
         let levels = disk.as_ref().map_or(&[][..], |disk| &disk.levels);
         let input = Level::new(Arc::new(waiting.finish(time, None, allowance)?), slots.clone());
-        let always = if time.is_muted { spec.works_when_muted() } else { spec.works_every_batch() };
-        let due = |level: &Level| {
-            let by_clock = level.run.times.next_by_clock.is_some_and(|due| due <= time.now);
-            if always || by_clock || level.is_mid_batch || time.evict == Watermark::End {
-                Due::All
-            } else if level.next_by_watermark.is_some_and(|due| time.evict.has_reached(due)) {
-                Due::Timers
-            } else {
-                Due::None
-            }
-        };
-        let due = Vec::from_iter(levels.iter().map(due));
+        let due = Vec::from_iter(levels.iter().map(|level| Due::of(level, &**spec, time)));
         let whole = levels.iter().zip(&due).filter(|it| *it.1 == Due::All).map(|it| it.0);
         let bytes = whole.chain([&input]).map(|level| level.size().1).sum();
         let has_work = bytes > 0 || due.contains(&Due::Timers);
         let slots = if has_work { slots.clone() } else { slots.end..slots.end };
-        let is_few = bytes * EXPANSION < allowance.room as u64 / 2;
         let mut reader = MergeReader::new(spec.clone(), levels, *ended, allowance);
         reader.lists_keys = true;
         Ok(Self {
@@ -98,7 +101,7 @@ impl Sweep {
             pager: Pager::new(slots, bytes, allowance.page_bytes()),
             page: None,
             writer: RunWriter::to_spill_file(allowance),
-            admits: (fits || is_few) && time.evict != Watermark::End,
+            admits: (fits || is_few(bytes, allowance)) && time.evict != Watermark::End,
             is_cache_full: false,
         })
     }
@@ -165,11 +168,22 @@ impl Sweep {
         let (disk, time) = (disk.as_mut().expect("some state is on disk"), self.time);
         let operator = apart.as_mut().unwrap_or(resident);
         let before = operator.measure(time);
-        let keys = self.levels.read(found, &disk.cached, &mut |label, rows| {
-            let Label::Table(table) = label else { return Ok(()) };
-            operator.load(StateChunk { table, rows: rows.rows })?;
-            if stays { Ok(()) } else { check_size(&mut **operator, &slots, time, allowance) }
-        })?;
+        // An operator takes one chunk faster than a small one from each level.
+        let mut tables = BTreeMap::<_, Vec<_>>::new();
+        let keys =
+            self.levels.read(found, &disk.cached, &mut |label, SlottedRows { rows, .. }| {
+                let Label::Table(table) = label else { return Ok(()) };
+                if slots.end - slots.start > 1 {
+                    tables.entry(table).or_default().push(rows);
+                    return Ok(());
+                }
+                operator.load(StateChunk { table, rows })?;
+                if stays { Ok(()) } else { check_size(&mut **operator, &slots, time, allowance) }
+            })?;
+        for (table, parts) in tables {
+            let mut chunks = Changes::coalesce(parts)?.into_iter();
+            chunks.try_for_each(|rows| operator.load(StateChunk { table, rows }))?;
+        }
         let loaded = operator.measure(time);
         if stays {
             disk.rows -= loaded.rows as i64 - before.rows as i64;

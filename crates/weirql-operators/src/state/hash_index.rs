@@ -166,8 +166,8 @@ impl<S: KeyStore> HashIndex<S> {
         let (mut ids, mut probes, before) = (Vec::with_capacity(rows), Vec::new(), self.len());
         for start in (0..rows).step_by(BLOCK) {
             // If no key has repeated so far, the table grows for the rest in one step.
-            if start == BLOCK && self.len() == before + BLOCK && self.room < rows - start {
-                self.rehash(None, rows - start);
+            if start == BLOCK && self.len() == before + BLOCK {
+                self.reserve(rows - start);
             }
             self.prepare((start..rows.min(start + BLOCK)).map(&key), &mut probes);
             ids.extend(probes.iter().enumerate().map(|(at, probe)| {
@@ -179,6 +179,13 @@ impl<S: KeyStore> HashIndex<S> {
             }));
         }
         ids
+    }
+
+    /// Makes room for so many more keys.
+    pub(super) fn reserve(&mut self, keys: usize) {
+        if self.room < keys {
+            self.rehash(None, keys);
+        }
     }
 
     /// Removes the keys that are not live, by id. The others keep their ids.

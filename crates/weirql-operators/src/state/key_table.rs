@@ -116,6 +116,11 @@ impl KeyTable {
         with_index!(&self.index, &self.interned[0].index, |index| index.len())
     }
 
+    /// Makes room for so many more keys.
+    pub(crate) fn reserve(&mut self, keys: usize) {
+        with_index!(&mut self.index, &mut self.interned[0].index, |index| index.reserve(keys));
+    }
+
     /// Every id is less than this.
     pub(super) fn id_bound(&self) -> usize {
         with_index!(&self.index, &self.interned[0].index, |index| index.id_bound())

@@ -129,7 +129,7 @@ impl IncrementalSnapshots {
         &mut self,
         log: &mut Log,
         state: &mut dyn IncrementalState,
-        metadata: &CommitMetadata,
+        metadata: &mut CommitMetadata,
         pool: &JobQueue,
     ) -> Result<()> {
         while self.writing.len() >= MAX_WRITING {
@@ -137,7 +137,9 @@ impl IncrementalSnapshots {
         }
         let (position, store) = (log.position(), self.store.clone());
         let increments = state.take_increments(self.large_bytes, pool)?;
-        let stages = increments.iter().map(|increment| increment.info.clone()).collect();
+        let stages = Vec::from_iter(increments.iter().map(|increment| increment.info.clone()));
+        // Input that was put off has reached its keys by now, so their rows can be counted.
+        metadata.state.iter_mut().zip(&stages).for_each(|(size, stage)| size.0 = stage.rows);
         let metadata =
             to_raw_value(metadata).map_err(|cause| Error::internal(cause.to_string()))?;
         let job = Job::start(self.is_synchronous, move |is_cancelled| {

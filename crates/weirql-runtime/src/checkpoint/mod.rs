@@ -352,7 +352,7 @@ impl Checkpoint {
     /// Writes a snapshot of the committed state. That of large state is only started.
     fn snapshot(&mut self, pipeline: &mut impl Recovery, pool: &JobQueue) -> Result<()> {
         if let Some(state) = self.large_state(pipeline) {
-            return self.incremental.start(&mut self.log, state, &self.metadata, pool);
+            return self.incremental.start(&mut self.log, state, &mut self.metadata, pool);
         }
         self.incremental.clear();
         self.log.compact(|file| save(file, pipeline, &self.metadata))?;

@@ -205,6 +205,18 @@ impl OperatorSpec for AggregateSpec {
         compact::is_exact(self).then(|| compact::compact_input(self, chunks))
     }
 
+    fn input_is_due(&self, input: &Changes) -> Option<i64> {
+        match (&self.timing, self.closing) {
+            _ if self.emission != Emission::Closed => None,
+            (_, Closing::Never) => Some(i64::MAX),
+            (Timing::Windows { windows, .. }, Closing::Watermark) => {
+                let pane = partial::panes(input, self).iter().min()?;
+                Some(windows.bounds(self.grid().windows(*pane).start).end)
+            }
+            _ => None,
+        }
+    }
+
     fn coalesce_output(&self, parts: Vec<Changes>) -> Result<Vec<Changes>> {
         coalesce_and_sort(
             parts,

@@ -273,6 +273,7 @@ impl Shards {
         });
         let shards: Vec<_>;
         (self.operators, shards) = pool.run_all(jobs)?.into_iter().unzip();
+        self.update_measure();
         let (spec, time, rows) = (self.spec.clone(), self.time, self.measure.rows);
         let allowance =
             Allowance { room: self.allowance.room / shards.len().max(1), ..self.allowance() };
@@ -375,11 +376,12 @@ impl Shards {
     }
 
     /// What it has yet to emit. State on disk is read for that if it `may_buffer`.
-    pub(super) fn buffered(&self, may_buffer: bool) -> Result<BufferedOutput> {
+    pub(super) fn buffered(&mut self, may_buffer: bool) -> Result<BufferedOutput> {
         let mut buffered = BufferedOutput::default();
-        for shard in &self.operators {
+        for shard in &mut self.operators {
             buffered.extend(shard.buffered(may_buffer)?);
         }
+        self.update_measure();
         Ok(buffered)
     }
 }

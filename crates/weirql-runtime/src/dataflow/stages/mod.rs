@@ -307,7 +307,8 @@ impl Execution for Stages {
     }
 
     fn buffered(&mut self) -> Result<Vec<BufferedOutput>> {
-        self.flow.stages.iter().map(|it| it.shards.buffered(self.flow.flushes_at_end)).collect()
+        let may_buffer = self.flow.flushes_at_end;
+        self.flow.stages.iter_mut().map(|it| it.shards.buffered(may_buffer)).collect()
     }
 }
 
