@@ -25,7 +25,7 @@ pub use precommit::PrecommitFile;
 pub use read_only::ReadOnly;
 pub use reader::{LabelledRows, Reader};
 pub use replay::{LogHandle, LogReplay};
-pub use run_file::{RunFolder, RunName, RunReader, RunWriter};
+pub use run_file::{RunFileReader, RunFileWriter, RunFolder, RunName};
 pub use sections::Selection;
 pub use storage::{Disk, PreparedRename, Storage, StoredFile};
 pub use write_behind::{WriteBarrier, WriteBehind};

@@ -11,7 +11,7 @@ use weirql_types::{Error, Result, decode_rows, widen};
 use crate::frames::{Frames, Kind, ReadError, VERSION};
 use crate::part::PARTS;
 use crate::sections::Section;
-use crate::{Part, RunName, RunReader, Selection, Storage};
+use crate::{Part, RunFileReader, RunName, Selection, Storage};
 
 type FileFrames = Frames<BufReader<Box<dyn Read + Send>>>;
 
@@ -124,8 +124,8 @@ impl<'a> Reader<'a> {
     }
 
     /// Opens one of its runs.
-    pub fn open_run(&self, run: &RunName) -> Result<RunReader> {
-        RunReader::open(self.storage, &self.path.with_file_name(PARTS), run, self.help.clone())
+    pub fn open_run(&self, run: &RunName) -> Result<RunFileReader> {
+        RunFileReader::open(self.storage, &self.path.with_file_name(PARTS), run, self.help.clone())
     }
 
     /// The runs that come next, of the operators that it selects.

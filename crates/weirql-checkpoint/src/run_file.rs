@@ -21,7 +21,7 @@ use crate::reader::explain;
 use crate::writer::{Writer, cannot_write};
 
 /// The first byte of a frame, and the checksum that its own is seeded with.
-type Extent = [u64; 2];
+type BlockHandle = [u64; 2];
 
 /// How a snapshot names a run that is whole and durable.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub struct RunName {
     pub(crate) name: String,
     /// The size of its file.
     pub bytes: u64,
-    index: Extent,
+    index: BlockHandle,
 }
 
 /// Where the runs of one log are written. Any thread may do so while the log goes on.
@@ -43,14 +43,14 @@ pub struct RunFolder {
 }
 
 /// A run that is being written. It has no file until it has a block, and dropping it leaves none.
-pub struct RunWriter {
+pub struct RunFileWriter {
     folder: RunFolder,
     name: String,
     file: Option<Writer>,
 }
 
 /// An open run, which can be read even after a snapshot has deleted it.
-pub struct RunReader {
+pub struct RunFileReader {
     file: File,
     path: PathBuf,
     run: RunName,
@@ -67,14 +67,23 @@ impl RunFolder {
     }
 
     /// Starts a run with the state before `batch`.
-    pub fn writer(&self, batch: u64) -> RunWriter {
+    pub fn writer(&self, batch: u64) -> RunFileWriter {
         let (unique, epoch) = (uuid::Uuid::new_v4().simple(), self.storage.lock_epoch());
-        RunWriter { folder: self.clone(), name: format!("{batch}-{unique}@{epoch}"), file: None }
+        RunFileWriter {
+            folder: self.clone(),
+            name: format!("{batch}-{unique}@{epoch}"),
+            file: None,
+        }
     }
 
     /// Opens a run.
-    pub fn open(&self, run: &RunName) -> Result<RunReader> {
-        RunReader::open(&*self.storage, &self.folder.join(PARTS), run, restore_help(&self.folder))
+    pub fn open(&self, run: &RunName) -> Result<RunFileReader> {
+        RunFileReader::open(
+            &*self.storage,
+            &self.folder.join(PARTS),
+            run,
+            restore_help(&self.folder),
+        )
     }
 
     /// Deletes a run that no snapshot has named. What it misses, the next start deletes.
@@ -83,21 +92,21 @@ impl RunFolder {
     }
 }
 
-impl RunWriter {
+impl RunFileWriter {
     /// Adds bytes, and tells where they are.
-    pub fn write(&mut self, block: &[u8]) -> Result<Extent> {
+    pub fn write(&mut self, block: &[u8]) -> Result<BlockHandle> {
         let file = self.file()?;
-        let extent = [file.frames.bytes(), file.frames.seed()];
-        file.block(block).map(|()| extent)
+        let handle = [file.frames.bytes(), file.frames.seed()];
+        file.block(block).map(|()| handle)
     }
 
     /// Adds the index, and makes the run durable.
     pub fn finish(mut self, operator: usize, index: &impl Serialize) -> Result<RunName> {
         let file = self.file()?;
-        let extent = [file.frames.bytes(), file.frames.seed()];
+        let handle = [file.frames.bytes(), file.frames.seed()];
         file.note(index)?;
         let bytes = self.file.take().expect("it has been made").finish()?;
-        Ok(RunName { operator, name: self.name, bytes, index: extent })
+        Ok(RunName { operator, name: self.name, bytes, index: handle })
     }
 
     fn file(&mut self) -> Result<&mut Writer> {
@@ -112,7 +121,7 @@ impl RunWriter {
     }
 }
 
-impl RunReader {
+impl RunFileReader {
     pub(crate) fn open(
         storage: &dyn Storage,
         parts: &Path,
@@ -129,14 +138,14 @@ impl RunReader {
         Ok(Self { file, path, run: run.clone(), help })
     }
 
-    /// What [`RunWriter::finish`] was given.
+    /// What [`RunFileWriter::finish`] was given.
     pub fn index<T: DeserializeOwned>(&self) -> Result<T> {
         let index = serde_json::from_slice(&self.read(self.run.index)?);
         index.map_err(|_| explain(ReadError::Damaged, &self.path, &self.help))
     }
 
     /// The bytes that were written there.
-    pub fn read(&self, [offset, seed]: Extent) -> Result<Vec<u8>> {
+    pub fn read(&self, [offset, seed]: BlockHandle) -> Result<Vec<u8>> {
         let frame = Frames::from_seed(ReadAt(&self.file, offset), seed).read();
         frame.map(|(_, body)| body).map_err(|error| explain(error, &self.path, &self.help))
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use weirql_checkpoint::{LogHandle, PartStore, WriteBehind, Writer};
 use weirql_connectors::store;
-use weirql_operators::lsm::{Allowance, Increment, Run};
+use weirql_operators::lsm::{Increment, Run, SpillContext};
 use weirql_operators::{BatchTime, Changes, OperatorSpec, StateMetrics};
 use weirql_types::Result;
 
@@ -93,7 +93,7 @@ pub(crate) struct StageInfo {
     pub(crate) time: BatchTime,
     /// The rows of its state.
     pub(crate) rows: u64,
-    pub(crate) allowance: Allowance,
+    pub(crate) spill_context: SpillContext,
     /// Whether this increment has all the state, and whether the next need not.
     pub(crate) is_full: bool,
     pub(crate) tracks_changes: bool,

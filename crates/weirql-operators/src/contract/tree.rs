@@ -6,14 +6,14 @@ use rand::prelude::*;
 use weirql_types::{Result, lock};
 
 use super::{BATCHES, Port, batch_time, counts, end_batch, input, push, summed};
-use crate::lsm::{Allowance, Extent, KeyedState, Run, RunFile, RunWriter, merge_runs};
+use crate::lsm::{BlockHandle, KeyedState, Run, RunFile, RunWriter, SpillContext, merge_runs};
 use crate::{BatchTime, Changes, Flow, KEY_GROUPS, OperatorSpec};
 
 #[derive(Default)]
 struct MemoryFile(Mutex<Vec<Vec<u8>>>);
 
 impl RunFile for MemoryFile {
-    fn read(&self, [block, _]: Extent) -> Result<Vec<u8>> {
+    fn read(&self, [block, _]: BlockHandle) -> Result<Vec<u8>> {
         Ok(lock(&self.0)[block as usize].clone())
     }
 
@@ -30,8 +30,8 @@ pub(super) fn check(spec: &Arc<dyn OperatorSpec>, ports: &[Port<'_>], seed: u64)
         let (time, case) = (batch_time(batch), format!("seed {seed}, batch {batch}"));
         let (mut expected, mut actual) = (Vec::new(), Vec::new());
         // With no room, no key comes back into memory. With all, every key does.
-        let room = *[0, 0, 20_000, usize::MAX].choose(&mut random).unwrap();
-        tree.set_allowance(Allowance { room, ..Allowance::default() });
+        let max_bytes = *[0, 0, 20_000, usize::MAX].choose(&mut random).unwrap();
+        tree.set_spill_context(SpillContext { max_bytes, ..SpillContext::default() });
         whole.begin_batch(time);
         tree.begin_batch(time);
         for chunk in 0..random.random_range(0..4) {
@@ -75,15 +75,15 @@ fn snapshot(
     time: BatchTime,
     random: &mut StdRng,
 ) {
-    let (allowance, is_full) = (Allowance::default(), !tree.tracks_changes());
+    let (spill_context, is_full) = (SpillContext::default(), !tree.tracks_changes());
     let increment = tree.take_increment(is_full, true).unwrap();
     runs.retain(|_| !is_full);
-    runs.extend(stored(time, |to| increment.write(&allowance, to)));
+    runs.extend(stored(time, |to| increment.write(&spill_context, to)));
     if random.random_bool(0.4) {
         let first = random.random_range(0..=runs.len());
         let merged = runs.split_off(first);
         let merge = |to: &mut RunWriter<'_>| {
-            merge_runs(spec.clone(), &merged, first > 0, time, &allowance, to)
+            merge_runs(spec.clone(), &merged, first > 0, time, &spill_context, to)
         };
         runs.extend(stored(time, merge));
     }
@@ -94,7 +94,7 @@ fn stored(
     fill: impl FnOnce(&mut RunWriter<'_>) -> Result<()>,
 ) -> Option<Arc<Run>> {
     let file = Arc::new(MemoryFile::default());
-    let mut writer = RunWriter::to_file(&Allowance::default(), |block| {
+    let mut writer = RunWriter::to_file(&SpillContext::default(), |block| {
         let mut blocks = lock(&file.0);
         blocks.push(block.to_vec());
         Ok([blocks.len() as u64 - 1, 0])

@@ -7,9 +7,9 @@ use weirql_types::Result;
 use super::cursor::Wanted;
 use super::key_set::KeySet;
 use super::merge::MergeReader;
-use super::run::{Label, Level, Run};
+use super::run::{Run, RunView, SegmentKind};
 use super::slot::{Slots, slots_of};
-use super::{Allowance, RunWriter};
+use super::{RunWriter, SpillContext};
 use crate::{BatchTime, KEY_GROUPS, OperatorSpec};
 
 /// So many runs of similar size are merged into one.
@@ -35,12 +35,12 @@ pub fn merge_runs(
     runs: &[Arc<Run>],
     has_older: bool,
     time: BatchTime,
-    allowance: &Allowance,
+    context: &SpillContext,
     to: &mut RunWriter<'_>,
 ) -> Result<()> {
     let (slots, skip) = (slots_of(&(0..KEY_GROUPS)), KeySet::new(spec.keys()));
-    let levels = Vec::from_iter(runs.iter().map(|run| Level::new(run.clone(), slots.clone())));
-    MergeReader::new(spec, &levels, time, allowance).write(slots, &skip, has_older, to)
+    let views = Vec::from_iter(runs.iter().map(|run| RunView::new(run.clone(), slots.clone())));
+    MergeReader::new(spec, &views, time, context).write(slots, &skip, has_older, to)
 }
 
 impl MergeReader {
@@ -54,9 +54,9 @@ impl MergeReader {
     ) -> Result<()> {
         let mut pager = self.pager(slots);
         while let Some((_, found)) = pager.next(|page, left| self.find(page, Wanted::All, left))? {
-            self.read(found, skip, &mut |label, rows| match label {
-                Label::Tombstones if !keeps_tombstones => Ok(()),
-                _ => to.add(label, rows),
+            self.read(found, skip, &mut |kind, rows| match kind {
+                SegmentKind::Tombstones if !keeps_tombstones => Ok(()),
+                _ => to.add(kind, rows),
             })?;
             to.end_page()?;
         }

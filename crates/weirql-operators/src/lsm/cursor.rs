@@ -8,7 +8,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::{take, take_record_batch};
 use weirql_types::{CHUNK_BYTES, Result};
 
-use super::run::{Label, Level};
+use super::run::{RunView, SegmentKind};
 use super::slot::{NO_TIMER, Slots, SlottedRows, order_of};
 use crate::{CHUNK_ROWS, Changes, Watermark};
 
@@ -49,7 +49,7 @@ enum Positions {
 }
 
 pub(super) struct Cursor {
-    pub(super) level: Level,
+    pub(super) view: RunView,
     /// Per segment, what was last read, since a block may reach into the next page.
     slots: Vec<Option<(usize, ScalarBuffer<u32>)>>,
     timers: Vec<Option<(usize, Option<ScalarBuffer<i64>>)>>,
@@ -115,27 +115,27 @@ impl WantedSlots {
 }
 
 impl Cursor {
-    pub(super) fn new(level: Level) -> Self {
-        let count = level.run.segments.len();
+    pub(super) fn new(view: RunView) -> Self {
+        let count = view.run.segments.len();
         let (slots, timers, rows) = (vec![None; count], vec![None; count], vec![None; count]);
-        Self { level, slots, timers, rows, next_timer: None }
+        Self { view, slots, timers, rows, next_timer: None }
     }
 
-    /// Finds the `wanted` rows of a page, unless they would take more than is left of `budget`.
+    /// Finds the `wanted` rows of a page, unless they would take more than is left of `bytes_left`.
     pub(super) fn find(
         &mut self,
         page: &Slots,
         wanted: Wanted<'_>,
-        budget: &mut usize,
+        bytes_left: &mut usize,
     ) -> Result<Option<VecDeque<Found>>> {
-        let (run, own) = (self.level.run.clone(), &self.level.slots);
+        let (run, own) = (self.view.run.clone(), &self.view.slots);
         let page = page.start.max(own.start)..page.end.min(own.end);
         let mut all = VecDeque::new();
         for (index, segment) in run.segments.iter().enumerate() {
             for block in segment.blocks_in(&page) {
                 let Some(found) = self.find_in(index, block, &page, wanted)? else { continue };
-                let Some(left) = budget.checked_sub(found.bytes) else { return Ok(None) };
-                *budget = left;
+                let Some(left) = bytes_left.checked_sub(found.bytes) else { return Ok(None) };
+                *bytes_left = left;
                 all.push_back(found);
             }
         }
@@ -149,7 +149,7 @@ impl Cursor {
         page: &Slots,
         wanted: Wanted<'_>,
     ) -> Result<Option<Found>> {
-        let run = &*self.level.run;
+        let run = &*self.view.run;
         let block = &run.segments[segment].blocks[number];
         let first = u64::from(block.first).max(page.start) as u32;
         let last = u64::from(block.last).min(page.end - 1) as u32;
@@ -170,8 +170,7 @@ impl Cursor {
                 let pending = timers[in_page.clone()].iter().copied();
                 let pending = pending.filter(|at| *at != NO_TIMER && !watermark.has_reached(*at));
                 self.next_timer = pending.chain(self.next_timer).min();
-                let fires =
-                    |at: i64| watermark.has_reached(at) && !self.level.fired.has_reached(at);
+                let fires = |at: i64| watermark.has_reached(at) && !self.view.fired.has_reached(at);
                 Positions::List(
                     in_page.filter(|row| fires(timers[*row])).map(|it| it as u32).collect(),
                 )
@@ -189,23 +188,23 @@ impl Cursor {
     pub(super) fn read(
         &mut self,
         found: &mut VecDeque<Found>,
-    ) -> Result<Option<(Label, SlottedRows)>> {
-        let run = self.level.run.clone();
-        let label_of = |found: &Found| run.segments[found.segment].label;
-        let Some(label) = found.front().map(label_of) else { return Ok(None) };
+    ) -> Result<Option<(SegmentKind, SlottedRows)>> {
+        let run = self.view.run.clone();
+        let kind_of = |found: &Found| run.segments[found.segment].kind;
+        let Some(kind) = found.front().map(kind_of) else { return Ok(None) };
         let (mut parts, mut rows, mut bytes) = (Vec::new(), 0, 0);
         while let Some(next) = found.pop_front_if(|next| {
             let fits = rows + next.slots.len() <= CHUNK_ROWS && bytes + next.bytes <= CHUNK_BYTES;
-            label_of(next) == label && (fits || rows == 0)
+            kind_of(next) == kind && (fits || rows == 0)
         }) {
             (rows, bytes) = (rows + next.slots.len(), bytes + next.bytes);
-            parts.push(self.read_block(label, next)?);
+            parts.push(self.read_block(kind, next)?);
         }
-        Ok(SlottedRows::concat(parts)?.map(|rows| (label, rows)))
+        Ok(SlottedRows::concat(parts)?.map(|rows| (kind, rows)))
     }
 
-    fn read_block(&mut self, label: Label, found: Found) -> Result<SlottedRows> {
-        let (run, Found { segment, block: number, rows, slots, .. }) = (&*self.level.run, found);
+    fn read_block(&mut self, kind: SegmentKind, found: Found) -> Result<SlottedRows> {
+        let (run, Found { segment, block: number, rows, slots, .. }) = (&*self.view.run, found);
         let block = &run.segments[segment].blocks[number];
         let stored = cached(&mut self.rows[segment], number, || run.read_rows(block))?;
         let timers = cached(&mut self.timers[segment], number, || run.read_timers(block))?.as_ref();
@@ -219,7 +218,7 @@ impl Cursor {
                 take_stored(stored, &rows.into())?,
             ),
         };
-        Ok(SlottedRows { rows: run.decode(label, stored)?, slots, timers })
+        Ok(SlottedRows { rows: run.decode(kind, stored)?, slots, timers })
     }
 }
 

@@ -6,10 +6,10 @@ use weirql_types::Result;
 
 use super::key_set::KeySet;
 use super::merge::MergeReader;
-use super::run::{Level, Run};
+use super::run::{Run, RunView};
+use super::run_builder::RunBuilder;
 use super::slot::Slots;
-use super::sorter::Sorter;
-use super::{Allowance, RunWriter};
+use super::{RunWriter, SpillContext};
 use crate::{BatchTime, OperatorSpec};
 
 /// The state of the keys that have changed, or of all. It no longer depends on the shard, so any
@@ -18,28 +18,28 @@ pub struct Increment {
     pub(super) spec: Arc<dyn OperatorSpec>,
     pub(super) slots: Slots,
     /// What had gone to disk, oldest first, and then what was in memory.
-    pub(super) levels: Vec<Level>,
-    pub(super) resident: Resident,
+    pub(super) runs: Vec<RunView>,
+    pub(super) in_memory: InMemoryRows,
     pub(super) is_full: bool,
     pub(super) time: BatchTime,
 }
 
-pub(super) enum Resident {
+pub(super) enum InMemoryRows {
     Sorted(Option<Run>),
     /// With the time at which the clock next closes something.
-    Unsorted(Sorter, Option<i64>),
+    Unsorted(RunBuilder, Option<i64>),
 }
 
 impl Increment {
     /// Adds it to a run that has only the shards before its own.
-    pub fn write(self, allowance: &Allowance, to: &mut RunWriter<'_>) -> Result<()> {
-        let Self { spec, slots, mut levels, resident, is_full, time } = self;
-        let resident = match resident {
-            Resident::Sorted(run) => run,
-            Resident::Unsorted(rows, by_clock) => Some(rows.finish(time, by_clock, allowance)?),
+    pub fn write(self, context: &SpillContext, to: &mut RunWriter<'_>) -> Result<()> {
+        let Self { spec, slots, mut runs, in_memory, is_full, time } = self;
+        let in_memory = match in_memory {
+            InMemoryRows::Sorted(run) => run,
+            InMemoryRows::Unsorted(rows, by_clock) => Some(rows.finish(time, by_clock, context)?),
         };
-        levels.extend(resident.map(|run| Level::new(Arc::new(run), slots.clone())));
+        runs.extend(in_memory.map(|run| RunView::new(Arc::new(run), slots.clone())));
         let skip = KeySet::new(spec.keys());
-        MergeReader::new(spec, &levels, time, allowance).write(slots, &skip, !is_full, to)
+        MergeReader::new(spec, &runs, time, context).write(slots, &skip, !is_full, to)
     }
 }

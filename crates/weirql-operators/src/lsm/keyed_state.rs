@@ -6,18 +6,18 @@ use std::sync::Arc;
 
 use weirql_types::Result;
 
-use super::changed::Changed;
 use super::cursor::Wanted;
-use super::increment::Resident;
+use super::dirty_state::DirtyState;
+use super::increment::InMemoryRows;
 use super::key_set::KeySet;
 use super::merge::MergeReader;
-use super::run::{Label, Level, Run};
+use super::pending_input::PendingInput;
+use super::run::{Run, RunView, SegmentKind};
+use super::run_builder::RunBuilder;
 use super::save::Save;
 use super::slot::{Slots, SlottedRows, slots_of};
-use super::sorter::Sorter;
 use super::sweep::{Due, Sweep};
-use super::waiting::Waiting;
-use super::{Allowance, Increment, RunWriter, first_to_compact};
+use super::{Increment, RunWriter, SpillContext, first_to_compact};
 use crate::state::ABSENT;
 use crate::{
     BatchTime, BufferedOutput, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics,
@@ -34,13 +34,13 @@ const LEAST_LOADED_ROWS: usize = 32 << 10;
 pub struct KeyedState {
     pub(super) spec: Arc<dyn OperatorSpec>,
     pub(super) slots: Slots,
-    pub(super) allowance: Allowance,
+    pub(super) context: SpillContext,
     /// The keys in memory.
-    pub(super) resident: Box<dyn Operator>,
+    pub(super) in_memory: Box<dyn Operator>,
     /// None while all keys are.
     pub(super) disk: Option<Box<DiskState>>,
     /// What has changed since the last snapshot. None if the next is to have all the state.
-    pub(super) changed: Option<Changed>,
+    pub(super) dirty: Option<DirtyState>,
     sweep: Option<Box<Sweep>>,
     /// The batch that is running, if one is, and the last that has ended.
     running: Option<BatchTime>,
@@ -53,19 +53,19 @@ pub struct KeyedState {
 
 pub(super) struct DiskState {
     /// Oldest first.
-    pub(super) levels: Vec<Level>,
+    pub(super) runs: Vec<RunView>,
     /// The keys that are in memory, with or without state: these, and all below `first_slot`.
     pub(super) cached: KeySet,
     first_slot: u64,
     /// The input for the other keys.
-    pub(super) waiting: Waiting,
+    pub(super) pending: PendingInput,
     /// The rows of state that are not in memory. A restored shard knows only its share of the
     /// total, so this can fall below zero.
     pub(super) rows: i64,
     /// The memory that one of them took.
     row_bytes: f64,
-    /// The decoded bytes of the levels.
-    level_bytes: u64,
+    /// The decoded bytes of the runs.
+    run_bytes: u64,
     /// Whether a batch with output has ended since the state went to disk, or was restored.
     has_emitted: bool,
 }
@@ -73,16 +73,16 @@ pub(super) struct DiskState {
 impl KeyedState {
     /// A shard of these key groups, with no state.
     pub fn new(spec: Arc<dyn OperatorSpec>, key_groups: &Range<usize>) -> Self {
-        let (resident, slots) = (spec.clone().start(), slots_of(key_groups));
-        let (allowance, disk, changed, sweep, running, ended) = Default::default();
+        let (in_memory, slots) = (spec.clone().start(), slots_of(key_groups));
+        let (context, disk, dirty, sweep, running, ended) = Default::default();
         let (is_loading, is_ending) = (false, false);
         Self {
             spec,
             slots,
-            allowance,
-            resident,
+            context,
+            in_memory,
             disk,
-            changed,
+            dirty,
             sweep,
             running,
             ended,
@@ -95,63 +95,65 @@ impl KeyedState {
     /// `size` is its share of what they hold.
     pub fn restore(&mut self, runs: &[Arc<Run>], size: StateMetrics, time: BatchTime) {
         let mut disk = self.empty_disk();
-        disk.levels = runs.iter().map(|run| Level::new(run.clone(), self.slots.clone())).collect();
+        disk.runs = runs.iter().map(|run| RunView::new(run.clone(), self.slots.clone())).collect();
         disk.add_rows(size);
-        disk.count_levels();
-        let changed = Changed::new(self.spec.keys());
-        (self.disk, self.changed, self.ended) = (Some(disk), Some(changed), time);
+        disk.count_run_bytes();
+        let dirty = DirtyState::new(self.spec.keys());
+        (self.disk, self.dirty, self.ended) = (Some(disk), Some(dirty), time);
     }
 
     fn empty_disk(&self) -> Box<DiskState> {
         let (cached, first_slot) = (KeySet::new(self.spec.keys()), self.slots.start);
-        let (levels, waiting, rows, row_bytes, level_bytes, has_emitted) = Default::default();
+        let (runs, pending, rows, row_bytes, run_bytes, has_emitted) = Default::default();
         let disk = DiskState {
-            levels,
+            runs,
             cached,
             first_slot,
-            waiting,
+            pending,
             rows,
             row_bytes,
-            level_bytes,
+            run_bytes,
             has_emitted,
         };
         Box::new(disk)
     }
 
     /// Sets what it may use from now on.
-    pub fn set_allowance(&mut self, allowance: Allowance) {
-        self.allowance = allowance;
+    pub fn set_spill_context(&mut self, context: SpillContext) {
+        self.context = context;
     }
 
     /// See [`Operator::begin_batch`].
     pub fn begin_batch(&mut self, time: BatchTime) {
         self.running = Some(time);
-        self.resident.begin_batch(time);
+        self.in_memory.begin_batch(time);
     }
 
     /// See [`Operator::push`].
     pub fn push(&mut self, port: usize, input: Changes, out: &mut Vec<Changes>) -> Result<Flow> {
-        let Some(input) = self.set_aside(Label::Port(port), input)? else { return Ok(Flow::Done) };
-        if let Some(changed) = &mut self.changed {
-            changed.add(&input, &self.allowance)?;
+        let Some(input) = self.buffer_misses(SegmentKind::Port(port), input)? else {
+            return Ok(Flow::Done);
+        };
+        if let Some(dirty) = &mut self.dirty {
+            dirty.add(&input, &self.context)?;
         }
-        self.resident.push(port, input, out)
+        self.in_memory.push(port, input, out)
     }
 
     /// See [`Operator::resume`].
     pub fn resume(&mut self, out: &mut Vec<Changes>) -> Result<Flow> {
-        self.resident.resume(out)
+        self.in_memory.resume(out)
     }
 
     /// See [`Operator::load`]. State that is loaded while some is on disk waits for the end of a batch.
     pub fn load(&mut self, StateChunk { table, rows }: StateChunk) -> Result<()> {
         self.is_loading = true;
-        let rows = self.set_aside(Label::Table(table), rows)?;
-        rows.map_or(Ok(()), |rows| self.resident.load(StateChunk { table, rows }))
+        let rows = self.buffer_misses(SegmentKind::Table(table), rows)?;
+        rows.map_or(Ok(()), |rows| self.in_memory.load(StateChunk { table, rows }))
     }
 
-    /// Has the rows wait whose keys are not in memory, and gives the others.
-    fn set_aside(&mut self, label: Label, rows: Changes) -> Result<Option<Changes>> {
+    /// Buffers the rows whose keys are not in memory, and gives the others.
+    fn buffer_misses(&mut self, kind: SegmentKind, rows: Changes) -> Result<Option<Changes>> {
         let Some(disk) = &mut self.disk else { return Ok(Some(rows)) };
         let ids = disk.cached.find(&rows)?;
         if !ids.contains(&ABSENT) {
@@ -160,8 +162,8 @@ impl KeyedState {
         let rows = SlottedRows::new(rows, self.spec.keys())?;
         let first_slot = disk.first_slot;
         let waits = |row: usize| ids[row] == ABSENT && u64::from(rows.slots[row]) >= first_slot;
-        if let Some(waiting) = rows.filter(waits)? {
-            disk.waiting.add((label, waiting), &*self.spec, &self.allowance)?;
+        if let Some(misses) = rows.filter(waits)? {
+            disk.pending.add((kind, misses), &*self.spec, &self.context)?;
         }
         Ok(rows.filter(|row| !waits(row))?.map(|rows| rows.rows))
     }
@@ -173,7 +175,7 @@ impl KeyedState {
         }
         let mut sweep = self.sweep.take();
         let flow = sweep.as_mut().map_or(Ok(Flow::Done), |sweep| sweep.advance(self, out))?;
-        if flow == Flow::More || self.resident.end_batch(time, out)? == Flow::More {
+        if flow == Flow::More || self.in_memory.end_batch(time, out)? == Flow::More {
             self.sweep = sweep;
             return Ok(Flow::More);
         }
@@ -185,25 +187,25 @@ impl KeyedState {
     fn needs_sweep(&mut self, time: BatchTime) -> bool {
         let Some(disk) = &mut self.disk else { return false };
         let most_bytes =
-            (4 * disk.level_bytes).max((self.allowance.room as u64).saturating_mul(32));
-        self.changed.is_some()
+            (4 * disk.run_bytes).max((self.context.max_bytes as u64).saturating_mul(32));
+        self.dirty.is_some()
             || time.is_muted
-            || disk.levels.iter().any(|level| Due::of(level, &*self.spec, time) != Due::None)
-            || !disk.waiting.defer(time.evict, most_bytes, &self.allowance)
+            || disk.runs.iter().any(|view| Due::of(view, &*self.spec, time) != Due::None)
+            || !disk.pending.defer(time.evict, most_bytes, &self.context)
     }
 
     /// Is told that its state is all loaded, and is that after the batch at `time`.
     pub fn restored(&mut self, time: BatchTime) -> Result<()> {
         (self.running, self.ended, self.is_loading) = (None, time, false);
-        self.settle()
+        self.flush_pending()
     }
 
     /// Between two batches, gives the keys on disk all that waits for them, by repeating the last.
-    fn settle(&mut self) -> Result<()> {
-        let is_loose = |disk: &DiskState| {
-            !disk.waiting.sorter.is_empty() || disk.levels.iter().any(|level| level.is_mid_batch)
+    fn flush_pending(&mut self) -> Result<()> {
+        let has_pending = |disk: &DiskState| {
+            !disk.pending.builder.is_empty() || disk.runs.iter().any(|view| view.is_mid_batch)
         };
-        if self.disk.as_deref().is_some_and(is_loose) {
+        if self.disk.as_deref().is_some_and(has_pending) {
             let again = BatchTime { is_muted: true, ..self.ended };
             self.begin_batch(again);
             while self.end_batch(again, &mut Vec::new())? == Flow::More {}
@@ -213,7 +215,7 @@ impl KeyedState {
 
     /// See [`Operator::spill`].
     pub fn spill(&mut self) -> Result<()> {
-        self.resident.spill(&self.allowance.disk.get()?, self.allowance.room / 2)
+        self.in_memory.spill(&self.context.file.get()?, self.context.max_bytes / 2)
     }
 
     /// Moves the keys in memory to disk, between two chunks of input or of saved state.
@@ -221,37 +223,38 @@ impl KeyedState {
         // While state is loaded, a key may have only a part of its own.
         let is_mid_batch = self.running.is_some() || self.is_loading;
         let mut disk = self.disk.take().unwrap_or_else(|| self.empty_disk());
-        let operator = std::mem::replace(&mut self.resident, self.spec.clone().start());
-        self.running.into_iter().for_each(|time| self.resident.begin_batch(time));
+        let operator = std::mem::replace(&mut self.in_memory, self.spec.clone().start());
+        self.running.into_iter().for_each(|time| self.in_memory.begin_batch(time));
         let (size, mut keys) = (operator.measure(self.ended), disk.cached.take());
-        if let Some(changed) = &mut self.changed {
-            changed.drain_keys(&self.slots, &self.allowance, &mut |page| {
+        if let Some(dirty) = &mut self.dirty {
+            dirty.drain_keys(&self.slots, &self.context, &mut |page| {
                 page.for_each(&|_| true, &mut |rows| keys.insert(&rows).map(drop))
             })?;
         }
-        let (mut sorter, allowance, width) = (Sorter::default(), &self.allowance, self.spec.keys());
+        let (mut builder, context, width) =
+            (RunBuilder::default(), &self.context, self.spec.keys());
         let after = Some(self.ended).filter(|_| !is_mid_batch);
         Save { operator: &*operator, width, after, keys: &keys }
-            .all(&mut |label, rows| sorter.add(label, rows, allowance))?;
+            .all(&mut |kind, rows| builder.add(kind, rows, context))?;
         drop((operator, keys));
-        let run = sorter.finish(self.ended, size.next_by_clock, allowance)?;
-        let level = Level { is_mid_batch, ..Level::new(Arc::new(run), self.slots.clone()) };
+        let run = builder.finish(self.ended, size.next_by_clock, context)?;
+        let view = RunView { is_mid_batch, ..RunView::new(Arc::new(run), self.slots.clone()) };
         disk.add_rows(size);
         disk.first_slot = self.slots.start;
         self.disk = Some(disk);
-        if let Some(level) = self.merge(&[level], true)? {
-            self.add_level(Level { is_mid_batch, ..level });
+        if let Some(view) = self.merge(&[view], true)? {
+            self.add_run(RunView { is_mid_batch, ..view });
         }
         Ok(())
     }
 
-    /// One level on disk with what these have of the keys that are not in memory.
-    fn merge(&self, levels: &[Level], keeps_tombstones: bool) -> Result<Option<Level>> {
-        let mut writer = RunWriter::to_spill_file(&self.allowance);
-        let reader = MergeReader::new(self.spec.clone(), levels, self.ended, &self.allowance);
+    /// One run on disk with what these have of the keys that are not in memory.
+    fn merge(&self, runs: &[RunView], keeps_tombstones: bool) -> Result<Option<RunView>> {
+        let mut writer = RunWriter::to_spill_file(&self.context);
+        let reader = MergeReader::new(self.spec.clone(), runs, self.ended, &self.context);
         let (slots, cached) = (self.slots.clone(), &self.on_disk().cached);
         reader.write(slots.clone(), cached, keeps_tombstones, &mut writer)?;
-        Ok(writer.finish(self.ended).map(|run| Level::new(Arc::new(run), slots)))
+        Ok(writer.finish(self.ended).map(|run| RunView::new(Arc::new(run), slots)))
     }
 
     fn on_disk(&self) -> &DiskState {
@@ -262,80 +265,80 @@ impl KeyedState {
         self.disk.as_mut().expect("some state is on disk")
     }
 
-    pub(super) fn add_level(&mut self, level: Level) {
-        // The keys of a level from within a batch are all written again when that ends.
-        if let Some(changed) = self.changed.as_mut().filter(|_| !level.is_mid_batch) {
-            changed.levels.push(level.clone());
+    pub(super) fn add_run(&mut self, view: RunView) {
+        // The keys of a run from within a batch are all written again when that ends.
+        if let Some(dirty) = self.dirty.as_mut().filter(|_| !view.is_mid_batch) {
+            dirty.runs.push(view.clone());
         }
         let disk = self.on_disk_mut();
-        disk.levels.push(level);
-        disk.count_levels();
+        disk.runs.push(view);
+        disk.count_run_bytes();
     }
 
-    /// Compacts the levels if it has `written` one, and loads some state if all of it would fit.
+    /// Compacts the runs if it has `written` one, and loads some state if all of it would fit.
     /// The batch that has just ended has had `missed` rows for keys on disk.
     pub(super) fn maintain(&mut self, has_written: bool, missed: usize) -> Result<()> {
-        let sizes = Vec::from_iter(self.on_disk().levels.iter().map(|level| level.size().0));
+        let sizes = Vec::from_iter(self.on_disk().runs.iter().map(|view| view.size().0));
         let live_rows = self.measure().rows;
         if let Some(first) = first_to_compact(&sizes, live_rows).filter(|_| has_written) {
-            let levels = self.on_disk_mut().levels.split_off(first);
-            let merged = self.merge(&levels, first > 0)?;
-            self.on_disk_mut().levels.extend(merged);
+            let runs = self.on_disk_mut().runs.split_off(first);
+            let merged = self.merge(&runs, first > 0)?;
+            self.on_disk_mut().runs.extend(merged);
         }
         // The first result after a restart does not wait for this.
         let has_emitted = !self.ended.is_muted;
         if std::mem::replace(&mut self.on_disk_mut().has_emitted, has_emitted) && self.fits() {
             self.load_more(LEAST_LOADED_ROWS.max(2 * missed))?;
         }
-        self.on_disk_mut().count_levels();
-        let bytes = |levels: &[Level]| levels.iter().map(|level| level.size().1).sum::<u64>();
-        let (on_disk, has_ended) = (self.on_disk().level_bytes, self.ended.evict == Watermark::End);
-        let all = on_disk + self.resident.measure(self.ended).bytes;
-        self.changed.take_if(|changed| has_ended || bytes(&changed.levels) > 2 * all);
+        self.on_disk_mut().count_run_bytes();
+        let bytes = |runs: &[RunView]| runs.iter().map(|view| view.size().1).sum::<u64>();
+        let (on_disk, has_ended) = (self.on_disk().run_bytes, self.ended.evict == Watermark::End);
+        let all = on_disk + self.in_memory.measure(self.ended).bytes;
+        self.dirty.take_if(|dirty| has_ended || bytes(&dirty.runs) > 2 * all);
         Ok(())
     }
 
     /// Whether all the state would fit in memory twice.
     pub(super) fn fits(&self) -> bool {
         let disk = self.on_disk();
-        2 * (self.memory_bytes() + disk.bytes().max(disk.level_bytes)) < self.allowance.room as u64
+        2 * (self.memory_bytes() + disk.bytes().max(disk.run_bytes)) < self.context.max_bytes as u64
     }
 
     /// Moves the state of the first slots on disk into memory, until it has read so many rows.
     fn load_more(&mut self, rows: usize) -> Result<()> {
-        let Self { spec, resident, allowance, ended, .. } = self;
+        let Self { spec, in_memory, context, ended, .. } = self;
         let disk = self.disk.as_mut().expect("some state is on disk");
-        let mut reader = MergeReader::new(spec.clone(), &disk.levels, *ended, allowance);
+        let mut reader = MergeReader::new(spec.clone(), &disk.runs, *ended, context);
         let mut pager = reader.pager(disk.first_slot..self.slots.end);
-        let (before, mut read) = (resident.measure(*ended).rows, 0);
+        let (before, mut read) = (in_memory.measure(*ended).rows, 0);
         while read < rows
             && let Some((page, found)) =
                 pager.next(|at, left| reader.find(at, Wanted::All, left))?
         {
             read += found.iter().flatten().map(|found| found.slots.len()).sum::<usize>();
-            reader.read(found, &disk.cached, &mut |label, rows| match label {
-                Label::Table(table) => resident.load(StateChunk { table, rows: rows.rows }),
+            reader.read(found, &disk.cached, &mut |kind, rows| match kind {
+                SegmentKind::Table(table) => in_memory.load(StateChunk { table, rows: rows.rows }),
                 _ => Ok(()),
             })?;
             disk.first_slot = page.end;
         }
-        disk.rows -= resident.measure(*ended).rows as i64 - before as i64;
+        disk.rows -= in_memory.measure(*ended).rows as i64 - before as i64;
         let first_slot = disk.first_slot;
-        disk.levels.iter_mut().for_each(|it| it.slots.start = it.slots.start.max(first_slot));
-        disk.levels.retain(|level| !level.slots.is_empty());
+        disk.runs.iter_mut().for_each(|it| it.slots.start = it.slots.start.max(first_slot));
+        disk.runs.retain(|view| !view.slots.is_empty());
         Ok(())
     }
 
     /// Whether some of its state is on disk, by key.
-    pub fn is_paged(&self) -> bool {
+    pub fn has_keys_on_disk(&self) -> bool {
         self.disk.is_some()
     }
 
-    /// Whether it has no levels left, so that [`Self::forget_disk`] may be called.
+    /// Whether it has no runs left, so that [`Self::forget_disk`] may be called.
     pub fn is_all_loaded(&self) -> bool {
         self.disk
             .as_ref()
-            .is_none_or(|disk| disk.levels.is_empty() && disk.waiting.sorter.is_empty())
+            .is_none_or(|disk| disk.runs.is_empty() && disk.pending.builder.is_empty())
     }
 
     /// Stops looking for keys on disk. All of an operator's shards do so at once, since only
@@ -347,77 +350,76 @@ impl KeyedState {
     /// Loads the keys in memory into a new operator, which frees the room of removed rows.
     pub fn rebuild(&mut self) -> Result<()> {
         let mut operator = self.spec.clone().start();
-        self.resident.save(&mut |saved| operator.load(saved))?;
-        self.resident = operator;
+        self.in_memory.save(&mut |saved| operator.load(saved))?;
+        self.in_memory = operator;
         Ok(())
     }
 
     /// Passes on all the state, between two batches. The next increment then has all of it too.
     pub fn save(&mut self, to: &mut dyn FnMut(StateChunk) -> Result<()>) -> Result<()> {
-        self.changed = None;
-        self.settle()?;
-        self.resident.save(to)?;
+        self.dirty = None;
+        self.flush_pending()?;
+        self.in_memory.save(to)?;
         self.scan(&mut |saved| saved.map_or(Ok(()), &mut *to))
     }
 
     fn scan(&self, to: &mut dyn FnMut(Option<StateChunk>) -> Result<()>) -> Result<()> {
         let Some(disk) = &self.disk else { return Ok(()) };
-        let mut reader =
-            MergeReader::new(self.spec.clone(), &disk.levels, self.ended, &self.allowance);
+        let mut reader = MergeReader::new(self.spec.clone(), &disk.runs, self.ended, &self.context);
         reader.scan(self.slots.clone(), &disk.cached, to)
     }
 
     /// Whether it knows what has changed since the last snapshot.
     pub fn tracks_changes(&self) -> bool {
-        self.changed.is_some()
+        self.dirty.is_some()
     }
 
     /// Copies what has changed since the last call, or all the state if it `is_full`, between two
     /// batches. From then on it notes what changes, if it `tracks_changes`.
     pub fn take_increment(&mut self, is_full: bool, tracks_changes: bool) -> Result<Increment> {
-        self.settle()?;
-        let (width, time, allowance) = (self.spec.keys(), self.ended, &self.allowance);
-        let next = tracks_changes.then(|| Changed::new(width));
-        let changed = std::mem::replace(&mut self.changed, next).filter(|_| !is_full);
-        let (operator, after) = (&*self.resident, Some(time));
+        self.flush_pending()?;
+        let (width, time, context) = (self.spec.keys(), self.ended, &self.context);
+        let next = tracks_changes.then(|| DirtyState::new(width));
+        let dirty = std::mem::replace(&mut self.dirty, next).filter(|_| !is_full);
+        let (operator, after) = (&*self.in_memory, Some(time));
         let next_by_clock = operator.measure(time).next_by_clock.filter(|_| width > 0);
-        let (levels, resident, is_full) = if let Some(mut changed) = changed {
-            let mut run = RunWriter::to_memory_or_spill_file(allowance);
-            changed.drain_keys(&self.slots, allowance, &mut |keys| {
+        let (runs, in_memory, is_full) = if let Some(mut dirty) = dirty {
+            let mut run = RunWriter::to_memory_or_spill_file(context);
+            dirty.drain_keys(&self.slots, context, &mut |keys| {
                 let save = Save { operator, width, after, keys };
-                save.only_keys(&mut |label, rows| run.add(label, rows))?;
+                save.only_keys(&mut |kind, rows| run.add(kind, rows))?;
                 run.end_page()
             })?;
             run.note_clock_timer(next_by_clock);
-            (changed.levels, Resident::Sorted(run.finish(time)), false)
+            (dirty.runs, InMemoryRows::Sorted(run.finish(time)), false)
         } else {
-            let (mut sorter, none) = (Sorter::default(), KeySet::new(width));
+            let (mut builder, none) = (RunBuilder::default(), KeySet::new(width));
             let keys = self.disk.as_ref().map_or(&none, |disk| &disk.cached);
             let save = Save { operator, width, after, keys };
-            save.all(&mut |label, rows| sorter.add(label, rows, allowance))?;
-            let levels = self.disk.as_ref().map(|disk| disk.levels.clone()).unwrap_or_default();
-            (levels, Resident::Unsorted(sorter, next_by_clock), true)
+            save.all(&mut |kind, rows| builder.add(kind, rows, context))?;
+            let runs = self.disk.as_ref().map(|disk| disk.runs.clone()).unwrap_or_default();
+            (runs, InMemoryRows::Unsorted(builder, next_by_clock), true)
         };
         let (spec, slots) = (self.spec.clone(), self.slots.clone());
-        Ok(Increment { spec, slots, levels, resident, is_full, time })
+        Ok(Increment { spec, slots, runs, in_memory, is_full, time })
     }
 
     /// See [`Operator::is_finished`].
     pub fn is_finished(&self) -> bool {
-        self.resident.is_finished()
+        self.in_memory.is_finished()
     }
 
     /// The memory that [`Self::evict`] would free.
     pub fn evictable_bytes(&self) -> u64 {
         let cached = self.disk.as_ref().map_or(0, |disk| disk.cached.bytes());
-        let changed = self.changed.as_ref().map_or(0, Changed::bytes);
-        self.resident.measure(self.running.unwrap_or(self.ended)).bytes + (cached + changed) as u64
+        let dirty = self.dirty.as_ref().map_or(0, DirtyState::bytes);
+        self.in_memory.measure(self.running.unwrap_or(self.ended)).bytes + (cached + dirty) as u64
     }
 
     /// All the memory that it takes between calls.
     pub fn memory_bytes(&self) -> u64 {
         self.evictable_bytes()
-            + self.disk.as_ref().map_or(0, |it| it.waiting.sorter.buffered_bytes as u64)
+            + self.disk.as_ref().map_or(0, |it| it.pending.builder.buffered_bytes as u64)
     }
 
     fn measure(&self) -> StateMetrics {
@@ -427,24 +429,25 @@ impl KeyedState {
     /// The size of all the state of an operator's `shards`, and its next timers. What is on disk
     /// counts with the memory that it would take, and each row of input that has been put off as a row.
     pub fn measure_all(shards: &[Self]) -> StateMetrics {
-        let resident = shards.iter().map(|it| it.resident.measure(it.running.unwrap_or(it.ended)));
+        let in_memory =
+            shards.iter().map(|it| it.in_memory.measure(it.running.unwrap_or(it.ended)));
         let disks = || shards.iter().filter_map(|shard| shard.disk.as_deref());
-        let levels = || disks().flat_map(|disk| &disk.levels);
-        let timers = levels().filter_map(|level| level.next_by_watermark);
+        let runs = || disks().flat_map(|disk| &disk.runs);
+        let timers = runs().filter_map(|view| view.next_by_watermark);
         let on_disk = StateMetrics {
-            rows: disks().map(|disk| disk.rows + disk.waiting.rows as i64).sum::<i64>().max(0)
+            rows: disks().map(|disk| disk.rows + disk.pending.rows as i64).sum::<i64>().max(0)
                 as u64,
             bytes: disks().map(DiskState::bytes).sum(),
-            next_by_watermark: timers.chain(disks().filter_map(|disk| disk.waiting.due)).min(),
-            next_by_clock: levels().filter_map(|level| level.run.times.next_by_clock).min(),
+            next_by_watermark: timers.chain(disks().filter_map(|disk| disk.pending.due)).min(),
+            next_by_clock: runs().filter_map(|view| view.run.times.next_by_clock).min(),
         };
-        resident.chain([on_disk]).sum()
+        in_memory.chain([on_disk]).sum()
     }
 
     /// See [`Operator::buffered`]. If it `reads_disk`, it reads all the state that is there.
     pub fn buffered(&mut self, reads_disk: bool) -> Result<BufferedOutput> {
-        self.settle()?;
-        let (mut buffered, mut page) = (self.resident.buffered(self.ended), None);
+        self.flush_pending()?;
+        let (mut buffered, mut page) = (self.in_memory.buffered(self.ended), None);
         if reads_disk {
             self.scan(&mut |saved| match saved {
                 Some(saved) => page.get_or_insert_with(|| self.spec.clone().start()).load(saved),
@@ -481,7 +484,7 @@ impl DiskState {
         (self.rows.max(0) as f64 * self.row_bytes) as u64
     }
 
-    pub(super) fn count_levels(&mut self) {
-        self.level_bytes = self.levels.iter().map(|level| level.size().1).sum();
+    pub(super) fn count_run_bytes(&mut self) {
+        self.run_bytes = self.runs.iter().map(|view| view.size().1).sum();
     }
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use weirql_types::Result;
 
-use super::Allowance;
+use super::SpillContext;
 use super::cursor::{Cursor, Found, Wanted};
 use super::key_set::KeySet;
-use super::run::{Label, Level, Run, RunTimes};
+use super::run::{Run, RunTimes, RunView, SegmentKind};
 use super::save::{RowSink, Save};
 use super::slot::{Pager, Slots, SlottedRows, slots_of};
 use crate::state::ABSENT;
@@ -21,42 +21,41 @@ pub(super) struct MergeReader {
     pub(super) cursors: Vec<Cursor>,
     /// The last batch that has ended.
     time: BatchTime,
-    allowance: Allowance,
+    context: SpillContext,
     /// Whether [`Self::read`] gives all the keys that it has read.
     pub(super) lists_keys: bool,
     /// When the clock next closes something of what has been read.
     pub(super) next_by_clock: Option<i64>,
 }
 
-/// By level, the rows that have been found in a page.
+/// By run, the rows that have been found in a page.
 pub(super) type FoundRows = Vec<VecDeque<Found>>;
 
 impl MergeReader {
     pub(super) fn new(
         spec: Arc<dyn OperatorSpec>,
-        levels: &[Level],
+        runs: &[RunView],
         time: BatchTime,
-        allowance: &Allowance,
+        context: &SpillContext,
     ) -> Self {
-        let (cursors, allowance) =
-            (levels.iter().cloned().map(Cursor::new).collect(), allowance.clone());
-        Self { spec, cursors, time, allowance, lists_keys: false, next_by_clock: None }
+        let (cursors, context) = (runs.iter().cloned().map(Cursor::new).collect(), context.clone());
+        Self { spec, cursors, time, context, lists_keys: false, next_by_clock: None }
     }
 
     /// Pages for reading all the rows in these slots.
     pub(super) fn pager(&self, slots: Slots) -> Pager {
-        let bytes = self.cursors.iter().map(|it| it.level.run.size_in(&slots).1).sum();
-        Pager::new(slots, bytes, self.allowance.page_bytes())
+        let bytes = self.cursors.iter().map(|it| it.view.run.size_in(&slots).1).sum();
+        Pager::new(slots, bytes, self.context.page_bytes())
     }
 
-    /// As [`Cursor::find`], in every level.
+    /// As [`Cursor::find`], in every run.
     pub(super) fn find(
         &mut self,
         page: &Slots,
         wanted: Wanted<'_>,
-        budget: &mut usize,
+        bytes_left: &mut usize,
     ) -> Result<Option<FoundRows>> {
-        let found = self.cursors.iter_mut().map(|cursor| cursor.find(page, wanted, budget));
+        let found = self.cursors.iter_mut().map(|cursor| cursor.find(page, wanted, bytes_left));
         found.map(Result::transpose).collect::<Option<Result<_>>>().transpose()
     }
 
@@ -71,35 +70,35 @@ impl MergeReader {
         let rows = found.iter().flatten().map(|found| found.slots.len()).sum::<usize>();
         let mut seen = KeySet::with_capacity(width, rows.min(2 * CHUNK_ROWS));
         for (age, (cursor, mut found)) in self.cursors.iter_mut().zip(found).enumerate().rev() {
-            let (times, in_newer) = (cursor.level.run.times, seen.len() as u32);
+            let (times, in_newer) = (cursor.view.run.times, seen.len() as u32);
             let mut overdue: Option<(Box<dyn Operator>, KeySet)> = None;
-            while let Some((label, rows)) = cursor.read(&mut found)? {
+            while let Some((kind, rows)) = cursor.read(&mut found)? {
                 let Some(rows) = without(rows, skip)? else { continue };
                 let rows = match age {
-                    // No level is left for these keys to hide.
+                    // No run is left for these keys to hide.
                     0 if !self.lists_keys => without(rows, &seen)?,
                     _ => seen
                         .insert(&rows.rows)
                         .and_then(|ids| rows.filter(|at| ids[at] >= in_newer))?,
                 };
                 let Some(rows) = rows else { continue };
-                let (late, current) = match label {
-                    Label::Table(_) if !cursor.level.is_mid_batch => {
+                let (late, current) = match kind {
+                    SegmentKind::Table(_) if !cursor.view.is_mid_batch => {
                         split_overdue(rows, times, time)?
                     }
                     _ => (None, Some(rows)),
                 };
-                if let (Label::Table(table), Some(late)) = (label, late) {
+                if let (SegmentKind::Table(table), Some(late)) = (kind, late) {
                     let start = || (self.spec.clone().start(), KeySet::new(width));
                     let (operator, keys) = overdue.get_or_insert_with(start);
                     keys.insert(&late.rows)?;
                     operator.load(StateChunk { table, rows: late.rows })?;
-                    self.allowance.spill_if_large(&mut **operator, time)?;
+                    self.context.spill_if_large(&mut **operator, time)?;
                 }
                 if let Some(rows) = current {
-                    let next = times.next_by_clock.filter(|_| label != Label::Tombstones);
+                    let next = times.next_by_clock.filter(|_| kind != SegmentKind::Tombstones);
                     self.next_by_clock = next.into_iter().chain(self.next_by_clock).min();
-                    to(label, rows)?;
+                    to(kind, rows)?;
                 }
             }
             if let Some((mut operator, keys)) = overdue {
@@ -122,8 +121,8 @@ impl MergeReader {
     ) -> Result<()> {
         let mut pager = self.pager(slots);
         while let Some((_, found)) = pager.next(|page, left| self.find(page, Wanted::All, left))? {
-            self.read(found, skip, &mut |label, SlottedRows { rows, .. }| match label {
-                Label::Table(table) => to(Some(StateChunk { table, rows })),
+            self.read(found, skip, &mut |kind, SlottedRows { rows, .. }| match kind {
+                SegmentKind::Table(table) => to(Some(StateChunk { table, rows })),
                 _ => Ok(()),
             })?;
             to(None)?;
@@ -138,12 +137,12 @@ pub fn read_runs(
     runs: &[Arc<Run>],
     key_groups: &Range<usize>,
     time: BatchTime,
-    allowance: &Allowance,
+    context: &SpillContext,
     to: &mut dyn FnMut(StateChunk) -> Result<()>,
 ) -> Result<()> {
     let (slots, skip) = (slots_of(key_groups), KeySet::new(spec.keys()));
-    let levels = Vec::from_iter(runs.iter().map(|run| Level::new(run.clone(), slots.clone())));
-    let mut reader = MergeReader::new(spec, &levels, time, allowance);
+    let views = Vec::from_iter(runs.iter().map(|run| RunView::new(run.clone(), slots.clone())));
+    let mut reader = MergeReader::new(spec, &views, time, context);
     reader.scan(slots, &skip, &mut |saved| saved.map_or(Ok(()), &mut *to))
 }
 

@@ -10,12 +10,12 @@ use super::slot::{Slots, SlottedRows};
 use crate::{BatchTime, Changes, Watermark};
 
 /// Where some bytes are in a [`RunFile`], and what they are checked by.
-pub type Extent = [u64; 2];
+pub type BlockHandle = [u64; 2];
 
 /// The file of a run in a checkpoint.
 pub trait RunFile: Send + Sync {
     /// The bytes that were written there. It fails if they are damaged.
-    fn read(&self, extent: Extent) -> Result<Vec<u8>>;
+    fn read(&self, handle: BlockHandle) -> Result<Vec<u8>>;
 
     /// Stored rows of state, with the columns that the query has now.
     fn migrate(&self, rows: Changes) -> Result<Changes>;
@@ -23,7 +23,7 @@ pub trait RunFile: Send + Sync {
 
 /// What some rows are to an operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Label {
+pub(super) enum SegmentKind {
     /// Saved state, of this table.
     Table(usize),
     /// Keys that have no state, whatever older runs have of them.
@@ -34,7 +34,7 @@ pub(super) enum Label {
 
 /// The state of some keys, as it was after one micro-batch.
 pub struct Run {
-    /// The rows of one key and label are in the order of these.
+    /// The rows of one key and kind are in the order of these.
     pub(super) segments: Vec<Segment>,
     pub(super) times: RunTimes,
     file: Option<Arc<dyn RunFile>>,
@@ -48,9 +48,9 @@ pub(super) struct RunTimes {
     pub(super) next_by_clock: Option<i64>,
 }
 
-/// Rows of one label, in order of slot.
+/// Rows of one kind, in order of slot.
 pub(super) struct Segment {
-    pub(super) label: Label,
+    pub(super) kind: SegmentKind,
     pub(super) blocks: Vec<Block>,
 }
 
@@ -76,7 +76,7 @@ pub(super) enum Contents {
 
 pub(super) enum Location {
     Spilled(Blob),
-    Stored(Extent),
+    Stored(BlockHandle),
 }
 
 /// All that a checkpoint stores of a run besides its blocks. No stored name changes.
@@ -92,7 +92,7 @@ pub struct RunIndex {
 }
 
 /// The fields of a [`Block`], in order.
-type StoredBlock = (u32, u32, usize, usize, Extent, Option<Extent>, Extent);
+type StoredBlock = (u32, u32, usize, usize, BlockHandle, Option<BlockHandle>, BlockHandle);
 
 impl Run {
     pub(super) fn new(segments: Vec<Segment>, times: RunTimes) -> Self {
@@ -108,7 +108,7 @@ impl Run {
             Block { first, last, rows, bytes, contents }
         };
         let segment = |(table, blocks): (Option<usize>, Vec<StoredBlock>)| Segment {
-            label: table.map_or(Label::Tombstones, Label::Table),
+            kind: table.map_or(SegmentKind::Tombstones, SegmentKind::Table),
             blocks: blocks.into_iter().map(block).collect(),
         };
         let evict = watermark.map_or(Watermark::Unset, Watermark::At);
@@ -122,19 +122,20 @@ impl Run {
 
     /// The index of a run that [`super::RunWriter::to_file`] has written.
     pub fn index(&self) -> RunIndex {
-        let extent = |location: &Location| match location {
-            Location::Stored(extent) => *extent,
+        let handle = |location: &Location| match location {
+            Location::Stored(handle) => *handle,
             Location::Spilled(_) => unreachable!("the run is in a file"),
         };
         let block = |it: &Block| match &it.contents {
             Contents::Disk { slots, timers, rows } => {
-                let timers = timers.as_ref().map(extent);
-                (it.first, it.last, it.rows, it.bytes, extent(slots), timers, extent(rows))
+                let timers = timers.as_ref().map(handle);
+                (it.first, it.last, it.rows, it.bytes, handle(slots), timers, handle(rows))
             }
             Contents::Memory(_) => unreachable!("the run is in a file"),
         };
         let segment = |segment: &Segment| {
-            let table = if let Label::Table(table) = segment.label { Some(table) } else { None };
+            let table =
+                if let SegmentKind::Table(table) = segment.kind { Some(table) } else { None };
             (table, segment.blocks.iter().map(block).collect())
         };
         let RunTimes { saved, next_by_watermark, next_by_clock } = self.times;
@@ -188,10 +189,10 @@ impl Run {
         }
     }
 
-    pub(super) fn decode(&self, label: Label, stored: Changes) -> Result<Changes> {
+    pub(super) fn decode(&self, kind: SegmentKind, stored: Changes) -> Result<Changes> {
         let rows = Changes { rows: widen(&stored.rows)?, weights: stored.weights };
         match &self.file {
-            Some(file) if label != Label::Tombstones => file.migrate(rows),
+            Some(file) if kind != SegmentKind::Tombstones => file.migrate(rows),
             _ => Ok(rows),
         }
     }
@@ -199,7 +200,7 @@ impl Run {
     fn read(&self, location: &Location) -> Result<Vec<u8>> {
         match location {
             Location::Spilled(blob) => blob.read(0..blob.size()),
-            Location::Stored(extent) => self.file.as_ref().expect("it is open").read(*extent),
+            Location::Stored(handle) => self.file.as_ref().expect("it is open").read(*handle),
         }
     }
 }
@@ -213,9 +214,9 @@ impl Segment {
     }
 }
 
-/// A run in a shard's tree.
+/// A run as one shard sees it.
 #[derive(Clone)]
-pub(super) struct Level {
+pub(super) struct RunView {
     pub(super) run: Arc<Run>,
     /// Those of the run's slots that count.
     pub(super) slots: Slots,
@@ -226,7 +227,7 @@ pub(super) struct Level {
     pub(super) next_by_watermark: Option<i64>,
 }
 
-impl Level {
+impl RunView {
     pub(super) fn new(run: Arc<Run>, slots: Slots) -> Self {
         let next_by_watermark = run.times.next_by_watermark;
         Self { run, slots, is_mid_batch: false, fired: Watermark::Unset, next_by_watermark }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use weirql_types::{Result, encode_rows, narrow};
 
-use super::Allowance;
-use super::run::{Block, Contents, Extent, Label, Location, Run, RunTimes, Segment};
+use super::SpillContext;
+use super::run::{Block, BlockHandle, Contents, Location, Run, RunTimes, Segment, SegmentKind};
 use super::slot::{NO_TIMER, SlottedRows};
 use crate::{BatchTime, CHUNK_ROWS};
 
@@ -19,7 +19,7 @@ pub struct RunWriter<'a> {
     blocks: BlockWriter<'a>,
     segments: Vec<Segment>,
     /// The rows of the current page, which are not sorted yet, and their bytes.
-    page: BTreeMap<Label, Vec<SlottedRows>>,
+    page: BTreeMap<SegmentKind, Vec<SlottedRows>>,
     page_bytes: usize,
 }
 
@@ -35,20 +35,20 @@ pub(super) struct BlockWriter<'a> {
 impl<'a> RunWriter<'a> {
     /// A run whose bytes go to `write`. Its [`Run::index`] then opens it.
     pub fn to_file(
-        allowance: &Allowance,
-        mut write: impl FnMut(&[u8]) -> Result<Extent> + Send + 'a,
+        context: &SpillContext,
+        mut write: impl FnMut(&[u8]) -> Result<BlockHandle> + Send + 'a,
     ) -> Self {
         let store: Store = Box::new(move |bytes| write(bytes).map(Location::Stored));
-        Self::new(BlockWriter::new(store, allowance.block_bytes()))
+        Self::new(BlockWriter::new(store, context.block_bytes()))
     }
 
-    pub(super) fn to_spill_file(allowance: &Allowance) -> Self {
-        Self::new(BlockWriter::to_spill_file(allowance, allowance.block_bytes()))
+    pub(super) fn to_spill_file(context: &SpillContext) -> Self {
+        Self::new(BlockWriter::to_spill_file(context, context.block_bytes()))
     }
 
-    pub(super) fn to_memory_or_spill_file(allowance: &Allowance) -> Self {
-        let mut writer = Self::to_spill_file(allowance);
-        writer.blocks.memory_bytes = allowance.buffer_bytes();
+    pub(super) fn to_memory_or_spill_file(context: &SpillContext) -> Self {
+        let mut writer = Self::to_spill_file(context);
+        writer.blocks.memory_bytes = context.buffer_bytes();
         writer
     }
 
@@ -57,24 +57,24 @@ impl<'a> RunWriter<'a> {
     }
 
     /// Adds rows of the current page, in any order.
-    pub(super) fn add(&mut self, label: Label, rows: SlottedRows) -> Result<()> {
+    pub(super) fn add(&mut self, kind: SegmentKind, rows: SlottedRows) -> Result<()> {
         self.page_bytes += rows.bytes();
-        self.page.entry(label).or_default().push(rows);
+        self.page.entry(kind).or_default().push(rows);
         if self.page_bytes < MAX_PAGE_BYTES { Ok(()) } else { self.end_page() }
     }
 
     /// Sorts and writes the rows. Only a page that is too large to wait whole starts new segments.
     pub(super) fn end_page(&mut self) -> Result<()> {
         self.page_bytes = 0;
-        for (label, parts) in std::mem::take(&mut self.page) {
+        for (kind, parts) in std::mem::take(&mut self.page) {
             let Some(rows) = SlottedRows::concat(parts)? else { continue };
             let rows = rows.sorted()?;
-            let last = self.segments.iter_mut().rfind(|segment| segment.label == label);
+            let last = self.segments.iter_mut().rfind(|segment| segment.kind == kind);
             let precedes =
                 |it: &&mut Segment| it.blocks.last().is_none_or(|it| it.last <= rows.slots[0]);
             let segment = match last.filter(precedes) {
                 Some(segment) => segment,
-                None => self.segments.push_mut(Segment { label, blocks: Vec::new() }),
+                None => self.segments.push_mut(Segment { kind, blocks: Vec::new() }),
             };
             self.blocks.write(&rows, &mut segment.blocks)?;
         }
@@ -99,9 +99,9 @@ impl<'a> BlockWriter<'a> {
         Self { store, memory_bytes: 0, block_bytes, times: RunTimes::default() }
     }
 
-    pub(super) fn to_spill_file(allowance: &Allowance, block_bytes: usize) -> Self {
-        let disk = allowance.disk.clone();
-        let store: Store = Box::new(move |bytes| disk.get()?.write(bytes).map(Location::Spilled));
+    pub(super) fn to_spill_file(context: &SpillContext, block_bytes: usize) -> Self {
+        let file = context.file.clone();
+        let store: Store = Box::new(move |bytes| file.get()?.write(bytes).map(Location::Spilled));
         Self::new(store, block_bytes)
     }
 

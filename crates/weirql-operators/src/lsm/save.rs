@@ -3,12 +3,12 @@
 use weirql_types::Result;
 
 use super::key_set::KeySet;
-use super::run::Label;
+use super::run::SegmentKind;
 use super::slot::SlottedRows;
 use crate::{BatchTime, Operator, StateChunk};
 
 /// Takes the rows of a run, in any order.
-pub(super) type RowSink<'a> = &'a mut dyn FnMut(Label, SlottedRows) -> Result<()>;
+pub(super) type RowSink<'a> = &'a mut dyn FnMut(SegmentKind, SlottedRows) -> Result<()>;
 
 /// One saving of an operator.
 pub(super) struct Save<'a> {
@@ -55,10 +55,13 @@ impl Save<'_> {
             }
             let timers = time.map(|time| self.operator.next_by_watermark(&rows, time));
             let timers = timers.transpose()?.map(Into::into);
-            to(Label::Table(table), SlottedRows { timers, ..SlottedRows::new(rows, self.width)? })
+            to(
+                SegmentKind::Table(table),
+                SlottedRows { timers, ..SlottedRows::new(rows, self.width)? },
+            )
         })?;
         self.keys.for_each(&|id| !has_state[id as usize], &mut |keys| {
-            to(Label::Tombstones, SlottedRows::new(keys, self.width)?)
+            to(SegmentKind::Tombstones, SlottedRows::new(keys, self.width)?)
         })
     }
 }

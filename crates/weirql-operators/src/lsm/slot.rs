@@ -147,7 +147,7 @@ impl Pager {
 
     /// The next page, and what `select` has found in it.
     ///
-    /// `select` takes what it finds off a budget of bytes, and gives up once that is spent. It is
+    /// `select` takes what it finds off the bytes left, and gives up once there are too few. It is
     /// then tried on a narrower page. A single slot has no bound.
     pub(super) fn next<T>(
         &mut self,
@@ -157,12 +157,12 @@ impl Pager {
             self.width = self.width.min(self.rest.end - self.rest.start);
             let page = self.rest.start..self.rest.start + self.width;
             let most = if self.width == 1 { usize::MAX } else { 2 * self.page_bytes };
-            let mut budget = most;
-            let Some(found) = select(&page, &mut budget)? else {
+            let mut bytes_left = most;
+            let Some(found) = select(&page, &mut bytes_left)? else {
                 self.width /= 2;
                 continue;
             };
-            if most - budget < self.page_bytes / 2 {
+            if most - bytes_left < self.page_bytes / 2 {
                 self.width *= 2;
             }
             self.rest.start = page.end;
@@ -193,9 +193,9 @@ mod tests {
     fn pages_cover_the_slots_and_only_a_single_slot_is_large() {
         let bytes = |slot: u64| if slot == 700 { 5000 } else { 3 };
         let (mut pager, mut next) = (Pager::new(100..1000, 0, 100), 100);
-        let select = |page: &Slots, budget: &mut usize| {
+        let select = |page: &Slots, bytes_left: &mut usize| {
             let found: usize = page.clone().map(bytes).sum();
-            Ok(budget.checked_sub(found).inspect(|left| *budget = *left).map(|_| found))
+            Ok(bytes_left.checked_sub(found).inspect(|left| *bytes_left = *left).map(|_| found))
         };
         while let Some((page, found)) = pager.next(select).unwrap() {
             assert!(page.start == next && (found <= 200 || page == (700..701)), "{page:?}");

@@ -13,11 +13,11 @@ use weirql_types::{CHUNK_BYTES, Result};
 use super::cursor::{Cursor, Found, Wanted, WantedSlots};
 use super::key_set::KeySet;
 use super::merge::{FoundRows, MergeReader};
-use super::run::{Label, Level};
+use super::pending_input::is_few;
+use super::run::{RunView, SegmentKind};
 use super::save::Save;
 use super::slot::{Pager, Slots, SlottedRows};
-use super::waiting::is_few;
-use super::{Allowance, KeyedState, RunWriter};
+use super::{KeyedState, RunWriter, SpillContext};
 use crate::{
     BatchTime, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics, Watermark,
 };
@@ -25,8 +25,8 @@ use crate::{
 pub(super) struct Sweep {
     time: BatchTime,
     input: Cursor,
-    levels: MergeReader,
-    /// By level.
+    runs: MergeReader,
+    /// By run.
     due: Vec<Due>,
     pager: Pager,
     page: Option<Page>,
@@ -39,7 +39,7 @@ pub(super) struct Sweep {
 /// The input of a page, and the state of the keys that have work in it.
 type PageRows = (VecDeque<Found>, FoundRows);
 
-/// Which of a level's keys have work in a batch, besides input.
+/// Which of a run's keys have work in a batch, besides input.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Due {
     None,
@@ -60,18 +60,18 @@ struct Page {
 
 struct PageOperator {
     operator: Box<dyn Operator>,
-    /// The keys that the levels have, and the size of their state.
+    /// The keys that the runs have, and the size of their state.
     keys: KeySet,
     loaded: StateMetrics,
 }
 
 impl Due {
-    pub(super) fn of(level: &Level, spec: &dyn OperatorSpec, time: BatchTime) -> Self {
+    pub(super) fn of(view: &RunView, spec: &dyn OperatorSpec, time: BatchTime) -> Self {
         let always = if time.is_muted { spec.works_when_muted() } else { spec.works_every_batch() };
-        let by_clock = level.run.times.next_by_clock.is_some_and(|due| due <= time.now);
-        if always || by_clock || level.is_mid_batch || time.evict == Watermark::End {
+        let by_clock = view.run.times.next_by_clock.is_some_and(|due| due <= time.now);
+        if always || by_clock || view.is_mid_batch || time.evict == Watermark::End {
             Self::All
-        } else if level.next_by_watermark.is_some_and(|due| time.evict.has_reached(due)) {
+        } else if view.next_by_watermark.is_some_and(|due| time.evict.has_reached(due)) {
             Self::Timers
         } else {
             Self::None
@@ -81,27 +81,27 @@ impl Due {
 
 impl Sweep {
     pub(super) fn new(state: &mut KeyedState, time: BatchTime) -> Result<Self> {
-        let waiting = take(&mut state.on_disk_mut().waiting).sorter;
+        let pending = take(&mut state.on_disk_mut().pending).builder;
         let fits = state.fits();
-        let KeyedState { spec, slots, allowance, disk, ended, .. } = &*state;
-        let levels = disk.as_ref().map_or(&[][..], |disk| &disk.levels);
-        let input = Level::new(Arc::new(waiting.finish(time, None, allowance)?), slots.clone());
-        let due = Vec::from_iter(levels.iter().map(|level| Due::of(level, &**spec, time)));
-        let whole = levels.iter().zip(&due).filter(|it| *it.1 == Due::All).map(|it| it.0);
-        let bytes = whole.chain([&input]).map(|level| level.size().1).sum();
+        let KeyedState { spec, slots, context, disk, ended, .. } = &*state;
+        let runs = disk.as_ref().map_or(&[][..], |disk| &disk.runs);
+        let input = RunView::new(Arc::new(pending.finish(time, None, context)?), slots.clone());
+        let due = Vec::from_iter(runs.iter().map(|view| Due::of(view, &**spec, time)));
+        let whole = runs.iter().zip(&due).filter(|it| *it.1 == Due::All).map(|it| it.0);
+        let bytes = whole.chain([&input]).map(|view| view.size().1).sum();
         let has_work = bytes > 0 || due.contains(&Due::Timers);
         let slots = if has_work { slots.clone() } else { slots.end..slots.end };
-        let mut reader = MergeReader::new(spec.clone(), levels, *ended, allowance);
+        let mut reader = MergeReader::new(spec.clone(), runs, *ended, context);
         reader.lists_keys = true;
         Ok(Self {
             time,
             input: Cursor::new(input),
-            levels: reader,
+            runs: reader,
             due,
-            pager: Pager::new(slots, bytes, allowance.page_bytes()),
+            pager: Pager::new(slots, bytes, context.page_bytes()),
             page: None,
-            writer: RunWriter::to_spill_file(allowance),
-            admits: (fits || is_few(bytes, allowance)) && time.evict != Watermark::End,
+            writer: RunWriter::to_spill_file(context),
+            admits: (fits || is_few(bytes, context)) && time.evict != Watermark::End,
             is_cache_full: false,
         })
     }
@@ -128,14 +128,14 @@ impl Sweep {
 
     /// The next page, and what is to be read of it.
     fn find(&mut self) -> Result<Option<(Slots, PageRows)>> {
-        let Self { input, levels, due, time, .. } = self;
-        self.pager.next(|page, budget| {
-            let Some(input) = input.find(page, Wanted::All, budget)? else { return Ok(None) };
+        let Self { input, runs, due, time, .. } = self;
+        self.pager.next(|page, bytes_left| {
+            let Some(input) = input.find(page, Wanted::All, bytes_left)? else { return Ok(None) };
             if due.iter().all(|due| *due == Due::All) {
-                return Ok(levels.find(page, Wanted::All, budget)?.map(|state| (input, state)));
+                return Ok(runs.find(page, Wanted::All, bytes_left)?.map(|state| (input, state)));
             }
-            let (mut due_rows, mut left) = (Vec::new(), *budget);
-            for (cursor, due) in levels.cursors.iter_mut().zip(&*due) {
+            let (mut due_rows, mut left) = (Vec::new(), *bytes_left);
+            for (cursor, due) in runs.cursors.iter_mut().zip(&*due) {
                 let wanted = match due {
                     Due::None => continue,
                     Due::Timers => Wanted::Due(time.evict),
@@ -145,7 +145,7 @@ impl Sweep {
                 due_rows.extend(found);
             }
             let slots = WantedSlots::of(input.iter().chain(&due_rows));
-            Ok(levels.find(page, Wanted::Slots(&slots), budget)?.map(|state| (input, state)))
+            Ok(runs.find(page, Wanted::Slots(&slots), bytes_left)?.map(|state| (input, state)))
         })
     }
 
@@ -159,27 +159,26 @@ impl Sweep {
             }
         };
         // Room is left for the input of the next batch, and for a table to grow.
-        let has_room = state.evictable_bytes() < state.allowance.room as u64 / 2;
+        let has_room = state.evictable_bytes() < state.context.max_bytes as u64 / 2;
         self.is_cache_full |= self.admits && !has_room;
         // A single slot may be of any size.
         let stays = self.admits && has_room && (slots.end - slots.start > 1 || state.fits());
         let mut apart = (!stays).then(|| state.spec.clone().start());
-        let KeyedState { resident, disk, changed, allowance, .. } = state;
+        let KeyedState { in_memory, disk, dirty, context, .. } = state;
         let (disk, time) = (disk.as_mut().expect("some state is on disk"), self.time);
-        let operator = apart.as_mut().unwrap_or(resident);
+        let operator = apart.as_mut().unwrap_or(in_memory);
         let before = operator.measure(time);
-        // An operator takes one chunk faster than a small one from each level.
+        // An operator takes one chunk faster than a small one from each run.
         let mut tables = BTreeMap::<_, Vec<_>>::new();
-        let keys =
-            self.levels.read(found, &disk.cached, &mut |label, SlottedRows { rows, .. }| {
-                let Label::Table(table) = label else { return Ok(()) };
-                if slots.end - slots.start > 1 {
-                    tables.entry(table).or_default().push(rows);
-                    return Ok(());
-                }
-                operator.load(StateChunk { table, rows })?;
-                if stays { Ok(()) } else { check_size(&mut **operator, &slots, time, allowance) }
-            })?;
+        let keys = self.runs.read(found, &disk.cached, &mut |kind, SlottedRows { rows, .. }| {
+            let SegmentKind::Table(table) = kind else { return Ok(()) };
+            if slots.end - slots.start > 1 {
+                tables.entry(table).or_default().push(rows);
+                return Ok(());
+            }
+            operator.load(StateChunk { table, rows })?;
+            if stays { Ok(()) } else { check_size(&mut **operator, &slots, time, context) }
+        })?;
         for (table, parts) in tables {
             let mut chunks = Changes::coalesce(parts)?.into_iter();
             chunks.try_for_each(|rows| operator.load(StateChunk { table, rows }))?;
@@ -188,7 +187,7 @@ impl Sweep {
         if stays {
             disk.rows -= loaded.rows as i64 - before.rows as i64;
             keys.for_each(&|_| true, &mut |keys| {
-                changed.iter_mut().try_for_each(|changed| changed.add(&keys, allowance))?;
+                dirty.iter_mut().try_for_each(|dirty| dirty.add(&keys, context))?;
                 disk.cached.insert(&keys).map(drop)
             })?;
         }
@@ -206,26 +205,28 @@ impl Sweep {
         state: &mut KeyedState,
         out: &mut Vec<Changes>,
     ) -> Result<Flow> {
-        let KeyedState { resident, disk, changed, allowance, .. } = state;
+        let KeyedState { in_memory, disk, dirty, context, .. } = state;
         let stays = page.apart.is_none();
-        let operator = page.apart.as_mut().map_or(resident, |apart| &mut apart.operator);
+        let operator = page.apart.as_mut().map_or(in_memory, |apart| &mut apart.operator);
         if page.flow == Flow::More {
             page.flow = operator.resume(out)?;
-        } else if let Some((label, rows)) = self.input.read(&mut page.input)? {
+        } else if let Some((kind, rows)) = self.input.read(&mut page.input)? {
             if let Some(disk) = disk.as_mut().filter(|_| stays) {
                 disk.cached.insert(&rows.rows)?;
-                changed.iter_mut().try_for_each(|it| it.add(&rows.rows, allowance))?;
+                dirty.iter_mut().try_for_each(|it| it.add(&rows.rows, context))?;
             }
-            match label {
-                Label::Port(port) => page.flow = operator.push(port, rows.rows, out)?,
-                Label::Table(table) => operator.load(StateChunk { table, rows: rows.rows })?,
-                Label::Tombstones => {}
+            match kind {
+                SegmentKind::Port(port) => page.flow = operator.push(port, rows.rows, out)?,
+                SegmentKind::Table(table) => {
+                    operator.load(StateChunk { table, rows: rows.rows })?
+                }
+                SegmentKind::Tombstones => {}
             }
         } else {
             return if stays { Ok(Flow::Done) } else { operator.end_batch(self.time, out) };
         }
         if !stays && page.flow == Flow::Done {
-            check_size(&mut **operator, &page.slots, self.time, allowance)?;
+            check_size(&mut **operator, &page.slots, self.time, context)?;
         }
         Ok(Flow::More)
     }
@@ -239,7 +240,7 @@ impl Sweep {
         }
         let (width, after) = (state.spec.keys(), Some(self.time));
         Save { operator: &*operator, width, after, keys: &keys }
-            .all(&mut |label, rows| self.writer.add(label, rows))?;
+            .all(&mut |kind, rows| self.writer.add(kind, rows))?;
         let size = operator.measure(self.time);
         state.on_disk_mut().replace_rows(loaded, size);
         self.writer.note_clock_timer(size.next_by_clock);
@@ -248,25 +249,26 @@ impl Sweep {
 
     /// Puts the new run in place, once the keys in memory have ended the batch too.
     pub(super) fn finish(self, state: &mut KeyedState) -> Result<()> {
-        let Self { time, input, levels, due, writer, is_cache_full, .. } = self;
-        let kept = levels.cursors.into_iter().zip(due).filter_map(|(cursor, due)| match due {
-            Due::None => Some(cursor.level),
-            Due::Timers => Some(Level {
+        let Self { time, input, runs, due, writer, is_cache_full, .. } = self;
+        let kept = runs.cursors.into_iter().zip(due).filter_map(|(cursor, due)| match due {
+            Due::None => Some(cursor.view),
+            Due::Timers => Some(RunView {
                 fired: time.evict,
                 next_by_watermark: cursor.next_timer,
-                ..cursor.level
+                ..cursor.view
             }),
             Due::All => None,
         });
-        state.on_disk_mut().levels = kept.collect();
-        let written = writer.finish(time).map(|run| Level::new(Arc::new(run), state.slots.clone()));
+        state.on_disk_mut().runs = kept.collect();
+        let written =
+            writer.finish(time).map(|run| RunView::new(Arc::new(run), state.slots.clone()));
         let has_written = written.is_some() || is_cache_full;
-        written.into_iter().for_each(|level| state.add_level(level));
+        written.into_iter().for_each(|view| state.add_run(view));
         // The keys that are still in use come back with their next input.
         if is_cache_full {
             state.evict()?;
         }
-        state.maintain(has_written, input.level.size().0 as usize)
+        state.maintain(has_written, input.view.size().0 as usize)
     }
 }
 
@@ -275,12 +277,12 @@ fn check_size(
     operator: &mut dyn Operator,
     slots: &Slots,
     time: BatchTime,
-    allowance: &Allowance,
+    context: &SpillContext,
 ) -> Result<()> {
     if slots.end - slots.start > 1 {
         return Ok(());
     }
-    allowance.spill_if_large(operator, time)?;
-    let most = allowance.largest_key.max(2 * allowance.page_bytes()) as u64;
-    if operator.measure(time).bytes > most { Err((allowance.key_too_large)()) } else { Ok(()) }
+    context.spill_if_large(operator, time)?;
+    let most = context.max_key_bytes.max(2 * context.page_bytes()) as u64;
+    if operator.measure(time).bytes > most { Err((context.key_too_large)()) } else { Ok(()) }
 }

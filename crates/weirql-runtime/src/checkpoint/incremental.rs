@@ -144,8 +144,8 @@ impl IncrementalSnapshots {
             to_raw_value(metadata).map_err(|cause| Error::internal(cause.to_string()))?;
         let job = Job::start(self.is_synchronous, move |is_cancelled| {
             let write = |(operator, StageIncrement { info, shards }): (usize, StageIncrement)| {
-                store.write((operator, info.time), &info.allowance, is_cancelled, |run| {
-                    shards.into_iter().try_for_each(|shard| shard.write(&info.allowance, run))
+                store.write((operator, info.time), &info.spill_context, is_cancelled, |run| {
+                    shards.into_iter().try_for_each(|shard| shard.write(&info.spill_context, run))
                 })
             };
             increments.into_iter().enumerate().map(write).collect()
@@ -230,9 +230,9 @@ impl IncrementalSnapshots {
             let (store, all) = (self.store.clone(), &self.runs[operator]);
             let runs = Vec::from_iter(all[first..].iter().map(|stored| Arc::clone(&stored.run)));
             let job = Job::start(self.is_synchronous, move |is_cancelled| {
-                let StageInfo { spec, time, allowance, .. } = info;
-                store.write((operator, time), &allowance, is_cancelled, |run| {
-                    merge_runs(spec, &runs, first > 0, time, &allowance, run)
+                let StageInfo { spec, time, spill_context, .. } = info;
+                store.write((operator, time), &spill_context, is_cancelled, |run| {
+                    merge_runs(spec, &runs, first > 0, time, &spill_context, run)
                 })
             })?;
             self.compaction = Some(Compaction { operator, replaced: first..all.len(), job });

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use weirql_checkpoint::{RunFolder, RunName, RunReader};
-use weirql_operators::lsm::{Allowance, Extent, Run, RunFile, RunWriter};
+use weirql_checkpoint::{RunFileReader, RunFolder, RunName};
+use weirql_operators::lsm::{BlockHandle, Run, RunFile, RunWriter, SpillContext};
 use weirql_operators::{BatchTime, Changes};
 use weirql_types::{Error, Result};
 
@@ -28,7 +28,7 @@ pub(super) struct RunStore {
 
 struct StoredFile {
     /// A run that this process has written is opened only if it is compacted.
-    reader: OnceLock<Result<RunReader>>,
+    reader: OnceLock<Result<RunFileReader>>,
     folder: Option<RunFolder>,
     name: RunName,
     dropped: DroppedColumns,
@@ -36,7 +36,11 @@ struct StoredFile {
 
 impl StoredRun {
     /// Reads the index of a run that a snapshot names.
-    pub(super) fn open(name: RunName, reader: RunReader, dropped: &DroppedColumns) -> Result<Self> {
+    pub(super) fn open(
+        name: RunName,
+        reader: RunFileReader,
+        dropped: &DroppedColumns,
+    ) -> Result<Self> {
         let (index, reader, dropped) = (reader.index()?, Ok(reader).into(), dropped.clone());
         let file = Arc::new(StoredFile { reader, folder: None, name: name.clone(), dropped });
         Ok(Self { name, run: Arc::new(Run::open(index, file.clone())), file })
@@ -53,12 +57,12 @@ impl RunStore {
     pub(super) fn write(
         &self,
         (operator, time): (usize, BatchTime),
-        allowance: &Allowance,
+        spill_context: &SpillContext,
         is_cancelled: IsCancelled<'_>,
         fill: impl FnOnce(&mut RunWriter<'_>) -> Result<()>,
     ) -> Result<Option<StoredRun>> {
         let mut file = self.folder.writer(time.batch_id + 1);
-        let mut writer = RunWriter::to_file(allowance, |block| match is_cancelled() {
+        let mut writer = RunWriter::to_file(spill_context, |block| match is_cancelled() {
             true => Err(Error::internal("a run is no longer wanted")),
             false => file.write(block),
         });
@@ -73,15 +77,15 @@ impl RunStore {
 }
 
 impl StoredFile {
-    fn reader(&self) -> Result<&RunReader> {
+    fn reader(&self) -> Result<&RunFileReader> {
         let open = || self.folder.as_ref().expect("it is open, or can be opened").open(&self.name);
         self.reader.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 }
 
 impl RunFile for StoredFile {
-    fn read(&self, extent: Extent) -> Result<Vec<u8>> {
-        self.reader()?.read(extent)
+    fn read(&self, handle: BlockHandle) -> Result<Vec<u8>> {
+        self.reader()?.read(handle)
     }
 
     fn migrate(&self, rows: Changes) -> Result<Changes> {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use weirql_operators::lsm::{Allowance, LazySpillFile};
+use weirql_operators::lsm::{LazySpillFile, SpillContext};
 use weirql_types::Result;
 
 use crate::JobQueue;
@@ -12,17 +12,17 @@ use crate::dataflow::budget::Budget;
 /// A stage that holds less than this would take as much memory if it spilled.
 const LEAST_SPILLED_BYTES: u64 = 32 << 10;
 
-pub(in crate::dataflow) struct Limiter {
+pub(in crate::dataflow) struct StateLimiter {
     budget: Arc<Budget>,
-    disk: LazySpillFile,
+    file: LazySpillFile,
     /// Per stage, what it had in memory when it was last seen.
     usage: Vec<u64>,
 }
 
-impl Limiter {
+impl StateLimiter {
     pub(in crate::dataflow) fn new(budget: Arc<Budget>, stages: &mut [Stage]) -> Self {
         let mut limiter =
-            Self { budget, disk: LazySpillFile::default(), usage: vec![0; stages.len()] };
+            Self { budget, file: LazySpillFile::default(), usage: vec![0; stages.len()] };
         limiter.divide(stages);
         limiter
     }
@@ -48,7 +48,7 @@ impl Limiter {
         Ok(())
     }
 
-    /// Takes note of what these stages hold, and gives each its allowance: what the others leave, or
+    /// Takes note of what these stages hold, and gives each its `max_bytes`: what the others leave, or
     /// an equal part. Tells whether the query is over its budget.
     fn divide(&mut self, stages: &mut [Stage]) -> bool {
         for (usage, stage) in self.usage.iter_mut().zip(&*stages) {
@@ -64,8 +64,12 @@ impl Limiter {
                 let what = format!("the state of one key in `{title}`");
                 budget.exceeded(&what, "keep fewer rows per key")
             });
-            let (room, largest_key, disk) = (room as usize, max_room as usize, self.disk.clone());
-            shards.set_allowance(Allowance { room, largest_key, key_too_large, disk });
+            shards.set_spill_context(SpillContext {
+                max_bytes: room as usize,
+                max_key_bytes: max_room as usize,
+                key_too_large,
+                file: self.file.clone(),
+            });
         }
         total > room.max(LEAST_SPILLED_BYTES)
     }

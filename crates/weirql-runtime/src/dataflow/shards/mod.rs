@@ -6,14 +6,14 @@ use std::mem::take;
 use std::ops::Range;
 use std::sync::Arc;
 
-use weirql_operators::lsm::{Allowance, KeyedState, Run};
+use weirql_operators::lsm::{KeyedState, Run, SpillContext};
 use weirql_operators::{
     BatchTime, BufferedOutput, Changes, Flow, KEY_GROUPS, OperatorSpec, StateChunk, StateMetrics,
     key_groups_of, partition,
 };
 use weirql_types::{Error, Result};
 
-pub(super) use self::limiter::Limiter;
+pub(super) use self::limiter::StateLimiter;
 use super::Share;
 use super::meters::Meter;
 use crate::{JobQueue, StageIncrement, StageInfo};
@@ -36,7 +36,7 @@ pub(super) struct Shards {
     /// There are none where the state is another's.
     operators: Vec<KeyedState>,
     /// That of all the shards together.
-    allowance: Allowance,
+    spill_context: SpillContext,
     partitioner: Partitioner,
     meter: Arc<Meter>,
     time: BatchTime,
@@ -111,13 +111,13 @@ impl Shards {
         };
         let shard = |at: usize| KeyedState::new(spec.clone(), &partitioner.key_groups(at..at + 1));
         let operators = (0..partitioner.shards).map(shard).collect();
-        let (allowance, time, measure, peak, memory_bytes) = Default::default();
+        let (spill_context, time, measure, peak, memory_bytes) = Default::default();
         Self {
             name,
             title,
             spec,
             operators,
-            allowance,
+            spill_context,
             partitioner,
             meter,
             time,
@@ -141,15 +141,15 @@ impl Shards {
         self.partitioner.key_groups(0..self.partitioner.shards)
     }
 
-    pub(super) fn allowance(&self) -> Allowance {
-        self.allowance.clone()
+    pub(super) fn spill_context(&self) -> SpillContext {
+        self.spill_context.clone()
     }
 
-    fn set_allowance(&mut self, allowance: Allowance) {
-        let room = allowance.room / self.operators.len().max(1);
-        let each = Allowance { room, ..allowance.clone() };
-        self.operators.iter_mut().for_each(|shard| shard.set_allowance(each.clone()));
-        self.allowance = allowance;
+    fn set_spill_context(&mut self, spill_context: SpillContext) {
+        let max_bytes = spill_context.max_bytes / self.operators.len().max(1);
+        let each = SpillContext { max_bytes, ..spill_context.clone() };
+        self.operators.iter_mut().for_each(|shard| shard.set_spill_context(each.clone()));
+        self.spill_context = spill_context;
     }
 
     /// Leaves the state to another round.
@@ -203,7 +203,7 @@ impl Shards {
             self.operators.iter_mut().for_each(KeyedState::forget_disk);
         }
         self.update_measure();
-        if self.is_mostly_unused() && !self.is_paged() {
+        if self.is_mostly_unused() && !self.has_keys_on_disk() {
             self.for_each(pool, KeyedState::rebuild)?;
             self.update_measure();
             self.peak = self.measure;
@@ -240,8 +240,8 @@ impl Shards {
     }
 
     /// Whether some of its keys may be on disk.
-    pub(super) fn is_paged(&self) -> bool {
-        self.operators.iter().any(KeyedState::is_paged)
+    pub(super) fn has_keys_on_disk(&self) -> bool {
+        self.operators.iter().any(KeyedState::has_keys_on_disk)
     }
 
     fn evictable_bytes(&self) -> u64 {
@@ -275,9 +275,11 @@ impl Shards {
         (self.operators, shards) = pool.run_all(jobs)?.into_iter().unzip();
         self.update_measure();
         let (spec, time, rows) = (self.spec.clone(), self.time, self.measure.rows);
-        let allowance =
-            Allowance { room: self.allowance.room / shards.len().max(1), ..self.allowance() };
-        let info = StageInfo { spec, time, rows, allowance, is_full, tracks_changes };
+        let spill_context = SpillContext {
+            max_bytes: self.spill_context.max_bytes / shards.len().max(1),
+            ..self.spill_context()
+        };
+        let info = StageInfo { spec, time, rows, spill_context, is_full, tracks_changes };
         Ok(StageIncrement { info, shards })
     }
 

@@ -13,14 +13,14 @@ use crate::{IncrementalState, JobQueue, LocalState, Record, StageIncrement};
 impl IncrementalState for Stages {
     fn is_large(&self, bytes: u64) -> bool {
         let shards = || self.flow.stages.iter().map(|stage| &stage.shards);
-        shards().any(|it| it.is_paged())
+        shards().any(|it| it.has_keys_on_disk())
             || shards().map(|it| it.measure().bytes).sum::<u64>() > bytes
     }
 
     fn take_increments(&mut self, large: u64, pool: &JobQueue) -> Result<Vec<StageIncrement>> {
         // To note the keys that change is not worth it where a snapshot of all takes no time.
         let take = |Stage { shards, .. }: &mut Stage| {
-            let is_large = shards.is_paged() || shards.measure().bytes > large / 4;
+            let is_large = shards.has_keys_on_disk() || shards.measure().bytes > large / 4;
             shards.take_increment(is_large && shards.has_key(), pool)
         };
         self.flow.stages.iter_mut().map(take).collect()
@@ -41,9 +41,9 @@ impl IncrementalState for Stages {
             shards.restore(runs, size, time);
             return Ok(());
         }
-        let (spec, groups, allowance) =
-            (shards.spec.clone(), shards.key_groups(), shards.allowance());
-        read_runs(spec, runs, &groups, time, &allowance, &mut |StateChunk { table, rows }| {
+        let (spec, groups, spill_context) =
+            (shards.spec.clone(), shards.key_groups(), shards.spill_context());
+        read_runs(spec, runs, &groups, time, &spill_context, &mut |StateChunk { table, rows }| {
             self.load(Record { stage, part: table, rows }, pool)
         })
     }

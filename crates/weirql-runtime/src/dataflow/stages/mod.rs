@@ -15,7 +15,7 @@ pub use self::rounds::RoundMetrics;
 use super::chain::{ChainOutput, ChainRunner, OperatorChain, Target};
 use super::journal::StageJournal;
 use super::lineage::Lineage;
-use super::shards::Limiter;
+use super::shards::StateLimiter;
 use super::{Dataflow, Exchange, InputPort, Output, Stage};
 use crate::resident;
 use crate::{
@@ -39,7 +39,7 @@ struct Shared {
     sink: Box<dyn Sink>,
     /// Per stage, if there is a checkpoint: takes its input, so that a restart can give it again.
     journals: Vec<StageJournal>,
-    limiter: Limiter,
+    limiter: StateLimiter,
     /// For the next rows that a stage emits.
     context: SplitContext,
     /// Per stage, the rows that were late for it in this batch.
@@ -63,7 +63,7 @@ impl Stages {
     pub(super) fn new(mut flow: Dataflow, sink: Box<dyn Sink>) -> Self {
         let (journals, context, late) =
             (Vec::new(), SplitContext::default(), vec![0; flow.stages.len()]);
-        let limiter = Limiter::new(flow.budget.clone(), &mut flow.stages);
+        let limiter = StateLimiter::new(flow.budget.clone(), &mut flow.stages);
         Self { flow, shared: Shared { sink, journals, limiter, context, late }, rounds: Vec::new() }
     }
 

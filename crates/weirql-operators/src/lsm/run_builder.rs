@@ -6,10 +6,10 @@ use std::sync::Arc;
 use weirql_types::Result;
 
 use super::cursor::{Cursor, Wanted};
-use super::run::{Label, Level, Run, RunTimes, Segment};
+use super::run::{Run, RunTimes, RunView, Segment, SegmentKind};
 use super::run_writer::BlockWriter;
 use super::slot::{Pager, SlottedRows, slots_of};
-use super::{Allowance, RunWriter, first_to_compact};
+use super::{RunWriter, SpillContext, first_to_compact};
 use crate::{BatchTime, KEY_GROUPS};
 
 const MAX_SEGMENTS: usize = 48;
@@ -18,35 +18,40 @@ const SEGMENT_BYTES: usize = 64 << 20;
 
 /// Sorts each bufferful into segments of its own. The last stays in memory.
 #[derive(Default)]
-pub(super) struct Sorter {
+pub(super) struct RunBuilder {
     segments: Vec<Segment>,
     next_by_watermark: Option<i64>,
     /// The rows of each segment to come, and their bytes.
-    buffer: Vec<(Label, Vec<SlottedRows>, usize)>,
+    buffer: Vec<(SegmentKind, Vec<SlottedRows>, usize)>,
     pub(super) buffered_bytes: usize,
 }
 
-impl Sorter {
+impl RunBuilder {
     pub(super) fn is_empty(&self) -> bool {
         self.segments.is_empty() && self.buffer.is_empty()
     }
 
     /// Adds rows. Those of one key keep their order in each table, and across ports.
-    pub(super) fn add(&mut self, label: Label, rows: SlottedRows, to: &Allowance) -> Result<()> {
+    pub(super) fn add(
+        &mut self,
+        kind: SegmentKind,
+        rows: SlottedRows,
+        to: &SpillContext,
+    ) -> Result<()> {
         if rows.len() == 0 {
             return Ok(());
         }
         let bytes = rows.bytes();
-        let last = match label {
-            Label::Port(_) => self.buffer.last_mut(),
-            _ => self.buffer.iter_mut().rfind(|segment| segment.0 == label),
+        let last = match kind {
+            SegmentKind::Port(_) => self.buffer.last_mut(),
+            _ => self.buffer.iter_mut().rfind(|segment| segment.0 == kind),
         };
-        match last.filter(|(own, _, so_far)| *own == label && so_far + bytes <= SEGMENT_BYTES) {
+        match last.filter(|(own, _, so_far)| *own == kind && so_far + bytes <= SEGMENT_BYTES) {
             Some((_, parts, so_far)) => {
                 parts.push(rows);
                 *so_far += bytes;
             }
-            None => self.buffer.push((label, vec![rows], bytes)),
+            None => self.buffer.push((kind, vec![rows], bytes)),
         }
         self.buffered_bytes += bytes;
         if self.buffered_bytes < to.buffer_bytes() {
@@ -56,9 +61,9 @@ impl Sorter {
         self.merge_segments(to)
     }
 
-    /// Merges the newest segments if there are many of one label, since a reader holds a block of each.
-    fn merge_segments(&mut self, allowance: &Allowance) -> Result<()> {
-        let Some(last) = self.segments.chunk_by(|a, b| a.label == b.label).next_back() else {
+    /// Merges the newest segments if there are many of one kind, since a reader holds a block of each.
+    fn merge_segments(&mut self, context: &SpillContext) -> Result<()> {
+        let Some(last) = self.segments.chunk_by(|a, b| a.kind == b.kind).next_back() else {
             return Ok(());
         };
         let sizes = Vec::from_iter(last.iter().map(|segment| segment.blocks.len() as u64));
@@ -67,15 +72,15 @@ impl Sorter {
             return Ok(());
         };
         let run = Run::new(self.segments.split_off(first), RunTimes::default());
-        let mut cursor = Cursor::new(Level::new(Arc::new(run), slots_of(&(0..KEY_GROUPS))));
-        let (slots, bytes) = (cursor.level.slots.clone(), cursor.level.size().1);
-        let mut pager = Pager::new(slots, bytes, allowance.page_bytes());
-        let mut merged = RunWriter::to_spill_file(allowance);
+        let mut cursor = Cursor::new(RunView::new(Arc::new(run), slots_of(&(0..KEY_GROUPS))));
+        let (slots, bytes) = (cursor.view.slots.clone(), cursor.view.size().1);
+        let mut pager = Pager::new(slots, bytes, context.page_bytes());
+        let mut merged = RunWriter::to_spill_file(context);
         while let Some((_, mut found)) =
             pager.next(|at, left| cursor.find(at, Wanted::All, left))?
         {
-            while let Some((label, rows)) = cursor.read(&mut found)? {
-                merged.add(label, rows)?;
+            while let Some((kind, rows)) = cursor.read(&mut found)? {
+                merged.add(kind, rows)?;
             }
             merged.end_page()?;
         }
@@ -86,9 +91,9 @@ impl Sorter {
 
     fn flush(&mut self, mut writer: BlockWriter<'_>) -> Result<()> {
         writer.times.next_by_watermark = self.next_by_watermark;
-        for (label, parts, _) in take(&mut self.buffer) {
+        for (kind, parts, _) in take(&mut self.buffer) {
             let Some(rows) = SlottedRows::concat(parts)? else { continue };
-            let blocks = &mut self.segments.push_mut(Segment { label, blocks: Vec::new() }).blocks;
+            let blocks = &mut self.segments.push_mut(Segment { kind, blocks: Vec::new() }).blocks;
             writer.write(&rows.sorted()?, blocks)?;
         }
         (self.buffered_bytes, self.next_by_watermark) = (0, writer.times.next_by_watermark);
@@ -100,9 +105,9 @@ impl Sorter {
         mut self,
         saved: BatchTime,
         next_by_clock: Option<i64>,
-        allowance: &Allowance,
+        context: &SpillContext,
     ) -> Result<Run> {
-        let mut writer = BlockWriter::to_spill_file(allowance, allowance.block_bytes());
+        let mut writer = BlockWriter::to_spill_file(context, context.block_bytes());
         writer.memory_bytes = usize::MAX;
         self.flush(writer)?;
         let times = RunTimes { saved, next_by_watermark: self.next_by_watermark, next_by_clock };
@@ -120,22 +125,22 @@ mod tests {
 
     #[test]
     fn segments_stay_few_and_the_rows_of_a_key_keep_their_order() {
-        let (mut sorter, allowance) =
-            (Sorter::default(), Allowance { room: 0, ..Default::default() });
+        let (mut builder, context) =
+            (RunBuilder::default(), SpillContext { max_bytes: 0, ..Default::default() });
         for numbers in (0..200).map(|chunk| 1000 * chunk..1000 * (chunk + 1)) {
             let keys = Int64Array::from_iter_values(numbers.clone().map(|number| number % 777));
             let columns = [keys, Int64Array::from_iter_values(numbers)];
             let rows =
                 Changes::from_columns(columns.map(|it| Arc::new(it) as ArrayRef).into(), 1000);
             let rows = SlottedRows::new(rows.unwrap(), 1).unwrap();
-            sorter.add(Label::Port(0), rows, &allowance).unwrap();
+            builder.add(SegmentKind::Port(0), rows, &context).unwrap();
         }
-        let run = sorter.finish(BatchTime::default(), None, &allowance).unwrap();
+        let run = builder.finish(BatchTime::default(), None, &context).unwrap();
         assert!(run.segments.len() < MAX_SEGMENTS, "{}", run.segments.len());
         let slots = slots_of(&(0..KEY_GROUPS));
-        let mut cursor = Cursor::new(Level::new(Arc::new(run), slots.clone()));
-        let mut budget = usize::MAX;
-        let mut found = cursor.find(&slots, Wanted::All, &mut budget).unwrap().unwrap();
+        let mut cursor = Cursor::new(RunView::new(Arc::new(run), slots.clone()));
+        let mut bytes_left = usize::MAX;
+        let mut found = cursor.find(&slots, Wanted::All, &mut bytes_left).unwrap().unwrap();
         let mut next = Vec::from_iter(0..777);
         while let Some((_, SlottedRows { rows, .. })) = cursor.read(&mut found).unwrap() {
             for number in rows.rows.column(1).as_primitive::<Int64Type>().values() {
