@@ -60,7 +60,7 @@ impl Changes {
         self.range_bytes(0..self.len())
     }
 
-    /// The same, of a run of the rows.
+    /// The same, of a range of the rows.
     pub fn range_bytes(&self, rows: Range<usize>) -> usize {
         self.rows.columns().iter().map(|column| range_bytes(column, rows.clone())).sum()
     }
@@ -140,7 +140,7 @@ impl Changes {
         })
     }
 
-    /// A run of the rows.
+    /// A range of the rows.
     pub fn slice(&self, offset: usize, length: usize) -> Self {
         Self {
             rows: self.rows.slice(offset, length),
@@ -159,17 +159,17 @@ impl Changes {
         if parts.len() < 2 {
             return Ok(parts);
         }
-        let (mut chunks, mut run, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
+        let (mut chunks, mut pending, mut rows, mut bytes) = (Vec::new(), Vec::new(), 0, 0);
         for part in parts {
             let own = part.bytes();
             if rows + part.len() > CHUNK_ROWS || bytes + own > MAX_CHUNK_BYTES {
-                chunks.extend(Self::concat(&std::mem::take(&mut run))?);
+                chunks.extend(Self::concat(&std::mem::take(&mut pending))?);
                 (rows, bytes) = (0, 0);
             }
             (rows, bytes) = (rows + part.len(), bytes + own);
-            run.push(part);
+            pending.push(part);
         }
-        chunks.extend(Self::concat(&run)?);
+        chunks.extend(Self::concat(&pending)?);
         Ok(chunks)
     }
 
@@ -214,7 +214,7 @@ pub(crate) fn chunk_len(rows: usize, bytes: &dyn Fn(usize) -> usize) -> usize {
     len
 }
 
-/// Cuts `rows` rows into chunks, given the `bytes` of any run of them.
+/// Cuts `rows` rows into chunks, given the `bytes` of any range of them.
 ///
 /// To gather by id, those are the `gathered_bytes` of a `RowStore`, `KeyTable` or `KeyMap`.
 pub(crate) fn chunk_ranges(
@@ -229,7 +229,7 @@ pub(crate) fn chunk_ranges(
     })
 }
 
-/// Calls `each` with the items in order, a chunk at a time, given the `bytes` of any run of them.
+/// Calls `each` with the items in order, a chunk at a time, given the `bytes` of any range of them.
 pub(crate) fn in_chunks<T>(
     mut items: impl Iterator<Item = T>,
     bytes: impl Fn(&[T]) -> usize,
@@ -240,6 +240,7 @@ pub(crate) fn in_chunks<T>(
         if some.is_empty() {
             return Ok(());
         }
-        chunk_ranges(some.len(), |run| bytes(&some[run])).try_for_each(|run| each(&some[run]))?;
+        chunk_ranges(some.len(), |range| bytes(&some[range]))
+            .try_for_each(|range| each(&some[range]))?;
     }
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use weirql_types::{Error, Result};
 
 use crate::dataflow::default_memory_limit;
-use crate::memory_limit::LEAST_LIMIT;
+use crate::memory_limit::MIN_LIMIT;
 
 const READING_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -21,7 +21,7 @@ const GRACE_PERIOD: Duration = Duration::from_millis(500);
 const MAX_GAP: Duration = Duration::from_millis(250);
 
 /// The program's own code counts up to this. The system can drop those pages at any time.
-const MOST_FILE_BYTES: u64 = 40 << 20;
+const MAX_FILE_BYTES: u64 = 40 << 20;
 
 static WATCH: OnceLock<Watch> = OnceLock::new();
 
@@ -51,7 +51,7 @@ struct Readings {
 /// argument is true, and otherwise to the other threads.
 pub fn watch_resident_memory(limit: Option<u64>, collect: fn(bool)) {
     let (is_explicit, limit) = (limit.is_some(), limit.unwrap_or_else(default_memory_limit));
-    if limit >= LEAST_LIMIT {
+    if limit >= MIN_LIMIT {
         let readings = Mutex::new(Readings { last: Instant::now(), excess: 0, over_since: None });
         _ = WATCH.set(Watch { limit, is_explicit, collect, readings, excess: AtomicU64::new(0) });
     }
@@ -127,7 +127,7 @@ fn resident_bytes() -> u64 {
         let kilobytes = status.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB"));
         kilobytes.and_then(|text| text.trim().parse::<u64>().ok()).unwrap_or(0) << 10
     };
-    bytes("RssAnon:") + bytes("RssFile:").min(MOST_FILE_BYTES)
+    bytes("RssAnon:") + bytes("RssFile:").min(MAX_FILE_BYTES)
 }
 
 #[cfg(test)]

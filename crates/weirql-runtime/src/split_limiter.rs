@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use weirql_types::lock;
 
-use crate::memory_limit::{LEAST_SPLIT_BYTES, MemoryLimit};
+use crate::memory_limit::{MIN_SPLIT_BYTES, MemoryLimit};
 use crate::{SPLITS_PER_THREAD, resident};
 
-const MOST_SPLIT_BYTES: u64 = 256 << 20;
+const MAX_SPLIT_BYTES: u64 = 256 << 20;
 
 /// A query that has kept a permit this long may be waiting for its sink, or for another query. The
 /// permit then no longer keeps a query from having one split.
@@ -80,7 +80,7 @@ impl SplitLimiter {
         let mut state = lock(&self.permits.state);
         let has_room = queued < self.most_splits
             && state.waiting.is_empty()
-            && self.free(&state) >= LEAST_SPLIT_BYTES
+            && self.free(&state) >= MIN_SPLIT_BYTES
             && !resident::is_full();
         has_room.then(|| self.grant(&mut state))
     }
@@ -117,7 +117,7 @@ impl SplitLimiter {
     fn admits_first(&self, state: &State) -> bool {
         let (most, stalled_after) = match resident::is_full() {
             true => (1, STALLED_AFTER_WHEN_FULL),
-            false => (self.capacity / LEAST_SPLIT_BYTES, STALLED_AFTER),
+            false => (self.capacity / MIN_SPLIT_BYTES, STALLED_AFTER),
         };
         let active = state.granted.values().filter(|grant| grant.since.elapsed() < stalled_after);
         active.map(|grant| if grant.is_in_sink { 1 } else { 2 }).sum::<u64>() < 2 * most
@@ -132,7 +132,7 @@ impl SplitLimiter {
         let number = state.next_number;
         state.next_number += 1;
         let share = self.free(state) / (2 * self.most_splits as u64);
-        let bytes = share.clamp(LEAST_SPLIT_BYTES, MOST_SPLIT_BYTES);
+        let bytes = share.clamp(MIN_SPLIT_BYTES, MAX_SPLIT_BYTES);
         let (since, holder) = (Instant::now(), thread::current().id());
         state.granted.insert(number, Grant { since, bytes, holder, is_in_sink: false });
         SplitPermit { permits: self.permits.clone(), number, bytes }
@@ -172,7 +172,7 @@ mod tests {
     use std::iter::from_fn;
 
     use super::*;
-    use crate::memory_limit::LEAST_LIMIT;
+    use crate::memory_limit::MIN_LIMIT;
 
     fn two_queries(limit: u64) -> [SplitLimiter; 2] {
         let permits = Arc::<Permits>::default();
@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn queries_share_the_bytes_until_a_permit_is_dropped() {
-        let [first, second] = two_queries(LEAST_LIMIT);
+        let [first, second] = two_queries(MIN_LIMIT);
         let mut all: Vec<_> = from_fn(|| first.try_acquire(0)).collect();
         assert_eq!(all.len(), 3);
         assert!(second.try_acquire(0).is_none());
@@ -191,14 +191,14 @@ mod tests {
 
     #[test]
     fn a_query_gets_one_split_although_another_keeps_every_permit() {
-        let [stalled, other] = two_queries(LEAST_LIMIT);
+        let [stalled, other] = two_queries(MIN_LIMIT);
         let _all: Vec<_> = from_fn(|| stalled.try_acquire(0)).collect();
-        assert_eq!(thread::spawn(move || other.acquire()).join().unwrap().bytes, LEAST_SPLIT_BYTES);
+        assert_eq!(thread::spawn(move || other.acquire()).join().unwrap().bytes, MIN_SPLIT_BYTES);
     }
 
     #[test]
     fn a_query_in_its_sink_leaves_room_for_another() {
-        let [slow, other] = two_queries(LEAST_LIMIT);
+        let [slow, other] = two_queries(MIN_LIMIT);
         let _all: Vec<_> = from_fn(|| slow.try_acquire(0)).collect();
         slow.permits.set_in_sink(true);
         assert!(other.admits_first(&lock(&other.permits.state)));
@@ -206,17 +206,17 @@ mod tests {
 
     #[test]
     fn a_table_does_not_queue_behind_those_that_wait_for_its_parent() {
-        let [parent, table] = two_queries(LEAST_LIMIT);
+        let [parent, table] = two_queries(MIN_LIMIT);
         let _all: Vec<_> = from_fn(|| parent.try_acquire(0)).collect();
         let other = thread::spawn(|| ()).thread().clone();
         lock(&parent.permits.state).waiting.push_back(other);
-        assert_eq!(table.acquire().bytes, LEAST_SPLIT_BYTES);
+        assert_eq!(table.acquire().bytes, MIN_SPLIT_BYTES);
     }
 
     #[test]
     fn a_large_limit_gives_larger_permits_and_no_more_than_the_threads_can_use() {
         let [query, _] = two_queries(8 << 30);
-        assert_eq!(query.acquire().bytes, MOST_SPLIT_BYTES);
+        assert_eq!(query.acquire().bytes, MAX_SPLIT_BYTES);
         assert!(query.try_acquire(2 * SPLITS_PER_THREAD).is_none());
     }
 }

@@ -27,7 +27,7 @@ pub fn packed_bytes(column: &dyn Array) -> usize {
     }
 }
 
-/// The [`column_bytes`] of a run of rows.
+/// The [`column_bytes`] of a range of rows.
 pub fn range_bytes(column: &dyn Array, rows: Range<usize>) -> usize {
     let count = rows.len();
     if let Some(width) = fixed_width(column.data_type()) {

@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// A batch loads at least so many rows of state that would all fit in memory.
-const LEAST_LOADED_ROWS: usize = 32 << 10;
+const MIN_LOADED_ROWS: usize = 32 << 10;
 
 /// An operator whose keys may be on disk. It has the calls of an [`Operator`].
 ///
@@ -288,7 +288,7 @@ impl KeyedState {
         // The first result after a restart does not wait for this.
         let has_emitted = !self.ended.is_muted;
         if std::mem::replace(&mut self.on_disk_mut().has_emitted, has_emitted) && self.fits() {
-            self.load_more(LEAST_LOADED_ROWS.max(2 * missed))?;
+            self.load_more(MIN_LOADED_ROWS.max(2 * missed))?;
         }
         self.on_disk_mut().count_run_bytes();
         let bytes = |runs: &[RunView]| runs.iter().map(|view| view.size().1).sum::<u64>();

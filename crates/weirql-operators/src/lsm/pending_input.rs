@@ -11,7 +11,7 @@ use crate::{CHUNK_ROWS, OperatorSpec, Watermark};
 /// How many times the bytes of its rows a key is taken to need in memory.
 const EXPANSION: u64 = 2;
 /// Fewer rows than this are never put off, so the size of small state is always exact.
-const LEAST_DEFERRED_ROWS: u64 = CHUNK_ROWS as u64;
+const MIN_DEFERRED_ROWS: u64 = CHUNK_ROWS as u64;
 
 /// It waits for the end of its batch, or if it has no output yet, perhaps for a later batch.
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl PendingInput {
         let (rows, bytes) = (self.rows - self.deferred.0, self.bytes - self.deferred.1);
         self.deferred = (self.rows, self.bytes);
         let is_due = self.is_urgent || watermark.has_reached(self.due.unwrap_or(i64::MAX));
-        let is_many = rows >= LEAST_DEFERRED_ROWS && !is_few(bytes, context);
+        let is_many = rows >= MIN_DEFERRED_ROWS && !is_few(bytes, context);
         !is_due && is_many && self.bytes < most_bytes
     }
 }

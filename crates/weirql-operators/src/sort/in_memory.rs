@@ -5,7 +5,7 @@ use arrow::array::UInt32Array;
 use weirql_types::Result;
 
 use super::SortKey;
-use super::source::{Position, Source, encode_keys, gather, positions};
+use super::chunk::{Position, SortChunk, encode_keys, gather, positions};
 use crate::state::leading_bytes;
 use crate::{CHUNK_ROWS, Changes};
 
@@ -14,7 +14,7 @@ type Entry = ([u64; 2], Position);
 
 /// Sorted rows, which are copied out a chunk at a time.
 pub(super) struct InMemorySort {
-    sources: Vec<Source>,
+    chunks: Vec<SortChunk>,
     order: std::vec::IntoIter<Entry>,
 }
 
@@ -23,7 +23,7 @@ impl InMemorySort {
     pub(super) fn new(chunks: Vec<Changes>, keys: &[SortKey], keep: usize) -> Result<Self> {
         let chunks = Changes::coalesce(chunks)?;
         let order = order(&chunks, keys, keep)?.into_iter();
-        Ok(Self { sources: chunks.into_iter().map(Source::new).collect(), order })
+        Ok(Self { chunks: chunks.into_iter().map(SortChunk::new).collect(), order })
     }
 
     /// Roughly the memory that `rows` take while they are sorted.
@@ -44,12 +44,12 @@ impl InMemorySort {
         let (mut taken, mut bytes) = (Vec::with_capacity(self.order.len().min(CHUNK_ROWS)), 0);
         while taken.len() < CHUNK_ROWS
             && bytes < max_bytes
-            && let Some((_, position @ (source, row))) = self.order.next()
+            && let Some((_, position @ (chunk, row))) = self.order.next()
         {
-            bytes += self.sources[source as usize].row_bytes(row as usize);
+            bytes += self.chunks[chunk as usize].row_bytes(row as usize);
             taken.push(position);
         }
-        (!taken.is_empty()).then(|| gather(&self.sources, &taken)).transpose()
+        (!taken.is_empty()).then(|| gather(&self.chunks, &taken)).transpose()
     }
 }
 
@@ -58,13 +58,13 @@ fn order(chunks: &[Changes], keys: &[SortKey], keep: usize) -> Result<Vec<Entry>
     let encoded = encoded.collect::<Result<Vec<_>>>()?;
     let prefix = |bytes: &[u8]| [leading_bytes(bytes), bytes.get(8..).map_or(0, leading_bytes)];
     let mut order = Vec::with_capacity(chunks.iter().map(Changes::len).sum());
-    for (source, rows) in encoded.iter().enumerate() {
+    for (chunk, rows) in encoded.iter().enumerate() {
         let prefixes = rows.iter().map(|row| prefix(row.data()));
-        order.extend(prefixes.zip(positions(source, rows.num_rows())));
+        order.extend(prefixes.zip(positions(chunk, rows.num_rows())));
     }
     // If the prefixes are the whole keys, rows that tie need not be looked at.
     let are_whole = encoded.iter().all(|rows| rows.iter().all(|row| row.data().len() <= 16));
-    let key = |(source, row): Position| encoded[source as usize].row(row as usize).data();
+    let key = |(chunk, row): Position| encoded[chunk as usize].row(row as usize).data();
     let compare = |(a_prefix, a): &Entry, (b_prefix, b): &Entry| {
         let rest = || if are_whole { a.cmp(b) } else { key(*a).cmp(key(*b)).then(a.cmp(b)) };
         a_prefix.cmp(b_prefix).then_with(rest)

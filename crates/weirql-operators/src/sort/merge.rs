@@ -7,7 +7,7 @@ use arrow::row::Rows;
 use weirql_types::{Blob, Result, SpillFile};
 
 use super::SortKey;
-use super::source::{Source, encode_keys, gather};
+use super::chunk::{SortChunk, encode_keys, gather};
 use crate::{CHUNK_ROWS, Changes};
 
 /// Rows in order, as blocks in the spill file. No block is empty.
@@ -43,8 +43,8 @@ impl Run {
 struct Cursor {
     /// The run's number. Of rows that tie, that of the earlier run comes first.
     run: usize,
-    /// Its block among the sources, and that block's keys.
-    source: usize,
+    /// Its block among the chunks, and that block's keys.
+    chunk: usize,
     keys: Rows,
     row: usize,
 }
@@ -59,7 +59,7 @@ impl Cursor {
 pub(super) struct Merge {
     keys: Vec<SortKey>,
     runs: Vec<Run>,
-    sources: Vec<Source>,
+    chunks: Vec<SortChunk>,
     /// By run, while it has rows.
     cursors: Vec<Option<Cursor>>,
     /// The runs that have rows, with the one whose row comes next at the end.
@@ -72,8 +72,8 @@ impl Merge {
     /// A merge that yields the first `keep` rows.
     pub(super) fn new(runs: Vec<Run>, keys: &[SortKey], keep: usize) -> Result<Self> {
         let cursors = runs.iter().map(|_| None).collect();
-        let (keys, sources, queue) = (keys.to_vec(), Vec::new(), Vec::new());
-        let mut merge = Self { keys, runs, sources, cursors, queue, wanted: keep };
+        let (keys, chunks, queue) = (keys.to_vec(), Vec::new(), Vec::new());
+        let mut merge = Self { keys, runs, chunks, cursors, queue, wanted: keep };
         for run in 0..merge.runs.len() {
             merge.read_block(run)?;
             merge.enqueue(run);
@@ -89,8 +89,8 @@ impl Merge {
             && let Some(run) = self.queue.pop()
         {
             let cursor = self.cursors[run].as_mut().expect("a queued run has rows");
-            bytes += self.sources[cursor.source].row_bytes(cursor.row);
-            taken.push((cursor.source as u32, cursor.row as u32));
+            bytes += self.chunks[cursor.chunk].row_bytes(cursor.row);
+            taken.push((cursor.chunk as u32, cursor.row as u32));
             cursor.row += 1;
             if cursor.row == cursor.keys.num_rows() {
                 self.read_block(run)?;
@@ -98,22 +98,22 @@ impl Merge {
             self.enqueue(run);
         }
         self.wanted -= taken.len();
-        let chunk = (!taken.is_empty()).then(|| gather(&self.sources, &taken)).transpose()?;
-        let mut sources: Vec<_> = self.sources.drain(..).map(Some).collect();
+        let merged = (!taken.is_empty()).then(|| gather(&self.chunks, &taken)).transpose()?;
+        let mut chunks: Vec<_> = self.chunks.drain(..).map(Some).collect();
         for cursor in self.cursors.iter_mut().flatten() {
-            self.sources.extend(sources[cursor.source].take());
-            cursor.source = self.sources.len() - 1;
+            self.chunks.extend(chunks[cursor.chunk].take());
+            cursor.chunk = self.chunks.len() - 1;
         }
-        Ok(chunk)
+        Ok(merged)
     }
 
     fn read_block(&mut self, run: usize) -> Result<()> {
         self.cursors[run] = None;
         if let Some(blob) = self.runs[run].blocks.pop_front() {
             let rows = Changes::read(&blob)?;
-            let (source, keys) = (self.sources.len(), encode_keys(&rows, &self.keys)?);
-            self.cursors[run] = Some(Cursor { run, source, keys, row: 0 });
-            self.sources.push(Source::new(rows));
+            let (chunk, keys) = (self.chunks.len(), encode_keys(&rows, &self.keys)?);
+            self.cursors[run] = Some(Cursor { run, chunk, keys, row: 0 });
+            self.chunks.push(SortChunk::new(rows));
         }
         Ok(())
     }

@@ -1,9 +1,9 @@
 //! `ORDER BY`, over the result of one micro-batch or over all input.
 
+mod chunk;
 mod external;
 mod in_memory;
 mod merge;
-mod source;
 #[cfg(test)]
 mod tests;
 

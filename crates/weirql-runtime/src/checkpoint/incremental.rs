@@ -14,7 +14,7 @@ use weirql_operators::lsm::{first_to_compact, merge_runs};
 use weirql_types::{Error, Result};
 
 use super::CommitMetadata;
-use super::job::Job;
+use super::background_task::BackgroundTask;
 use super::stored_run::{RunStore, StoredRun};
 use crate::{IncrementalState, JobQueue, StageIncrement, StageInfo};
 
@@ -45,7 +45,7 @@ pub(super) struct IncrementalSnapshots {
     recurring_bytes: u64,
     writing: VecDeque<Snapshot>,
     compaction: Option<Compaction>,
-    verification: Option<Job<()>>,
+    verification: Option<BackgroundTask<()>>,
 }
 
 /// A snapshot whose runs are being written.
@@ -53,13 +53,13 @@ struct Snapshot {
     position: LogPosition,
     metadata: Box<RawValue>,
     stages: Vec<StageInfo>,
-    job: Job<Vec<Option<StoredRun>>>,
+    task: BackgroundTask<Vec<Option<StoredRun>>>,
 }
 
 struct Compaction {
     operator: usize,
     replaced: Range<usize>,
-    job: Job<Option<StoredRun>>,
+    task: BackgroundTask<Option<StoredRun>>,
 }
 
 impl IncrementalSnapshots {
@@ -93,16 +93,16 @@ impl IncrementalSnapshots {
         }
         self.newest = Some(log.snapshot_position());
         let is_small = runs.iter().map(|run| run.name.bytes).sum::<u64>() <= VERIFIED_AT_START;
-        let job = Job::start(is_small || self.is_synchronous, move |is_cancelled| {
+        let task = BackgroundTask::start(is_small || self.is_synchronous, move |is_cancelled| {
             runs.iter().try_for_each(|run| run.verify(is_cancelled))
         });
-        self.verification = Some(job?);
-        self.verification.take_if(|job| job.is_done()).map_or(Ok(()), Job::wait)
+        self.verification = Some(task?);
+        self.verification.take_if(|task| task.is_done()).map_or(Ok(()), BackgroundTask::wait)
     }
 
     /// Waits until all the restored runs have been checked.
     pub(super) fn await_verification(&mut self) -> Result<()> {
-        self.verification.take().map_or(Ok(()), Job::wait)
+        self.verification.take().map_or(Ok(()), BackgroundTask::wait)
     }
 
     /// Whether a snapshot is worth its cost. One costs the query nothing while it `is_idle`.
@@ -142,7 +142,7 @@ impl IncrementalSnapshots {
         metadata.state.iter_mut().zip(&stages).for_each(|(size, stage)| size.0 = stage.rows);
         let metadata =
             to_raw_value(metadata).map_err(|cause| Error::internal(cause.to_string()))?;
-        let job = Job::start(self.is_synchronous, move |is_cancelled| {
+        let task = BackgroundTask::start(self.is_synchronous, move |is_cancelled| {
             let write = |(operator, StageIncrement { info, shards }): (usize, StageIncrement)| {
                 store.write((operator, info.time), &info.spill_context, is_cancelled, |run| {
                     shards.into_iter().try_for_each(|shard| shard.write(&info.spill_context, run))
@@ -151,17 +151,17 @@ impl IncrementalSnapshots {
             increments.into_iter().enumerate().map(write).collect()
         })?;
         self.newest = Some(position);
-        self.writing.push_back(Snapshot { position, metadata, stages, job });
+        self.writing.push_back(Snapshot { position, metadata, stages, task });
         Ok(())
     }
 
     /// Takes up the results of the threads that are done.
     pub(super) fn poll(&mut self, log: &mut Log) -> Result<()> {
-        self.verification.take_if(|job| job.is_done()).map_or(Ok(()), Job::wait)?;
-        if self.compaction.as_ref().is_some_and(|compaction| compaction.job.is_done()) {
+        self.verification.take_if(|task| task.is_done()).map_or(Ok(()), BackgroundTask::wait)?;
+        if self.compaction.as_ref().is_some_and(|compaction| compaction.task.is_done()) {
             self.await_compaction()?;
         }
-        while self.writing.front().is_some_and(|snapshot| snapshot.job.is_done()) {
+        while self.writing.front().is_some_and(|snapshot| snapshot.task.is_done()) {
             self.install(log, false)?;
         }
         Ok(())
@@ -178,12 +178,12 @@ impl IncrementalSnapshots {
 
     /// Waits for the oldest snapshot that is being written, and puts it in place.
     fn install(&mut self, log: &mut Log, is_last: bool) -> Result<()> {
-        let Some(Snapshot { position, metadata, stages, job }) = self.writing.pop_front() else {
+        let Some(Snapshot { position, metadata, stages, task }) = self.writing.pop_front() else {
             return Ok(());
         };
         self.runs.resize(stages.len(), Vec::new());
         self.recurring_bytes = 0;
-        for (operator, (run, info)) in job.wait()?.into_iter().zip(&stages).enumerate() {
+        for (operator, (run, info)) in task.wait()?.into_iter().zip(&stages).enumerate() {
             if info.is_full {
                 self.cancel_compaction(|of| of == operator);
                 self.discard_unnamed(|run| run.name.operator == operator);
@@ -229,22 +229,22 @@ impl IncrementalSnapshots {
         if let Some((operator, info, first)) = due.filter(|_| self.compaction.is_none()) {
             let (store, all) = (self.store.clone(), &self.runs[operator]);
             let runs = Vec::from_iter(all[first..].iter().map(|stored| Arc::clone(&stored.run)));
-            let job = Job::start(self.is_synchronous, move |is_cancelled| {
+            let task = BackgroundTask::start(self.is_synchronous, move |is_cancelled| {
                 let StageInfo { spec, time, spill_context, .. } = info;
                 store.write((operator, time), &spill_context, is_cancelled, |run| {
                     merge_runs(spec, &runs, first > 0, time, &spill_context, run)
                 })
             })?;
-            self.compaction = Some(Compaction { operator, replaced: first..all.len(), job });
+            self.compaction = Some(Compaction { operator, replaced: first..all.len(), task });
         }
         Ok(self.compaction.is_some())
     }
 
     fn await_compaction(&mut self) -> Result<()> {
-        let Some(Compaction { operator, replaced, job }) = self.compaction.take() else {
+        let Some(Compaction { operator, replaced, task }) = self.compaction.take() else {
             return Ok(());
         };
-        let merged = job.wait()?;
+        let merged = task.wait()?;
         let replaced = Vec::from_iter(self.runs[operator].splice(replaced, merged.clone()));
         self.discard_unnamed(|run| replaced.iter().any(|it| Arc::ptr_eq(&it.run, &run.run)));
         self.unnamed.extend(merged);
@@ -253,7 +253,7 @@ impl IncrementalSnapshots {
 
     fn cancel_compaction(&mut self, is_of: impl Fn(usize) -> bool) {
         let cancelled = self.compaction.take_if(|compaction| is_of(compaction.operator));
-        let merged = cancelled.and_then(|compaction| compaction.job.cancel().ok()).flatten();
+        let merged = cancelled.and_then(|compaction| compaction.task.cancel().ok()).flatten();
         merged.into_iter().for_each(|run| self.store.folder.discard(&run.name));
     }
 
@@ -266,8 +266,8 @@ impl IncrementalSnapshots {
     pub(super) fn clear(&mut self) {
         self.cancel_compaction(|_| true);
         self.discard_unnamed(|_| true);
-        for Snapshot { job, .. } in self.writing.drain(..) {
-            let written = job.cancel().into_iter().flatten().flatten();
+        for Snapshot { task, .. } in self.writing.drain(..) {
+            let written = task.cancel().into_iter().flatten().flatten();
             written.for_each(|run| self.store.folder.discard(&run.name));
         }
         (self.runs, self.newest, self.recurring_bytes) = (Vec::new(), None, 0);

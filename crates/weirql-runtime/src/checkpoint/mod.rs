@@ -3,13 +3,13 @@
 //! State is logged as the input that changed it, and recovered by giving the operators that input
 //! again, so an operator needs no code of its own to be checkpointed incrementally.
 
+mod background_task;
 mod check;
 mod commit;
 mod difference;
 mod dropped_calls;
 mod incremental;
 mod inspect;
-mod job;
 mod metadata;
 mod positions;
 mod reconcile;

@@ -8,7 +8,7 @@ use weirql_operators::{BatchTime, Changes};
 use weirql_types::{Error, Result};
 
 use super::DroppedColumns;
-use super::job::IsCancelled;
+use super::background_task::IsCancelled;
 use crate::Record;
 
 /// A run in the checkpoint.

@@ -43,8 +43,8 @@ pub struct SharedMemory {
 struct Account {
     /// The bytes of the operators, by dataflow.
     states: Mutex<Vec<u64>>,
-    /// The bytes of the static tables.
-    tables: AtomicU64,
+    /// The bytes of its [`Reservation`]s.
+    reserved: AtomicU64,
 }
 
 /// One dataflow's share.
@@ -57,7 +57,7 @@ pub(super) struct Budget {
     slot: usize,
 }
 
-/// Memory that cannot spill, such as a static table's. It counts until this is dropped.
+/// Memory outside operators: a static table or a `memory` sink. It counts until this is dropped.
 #[derive(Debug)]
 pub struct Reservation {
     budget: Arc<Budget>,
@@ -106,7 +106,7 @@ impl Budget {
 
     /// The most bytes of state that cannot spill.
     pub(super) fn max_room(&self) -> u64 {
-        let whole = self.share().saturating_sub(self.account.tables.load(Relaxed));
+        let whole = self.share().saturating_sub(self.account.reserved.load(Relaxed));
         let states = lock(&self.account.states);
         let others = states.iter().enumerate().filter(|(slot, _)| *slot != self.slot);
         portion(whole, others.map(|(_, bytes)| *bytes))
@@ -144,7 +144,7 @@ impl Budget {
         let others =
             all.iter().filter_map(Weak::upgrade).filter(|it| !Arc::ptr_eq(it, &self.account));
         let buffered =
-            |it: Arc<Account>| it.tables.load(Relaxed) + lock(&it.states).iter().sum::<u64>();
+            |it: Arc<Account>| it.reserved.load(Relaxed) + lock(&it.states).iter().sum::<u64>();
         portion(MemoryLimit(self.limit()).state(), others.map(buffered))
     }
 }
@@ -168,7 +168,7 @@ impl Reservation {
     /// set. Under the default limit, it only takes room from other state.
     pub fn set(&mut self, bytes: u64) -> Result<()> {
         self.note(bytes);
-        let taken = self.budget.account.tables.load(Relaxed);
+        let taken = self.budget.account.reserved.load(Relaxed);
         if self.budget.limit.is_none() || taken <= self.budget.share() {
             return Ok(());
         }
@@ -177,15 +177,15 @@ impl Reservation {
 
     /// The same for a holder that keeps within [`Self::room`] by itself.
     pub(super) fn note(&mut self, bytes: u64) {
-        let tables = &self.budget.account.tables;
-        tables.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);
-        tables.fetch_add(bytes, Relaxed);
+        let reserved = &self.budget.account.reserved;
+        reserved.fetch_sub(std::mem::replace(&mut self.bytes, bytes), Relaxed);
+        reserved.fetch_add(bytes, Relaxed);
     }
 
     /// The bytes that it may grow to. State that fills the query's share makes way for a quarter.
     pub(super) fn room(&self) -> u64 {
         let Budget { account, .. } = &*self.budget;
-        let others = account.tables.load(Relaxed) - self.bytes;
+        let others = account.reserved.load(Relaxed) - self.bytes;
         let free = self.budget.share().saturating_sub(others);
         free.saturating_sub(lock(&account.states).iter().sum()).max(free / 4)
     }
@@ -193,7 +193,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.account.tables.fetch_sub(self.bytes, Relaxed);
+        self.budget.account.reserved.fetch_sub(self.bytes, Relaxed);
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use weirql_types::{Blob, Error, Result, SpillFile};
 
 /// Records are written, and merged, this many bytes at a time.
-const PAGE_BYTES: usize = 32 << 10;
+const BLOCK_BYTES: usize = 32 << 10;
 
 /// One row. It is stored as its hash, a word with its length and whether it has a position, any
 /// position, and its bytes.
@@ -68,44 +68,44 @@ impl<'a> Record<'a> {
     }
 }
 
-/// Writes records in pages, each of which has whole records.
-pub(super) struct PageWriter {
+/// Writes records in blocks, each of which has whole records.
+pub(super) struct BlockWriter {
     file: Arc<SpillFile>,
-    pages: Vec<Blob>,
-    page: Vec<u8>,
+    blocks: Vec<Blob>,
+    block: Vec<u8>,
 }
 
-impl PageWriter {
+impl BlockWriter {
     pub(super) fn new(file: &Arc<SpillFile>) -> Self {
-        Self { file: file.clone(), pages: Vec::new(), page: Vec::new() }
+        Self { file: file.clone(), blocks: Vec::new(), block: Vec::new() }
     }
 
-    /// Gives the record's page, and its offset there.
+    /// Gives the record's block, and its offset there.
     pub(super) fn push(&mut self, record: Record<'_>) -> Result<(u32, u32)> {
-        if self.page.len() + record.size() > PAGE_BYTES {
+        if self.block.len() + record.size() > BLOCK_BYTES {
             self.flush()?;
         }
-        let place = (self.pages.len() as u32, self.page.len() as u32);
-        record.write(&mut self.page);
+        let place = (self.blocks.len() as u32, self.block.len() as u32);
+        record.write(&mut self.block);
         Ok(place)
     }
 
     pub(super) fn finish(mut self) -> Result<Vec<Blob>> {
         self.flush()?;
-        Ok(self.pages)
+        Ok(self.blocks)
     }
 
     fn flush(&mut self) -> Result<()> {
-        if !self.page.is_empty() {
-            self.pages.push(self.file.write(&self.page)?);
-            self.page.clear();
+        if !self.block.is_empty() {
+            self.blocks.push(self.file.write(&self.block)?);
+            self.block.clear();
         }
         Ok(())
     }
 }
 
 /// A stable sort of records by hash and then by position.
-pub(super) struct Sorter {
+pub(super) struct RecordSorter {
     file: Arc<SpillFile>,
     /// The memory that it may take.
     room: usize,
@@ -113,18 +113,18 @@ pub(super) struct Sorter {
     buffer: Vec<u8>,
     /// Their hashes, offsets and positions.
     entries: Vec<(u32, u32, i64)>,
-    /// The pages of each sorted run, from the oldest run on.
+    /// The blocks of each sorted run, from the oldest run on.
     runs: Vec<Vec<Blob>>,
 }
 
-/// Reads a run, and frees each page that it has read.
+/// Reads a run, and frees each block that it has read.
 struct RunReader {
-    pages: std::vec::IntoIter<Blob>,
-    page: Vec<u8>,
+    blocks: std::vec::IntoIter<Blob>,
+    block: Vec<u8>,
     offset: usize,
 }
 
-impl Sorter {
+impl RecordSorter {
     pub(super) fn new(file: &Arc<SpillFile>, room: usize) -> Self {
         let (buffer, entries, runs) = Default::default();
         Self { file: file.clone(), room, buffer, entries, runs }
@@ -151,9 +151,9 @@ impl Sorter {
         while fan_in(&runs, room) < runs.len() {
             let mut rest = std::mem::take(&mut runs);
             while !rest.is_empty() {
-                let (mut pages, count) = (PageWriter::new(&file), fan_in(&rest, room));
-                merge(rest.drain(..count).collect(), &mut |record| pages.push(record).map(drop))?;
-                runs.push(pages.finish()?);
+                let (mut blocks, count) = (BlockWriter::new(&file), fan_in(&rest, room));
+                merge(rest.drain(..count).collect(), &mut |record| blocks.push(record).map(drop))?;
+                runs.push(blocks.finish()?);
             }
         }
         merge(runs, each)
@@ -161,18 +161,18 @@ impl Sorter {
 
     fn write_run(&mut self) -> Result<()> {
         self.entries.sort_unstable_by_key(|&(hash, offset, position)| (hash, position, offset));
-        let mut pages = PageWriter::new(&self.file);
+        let mut blocks = BlockWriter::new(&self.file);
         for (_, offset, _) in self.entries.drain(..) {
             let record = Record::first(&self.buffer[offset as usize..]);
-            pages.push(record.expect("an entry is the start of a record"))?;
+            blocks.push(record.expect("an entry is the start of a record"))?;
         }
         self.buffer.clear();
-        self.runs.push(pages.finish()?);
+        self.runs.push(blocks.finish()?);
         Ok(())
     }
 }
 
-/// How many of the first `runs` are merged at once. That takes a page of each.
+/// How many of the first `runs` are merged at once. That takes a block of each.
 fn fan_in(runs: &[Vec<Blob>], room: usize) -> usize {
     let mut bytes = 0;
     let fits = |run: &&Vec<Blob>| {
@@ -184,7 +184,8 @@ fn fan_in(runs: &[Vec<Blob>], room: usize) -> usize {
 
 /// Of equal records, those of an earlier run come first.
 fn merge(runs: Vec<Vec<Blob>>, each: &mut dyn FnMut(Record<'_>) -> Result<()>) -> Result<()> {
-    let reader = |run: Vec<Blob>| RunReader { pages: run.into_iter(), page: Vec::new(), offset: 0 };
+    let reader =
+        |run: Vec<Blob>| RunReader { blocks: run.into_iter(), block: Vec::new(), offset: 0 };
     let mut readers: Vec<_> = runs.into_iter().map(reader).collect();
     let mut heads = BinaryHeap::new();
     for (run, reader) in readers.iter_mut().enumerate() {
@@ -206,11 +207,11 @@ fn merge(runs: Vec<Vec<Blob>>, each: &mut dyn FnMut(Record<'_>) -> Result<()>) -
 
 impl RunReader {
     fn peek(&mut self) -> Result<Option<Record<'_>>> {
-        if self.offset == self.page.len()
-            && let Some(page) = self.pages.next()
+        if self.offset == self.block.len()
+            && let Some(block) = self.blocks.next()
         {
-            (self.page, self.offset) = (page.read(0..page.size())?, 0);
+            (self.block, self.offset) = (block.read(0..block.size())?, 0);
         }
-        Ok(Record::first(&self.page[self.offset..]))
+        Ok(Record::first(&self.block[self.offset..]))
     }
 }

@@ -1,7 +1,7 @@
 //! A table on disk: its rows in order of their keys' hashes, with a sparse index in memory.
 //!
-//! A row of the stream reads the blocks that its hash falls in, which is one small block unless the
-//! key has many rows. Only the rows that have its key are decoded.
+//! A row of the stream reads the records of the index entries that its hash falls in, which is one
+//! entry unless the key has many rows. Only the rows that have its key are decoded.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,12 +16,12 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::columns::TableColumns;
 use super::matches::Matches;
 use super::probe::{Probe, ProbeKeys};
-use super::records::{PageWriter, Record, Sorter};
+use super::records::{BlockWriter, Record, RecordSorter};
 use super::{Lookup, LookupKind};
 use crate::{Changes, OUTPUT_ROWS_PER_CALL, StepOutput};
 
-/// Reading less than this saves little of the system call. Blocks are larger if the index would not fit.
-const MIN_BLOCK_BYTES: usize = 1 << 10;
+/// Reading less than this saves little of the system call. An entry covers more if the index would not fit.
+const MIN_COVERED_BYTES: usize = 1 << 10;
 /// The least and the most memory for the sort, and after it for the index.
 const ROOM: Range<usize> = 16 << 10..256 << 20;
 /// The rows that have been fetched are joined once they take this much.
@@ -29,17 +29,17 @@ const FETCHED_BYTES: usize = 2 * CHUNK_BYTES;
 
 pub(super) struct SpilledTable {
     format: RowFormat,
-    pages: Vec<Blob>,
-    blocks: Vec<Block>,
-    /// For an `ASOF` join, the position of each block's first record.
+    blocks: Vec<Blob>,
+    entries: Vec<IndexEntry>,
+    /// For an `ASOF` join, the position of each entry's first record.
     positions: Vec<i64>,
 }
 
-/// Consecutive records of one page. It ends where the next block begins.
-struct Block {
+/// It covers consecutive records of one block, up to where the next entry begins.
+struct IndexEntry {
     first_hash: u32,
     last_hash: u32,
-    page: u32,
+    block: u32,
     offset: u32,
 }
 
@@ -52,7 +52,7 @@ struct RowFormat {
 pub(super) struct SpilledTableWriter {
     format: RowFormat,
     file: Arc<SpillFile>,
-    sorter: Sorter,
+    sorter: RecordSorter,
     room: usize,
     /// Of all the records.
     bytes: usize,
@@ -87,7 +87,7 @@ impl SpilledTableWriter {
                 keys: converter(lookup.key_types.clone())?,
                 values: converter(stored.collect())?,
             },
-            sorter: Sorter::new(&file, room),
+            sorter: RecordSorter::new(&file, room),
             file,
             room,
             bytes: 0,
@@ -124,38 +124,39 @@ impl SpilledTableWriter {
     }
 
     pub(super) fn finish(self) -> Result<SpilledTable> {
-        let entry_bytes = size_of::<Block>() + usize::from(self.has_positions) * size_of::<i64>();
-        let block_bytes = (self.bytes / (self.room / entry_bytes)).max(MIN_BLOCK_BYTES);
-        let (mut pages, mut previous) = (PageWriter::new(&self.file), Vec::new());
-        let (mut blocks, mut positions) = (Vec::<Block>::new(), Vec::new());
+        let entry_bytes =
+            size_of::<IndexEntry>() + usize::from(self.has_positions) * size_of::<i64>();
+        let covered_bytes = (self.bytes / (self.room / entry_bytes)).max(MIN_COVERED_BYTES);
+        let (mut blocks, mut previous) = (BlockWriter::new(&self.file), Vec::new());
+        let (mut entries, mut positions) = (Vec::<IndexEntry>::new(), Vec::new());
         self.sorter.finish(&mut |record| {
             if self.drops_repeats {
-                if !blocks.is_empty() && previous == record.row {
+                if !entries.is_empty() && previous == record.row {
                     return Ok(());
                 }
                 record.row.clone_into(&mut previous);
             }
-            let ((page, offset), hash) = (pages.push(record)?, record.hash);
-            let fits = |block: &&mut Block| {
-                block.page == page
-                    && (offset - block.offset) as usize + record.size() <= block_bytes
+            let ((block, offset), hash) = (blocks.push(record)?, record.hash);
+            let fits = |entry: &&mut IndexEntry| {
+                entry.block == block
+                    && (offset - entry.offset) as usize + record.size() <= covered_bytes
             };
-            match blocks.last_mut().filter(fits) {
-                Some(block) => block.last_hash = hash,
+            match entries.last_mut().filter(fits) {
+                Some(entry) => entry.last_hash = hash,
                 None => {
-                    blocks.push(Block { first_hash: hash, last_hash: hash, page, offset });
+                    entries.push(IndexEntry { first_hash: hash, last_hash: hash, block, offset });
                     positions.extend(record.position);
                 }
             }
             Ok(())
         })?;
-        Ok(SpilledTable { format: self.format, pages: pages.finish()?, blocks, positions })
+        Ok(SpilledTable { format: self.format, blocks: blocks.finish()?, entries, positions })
     }
 }
 
 impl SpilledTable {
     pub(super) fn bytes(&self) -> usize {
-        size_of_val(&*self.pages) + size_of_val(&*self.blocks) + size_of_val(&*self.positions)
+        size_of_val(&*self.blocks) + size_of_val(&*self.entries) + size_of_val(&*self.positions)
     }
 
     /// Gives `probe` the pairs that have equal keys.
@@ -190,12 +191,12 @@ impl SpilledTable {
                 rows.clone().for_each(|table_row| fetched.candidates.push(row, table_row));
             } else {
                 let (hash, mut first) = (hash(key), Some(fetched.len()));
-                for block in self.blocks_of(hash) {
+                for entry in self.entries_of(hash) {
                     if fetched.is_full() {
                         emit(&mut fetched, row)?;
                         first = None;
                     }
-                    let bytes = self.read(block)?;
+                    let bytes = self.read(entry)?;
                     with_key(&bytes, key, hash).for_each(|(_, values)| fetched.push(row, values));
                 }
                 if let Some(first) = first {
@@ -216,15 +217,15 @@ impl SpilledTable {
         fetched: &mut Fetched<'_>,
     ) -> Result<()> {
         let hash = hash(key);
-        let blocks = self.blocks_of(hash);
-        if blocks.is_empty() {
+        let entries = self.entries_of(hash);
+        if entries.is_empty() {
             return Ok(());
         }
-        // Every block but the first begins with this hash, so their positions are in order.
-        let later = &self.positions[blocks.start + 1..blocks.end];
-        let last = blocks.start + later.partition_point(|first| *first <= position);
-        for block in (blocks.start..=last).rev() {
-            let bytes = self.read(block)?;
+        // Every entry but the first begins with this hash, so their positions are in order.
+        let later = &self.positions[entries.start + 1..entries.end];
+        let last = entries.start + later.partition_point(|first| *first <= position);
+        for entry in (entries.start..=last).rev() {
+            let bytes = self.read(entry)?;
             let earlier = with_key(&bytes, key, hash).filter(|(own, _)| *own <= Some(position));
             if let Some((_, values)) = earlier.last() {
                 fetched.push(row, values);
@@ -234,21 +235,21 @@ impl SpilledTable {
         Ok(())
     }
 
-    /// The blocks that may have records with this hash.
-    fn blocks_of(&self, hash: u32) -> Range<usize> {
-        let start = self.blocks.partition_point(|block| block.last_hash < hash);
-        let has_hash = |block: &Block| block.first_hash <= hash;
-        match self.blocks.get(start + 1).is_some_and(has_hash) {
-            true => start..start + self.blocks[start..].partition_point(has_hash),
-            false => start..start + usize::from(self.blocks.get(start).is_some_and(has_hash)),
+    /// The entries that may have records with this hash.
+    fn entries_of(&self, hash: u32) -> Range<usize> {
+        let start = self.entries.partition_point(|entry| entry.last_hash < hash);
+        let has_hash = |entry: &IndexEntry| entry.first_hash <= hash;
+        match self.entries.get(start + 1).is_some_and(has_hash) {
+            true => start..start + self.entries[start..].partition_point(has_hash),
+            false => start..start + usize::from(self.entries.get(start).is_some_and(has_hash)),
         }
     }
 
-    fn read(&self, block: usize) -> Result<Vec<u8>> {
-        let Block { page, offset, .. } = self.blocks[block];
-        let next = self.blocks.get(block + 1).filter(|next| next.page == page);
-        let page = &self.pages[page as usize];
-        page.read(offset as usize..next.map_or(page.size(), |next| next.offset as usize))
+    fn read(&self, entry: usize) -> Result<Vec<u8>> {
+        let IndexEntry { block, offset, .. } = self.entries[entry];
+        let next = self.entries.get(entry + 1).filter(|next| next.block == block);
+        let block = &self.blocks[block as usize];
+        block.read(offset as usize..next.map_or(block.size(), |next| next.offset as usize))
     }
 }
 
@@ -269,13 +270,13 @@ impl Fetched<'_> {
     }
 }
 
-/// The position and the other columns of each record in a block that has this key.
+/// The position and the other columns of each record in `bytes` that has this key.
 fn with_key<'a>(
-    block: &'a [u8],
+    bytes: &'a [u8],
     key: &'a [u8],
     hash: u32,
 ) -> impl Iterator<Item = (Option<i64>, &'a [u8])> {
-    let records = Record::all(block).skip_while(move |record| record.hash < hash);
+    let records = Record::all(bytes).skip_while(move |record| record.hash < hash);
     let records = records.take_while(move |record| record.hash == hash);
     records.filter_map(move |record| Some((record.position, record.row.strip_prefix(key)?)))
 }

@@ -1,6 +1,6 @@
 //! Takes rows from a source or stage to the next thing that has state.
 
-mod backlog;
+mod deferred_work;
 mod runner;
 mod slice_size;
 

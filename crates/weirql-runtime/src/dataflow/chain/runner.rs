@@ -13,7 +13,7 @@ use weirql_formats::read::Skipped;
 use weirql_operators::{Changes, PreAggregate, Selection, Step, StepOutput, latest_until};
 use weirql_types::{Error, MAX_CHUNK_BYTES, Result, column_bytes, unpack_dictionary};
 
-use super::backlog::{Backlog, Work};
+use super::deferred_work::{DeferredWork, Work};
 use super::slice_size::SliceSize;
 use super::{ChainOutput, ChainStep, OperatorChain, PreAggregation, latest_allowed};
 use crate::dataflow::lineage::Lineage;
@@ -42,7 +42,7 @@ pub(in crate::dataflow) struct ChainRunner {
     /// The bytes of its output so far, and of the partial aggregates that it holds.
     emitted_bytes: usize,
     partial_bytes: usize,
-    backlog: Backlog,
+    deferred: DeferredWork,
 }
 
 /// What becomes of a runner's output.
@@ -87,7 +87,7 @@ impl ChainRunner {
             slice_sizes: vec![SliceSize::UNLIMITED; chain.steps.len() + 1],
             emitted_bytes: 0,
             partial_bytes: 0,
-            backlog: Backlog::default(),
+            deferred: DeferredWork::default(),
         }
     }
 
@@ -98,11 +98,11 @@ impl ChainRunner {
         bytes: usize,
         limiter: &SplitLimiter,
     ) -> Self {
-        self.backlog.limiter = Some(limiter.clone());
+        self.deferred.limiter = Some(limiter.clone());
         Self { mode: Mode::Buffering(bytes), ..self }
     }
 
-    /// Makes it note event times in pairs: the earliest and the latest of a run of rows.
+    /// Makes it note event times in pairs: the earliest and the latest of a range of rows.
     pub(in crate::dataflow) fn with_earliest_times(self) -> Self {
         Self { notes_earliest: true, ..self }
     }
@@ -143,10 +143,10 @@ impl ChainRunner {
         self.chain.origin.count(rows.len());
         resident::check(&self.chain.origin.title)?;
         if self.is_full() && !rows.is_empty() {
-            // A split may decode to any size, so this is the one part of the backlog that spills.
+            // A split may decode to any size, so this is the one part of the deferred work that spills.
             let (passes, lineage) = (0..self.chain.passes(0), lineage.clone());
             let work = Work { step: 0, passes, rows, lineage };
-            return self.backlog.push(work, self.context.max_bytes / 4);
+            return self.deferred.push(work, self.context.max_bytes / 4);
         }
         self.enter(0, rows, lineage.clone(), out)
     }
@@ -154,7 +154,7 @@ impl ChainRunner {
     /// The last of its output, or the runner itself if it has work left.
     pub(in crate::dataflow) fn finish(self) -> Result<ChainOutput> {
         let mut output = self.chain.target.empty_output();
-        if !self.backlog.is_empty() {
+        if !self.deferred.is_empty() {
             return Ok(ChainOutput { rest: Some(Box::new(self)), ..output });
         }
         if let Some((partials, pre_aggregation)) =
@@ -168,16 +168,16 @@ impl ChainRunner {
     /// Does the work that it has left, and gives the last of its output.
     pub(in crate::dataflow) fn resume(mut self, out: Emit<'_>) -> Result<ChainOutput> {
         self.mode = Mode::Resumed;
-        while let Some(work) = self.backlog.pop()? {
+        while let Some(work) = self.deferred.pop()? {
             self.run(work, out)?;
         }
         self.finish()
     }
 
-    /// Once this holds it stays so, which keeps the backlog in order.
+    /// Once this holds it stays so, which keeps the deferred work in order.
     fn is_full(&self) -> bool {
         let Mode::Buffering(max_bytes) = self.mode else { return false };
-        !self.backlog.is_empty() || self.emitted_bytes + self.partial_bytes > max_bytes
+        !self.deferred.is_empty() || self.emitted_bytes + self.partial_bytes > max_bytes
     }
 
     fn enter(&mut self, step: usize, rows: Changes, lineage: Lineage, out: Emit<'_>) -> Result<()> {
@@ -189,7 +189,7 @@ impl ChainRunner {
         for pass in passes.clone().filter(|_| !rows.is_empty()) {
             if self.is_full() {
                 let work = Work { step, passes: pass..passes.end, rows: rows.clone(), lineage };
-                return self.backlog.push(work, usize::MAX);
+                return self.deferred.push(work, usize::MAX);
             }
             self.run_in_slices(step, pass, &rows, &lineage, out)?;
         }
@@ -230,7 +230,7 @@ impl ChainRunner {
             return Ok(());
         }
         let (rows, lineage) = part(start, rows.len() - start);
-        self.backlog.push(Work { step, passes: pass..pass + 1, rows, lineage }, usize::MAX)
+        self.deferred.push(Work { step, passes: pass..pass + 1, rows, lineage }, usize::MAX)
     }
 
     /// Runs a step on `input`, and takes its output along the rest of the chain.

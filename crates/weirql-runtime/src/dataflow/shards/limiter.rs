@@ -10,7 +10,7 @@ use crate::dataflow::Stage;
 use crate::dataflow::budget::Budget;
 
 /// A stage that holds less than this would take as much memory if it spilled.
-const LEAST_SPILLED_BYTES: u64 = 32 << 10;
+const MIN_SPILLED_BYTES: u64 = 32 << 10;
 
 pub(in crate::dataflow) struct StateLimiter {
     budget: Arc<Budget>,
@@ -40,7 +40,7 @@ impl StateLimiter {
         while self.divide(stages) {
             untried.sort_by_cached_key(|index| stages[*index].shards.evictable_bytes());
             let largest = untried.pop().map(|index| &mut stages[index].shards);
-            match largest.filter(|shards| shards.evictable_bytes() > LEAST_SPILLED_BYTES) {
+            match largest.filter(|shards| shards.evictable_bytes() > MIN_SPILLED_BYTES) {
                 Some(shards) => shards.spill(pool)?,
                 None => return self.check_keyless(stages),
             }
@@ -71,7 +71,7 @@ impl StateLimiter {
                 file: self.file.clone(),
             });
         }
-        total > room.max(LEAST_SPILLED_BYTES)
+        total > room.max(MIN_SPILLED_BYTES)
     }
 
     /// Fails if the state that has no key does not fit, now that it has spilled what it can.
@@ -79,7 +79,7 @@ impl StateLimiter {
         let keyless = || stages.iter().map(|stage| &stage.shards).filter(|it| !it.has_key());
         let bytes = keyless().map(|shards| shards.memory_bytes).sum::<u64>();
         match keyless().max_by_key(|shards| shards.memory_bytes) {
-            Some(shards) if bytes > self.budget.max_room().max(LEAST_SPILLED_BYTES) => {
+            Some(shards) if bytes > self.budget.max_room().max(MIN_SPILLED_BYTES) => {
                 let what = format!("the state of `{}`", shards.title);
                 Err(self.budget.exceeded(&what, "give it fewer rows, or a key"))
             }

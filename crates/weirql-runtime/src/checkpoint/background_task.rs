@@ -10,16 +10,16 @@ use weirql_types::{Error, Result};
 use crate::{contain, spawn};
 
 /// A thread with a result to come. Dropping it cancels the work, and waits for the thread.
-pub(super) struct Job<T> {
+pub(super) struct BackgroundTask<T> {
     thread: Option<JoinHandle<()>>,
     result: Receiver<Result<T>>,
     is_cancelled: Arc<AtomicBool>,
 }
 
-/// Tells whether a job's result is no longer wanted.
+/// Tells whether a task's result is no longer wanted.
 pub(super) type IsCancelled<'a> = &'a (dyn Fn() -> bool + Sync);
 
-impl<T: Send + 'static> Job<T> {
+impl<T: Send + 'static> BackgroundTask<T> {
     /// Starts the work. If it `is_synchronous`, as in a simulation, it is done on return.
     pub(super) fn start(
         is_synchronous: bool,
@@ -30,15 +30,15 @@ impl<T: Send + 'static> Job<T> {
         let thread = spawn(move || {
             _ = sender.send(contain(|| work(&|| flag.load(Ordering::Relaxed))));
         })?;
-        let mut job = Self { thread: Some(thread), result, is_cancelled };
+        let mut task = Self { thread: Some(thread), result, is_cancelled };
         if is_synchronous {
-            job.join();
+            task.join();
         }
-        Ok(job)
+        Ok(task)
     }
 }
 
-impl<T> Job<T> {
+impl<T> BackgroundTask<T> {
     pub(super) fn is_done(&self) -> bool {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
@@ -59,7 +59,7 @@ impl<T> Job<T> {
     }
 }
 
-impl<T> Drop for Job<T> {
+impl<T> Drop for BackgroundTask<T> {
     fn drop(&mut self) {
         self.is_cancelled.store(true, Ordering::Relaxed);
         self.join();

@@ -22,7 +22,7 @@ pub(super) struct Work<Rows = Changes> {
 
 /// Work in the order in which it is to be done.
 #[derive(Default)]
-pub(super) struct Backlog {
+pub(super) struct DeferredWork {
     queue: VecDeque<Work<Stored>>,
     /// Of the rows that have been kept in memory.
     bytes: usize,
@@ -37,12 +37,12 @@ enum Stored {
     Spilled(Blob),
 }
 
-impl Backlog {
+impl DeferredWork {
     pub(super) fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }
 
-    /// Adds work. Its rows go to disk if the backlog has `max_bytes` in memory already, and no
+    /// Adds work. Its rows go to disk if it has `max_bytes` in memory already, and no
     /// permit for more is free.
     pub(super) fn push(&mut self, work: Work, max_bytes: usize) -> Result<()> {
         let Work { step, passes, rows, lineage } = work;
@@ -88,10 +88,11 @@ mod tests {
     #[test]
     fn it_takes_free_permits_before_it_spills() {
         let options = RuntimeOptions { memory_limit: Some(128 << 20), ..RuntimeOptions::default() };
-        let mut backlog = Backlog { limiter: Some(options.split_limiter()), ..Backlog::default() };
+        let mut deferred =
+            DeferredWork { limiter: Some(options.split_limiter()), ..DeferredWork::default() };
         let has_room = [1, 20, 40, 60].map(|megabytes| {
-            backlog.bytes = megabytes << 20;
-            (backlog.make_room(4 << 20), backlog.permits.len())
+            deferred.bytes = megabytes << 20;
+            (deferred.make_room(4 << 20), deferred.permits.len())
         });
         assert_eq!(has_room, [(true, 0), (true, 2), (true, 3), (false, 3)]);
     }

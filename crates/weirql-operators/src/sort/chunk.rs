@@ -15,16 +15,16 @@ use crate::Changes;
 /// Where no row is wider than this, each counts as the widest, which needs no look at it.
 const NARROW_BYTES: usize = 256;
 
-/// The index of a [`Source`], and of a row in it.
+/// The index of a [`SortChunk`], and of a row in it.
 pub(super) type Position = (u32, u32);
 
 /// A chunk of rows, with an upper bound on their size.
-pub(super) struct Source {
+pub(super) struct SortChunk {
     pub(super) rows: Changes,
     widest: usize,
 }
 
-impl Source {
+impl SortChunk {
     pub(super) fn new(rows: Changes) -> Self {
         Self { widest: rows.rows.columns().iter().map(widest_value).sum(), rows }
     }
@@ -65,36 +65,36 @@ pub(super) fn encode_keys(input: &Changes, keys: &[SortKey]) -> Result<Rows> {
 }
 
 /// The rows at these positions, of which there is at least one.
-pub(super) fn gather(sources: &[Source], positions: &[Position]) -> Result<Changes> {
+pub(super) fn gather(chunks: &[SortChunk], positions: &[Position]) -> Result<Changes> {
     let mut indices: Vec<_> =
-        positions.iter().map(|(source, row)| (*source as usize, *row as usize)).collect();
+        positions.iter().map(|(chunk, row)| (*chunk as usize, *row as usize)).collect();
     let mut used: Vec<&Changes> = Vec::new();
-    // Interleaving takes time for each source, so where most are not read they are left out.
-    if sources.len() > positions.len() {
+    // Interleaving takes time for each chunk, so where most are not read they are left out.
+    if chunks.len() > positions.len() {
         let mut numbers = HashMap::new();
-        for (source, _) in &mut indices {
-            *source = *numbers.entry(*source).or_insert_with(|| {
-                used.push(&sources[*source].rows);
+        for (chunk, _) in &mut indices {
+            *chunk = *numbers.entry(*chunk).or_insert_with(|| {
+                used.push(&chunks[*chunk].rows);
                 used.len() - 1
             });
         }
     } else {
-        used.extend(sources.iter().map(|source| &source.rows));
+        used.extend(chunks.iter().map(|chunk| &chunk.rows));
     }
     let columns = (0..used[0].rows.num_columns()).map(|column| {
         let arrays: Vec<&dyn Array> =
-            used.iter().map(|source| source.rows.column(column).as_ref()).collect();
+            used.iter().map(|chunk| chunk.rows.column(column).as_ref()).collect();
         interleave(&arrays, &indices)
     });
     let columns = columns.collect::<Result<_, _>>()?;
-    if used.iter().all(|source| source.weights.is_none()) {
+    if used.iter().all(|chunk| chunk.weights.is_none()) {
         return Changes::from_columns(columns, indices.len());
     }
-    let weights = indices.iter().map(|(source, row)| used[*source].weight(*row));
+    let weights = indices.iter().map(|(chunk, row)| used[*chunk].weight(*row));
     Changes::weighted(columns, weights.collect())
 }
 
-/// The position of every row of a source.
-pub(super) fn positions(source: usize, rows: usize) -> impl Iterator<Item = Position> {
-    repeat_n(source as u32, rows).zip(0..)
+/// The position of every row of a chunk.
+pub(super) fn positions(chunk: usize, rows: usize) -> impl Iterator<Item = Position> {
+    repeat_n(chunk as u32, rows).zip(0..)
 }
