@@ -56,8 +56,8 @@ pub trait OperatorSpec: Send + Sync {
 /// 2. The same calls lead to the same state, since a checkpoint recovers by repeating them.
 /// 3. A batch may be skipped if it has no input and [`Self::measure`] shows nothing to be due,
 ///    unless [`OperatorSpec::works_every_batch`].
-/// 4. A run of batches in which a key has no input leaves it as two muted batches do: one from the
-///    start of the first to the start of the last, and then the last.
+/// 4. For a key with no input, any number of batches can be replaced by two muted ones: one
+///    spanning all but the last, then the last.
 pub trait Operator: Send {
     /// Starts a micro-batch.
     fn begin_batch(&mut self, _time: BatchTime) {}
