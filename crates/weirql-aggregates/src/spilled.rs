@@ -3,13 +3,14 @@
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::iter::repeat_n;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::Int64Type;
-use weirql_types::{Blob, Error, MAX_CHUNK_BYTES, Result, SpillFile};
+use weirql_types::{Blob, Error, MAX_CHUNK_BYTES, Result, SpillFile, fan_in};
 
 use crate::accumulator::{Accumulator, StateSink};
 use crate::codec::{Codec, list_values};
@@ -140,7 +141,7 @@ impl SpilledValues {
     /// How many runs may be merged at once, with a block of each in memory.
     fn fan_in(&self) -> usize {
         let largest = self.runs.iter().map(|run| run.largest_block).max().unwrap_or(0);
-        (MAX_CHUNK_BYTES / largest.max(1)).clamp(2, MAX_FAN_IN)
+        fan_in(repeat_n(largest, MAX_FAN_IN), MAX_CHUNK_BYTES)
     }
 
     fn compact(&mut self, most: usize) -> Result<()> {

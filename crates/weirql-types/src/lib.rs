@@ -40,14 +40,15 @@ pub use interval::Interval;
 pub use ipc::{decode_rows, encode_rows};
 pub use lock::lock;
 pub use memory::{
-    CHUNK_BYTES, MAX_CHUNK_BYTES, column_bytes, packed_bytes, range_bytes, taken_bytes,
+    CHUNK_BYTES, MAX_CHUNK_BYTES, column_bytes, packed_bytes, range_bytes, rows_that_fit,
+    taken_bytes, try_rows_that_fit,
 };
 pub use narrow::{narrow, widen};
 pub use nearest::nearest;
 pub use options::{OptionDefault, OptionSpec, OptionType, Options, one_of};
 pub use panics::{catch_callback_panic, catch_panic};
 pub use pattern::DatePattern;
-pub use spill::{Blob, SpillFile};
+pub use spill::{Blob, SpillFile, fan_in};
 pub use statistics::{ColumnStatistics, TableStatistics};
 pub use types::{
     HIDDEN_FIELD, array_type, ddl_type, map_type, sql_type, struct_type, timestamp_ntz_type,

@@ -1,5 +1,6 @@
 //! The sizes by which work is cut, so that it stays within the memory limit.
 
+use std::convert::Infallible;
 use std::ops::Range;
 
 use arrow::array::{Array, AsArray};
@@ -10,6 +11,24 @@ pub const CHUNK_BYTES: usize = 1 << 20;
 
 /// A chunk is left whole up to this many decoded bytes, so that ordinary rows are cut by count alone.
 pub const MAX_CHUNK_BYTES: usize = 4 * CHUNK_BYTES;
+
+/// Halves `rows` until their `bytes` are at most `max_bytes`, or one row is left.
+pub fn rows_that_fit(rows: usize, max_bytes: usize, bytes: impl Fn(usize) -> usize) -> usize {
+    let Ok(rows) = try_rows_that_fit::<Infallible>(rows, max_bytes, |rows| Ok(bytes(rows)));
+    rows
+}
+
+/// As [`rows_that_fit`], where measuring can fail.
+pub fn try_rows_that_fit<E>(
+    mut rows: usize,
+    max_bytes: usize,
+    bytes: impl Fn(usize) -> Result<usize, E>,
+) -> Result<usize, E> {
+    while rows > 1 && bytes(rows)? > max_bytes {
+        rows /= 2;
+    }
+    Ok(rows)
+}
 
 /// The decoded bytes of a column's values and offsets, less the rest of any buffers that it shares.
 ///

@@ -107,6 +107,17 @@ impl Drop for Blob {
     }
 }
 
+/// How many of the first runs of an external sort are merged at once, given the memory that reading
+/// each takes. Two always are, if there are two.
+pub fn fan_in(run_bytes: impl ExactSizeIterator<Item = usize>, max_bytes: usize) -> usize {
+    let (runs, mut total) = (run_bytes.len(), 0);
+    let fits = |bytes: &usize| {
+        total += bytes;
+        total <= max_bytes
+    };
+    run_bytes.take_while(fits).count().max(2).min(runs)
+}
+
 fn failure(action: &str, error: &io::Error) -> Error {
     let help = match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {

@@ -10,7 +10,7 @@ use arrow::datatypes::SchemaRef;
 use arrow_ipc::convert::fb_to_schema;
 use arrow_ipc::reader::{read_dictionary, read_footer_length, read_record_batch};
 use arrow_ipc::{MessageHeader, MetadataVersion, root_as_footer, root_as_message};
-use weirql_types::MAX_CHUNK_BYTES;
+use weirql_types::{MAX_CHUNK_BYTES, try_rows_that_fit};
 
 use super::stored_array::{StoredBody, stored_arrays};
 use super::validate::{DAMAGED, buffer_lengths, check_schema};
@@ -200,15 +200,14 @@ impl BlockDecoder for Batches {
         }
         let buffers = batch.buffers().into_iter().flatten().copied().collect();
         let body = StoredBody { file, bytes: block.bytes.clone(), buffers, dictionaries };
-        let size = |len: u64| {
-            arrays.iter().try_fold(0, |sum: u64, array| {
-                Ok::<_, FileFault>(sum.saturating_add(body.size(array, start..start + len)?))
+        let size = |len: usize| {
+            arrays.iter().try_fold(0, |sum: usize, array| {
+                let bytes = body.size(array, start..start + len as u64)?;
+                Ok::<_, FileFault>(sum.saturating_add(bytes.try_into().unwrap_or(usize::MAX)))
             })
         };
-        let mut len = PART_ROWS.min(block.rows - start);
-        while len > 1 && size(len)? > MAX_CHUNK_BYTES as u64 {
-            len /= 2;
-        }
+        let max_rows = PART_ROWS.min(block.rows - start) as usize;
+        let len = try_rows_that_fit(max_rows, MAX_CHUNK_BYTES, size)? as u64;
         let parts = arrays.iter().map(|array| body.read(array, start..start + len).map(make_array));
         let parts = parts.collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(len as usize));

@@ -1,7 +1,7 @@
 //! Cuts rows into slices that make a bounded amount of text.
 
 use arrow::array::RecordBatch;
-use weirql_types::{CHUNK_BYTES, range_bytes};
+use weirql_types::{CHUNK_BYTES, range_bytes, rows_that_fit};
 
 const MAX_ROWS: usize = 4096;
 
@@ -15,10 +15,7 @@ pub fn text_slices(rows: &RecordBatch) -> impl Iterator<Item = RecordBatch> {
             let values = rows.columns().iter().map(|it| range_bytes(it, start..start + len));
             values.sum::<usize>() + len * names
         };
-        let mut len = MAX_ROWS.min(rows.num_rows() - start);
-        while len > 1 && bytes(len) > CHUNK_BYTES {
-            len /= 2;
-        }
+        let len = rows_that_fit(MAX_ROWS.min(rows.num_rows() - start), CHUNK_BYTES, bytes);
         start += len;
         (len > 0).then(|| rows.slice(start - len, len))
     })

@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use weirql_types::{Blob, Result, SpillFile};
+use weirql_types::{Blob, Result, SpillFile, rows_that_fit};
 
 use super::{AggregateSpec, partial};
 use crate::Changes;
@@ -77,10 +77,8 @@ impl RunBuffer {
         let Some(rows) = Changes::concat(&mem::take(self).chunks)? else { return Ok(run) };
         let rows = partial::sort_by_pane(&rows, spec)?;
         while start < rows.len() {
-            let mut len = BLOCK_ROWS.min(rows.len() - start);
-            while len > 1 && rows.range_bytes(start..start + len) > BLOCK_BYTES {
-                len /= 2;
-            }
+            let bytes = |len| rows.range_bytes(start..start + len);
+            let len = rows_that_fit(BLOCK_ROWS.min(rows.len() - start), BLOCK_BYTES, bytes);
             let panes = &partial::panes(&rows, spec)[start..start + len];
             run.push(Arc::new(Block {
                 span: panes[0]..panes[len - 1] + 1,

@@ -121,7 +121,7 @@ impl Cursor {
         Self { view, slots, timers, rows, next_timer: None }
     }
 
-    /// Finds the `wanted` rows of a page, unless they would take more than is left of `bytes_left`.
+    /// Finds the `wanted` rows of a page, unless they would take more than `bytes_left`.
     pub(super) fn find(
         &mut self,
         page: &Slots,

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use weirql_types::{CHUNK_BYTES, MAX_CHUNK_BYTES, Result, SpillFile};
+use weirql_types::{CHUNK_BYTES, MAX_CHUNK_BYTES, Result, SpillFile, fan_in};
 
 use super::SortKey;
 use super::in_memory::InMemorySort;
@@ -39,12 +39,7 @@ impl Spill {
 
     /// How many of the first `runs` can be merged at once. Two always can.
     fn fan_in(&self, runs: &[Run]) -> usize {
-        let mut bytes = 0;
-        let fits = |run: &&Run| {
-            bytes += run.bytes_to_merge();
-            bytes <= self.room
-        };
-        runs.iter().take_while(fits).count().max(2).min(runs.len())
+        fan_in(runs.iter().map(Run::bytes_to_merge), self.room)
     }
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::compute::take;
 use arrow::error::ArrowError;
-use weirql_types::{MAX_CHUNK_BYTES, range_bytes};
+use weirql_types::{MAX_CHUNK_BYTES, range_bytes, rows_that_fit};
 
 /// The rows of a batch, in order.
 pub(crate) struct Slices {
@@ -28,10 +28,8 @@ impl Iterator for Slices {
 
     fn next(&mut self) -> Option<Self::Item> {
         let start = self.start;
-        let mut len = self.len.min(self.all.num_rows() - start);
-        while len > 1 && unpacked_bytes(&self.all, start..start + len) > MAX_CHUNK_BYTES {
-            len /= 2;
-        }
+        let bytes = |len| unpacked_bytes(&self.all, start..start + len);
+        let len = rows_that_fit(self.len.min(self.all.num_rows() - start), MAX_CHUNK_BYTES, bytes);
         (self.start, self.len) = (start + len, self.max_rows.min(2 * len));
         (len > 0).then(|| slice(&self.all, start..start + len))
     }

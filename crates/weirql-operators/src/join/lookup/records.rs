@@ -174,12 +174,8 @@ impl RecordSorter {
 
 /// How many of the first `runs` are merged at once. That takes a block of each.
 fn fan_in(runs: &[Vec<Blob>], room: usize) -> usize {
-    let mut bytes = 0;
-    let fits = |run: &&Vec<Blob>| {
-        bytes += run.iter().map(Blob::size).max().unwrap_or(0);
-        bytes <= room
-    };
-    runs.iter().take_while(fits).count().max(2).min(runs.len())
+    let largest_block = |run: &Vec<Blob>| run.iter().map(Blob::size).max().unwrap_or(0);
+    weirql_types::fan_in(runs.iter().map(largest_block), room)
 }
 
 /// Of equal records, those of an earlier run come first.

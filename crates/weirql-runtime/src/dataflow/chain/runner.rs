@@ -143,7 +143,7 @@ impl ChainRunner {
         self.chain.origin.count(rows.len());
         resident::check(&self.chain.origin.title)?;
         if self.is_full() && !rows.is_empty() {
-            // A split may decode to any size, so this is the one part of the deferred work that spills.
+            // A split may decode to any size, so this is the only deferred work that spills.
             let (passes, lineage) = (0..self.chain.passes(0), lineage.clone());
             let work = Work { step: 0, passes, rows, lineage };
             return self.deferred.push(work, self.context.max_bytes / 4);

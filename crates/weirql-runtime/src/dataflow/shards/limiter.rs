@@ -48,8 +48,8 @@ impl StateLimiter {
         Ok(())
     }
 
-    /// Takes note of what these stages hold, and gives each its `max_bytes`: what the others leave, or
-    /// an equal part. Tells whether the query is over its budget.
+    /// Takes note of what these stages hold, and gives each its `max_bytes`: what the others leave,
+    /// or an equal part. Tells whether the query is over its budget.
     fn divide(&mut self, stages: &mut [Stage]) -> bool {
         for (usage, stage) in self.usage.iter_mut().zip(&*stages) {
             *usage = stage.shards.memory_bytes;
