@@ -48,7 +48,7 @@ pub use nearest::nearest;
 pub use options::{OptionDefault, OptionSpec, OptionType, Options, one_of};
 pub use panics::{catch_callback_panic, catch_panic};
 pub use pattern::DatePattern;
-pub use spill::{Blob, SpillFile, fan_in};
+pub use spill::{Blob, LazySpillFile, SpillFile, fan_in};
 pub use statistics::{ColumnStatistics, TableStatistics};
 pub use types::{
     HIDDEN_FIELD, array_type, ddl_type, map_type, sql_type, struct_type, timestamp_ntz_type,

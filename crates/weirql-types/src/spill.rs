@@ -7,7 +7,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use arrow::array::{Int32Array, RecordBatch};
 
@@ -64,6 +64,20 @@ impl SpillFile {
 
     fn space(&self) -> MutexGuard<'_, Space> {
         lock(&self.space)
+    }
+}
+
+/// A spill file that exists only while something is in it. Clones share it.
+#[derive(Clone, Default)]
+pub struct LazySpillFile(Arc<Mutex<Weak<SpillFile>>>);
+
+impl LazySpillFile {
+    /// The file, which is made if there is none.
+    pub fn get(&self) -> Result<Arc<SpillFile>> {
+        let mut known = lock(&self.0);
+        let file = known.upgrade().map_or_else(SpillFile::create, Ok)?;
+        *known = Arc::downgrade(&file);
+        Ok(file)
     }
 }
 

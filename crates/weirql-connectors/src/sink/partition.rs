@@ -7,7 +7,7 @@ use arrow::array::{Array, RecordBatch};
 use arrow::compute::interleave_record_batch;
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 use weirql_types::{
-    Blob, Error, Result, SpillFile, Zone, display, nearest, packed_bytes, type_name,
+    Blob, Error, LazySpillFile, Result, Zone, display, nearest, packed_bytes, type_name,
 };
 
 /// The folder's value for null and for the empty string.
@@ -34,7 +34,7 @@ pub(super) struct Partitions {
     size: usize,
     /// How much of that size has gone to the file.
     spilled_size: usize,
-    file: Option<Arc<SpillFile>>,
+    file: LazySpillFile,
 }
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl Partitions {
             folders: HashMap::new(),
             size: 0,
             spilled_size: 0,
-            file: None,
+            file: LazySpillFile::default(),
         })
     }
 
@@ -103,8 +103,7 @@ impl Partitions {
 
     /// Moves the rows to a temporary file, so that a small memory limit does not make small files.
     pub(super) fn spill(&mut self) -> Result<()> {
-        let file = self.file.take().map_or_else(SpillFile::create, Ok)?;
-        let file = self.file.insert(file);
+        let file = self.file.get()?;
         let batches: Vec<_> = self.batches.iter().collect();
         for folder in self.folders.values_mut() {
             for places in std::mem::take(&mut folder.places).chunks(ROWS_AT_A_TIME) {

@@ -20,9 +20,9 @@ mod save;
 mod slot;
 mod sweep;
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
-use weirql_types::{Error, Result, SpillFile, lock};
+use weirql_types::{Error, LazySpillFile, Result};
 
 pub use self::compaction::{first_to_compact, merge_runs};
 pub use self::increment::Increment;
@@ -76,19 +76,5 @@ impl SpillContext {
     /// The most bytes of rows that wait in memory to be sorted.
     fn buffer_bytes(&self) -> usize {
         (self.max_bytes / 6).max(16 << 10)
-    }
-}
-
-/// A query's spill file, which exists only while something is in it.
-#[derive(Clone, Default)]
-pub struct LazySpillFile(Arc<Mutex<Weak<SpillFile>>>);
-
-impl LazySpillFile {
-    /// The file, which is made if there is none.
-    pub fn get(&self) -> Result<Arc<SpillFile>> {
-        let mut known = lock(&self.0);
-        let file = known.upgrade().map_or_else(SpillFile::create, Ok)?;
-        *known = Arc::downgrade(&file);
-        Ok(file)
     }
 }

@@ -17,6 +17,7 @@ mod scan_filter;
 mod shards;
 mod split_processor;
 mod stages;
+mod stored_rows;
 mod table_rows;
 mod tables;
 

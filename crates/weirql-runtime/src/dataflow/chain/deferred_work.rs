@@ -2,12 +2,12 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::Arc;
 
 use weirql_operators::Changes;
-use weirql_types::{Blob, Result, SpillFile, packed_bytes};
+use weirql_types::{LazySpillFile, Result, packed_bytes};
 
 use crate::dataflow::lineage::Lineage;
+use crate::dataflow::stored_rows::StoredRows;
 use crate::{SplitLimiter, SplitPermit};
 
 /// Rows that are about to enter a step of a chain.
@@ -23,18 +23,13 @@ pub(super) struct Work<Rows = Changes> {
 /// Work in the order in which it is to be done.
 #[derive(Default)]
 pub(super) struct DeferredWork {
-    queue: VecDeque<Work<Stored>>,
+    queue: VecDeque<Work<StoredRows>>,
     /// Of the rows that have been kept in memory.
     bytes: usize,
-    file: Option<Arc<SpillFile>>,
+    file: LazySpillFile,
     /// Where it asks for more memory before it spills, and what it has got.
     pub(super) limiter: Option<SplitLimiter>,
     permits: Vec<SplitPermit>,
-}
-
-enum Stored {
-    InMemory(Changes),
-    Spilled(Blob),
 }
 
 impl DeferredWork {
@@ -48,10 +43,9 @@ impl DeferredWork {
         let Work { step, passes, rows, lineage } = work;
         let rows = if self.make_room(max_bytes) {
             self.bytes += rows.rows.columns().iter().map(|it| packed_bytes(it)).sum::<usize>();
-            Stored::InMemory(rows)
+            StoredRows::InMemory(rows)
         } else {
-            let file = self.file.take().map_or_else(SpillFile::create, Ok)?;
-            Stored::Spilled(rows.spill(self.file.insert(file))?)
+            StoredRows::spill(&rows, &self.file)?
         };
         self.queue.push_back(Work { step, passes, rows, lineage });
         Ok(())
@@ -72,11 +66,7 @@ impl DeferredWork {
         let Some(Work { step, passes, rows, lineage }) = self.queue.pop_front() else {
             return Ok(None);
         };
-        let rows = match rows {
-            Stored::InMemory(rows) => rows,
-            Stored::Spilled(blob) => Changes::read(&blob)?,
-        };
-        Ok(Some(Work { step, passes, rows, lineage }))
+        Ok(Some(Work { step, passes, rows: rows.read()?, lineage }))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use weirql_operators::lsm::{LazySpillFile, SpillContext};
-use weirql_types::Result;
+use weirql_operators::lsm::SpillContext;
+use weirql_types::{LazySpillFile, Result};
 
 use crate::JobQueue;
 use crate::dataflow::Stage;
