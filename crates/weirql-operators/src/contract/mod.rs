@@ -60,9 +60,7 @@ pub(crate) fn check(spec: Arc<dyn OperatorSpec>, ports: &[Port<'_>]) {
             whole.begin_batch(time);
             paged.begin_batch(time);
             for chunk in 0..random.random_range(0..5) {
-                let port = random.random_range(0..ports.len());
-                let first = 1000 * batch as u64 + 100 * chunk;
-                let input = input(&mut random, ports[port], &mut live[port], 10 * batch, first);
+                let (port, input) = next_input(&mut random, ports, &mut live, batch, chunk);
                 push(&mut *whole, port, input.clone(), &mut expected);
                 paged.push(port, input, &mut actual);
                 paged.disturb(&mut random);
@@ -80,6 +78,19 @@ fn batch_time(batch: i64) -> BatchTime {
     let evict = if batch + 1 == BATCHES { Watermark::End } else { Watermark::At(10 * batch + 10) };
     let late = Watermark::At(10 * batch);
     BatchTime { batch_id: batch as u64, late, evict, ..BatchTime::default() }
+}
+
+/// A random port, and the chunk with this number in a batch for it.
+fn next_input(
+    random: &mut StdRng,
+    ports: &[Port<'_>],
+    live: &mut [Vec<Row>],
+    batch: i64,
+    chunk: u64,
+) -> (usize, Changes) {
+    let port = random.random_range(0..ports.len());
+    let first = 1000 * batch as u64 + 100 * chunk;
+    (port, input(random, ports[port], &mut live[port], 10 * batch, first))
 }
 
 /// A chunk with no row at or before `late`. It retracts only rows that are `live`.

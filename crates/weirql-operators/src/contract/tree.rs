@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use rand::prelude::*;
 use weirql_types::{Result, lock};
 
-use super::{BATCHES, Port, batch_time, counts, end_batch, input, push, summed};
+use super::{BATCHES, Port, batch_time, counts, end_batch, next_input, push, summed};
 use crate::lsm::{BlockHandle, KeyedState, Run, RunFile, RunWriter, SpillContext, merge_runs};
 use crate::{BatchTime, Changes, Flow, KEY_GROUPS, OperatorSpec};
 
@@ -35,9 +35,7 @@ pub(super) fn check(spec: &Arc<dyn OperatorSpec>, ports: &[Port<'_>], seed: u64)
         whole.begin_batch(time);
         tree.begin_batch(time);
         for chunk in 0..random.random_range(0..4) {
-            let port = random.random_range(0..ports.len());
-            let first = 1000 * batch as u64 + 100 * chunk;
-            let input = input(&mut random, ports[port], &mut live[port], 10 * batch, first);
+            let (port, input) = next_input(&mut random, ports, &mut live, batch, chunk);
             push(&mut *whole, port, input.clone(), &mut expected);
             let mut flow = tree.push(port, input, &mut actual).unwrap();
             while flow == Flow::More {
