@@ -6,26 +6,17 @@ use std::sync::Arc;
 
 use weirql_types::Result;
 
-use super::cursor::Wanted;
+use super::SpillContext;
 use super::dirty_state::DirtyState;
-use super::increment::InMemoryRows;
-use super::key_set::KeySet;
+use super::disk_state::DiskState;
 use super::merge::MergeReader;
-use super::pending_input::PendingInput;
 use super::run::{Run, RunView, SegmentKind};
-use super::run_builder::RunBuilder;
-use super::save::Save;
 use super::slot::{Slots, SlottedRows, slots_of};
 use super::sweep::{Due, Sweep};
-use super::{Increment, RunWriter, SpillContext, first_to_compact};
 use crate::state::ABSENT;
 use crate::{
     BatchTime, BufferedOutput, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics,
-    Watermark,
 };
-
-/// A batch loads at least so many rows of state that would all fit in memory.
-const MIN_LOADED_ROWS: usize = 32 << 10;
 
 /// An operator whose keys may be on disk. It has the calls of an [`Operator`].
 ///
@@ -43,51 +34,29 @@ pub struct KeyedState {
     pub(super) dirty: Option<DirtyState>,
     sweep: Option<Box<Sweep>>,
     /// The batch that is running, if one is, and the last that has ended.
-    running: Option<BatchTime>,
+    pub(super) running: Option<BatchTime>,
     pub(super) ended: BatchTime,
     /// Whether saved state has been loaded since then.
-    is_loading: bool,
+    pub(super) is_loading: bool,
     /// Whether the batch that is running has begun to end.
     is_ending: bool,
-}
-
-pub(super) struct DiskState {
-    /// Oldest first.
-    pub(super) runs: Vec<RunView>,
-    /// The keys that are in memory, with or without state: these, and all below `first_slot`.
-    pub(super) cached: KeySet,
-    first_slot: u64,
-    /// The input for the other keys.
-    pub(super) pending: PendingInput,
-    /// The rows of state that are not in memory. A restored shard knows only its share of the
-    /// total, so this can fall below zero.
-    pub(super) rows: i64,
-    /// The memory that one of them took.
-    row_bytes: f64,
-    /// The decoded bytes of the runs.
-    run_bytes: u64,
-    /// Whether a batch with output has ended since the state went to disk, or was restored.
-    has_emitted: bool,
 }
 
 impl KeyedState {
     /// A shard of these key groups, with no state.
     pub fn new(spec: Arc<dyn OperatorSpec>, key_groups: &Range<usize>) -> Self {
-        let (in_memory, slots) = (spec.clone().start(), slots_of(key_groups));
-        let (context, disk, dirty, sweep, running, ended) = Default::default();
-        let (is_loading, is_ending) = (false, false);
         Self {
+            in_memory: spec.clone().start(),
             spec,
-            slots,
-            context,
-            in_memory,
-            disk,
-            dirty,
-            sweep,
-            running,
-            ended,
-            is_loading,
-            is_ending,
+            slots: slots_of(key_groups),
+            context: SpillContext::default(),
+            disk: None,
+            dirty: None,
+            sweep: None,
+            running: None,
+            ended: BatchTime::default(),
+            is_loading: false,
+            is_ending: false,
         }
     }
 
@@ -100,22 +69,6 @@ impl KeyedState {
         disk.count_run_bytes();
         let dirty = DirtyState::new(self.spec.keys());
         (self.disk, self.dirty, self.ended) = (Some(disk), Some(dirty), time);
-    }
-
-    fn empty_disk(&self) -> Box<DiskState> {
-        let (cached, first_slot) = (KeySet::new(self.spec.keys()), self.slots.start);
-        let (runs, pending, rows, row_bytes, run_bytes, has_emitted) = Default::default();
-        let disk = DiskState {
-            runs,
-            cached,
-            first_slot,
-            pending,
-            rows,
-            row_bytes,
-            run_bytes,
-            has_emitted,
-        };
-        Box::new(disk)
     }
 
     /// Sets what it may use from now on.
@@ -201,7 +154,7 @@ impl KeyedState {
     }
 
     /// Between two batches, gives the keys on disk all that waits for them, by repeating the last.
-    fn flush_pending(&mut self) -> Result<()> {
+    pub(super) fn flush_pending(&mut self) -> Result<()> {
         let has_pending = |disk: &DiskState| {
             !disk.pending.builder.is_empty() || disk.runs.iter().any(|view| view.is_mid_batch)
         };
@@ -216,117 +169,6 @@ impl KeyedState {
     /// See [`Operator::spill`].
     pub fn spill(&mut self) -> Result<()> {
         self.in_memory.spill(&self.context.file.get()?, self.context.max_bytes / 2)
-    }
-
-    /// Moves the keys in memory to disk, between two chunks of input or of saved state.
-    pub fn evict(&mut self) -> Result<()> {
-        // While state is loaded, a key may have only a part of its own.
-        let is_mid_batch = self.running.is_some() || self.is_loading;
-        let mut disk = self.disk.take().unwrap_or_else(|| self.empty_disk());
-        let operator = std::mem::replace(&mut self.in_memory, self.spec.clone().start());
-        self.running.into_iter().for_each(|time| self.in_memory.begin_batch(time));
-        let (size, mut keys) = (operator.measure(self.ended), disk.cached.take());
-        if let Some(dirty) = &mut self.dirty {
-            dirty.drain_keys(&self.slots, &self.context, &mut |page| {
-                page.for_each(&|_| true, &mut |rows| keys.insert(&rows).map(drop))
-            })?;
-        }
-        let (mut builder, context, width) =
-            (RunBuilder::default(), &self.context, self.spec.keys());
-        let after = Some(self.ended).filter(|_| !is_mid_batch);
-        Save { operator: &*operator, width, after, keys: &keys }
-            .all(&mut |kind, rows| builder.add(kind, rows, context))?;
-        drop((operator, keys));
-        let run = builder.finish(self.ended, size.next_by_clock, context)?;
-        let view = RunView { is_mid_batch, ..RunView::new(Arc::new(run), self.slots.clone()) };
-        disk.add_rows(size);
-        disk.first_slot = self.slots.start;
-        self.disk = Some(disk);
-        if let Some(view) = self.merge(&[view], true)? {
-            self.add_run(RunView { is_mid_batch, ..view });
-        }
-        Ok(())
-    }
-
-    /// One run on disk with what these have of the keys that are not in memory.
-    fn merge(&self, runs: &[RunView], keeps_tombstones: bool) -> Result<Option<RunView>> {
-        let mut writer = RunWriter::to_spill_file(&self.context);
-        let reader = MergeReader::new(self.spec.clone(), runs, self.ended, &self.context);
-        let (slots, cached) = (self.slots.clone(), &self.on_disk().cached);
-        reader.write(slots.clone(), cached, keeps_tombstones, &mut writer)?;
-        Ok(writer.finish(self.ended).map(|run| RunView::new(Arc::new(run), slots)))
-    }
-
-    fn on_disk(&self) -> &DiskState {
-        self.disk.as_ref().expect("some state is on disk")
-    }
-
-    pub(super) fn on_disk_mut(&mut self) -> &mut DiskState {
-        self.disk.as_mut().expect("some state is on disk")
-    }
-
-    pub(super) fn add_run(&mut self, view: RunView) {
-        // The keys of a run from within a batch are all written again when that ends.
-        if let Some(dirty) = self.dirty.as_mut().filter(|_| !view.is_mid_batch) {
-            dirty.runs.push(view.clone());
-        }
-        let disk = self.on_disk_mut();
-        disk.runs.push(view);
-        disk.count_run_bytes();
-    }
-
-    /// Compacts the runs if it has `written` one, and loads some state if all of it would fit.
-    /// The batch that has just ended has had `missed` rows for keys on disk.
-    pub(super) fn maintain(&mut self, has_written: bool, missed: usize) -> Result<()> {
-        let sizes = Vec::from_iter(self.on_disk().runs.iter().map(|view| view.size().0));
-        let live_rows = self.measure().rows;
-        if let Some(first) = first_to_compact(&sizes, live_rows).filter(|_| has_written) {
-            let runs = self.on_disk_mut().runs.split_off(first);
-            let merged = self.merge(&runs, first > 0)?;
-            self.on_disk_mut().runs.extend(merged);
-        }
-        // The first result after a restart does not wait for this.
-        let has_emitted = !self.ended.is_muted;
-        if std::mem::replace(&mut self.on_disk_mut().has_emitted, has_emitted) && self.fits() {
-            self.load_more(MIN_LOADED_ROWS.max(2 * missed))?;
-        }
-        self.on_disk_mut().count_run_bytes();
-        let bytes = |runs: &[RunView]| runs.iter().map(|view| view.size().1).sum::<u64>();
-        let (on_disk, has_ended) = (self.on_disk().run_bytes, self.ended.evict == Watermark::End);
-        let all = on_disk + self.in_memory.measure(self.ended).bytes;
-        self.dirty.take_if(|dirty| has_ended || bytes(&dirty.runs) > 2 * all);
-        Ok(())
-    }
-
-    /// Whether all the state would fit in memory twice.
-    pub(super) fn fits(&self) -> bool {
-        let disk = self.on_disk();
-        2 * (self.memory_bytes() + disk.bytes().max(disk.run_bytes)) < self.context.max_bytes as u64
-    }
-
-    /// Moves the state of the first slots on disk into memory, until it has read so many rows.
-    fn load_more(&mut self, rows: usize) -> Result<()> {
-        let Self { spec, in_memory, context, ended, .. } = self;
-        let disk = self.disk.as_mut().expect("some state is on disk");
-        let mut reader = MergeReader::new(spec.clone(), &disk.runs, *ended, context);
-        let mut pager = reader.pager(disk.first_slot..self.slots.end);
-        let (before, mut read) = (in_memory.measure(*ended).rows, 0);
-        while read < rows
-            && let Some((page, found)) =
-                pager.next(|at, left| reader.find(at, Wanted::All, left))?
-        {
-            read += found.iter().flatten().map(|found| found.slots.len()).sum::<usize>();
-            reader.read(found, &disk.cached, &mut |kind, rows| match kind {
-                SegmentKind::Table(table) => in_memory.load(StateChunk { table, rows: rows.rows }),
-                _ => Ok(()),
-            })?;
-            disk.first_slot = page.end;
-        }
-        disk.rows -= in_memory.measure(*ended).rows as i64 - before as i64;
-        let first_slot = disk.first_slot;
-        disk.runs.iter_mut().for_each(|it| it.slots.start = it.slots.start.max(first_slot));
-        disk.runs.retain(|view| !view.slots.is_empty());
-        Ok(())
     }
 
     /// Whether some of its state is on disk, by key.
@@ -374,36 +216,6 @@ impl KeyedState {
         self.dirty.is_some()
     }
 
-    /// Copies what has changed since the last call, or all the state if it `is_full`, between two
-    /// batches. From then on it notes what changes, if it `tracks_changes`.
-    pub fn take_increment(&mut self, is_full: bool, tracks_changes: bool) -> Result<Increment> {
-        self.flush_pending()?;
-        let (width, time, context) = (self.spec.keys(), self.ended, &self.context);
-        let next = tracks_changes.then(|| DirtyState::new(width));
-        let dirty = std::mem::replace(&mut self.dirty, next).filter(|_| !is_full);
-        let (operator, after) = (&*self.in_memory, Some(time));
-        let next_by_clock = operator.measure(time).next_by_clock.filter(|_| width > 0);
-        let (runs, in_memory, is_full) = if let Some(mut dirty) = dirty {
-            let mut run = RunWriter::to_memory_or_spill_file(context);
-            dirty.drain_keys(&self.slots, context, &mut |keys| {
-                let save = Save { operator, width, after, keys };
-                save.only_keys(&mut |kind, rows| run.add(kind, rows))?;
-                run.end_page()
-            })?;
-            run.note_clock_timer(next_by_clock);
-            (dirty.runs, InMemoryRows::Sorted(run.finish(time)), false)
-        } else {
-            let (mut builder, none) = (RunBuilder::default(), KeySet::new(width));
-            let keys = self.disk.as_ref().map_or(&none, |disk| &disk.cached);
-            let save = Save { operator, width, after, keys };
-            save.all(&mut |kind, rows| builder.add(kind, rows, context))?;
-            let runs = self.disk.as_ref().map(|disk| disk.runs.clone()).unwrap_or_default();
-            (runs, InMemoryRows::Unsorted(builder, next_by_clock), true)
-        };
-        let (spec, slots) = (self.spec.clone(), self.slots.clone());
-        Ok(Increment { spec, slots, runs, in_memory, is_full, time })
-    }
-
     /// See [`Operator::is_finished`].
     pub fn is_finished(&self) -> bool {
         self.in_memory.is_finished()
@@ -422,7 +234,7 @@ impl KeyedState {
             + self.disk.as_ref().map_or(0, |it| it.pending.builder.buffered_bytes as u64)
     }
 
-    fn measure(&self) -> StateMetrics {
+    pub(super) fn measure(&self) -> StateMetrics {
         Self::measure_all(std::slice::from_ref(self))
     }
 
@@ -460,31 +272,5 @@ impl KeyedState {
             })?;
         }
         Ok(buffered)
-    }
-}
-
-impl DiskState {
-    /// Counts state of this size as having gone to disk.
-    fn add_rows(&mut self, size: StateMetrics) {
-        if size.rows > 0 {
-            let all = self.bytes() + size.bytes;
-            self.row_bytes = all as f64 / (self.rows.max(0) as u64 + size.rows) as f64;
-        }
-        self.rows += size.rows as i64;
-    }
-
-    /// Counts a page whose state has gone from one size to another.
-    pub(super) fn replace_rows(&mut self, before: StateMetrics, after: StateMetrics) {
-        self.rows -= before.rows as i64;
-        self.add_rows(after);
-    }
-
-    /// The memory that its rows would take.
-    fn bytes(&self) -> u64 {
-        (self.rows.max(0) as f64 * self.row_bytes) as u64
-    }
-
-    pub(super) fn count_run_bytes(&mut self) {
-        self.run_bytes = self.runs.iter().map(|view| view.size().1).sum();
     }
 }

@@ -8,6 +8,7 @@
 mod compaction;
 mod cursor;
 mod dirty_state;
+mod disk_state;
 mod increment;
 mod key_set;
 mod keyed_state;

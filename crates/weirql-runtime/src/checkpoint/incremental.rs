@@ -65,20 +65,18 @@ struct Compaction {
 impl IncrementalSnapshots {
     /// With `is_synchronous`, nothing runs beside the query.
     pub(super) fn new(store: RunStore, memory_limit: u64, is_synchronous: bool) -> Self {
-        let (runs, unnamed, newest, recurring_bytes, writing, compaction, verification) =
-            Default::default();
         Self {
             store,
             is_synchronous,
             large_bytes: (memory_limit / 4).min(64 << 20),
             journal_bytes: (memory_limit / 8).min(8 << 20),
-            runs,
-            unnamed,
-            newest,
-            recurring_bytes,
-            writing,
-            compaction,
-            verification,
+            runs: Vec::new(),
+            unnamed: Vec::new(),
+            newest: None,
+            recurring_bytes: 0,
+            writing: VecDeque::new(),
+            compaction: None,
+            verification: None,
         }
     }
 
