@@ -1,5 +1,6 @@
 //! Takes rows from a source or stage to the next thing that has state.
 
+mod attempt;
 mod deferred_work;
 mod runner;
 mod slice_size;
