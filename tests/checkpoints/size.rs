@@ -1,6 +1,6 @@
 //! How much a checkpoint writes and keeps.
 
-use super::{TOTALS, event, files, pad, resume};
+use super::{EVENTS, TOTALS, event, files, pad, resume, run};
 use crate::sandbox::Sandbox;
 
 #[test]
@@ -32,4 +32,21 @@ fn old_files_are_removed() {
         |kind: &str| kept.keys().filter(|name| name.extension().is_some_and(|e| e == kind)).count();
     assert!(kept.contains_key(std::path::Path::new("192.intent")), "{:?}", kept.keys());
     assert!(count("snapshot") == 1 && count("intent") == 1 && count("commit") < 64);
+}
+
+#[test]
+fn the_runs_of_state_that_has_expired_are_removed() {
+    let (sandbox, parts) =
+        (Sandbox::new(), |it: &Sandbox| files(&it.path().join("saved/stdout/parts")));
+    let sql = format!(
+        "{EVENTS} SELECT count(*) AS n FROM (SELECT window, k FROM ev WATERMARK ts DELAY OF INTERVAL 0 SECONDS
+         GROUP BY window(ts, '10 minutes'), k) GROUP BY window"
+    );
+    sandbox
+        .write("ev/1.json", (0..9000).map(|key| event(1, &key.to_string(), 1)).collect::<String>());
+    assert!(run(&sandbox, &sql, "--once --memory-limit 1MB").rows().is_empty());
+    assert!(!parts(&sandbox).is_empty());
+    sandbox.write("ev/2.json", event(30, "a", 1));
+    assert_eq!(run(&sandbox, &sql, "--once --memory-limit 1MB").rows(), ["n:9000"]);
+    assert!(parts(&sandbox).is_empty());
 }

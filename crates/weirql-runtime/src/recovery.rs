@@ -60,8 +60,8 @@ pub trait LocalState {
 
 /// State that a snapshot can store as sorted runs, of which only the newest has to be written.
 pub trait IncrementalState {
-    /// Whether it takes more than so many bytes, or has keys on disk.
-    fn is_large(&self, bytes: u64) -> bool;
+    /// Whether some of its keys have spilled, or are yet to be loaded.
+    fn has_keys_on_disk(&self) -> bool;
 
     /// By stage, what has changed since the last call, or all its state if it has been saved since
     /// or is far from `large` bytes. It is called between two batches.

@@ -82,7 +82,7 @@ pub(crate) fn excess() -> u64 {
 
 /// Whether the process is so near its ceiling that it should work on one split at a time.
 pub(crate) fn is_full() -> bool {
-    WATCH.get().is_some_and(|it| it.is_explicit && it.excess.load(Relaxed) > it.limit / 8)
+    WATCH.get().is_some_and(|it| it.is_explicit && it.excess.load(Relaxed) > it.limit / 16)
 }
 
 /// Lets other threads use this one's free memory, before it waits for them.

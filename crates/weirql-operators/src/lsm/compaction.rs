@@ -22,10 +22,17 @@ const FAN_IN: usize = 12;
 pub fn first_to_compact(rows: &[u64], live_rows: u64) -> Option<usize> {
     let after = |index: usize| rows[index + 1..].iter().sum::<u64>();
     let oldest = *rows.first()?;
-    if after(0) > oldest / 2 && oldest + after(0) > 2 * live_rows {
+    let all = oldest + after(0);
+    if after(0) > oldest / 2 && all > 2 * live_rows || is_mostly_outdated(all, live_rows) {
         return Some(0);
     }
     (0..(rows.len() + 1).saturating_sub(FAN_IN)).find(|index| rows[*index] <= after(*index) / 4)
+}
+
+/// Whether runs with so many rows are worth rewriting even if none is new, as after their state has
+/// expired. A large group is stored as several rows, which is why a few do not count.
+pub fn is_mostly_outdated(rows: u64, live_rows: u64) -> bool {
+    rows.saturating_sub(4096) / 4 > live_rows
 }
 
 /// Writes the state that `runs`, oldest first, have after the batch at `time`. If there are `older`

@@ -25,7 +25,7 @@ use std::sync::Arc;
 
 use weirql_types::{Error, LazySpillFile, Result};
 
-pub use self::compaction::{first_to_compact, merge_runs};
+pub use self::compaction::{first_to_compact, is_mostly_outdated, merge_runs};
 pub use self::increment::Increment;
 pub use self::keyed_state::KeyedState;
 pub use self::merge::read_runs;

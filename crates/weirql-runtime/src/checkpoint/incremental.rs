@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use serde_json::value::{RawValue, to_raw_value};
 use weirql_checkpoint::{Log, LogPosition};
-use weirql_operators::lsm::{first_to_compact, merge_runs};
+use weirql_operators::lsm::{first_to_compact, is_mostly_outdated, merge_runs};
 use weirql_types::{Error, Result};
 
 use super::CommitMetadata;
@@ -108,8 +108,18 @@ impl IncrementalSnapshots {
         let Some(newest) = self.newest else { return log.journal_weight() > 0 };
         let least = if is_idle { self.journal_bytes / 2 } else { self.journal_bytes };
         let weight = log.weight_since(newest);
-        weight > least.max(self.recurring_bytes / 4)
-            || is_idle && weight > 0 && !self.unnamed.is_empty()
+        weight > least.max(self.recurring_bytes / 4) || weight > 0 && !self.unnamed.is_empty()
+    }
+
+    /// Whether most of the stored rows are outdated, given each operator's rows and bytes of state.
+    pub(super) fn is_mostly_outdated(&self, state: &[(u64, u64)]) -> bool {
+        let stored = self.runs.iter().flatten().map(|stored| stored.run.rows()).sum();
+        is_mostly_outdated(stored, state.iter().map(|(rows, _)| rows).sum())
+    }
+
+    /// Whether a snapshot or a compaction is being written.
+    pub(super) fn is_busy(&self) -> bool {
+        self.is_writing() || self.compaction.is_some()
     }
 
     /// What the commits since the newest snapshot weigh.

@@ -302,6 +302,11 @@ impl Checkpoint {
             }
             None => weight > log.snapshot_cost(state_bytes.max(LEAST_COMPACTED)),
         };
+        // State that expires writes no commits.
+        let is_due = is_due
+            || weight > 0
+                && !incremental.is_busy()
+                && incremental.is_mostly_outdated(&self.metadata.state);
         // Workers can read their own key groups alone only from a snapshot that workers have written.
         let is_due = is_due
             || pipeline.restores_by_key_group()
@@ -321,11 +326,15 @@ impl Checkpoint {
         pool: &JobQueue,
     ) -> Result<bool> {
         self.incremental.poll(&mut self.log)?;
-        if self.has_begun
-            && !self.has_input_ended()
-            && self.large_state(pipeline).is_some()
-            && self.incremental.is_due(&self.log, true)
-        {
+        let Self { log, incremental, metadata, .. } = &*self;
+        let is_due = match self.large_state(pipeline) {
+            Some(_) => incremental.is_due(log, true),
+            None => {
+                incremental.journal_weight(log) > 0
+                    && incremental.is_mostly_outdated(&metadata.state)
+            }
+        };
+        if is_due && self.has_begun && !self.has_input_ended() {
             self.snapshot(pipeline, pool)?;
         }
         Ok(self.incremental.is_writing())
@@ -346,7 +355,10 @@ impl Checkpoint {
         pipeline: &'a mut impl Recovery,
     ) -> Option<&'a mut dyn IncrementalState> {
         let state = pipeline.local_state()?.incremental()?;
-        (state.is_large(self.incremental.large_bytes) && !self.metadata.is_final).then_some(state)
+        let (sizes, incremental) = (&self.metadata.state, &self.incremental);
+        let is_large = sizes.iter().map(|(_, bytes)| bytes).sum::<u64>() > incremental.large_bytes
+            || state.has_keys_on_disk() && !incremental.is_mostly_outdated(sizes);
+        (is_large && !self.metadata.is_final).then_some(state)
     }
 
     /// Writes a snapshot of the committed state. That of large state is only started.

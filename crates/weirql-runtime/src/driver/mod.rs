@@ -328,7 +328,10 @@ impl<P: Pipeline> Driver<'_, P> {
             self.take_input()?;
         }
         self.write_behind_a_backlog();
+        // To end a batch takes as much memory as a split does, so not all queries do it at once.
+        let permit = self.reader.acquire_permit();
         self.pipeline.end_batch(&self.pool, &mut self.accounting.counts)?;
+        drop(permit);
         self.record_remote_reports()?;
         self.accounting.commit_rejects()?;
         self.watermarks.end_batch(&self.accounting.counts.event_times, &self.reader.take_lags());

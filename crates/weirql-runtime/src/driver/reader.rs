@@ -277,6 +277,11 @@ impl<P: Send + 'static> Reader<P> {
         next.map(|(pending, permit)| Ok((pool.wait(pending)?, permit))).transpose()
     }
 
+    /// Waits for the memory of one more split.
+    pub(super) fn acquire_permit(&self) -> SplitPermit {
+        self.limiter.acquire()
+    }
+
     /// Tells a source what has become of the oldest split that it has not heard of.
     pub(super) fn on_split_decoded(&mut self, feed: usize, report: &SplitReport) {
         self.feeds[feed].feed.source.on_split_decoded(report);

@@ -11,10 +11,8 @@ use crate::dataflow::Stage;
 use crate::{IncrementalState, JobQueue, LocalState, Record, StageIncrement};
 
 impl IncrementalState for Stages {
-    fn is_large(&self, bytes: u64) -> bool {
-        let shards = || self.flow.stages.iter().map(|stage| &stage.shards);
-        shards().any(|it| it.has_keys_on_disk())
-            || shards().map(|it| it.measure().bytes).sum::<u64>() > bytes
+    fn has_keys_on_disk(&self) -> bool {
+        self.flow.stages.iter().any(|stage| stage.shards.has_keys_on_disk())
     }
 
     fn take_increments(&mut self, large: u64, pool: &JobQueue) -> Result<Vec<StageIncrement>> {
