@@ -13,6 +13,8 @@ use crate::{CHUNK_ROWS, Changes};
 /// A block is this share of the room, so that 64 runs are merged at once.
 const BLOCKS_PER_ROOM: usize = 256;
 const MIN_BLOCK_BYTES: usize = 4 << 10;
+/// Each column of a block has a fixed cost, which some dozens of values repay.
+const MIN_COLUMN_BYTES: usize = 256;
 
 pub(crate) struct ExternalSorter {
     keys: Vec<SortKey>,
@@ -23,6 +25,7 @@ pub(crate) struct ExternalSorter {
     buffered: Vec<Changes>,
     buffered_rows: usize,
     buffered_bytes: usize,
+    columns: usize,
     spill: Option<Spill>,
 }
 
@@ -33,8 +36,9 @@ struct Spill {
 }
 
 impl Spill {
-    fn block_bytes(&self) -> usize {
-        (self.room / BLOCKS_PER_ROOM).clamp(MIN_BLOCK_BYTES, CHUNK_BYTES)
+    fn block_bytes(&self, columns: usize) -> usize {
+        let bytes = (self.room / BLOCKS_PER_ROOM).max(columns * MIN_COLUMN_BYTES);
+        bytes.clamp(MIN_BLOCK_BYTES, CHUNK_BYTES)
     }
 
     /// How many of the first `runs` can be merged at once. Two always can.
@@ -46,8 +50,8 @@ impl Spill {
 impl ExternalSorter {
     /// A sorter for the first `keep` rows by `keys`, of which there is at least one.
     pub(crate) fn new(keys: Vec<SortKey>, keep: usize) -> Self {
-        let (runs, buffered) = Default::default();
-        Self { keys, keep, runs, buffered, buffered_rows: 0, buffered_bytes: 0, spill: None }
+        let (runs, buffered, buffered_rows, buffered_bytes) = Default::default();
+        Self { keys, keep, runs, buffered, buffered_rows, buffered_bytes, columns: 0, spill: None }
     }
 
     /// The number of rows, in memory and on disk.
@@ -99,7 +103,8 @@ impl ExternalSorter {
             let count = spill.fan_in(&runs[first..]).min(excess + 1);
             let mut merge =
                 Merge::new(runs.drain(first..first + count).collect(), &self.keys, self.keep)?;
-            let merged = Run::write(&spill.file, &mut || merge.next_chunk(spill.block_bytes()))?;
+            let block_bytes = spill.block_bytes(self.columns);
+            let merged = Run::write(&spill.file, &mut || merge.next_chunk(block_bytes))?;
             runs.insert(first, merged);
             first += 1;
         }
@@ -109,6 +114,7 @@ impl ExternalSorter {
 
     fn buffer(&mut self, rows: Changes) {
         if !rows.is_empty() {
+            self.columns = rows.rows.num_columns();
             self.buffered_rows += rows.len();
             self.buffered_bytes += InMemorySort::bytes_to_sort(&rows, &self.keys);
             self.buffered.push(rows);
@@ -141,8 +147,8 @@ impl ExternalSorter {
     }
 
     fn write_run(&mut self, spill: &Spill) -> Result<()> {
-        let mut sorted = self.sort_buffered()?;
-        let run = Run::write(&spill.file, &mut || sorted.next_chunk(spill.block_bytes()))?;
+        let (mut sorted, block_bytes) = (self.sort_buffered()?, spill.block_bytes(self.columns));
+        let run = Run::write(&spill.file, &mut || sorted.next_chunk(block_bytes))?;
         self.runs.extend((run.rows > 0).then_some(run));
         Ok(())
     }

@@ -77,3 +77,20 @@ fn wide_rows_that_sort_together_come_in_bounded_chunks() {
     }
     assert_eq!(finish(&mut *sort), (0..24).chain(1000..1024).collect::<Vec<_>>());
 }
+
+#[test]
+fn blocks_of_many_columns_have_dozens_of_rows() {
+    let column: ArrayRef = Arc::new(Int64Array::from_iter_values((0..320).rev()));
+    let mut sort = start(None);
+    sort.push(0, Changes::from_columns(vec![column; 200], 320).unwrap(), &mut Vec::new()).unwrap();
+    sort.spill(&SpillFile::create().unwrap(), 100_000).unwrap();
+    assert_eq!(sort.measure(BatchTime::default()).bytes, 0);
+    let mut blocks = 0;
+    sort.save(&mut |_| {
+        blocks += 1;
+        Ok(())
+    })
+    .unwrap();
+    assert!(blocks <= 10, "{blocks} blocks");
+    assert_eq!(finish(&mut *sort), Vec::from_iter(0..320));
+}
