@@ -12,9 +12,12 @@ use crate::kernel::Args;
 
 /// Up to this many, comparing with each element is faster than hashing.
 pub(crate) const FEW_ELEMENTS: usize = 32;
+/// What an element takes in a hash table that grows, with its offset in [`Rows`].
+const HASHED_BYTES: usize = 64;
 
 /// Elements of one type in a form that can be hashed, and that is equal when Spark's `=` says so.
-pub(crate) fn hashable<const N: usize>(parts: [&ArrayRef; N]) -> Result<Vec<Rows>> {
+pub(crate) fn hashable<const N: usize>(a: &Args, parts: [&ArrayRef; N]) -> Result<Vec<Rows>> {
+    a.check_working(&parts, HASHED_BYTES)?;
     let converter = RowConverter::new(vec![SortField::new(parts[0].data_type().clone())])?;
     parts.iter().map(|part| Ok(converter.convert_columns(&[normalize_floats(part)])?)).collect()
 }
@@ -31,7 +34,7 @@ pub(crate) fn first_matches(
         && elements.len().min(a.rows) > FEW_ELEMENTS
         && elements.data_type() == value.array.data_type()
     {
-        let keys = hashable([elements, &value.array])?;
+        let keys = hashable(a, [elements, &value.array])?;
         let first: HashMap<_, _> = range(0).rev().map(|at| (keys[0].row(at), at)).collect();
         return Ok((0..a.rows)
             .map(|row| first.get(&keys[1].row(value.index(row))).copied())

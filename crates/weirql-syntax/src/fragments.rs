@@ -8,7 +8,13 @@ use weirql_types::{Error, Result};
 
 use crate::location::to_span;
 
-const MAX_STATEMENT_BYTES: usize = 1 << 20;
+const MAX_STATEMENT_BYTES: u64 = 1 << 20;
+/// A statement may have a token for this much of the memory limit. Planning takes about 600 bytes.
+const BYTES_PER_TOKEN: u64 = 1 << 10;
+/// A statement may have this many tokens under any memory limit.
+const MIN_TOKENS: u64 = 1 << 17;
+/// A `SELECT` takes as much memory to plan as this many other tokens.
+const SELECT_TOKENS: u64 = 24;
 
 /// A semicolon, or tokens that touch each other.
 #[derive(Clone, Copy)]
@@ -41,23 +47,62 @@ pub(crate) fn fragments(text: &str) -> impl Iterator<Item = Fragment<'_>> {
 
 /// Refuses `text` if one of its statements is too long.
 pub(crate) fn check_lengths(text: &str) -> Result<()> {
-    let (mut first, mut bytes) = (None, 0);
+    let Some(span) = first_longer(text, MAX_STATEMENT_BYTES, |it| it.len() as u64) else {
+        return Ok(());
+    };
+    Err(Error::query("the statement is longer than the limit of 1 MiB")
+        .with_help("move parts of it into views")
+        .at(to_span(span)))
+}
+
+/// Refuses `text` if one of its statements has too many tokens to plan in `memory_limit` bytes.
+pub fn check_token_counts(text: &str, memory_limit: u64) -> Result<()> {
+    check_lengths(text)?;
+    let max = (memory_limit / BYTES_PER_TOKEN).max(MIN_TOKENS);
+    let Some(span) = first_longer(text, max, count_tokens) else { return Ok(()) };
+    Err(Error::query(format!(
+        "the statement has more than the {max} tokens that the memory limit allows, \
+         counting {SELECT_TOKENS} for each SELECT"
+    ))
+    .with_help("raise --memory-limit, or read long lists of values from a file")
+    .at(to_span(span)))
+}
+
+/// The words, numbers, quoted texts and symbols in a fragment.
+fn count_tokens(mut rest: &str) -> u64 {
+    let mut count = 0;
+    while let Some(first) = rest.chars().next() {
+        let is_in_word = |c: char| c.is_alphanumeric() || c == '_';
+        let length = match first {
+            '\'' | '"' | '`' => quoted_length(rest.as_bytes()),
+            '$' => dollar_length(rest),
+            _ if is_in_word(first) => rest.find(|c| !is_in_word(c)),
+            _ => Some(first.len_utf8()),
+        };
+        let token;
+        (token, rest) = rest.split_at(length.unwrap_or(rest.len()));
+        count += if token.eq_ignore_ascii_case("SELECT") { SELECT_TOKENS } else { 1 };
+    }
+    count
+}
+
+/// The first word of the first statement whose fragments `measure` more than `max` together.
+fn first_longer(text: &str, max: u64, measure: fn(&str) -> u64) -> Option<Span> {
+    let (mut first, mut size) = (None, 0);
     for fragment in fragments(text) {
         if fragment.text == ";" {
-            (first, bytes) = (None, 0);
+            (first, size) = (None, 0);
             continue;
         }
         let first = *first.get_or_insert(fragment);
-        bytes += fragment.text.len();
-        if bytes > MAX_STATEMENT_BYTES {
+        size += measure(fragment.text);
+        if size > max {
             let word = first.text.chars().take_while(|c| c.is_alphanumeric()).count().max(1);
             let end = first.locate(Location::new(1, word as u64 + 1));
-            return Err(Error::query("the statement is longer than the limit of 1 MiB")
-                .with_help("move parts of it into views")
-                .at(to_span(Span::new(first.start, end))));
+            return Some(Span::new(first.start, end));
         }
     }
-    Ok(())
+    None
 }
 
 /// Takes `length` bytes off `rest`, and moves `at` past them.
@@ -144,7 +189,18 @@ mod tests {
 
     use crate::dialect::WeirqlDialect;
     use crate::lexer::raw_tokens;
-    use crate::parse_script;
+    use crate::{check_token_counts, parse_script};
+
+    #[test]
+    fn the_most_tokens_of_a_statement_follow_the_memory_limit() {
+        let list = "1,".repeat(70_000);
+        for long in [format!("SELECT 1 IN ({list}1)"), ["select 1"; 5000].join(" UNION ALL ")] {
+            let error = check_token_counts(&long, 128 << 20).unwrap_err();
+            assert!(error.message().contains("131072 tokens"), "{error}");
+            assert!(check_token_counts(&format!("{long};{long}"), 256 << 20).is_ok());
+        }
+        assert!(check_token_counts(&format!("SELECT '{list}', $${list}$$, 'é"), 0).is_ok());
+    }
 
     #[test]
     fn fragments_have_the_tokens_and_spans_of_the_whole_text() {

@@ -26,6 +26,7 @@ mod watermark;
 mod words;
 
 pub use as_of::is_as_of;
+pub use fragments::check_token_counts;
 pub use lateral_view::lateral_view_columns;
 pub use location::{name_span, span_of};
 pub use parse::{data_type, parse_expr, parse_script};

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use sqlparser::ast::Ident;
 use weirql_runtime::on_own_thread;
-use weirql_syntax::parse_script;
+use weirql_syntax::{check_token_counts, parse_script};
 use weirql_types::lock;
 
 use crate::engine_state::EngineState;
@@ -126,7 +126,10 @@ impl Session {
         for (index, Script { sql, path }) in scripts.iter().enumerate() {
             let sql = sql.strip_prefix('\u{feff}').unwrap_or(sql);
             let directory = path.as_deref().and_then(Path::parent).unwrap_or(&own_directory);
-            let plan = || planner.plan(&parse_script(sql)?, directory, options, &mut actions);
+            let plan = || {
+                options.memory_limit.map_or(Ok(()), |limit| check_token_counts(sql, limit))?;
+                planner.plan(&parse_script(sql)?, directory, options, &mut actions)
+            };
             let lines = on_own_thread(plan).map_err(|error| {
                 let error = match path.as_ref().filter(|_| scripts.len() > 1) {
                     Some(path) => error.context(path.display()),

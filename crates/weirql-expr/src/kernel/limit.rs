@@ -18,6 +18,8 @@ use super::size::{INDEX_BYTES, bytes_at, bytes_of, is_variable_width};
 const CAPACITY: usize = i32::MAX as usize;
 /// What any call may make, however small its arguments.
 pub(crate) const CALL_BYTES: usize = 4 * CHUNK_BYTES;
+/// The part of the memory limit that is never a function's working memory.
+const RESERVED_BYTES: usize = 80 << 20;
 
 /// The most bytes of one value that a function makes. It is no part of what an expression means,
 /// so all limits are equal.
@@ -106,6 +108,29 @@ impl<'a> Args<'a> {
     #[inline]
     pub(crate) fn check_elements(&self, count: usize) -> Result<()> {
         self.check_bytes(count.saturating_mul(INDEX_BYTES))
+    }
+
+    /// The most bytes that this run may take for hash tables, sorts and parse trees.
+    pub(crate) fn working_limit(&self) -> usize {
+        match self.limit {
+            Some(ValueLimit(limit @ ..CAPACITY)) => (8 * limit).saturating_sub(RESERVED_BYTES),
+            _ => usize::MAX,
+        }
+    }
+
+    /// Fails if there is no memory for copies of `elements`, and `overhead` bytes for each.
+    pub(crate) fn check_working(&self, elements: &[&ArrayRef], overhead: usize) -> Result<()> {
+        let bytes: usize = elements.iter().map(|it| 2 * bytes_of(it) + overhead * it.len()).sum();
+        if bytes > self.working_limit() { Err(self.working_limit_exceeded()) } else { Ok(()) }
+    }
+
+    #[cold]
+    pub(crate) fn working_limit_exceeded(&self) -> Error {
+        let (function, mib) = (self.function, self.working_limit() >> 20);
+        let message = format!("{function} would need more than {mib} MiB of working memory");
+        let error =
+            if self.rows > 1 { Error::too_many_bytes(message) } else { Error::data(message) };
+        error.with_help("give it a value with fewer elements, or raise --memory-limit")
     }
 
     /// Fails if the scalar arguments are too large to be repeated for every row.

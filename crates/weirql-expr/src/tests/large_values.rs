@@ -60,6 +60,22 @@ fn a_value_past_the_limit_is_refused_by_the_function_that_makes_it() {
 }
 
 #[test]
+fn a_function_is_refused_the_working_memory_that_the_limit_lacks() {
+    let mut table = table([Some(format!("[{}1]", "1,".repeat(800_000)))]);
+    for sql in [
+        "array_distinct(sequence(i, 800000))",
+        "array_except(array(i), sequence(i, 800000))",
+        "map_from_arrays(sequence(i, 800000), sequence(i, 800000))",
+        "array_sort(sequence(i, 1500000), (a, b) -> b - a)",
+        "from_json(s, 'array<int>')",
+        "json_array_length(s)",
+    ] {
+        let error = program(&mut table, sql).evaluate(&table.rows, Default::default()).unwrap_err();
+        assert!(error.message().ends_with("more than 48 MiB of working memory"), "{sql}: {error}");
+    }
+}
+
+#[test]
 fn rows_that_make_too_much_together_are_evaluated_a_few_at_a_time() {
     let mut table = table((0..64).map(|_| Some("y".into())));
     for sql in [

@@ -173,7 +173,11 @@ fn with_column_bytes(properties: WriterPropertiesBuilder, bytes: usize) -> Write
     properties
         .set_data_page_size_limit(page_bytes)
         .set_dictionary_page_size_limit(page_bytes)
-        .set_data_page_row_count_limit(page_rows)
+        // Without a dictionary the size alone bounds a page, so a sparse column has few of them.
+        .set_data_page_row_count_limit(match is_narrow {
+            true => DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT,
+            false => page_rows,
+        })
         .set_write_batch_size(page_rows.min(WRITE_BATCH_SIZE))
         .set_dictionary_enabled(!is_narrow)
         // The index has an entry for each page, and stays in memory until the file ends.
@@ -367,6 +371,13 @@ mod tests {
             assert_eq!(reader.metadata().num_row_groups(), 1);
             assert!(reader.with_batch_size(8000).build().unwrap().next().unwrap().unwrap() == rows);
         }
+    }
+
+    #[test]
+    fn a_column_with_little_memory_does_not_cut_its_nulls_into_small_pages() {
+        let properties = with_column_bytes(WriterProperties::builder(), 4 << 10).build();
+        assert_eq!(properties.data_page_row_count_limit(), DEFAULT_DATA_PAGE_ROW_COUNT_LIMIT);
+        assert_eq!(properties.data_page_size_limit(), MIN_PAGE_BYTES);
     }
 
     #[test]

@@ -9,13 +9,17 @@ use std::time::{Duration, Instant};
 
 use weirql_operators::StateMetrics;
 
+/// The most characters of a title in an error message.
+const MAX_TITLE_CHARS: usize = 100;
+
 /// One meter per node, parents before their inputs.
 #[derive(Default)]
 pub struct Meters(pub(super) Vec<Arc<Meter>>);
 
 #[derive(Default)]
 pub(super) struct Meter {
-    /// The node's line in `EXPLAIN`. It is empty for a step that is no node of the plan.
+    /// The node's line in `EXPLAIN`, shortened for error messages. It is empty for a step that is
+    /// no node of the plan.
     pub(super) title: Arc<str>,
     rows: AtomicU64,
     nanos: AtomicU64,
@@ -24,7 +28,10 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(title: String) -> Self {
+    pub(super) fn new(mut title: String) -> Self {
+        if let Some((end, _)) = title.char_indices().nth(MAX_TITLE_CHARS) {
+            title.replace_range(end.., "...");
+        }
         Self { title: title.into(), ..Self::default() }
     }
 
@@ -96,5 +103,16 @@ impl Meters {
             format!("rows: {rows}, time: {millis:.1} ms{peak}")
         };
         self.0.iter().map(line).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Meter;
+
+    #[test]
+    fn a_long_title_is_shortened() {
+        assert_eq!(*Meter::new("é".repeat(100)).title, "é".repeat(100));
+        assert_eq!(*Meter::new("é".repeat(101)).title, "é".repeat(100) + "...");
     }
 }

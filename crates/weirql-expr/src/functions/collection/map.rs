@@ -40,7 +40,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         c.kernel(data_type, |a| {
             let entries = joined(a)?;
             let parts = entries.values().as_struct();
-            assemble(a.output, &entries, parts.column(0), parts.column(1))
+            assemble(a, &entries, parts.column(0), parts.column(1))
         })
     }),
     function("map_keys(map MAP)", "An array of the keys.", |c| {
@@ -111,7 +111,7 @@ pub(in crate::functions) fn from_arrays(c: &mut Call) -> Result<Expr> {
             })
         });
         let keys = keys?;
-        assemble(a.output, &keys, keys.values(), values?.values())
+        assemble(a, &keys, keys.values(), values?.values())
     })
 }
 
@@ -129,29 +129,29 @@ fn from_entries(c: &mut Call) -> Result<Expr> {
             Ok(is_whole)
         })?;
         let entries = rows.values().as_struct();
-        assemble(a.output, &rows, entries.column(0), entries.column(1))
+        assemble(a, &rows, entries.column(0), entries.column(1))
     })
 }
 
 /// As [`maps`], for keys that may be null or repeated.
 pub(in crate::functions) fn assemble(
-    data_type: &DataType,
+    a: &Args,
     rows: &ListArray,
     keys: &ArrayRef,
     values: &ArrayRef,
 ) -> Result<ArrayRef> {
-    let (hashed, is_null, mut seen) = (hashable([keys])?, null_test(keys), HashSet::new());
+    let (hashed, is_null, mut seen) = (hashable(a, [keys])?, null_test(keys), HashSet::new());
     for bounds in rows.offsets().windows(2) {
         seen.clear();
         let mut range = bounds[0] as usize..bounds[1] as usize;
         if let Some(bad) = range.find(|key| is_null(*key) || !seen.insert(hashed[0].row(*key))) {
-            let key = Args::unary(keys.clone(), data_type, false).show(0, bad);
+            let key = Args::unary(keys.clone(), a.output, false).show(0, bad);
             let fault = if is_null(bad) { "" } else { " twice" };
             return Err(Error::data(format!("a map cannot have the key {key}{fault}"))
                 .with_help("give keys that are distinct and not null"));
         }
     }
-    maps(data_type, rows, keys, values)
+    maps(a.output, rows, keys, values)
 }
 
 /// Maps of `keys` and `values`, which are divided into rows as the elements of `rows` are.

@@ -109,7 +109,7 @@ fn distinct(c: &mut Call, shared: bool) -> Result<Expr> {
     c.ordered()?.infallible().kernel(data_type, move |a| {
         let ((elements, range), other) = (a.lists(0), (a.operands.len() > 1).then(|| a.lists(1)));
         let none = elements.slice(0, 0);
-        let keys = hashable([&elements, other.as_ref().map_or(&none, |(others, _)| others)])?;
+        let keys = hashable(a, [&elements, other.as_ref().map_or(&none, |(others, _)| others)])?;
         let mut seen = HashSet::new();
         a.map_list(&normalize_floats(&elements), |i, out| {
             seen.clear();

@@ -73,7 +73,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
                     (comparator(&left, &right)?, [&left, &right].map(null_test));
                 let is_long = |i| lefts(i).len().min(rights(i).len()) > FEW_ELEMENTS;
                 let keys =
-                    (0..a.rows).any(is_long).then(|| hashable([&left, &right])).transpose()?;
+                    (0..a.rows).any(is_long).then(|| hashable(a, [&left, &right])).transpose()?;
                 a.try_map_bool(|i| {
                     let mut present = lefts(i).filter(|l| !left_null(*l));
                     let found = match keys.as_ref().filter(|_| is_long(i)) {

@@ -40,9 +40,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
             let path = Prepared::new(c, 1, |text| Ok(Path::parse(text)))?;
             c.infallible().kernel(Utf8, move |a| {
                 let (json, mut path) = (a.strings(0), path.reader(a));
-                let (mut parsed, mut found) = (ParsedJson::new(Dialect::Paths), Vec::new());
+                let (mut parsed, mut found) = (ParsedJson::new(a, Dialect::Paths), Vec::new());
                 a.try_map_text(|i, out| {
-                    let (Some(path), Some(root)) = (path.get(i)?, parsed.clear_and_read(json(i)))
+                    let (Some(path), Some(root)) =
+                        (path.get(i)?, parsed.clear_and_read(a, json(i))?)
                     else {
                         return Ok(false);
                     };
@@ -56,18 +57,18 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     function("json_array_length(json STRING)", "The length of an array, or else null.", |c| {
         c.infallible().kernel(Int32, |a| {
-            let (json, mut parsed) = (a.strings(0), ParsedJson::new(Dialect::Paths));
-            a.map_or_null(|i| {
-                let root = parsed.clear_and_read(json(i))?;
-                matches!(parsed.token(root), Token::Array)
-                    .then(|| parsed.items(root).count() as i32)
+            let (json, mut parsed) = (a.strings(0), ParsedJson::new(a, Dialect::Paths));
+            a.try_map(|i| {
+                let root = parsed.clear_and_read(a, json(i))?;
+                let array = root.filter(|root| matches!(parsed.token(*root), Token::Array));
+                Ok(array.map(|array| parsed.items(array).count() as i32))
             })
         })
     }),
     function("json_object_keys(json STRING)", "The keys of an object, or else null.", |c| {
         c.infallible().kernel(array_type(Utf8), |a| {
-            let (json, mut parsed) = (a.strings(0), ParsedJson::new(Dialect::Paths));
-            a.try_map_text_list(|i, out| match parsed.clear_and_read(json(i)) {
+            let (json, mut parsed) = (a.strings(0), ParsedJson::new(a, Dialect::Paths));
+            a.try_map_text_list(|i, out| match parsed.clear_and_read(a, json(i))? {
                 Some(root) if matches!(parsed.token(root), Token::Object) => {
                     parsed.members(root).try_for_each(|(key, _)| out.add(key)).map(|()| true)
                 }

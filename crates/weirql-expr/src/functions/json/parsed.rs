@@ -4,10 +4,14 @@ use std::ops::Range;
 
 use jiter::{Jiter, Peek};
 use weirql_types::display::{self, json_string};
-use weirql_types::parse;
+use weirql_types::{Result, parse};
+
+use crate::kernel::Args;
 
 /// A document that nests deeper is malformed, as it is for Spark.
 const MAX_DEPTH: usize = 1000;
+/// What a node takes in a list that grows, and while a column is made of it.
+const NODE_BYTES: usize = 2 * size_of::<Node>();
 
 /// What Spark accepts beyond JSON. Both take single quotes, and ignore what follows the value.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,41 +44,50 @@ pub(super) struct ParsedJson {
     dialect: Dialect,
     nodes: Vec<Node>,
     text: String,
+    max_nodes: usize,
 }
 
 impl ParsedJson {
-    pub(super) fn new(dialect: Dialect) -> Self {
-        Self { dialect, nodes: Vec::new(), text: String::new() }
+    pub(super) fn new(a: &Args, dialect: Dialect) -> Self {
+        let max_nodes = a.working_limit() / NODE_BYTES;
+        Self { dialect, nodes: Vec::new(), text: String::new(), max_nodes }
     }
 
     /// As [`Self::read`], dropping the earlier documents.
-    pub(super) fn clear_and_read(&mut self, json: &str) -> Option<usize> {
+    pub(super) fn clear_and_read(&mut self, a: &Args, json: &str) -> Result<Option<usize>> {
         self.nodes.clear();
         self.text.clear();
-        self.read(json)
+        self.read(a, json)
     }
 
     /// Adds a document and returns its root, unless it is malformed.
-    pub(super) fn read(&mut self, json: &str) -> Option<usize> {
-        self.read_strict(json).or_else(|| self.read_strict(&standardized(json, self.dialect)))
+    pub(super) fn read(&mut self, a: &Args, json: &str) -> Result<Option<usize>> {
+        match self.read_strict(a, json)? {
+            None => self.read_strict(a, &standardized(json, self.dialect)),
+            root => Ok(root),
+        }
     }
 
-    fn read_strict(&mut self, json: &str) -> Option<usize> {
+    fn read_strict(&mut self, a: &Args, json: &str) -> Result<Option<usize>> {
         let (root, text) = (self.nodes.len(), self.text.len());
         let parser = Jiter::new(json.as_bytes());
         let parser =
             &mut if self.dialect == Dialect::Typed { parser.with_allow_inf_nan() } else { parser };
         if parser.peek().ok().and_then(|first| self.value(parser, first, 0)).is_none() {
+            if self.nodes.len() >= self.max_nodes {
+                return Err(a.working_limit_exceeded());
+            }
             self.nodes.truncate(root);
             self.text.truncate(text);
-            return None;
+            return Ok(None);
         }
-        Some(root)
+        Ok(Some(root))
     }
 
     fn value(&mut self, parser: &mut Jiter, kind: Peek, depth: usize) -> Option<()> {
         let place = self.nodes.len();
         match kind {
+            _ if place >= self.max_nodes => return None,
             Peek::Null => parser.known_null().ok().map(|()| self.push(kind, ""))?,
             Peek::True | Peek::False => {
                 parser.known_bool(kind).ok().map(|_| self.push(kind, ""))?

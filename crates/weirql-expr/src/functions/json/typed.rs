@@ -107,10 +107,10 @@ type Cell = Option<usize>;
 
 impl FromJson {
     fn run(&self, a: &Args) -> Result<ArrayRef> {
-        let (json, mut parsed) = (a.strings(0), ParsedJson::new(Dialect::Typed));
+        let (json, mut parsed) = (a.strings(0), ParsedJson::new(a, Dialect::Typed));
         let is_present = |row| !a.skips(row) && !json(row).trim_ascii().is_empty();
-        let roots: Vec<_> =
-            (0..a.rows).map(|row| is_present(row).then(|| parsed.read(json(row)))?).collect();
+        let read = |row| if is_present(row) { parsed.read(a, json(row)) } else { Ok(None) };
+        let roots = (0..a.rows).map(read).collect::<Result<Vec<_>>>()?;
         let reader = Reader { args: a, settings: self, parsed: &parsed };
         let (values, statuses) = match a.output {
             List(item) => reader.lists(item.data_type(), &roots, true)?,

@@ -80,7 +80,7 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
         check_ordered(&c.data_type(1))?;
         c.kernel(map_type(c.data_type(1), parts(c, 0).1), |a| {
             let (slots, entries, keys) = on_entries(a)?;
-            assemble(a.output, &slots.lists(keys.clone())?, &keys, entries.column(1))
+            assemble(a, &slots.lists(keys.clone())?, &keys, entries.column(1))
         })
     }),
     function(
@@ -163,7 +163,7 @@ fn map_zip_with(c: &mut Call) -> Result<Expr> {
     c.infallible().kernel(data_type, |a| {
         let [(left, lefts), (right, rights)] = [a.lists(0), a.lists(1)];
         let (left, right) = (left.as_struct(), right.as_struct());
-        let hashed = hashable([left.column(0), right.column(0)])?;
+        let hashed = hashable(a, [left.column(0), right.column(0)])?;
         let keys = concat(&[left.column(0), right.column(0)])?;
         let (mut rows, mut xs, mut ys, mut known) = (vec![], vec![], vec![], HashMap::new());
         let keys = a.gather(&keys, |row, out| {

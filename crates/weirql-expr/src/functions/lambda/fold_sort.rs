@@ -42,6 +42,9 @@ pub(in crate::functions) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
+/// What an element takes in the order and the pairs of [`sort_by_lambda`].
+const SORTED_BYTES: usize = 32;
+
 fn pick(a: &Args, values: &dyn Array, slots: impl Iterator<Item = usize>) -> Result<ArrayRef> {
     a.take(values, &UInt32Array::from_iter_values(slots.map(|at| at as u32)))
 }
@@ -80,6 +83,7 @@ fn fold(a: &Args) -> Result<ArrayRef> {
 /// so each round is one application of the lambda, and an inconsistent comparator cannot break it.
 fn sort_by_lambda(a: &Args) -> Result<ArrayRef> {
     let (slots, elements) = ElementSlots::of_first(a)?;
+    a.check_working(&[&elements], SORTED_BYTES)?;
     let longest = slots.offsets.lengths().max().unwrap_or(0);
     let mut order: Vec<_> = (0..elements.len()).collect();
     for level in 0..longest.next_power_of_two().ilog2() {

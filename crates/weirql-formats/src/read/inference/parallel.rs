@@ -279,7 +279,7 @@ impl<'a, I: Iterator<Item = Result<TextInput<'a>>>> BlockReader<'a, '_, I> {
 
     /// Detects an input's dialect from its start, and drops what precedes its records.
     fn detect(&mut self, input: &mut CurrentInput) -> Result<Option<InputFormat>> {
-        let Self { options, pass, .. } = self;
+        let Self { options, pass, room, .. } = self;
         let text = unpack::without_bom(&input.buffer);
         let mut skipped = input.buffer.len() - text.len();
         let (records, evidence) = match options.format {
@@ -296,6 +296,8 @@ impl<'a, I: Iterator<Item = Result<TextInput<'a>>>> BlockReader<'a, '_, I> {
                 let found =
                     csv::UntypedColumns::detect(&input.name, text, options, &mut pass.dialects)?;
                 let Some((columns, evidence, head_len)) = found else { return Ok(None) };
+                // The first row may be longer than the text so far.
+                pass.dialects.has_rows |= !input.has_ended || *room == 0;
                 skipped += head_len;
                 (Records::Csv(columns), evidence)
             }

@@ -51,6 +51,18 @@ fn with_pattern(case: ReadCase) -> ReadCase {
 }
 
 #[test]
+fn a_first_row_longer_than_a_block_gives_the_types() {
+    let long = "x".repeat(1_100_000);
+    for (format, text) in [
+        (Format::Csv, format!("id,s\n0,{long}\n")),
+        (Format::Json, format!("{{\"id\":0,\"s\":\"{long}\"}}\n")),
+    ] {
+        let read = ReadCase { record_size: 2 << 20, ..inferred(format) }.file(&text);
+        assert_eq!((&*read.schema, read.rows.len()), ("id bigint, s string", 1), "{format}");
+    }
+}
+
+#[test]
 fn a_later_value_widens_the_type() {
     for format in [Format::Csv, Format::Json, Format::Text] {
         for (first, later, wider, kept) in WIDENINGS {
