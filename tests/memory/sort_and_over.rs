@@ -39,3 +39,17 @@ fn a_frame_that_does_not_fit_names_its_operator_as_explain_does() {
                     disk: one frame has outgrown the memory limit";
     assert!(stderr.contains(expected), "{stderr}");
 }
+
+#[test]
+fn results_that_are_kept_for_retraction_stop_the_query_as_they_grow() {
+    let sandbox = Sandbox::new();
+    let rows: String = (0..1000).map(|id| format!("{id}\n")).collect();
+    sandbox.write("in.csv", format!("id\n{rows}"));
+    let query = "CREATE SINK o USING noop; INSERT INTO o
+        SELECT id, max(s) OVER (PARTITION BY id % 2 ORDER BY id)
+        FROM (SELECT id, if(id < 2, repeat(md5(string(id)), 6250), '0') s FROM 'in.csv')
+        EMIT CHANGES";
+    let stderr = sandbox.run(&["-c", query, "--drain", "--memory-limit", "128MB"], "").stderr;
+    let expected = ["the state of `Over max(s)", "what one micro-batch adds to it has outgrown"];
+    assert!(expected.iter().all(|part| stderr.contains(part)), "{stderr}");
+}

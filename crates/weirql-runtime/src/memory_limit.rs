@@ -2,7 +2,7 @@
 //!
 //! | Part | Of 128 MB | Of a large limit |
 //! |---|---|---|
-//! | state | 48 MB | 1/2 |
+//! | state | 40 MB | 1/2 |
 //! | splits in flight | 48 MB | 3/8 |
 //! | the buffers of a source, a sink or a shuffle | 8 MB | 1/16 |
 //!
@@ -14,8 +14,8 @@ pub(crate) const MIN_LIMIT: u64 = 128 << 20;
 /// The least that a split in flight is granted, for its input and for all that is made of it.
 pub(crate) const MIN_SPLIT_BYTES: u64 = 16 << 20;
 
-/// What the process takes before it has any rows.
-const BASELINE_BYTES: u64 = 32 << 20;
+/// What the process takes for its code, its threads and the memory that its allocator keeps.
+const BASELINE_BYTES: u64 = 48 << 20;
 
 /// The most bytes of memory for all the queries of an engine.
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,7 @@ pub(crate) struct MemoryLimit(pub(crate) u64);
 impl MemoryLimit {
     /// For operators, static tables and all else that stays from one micro-batch to the next.
     pub(crate) fn state(self) -> u64 {
-        let baseline = (self.0.saturating_sub(MIN_LIMIT / 2) / 2).min(BASELINE_BYTES);
+        let baseline = self.0.saturating_sub(MIN_LIMIT / 2).min(BASELINE_BYTES);
         (self.0 - baseline) / 2
     }
 
@@ -71,7 +71,7 @@ mod tests {
     #[test]
     fn a_tiny_limit_is_halved_for_state_and_leaves_the_rest_as_it_is() {
         let (tiny, least) = (MemoryLimit(128 << 10), MemoryLimit(MIN_LIMIT));
-        assert_eq!((tiny.state(), least.state()), (64 << 10, 48 << 20));
+        assert_eq!((tiny.state(), least.state()), (64 << 10, 40 << 20));
         assert_eq!((tiny.max_splits(), tiny.buffer(1)), (least.max_splits(), least.buffer(1)));
     }
 }

@@ -6,9 +6,9 @@ use std::ops::Range;
 use arrow::array::{AsArray, UInt32Array};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::{take, take_record_batch};
-use weirql_types::{CHUNK_BYTES, Result};
+use weirql_types::{MAX_CHUNK_BYTES, Result};
 
-use super::run::{RunView, SegmentKind};
+use super::run::{RunView, Segment, SegmentKind};
 use super::slot::{NO_TIMER, Slots, SlottedRows, order_of};
 use crate::{CHUNK_ROWS, Changes, Watermark};
 
@@ -190,17 +190,23 @@ impl Cursor {
         found: &mut VecDeque<Found>,
     ) -> Result<Option<(SegmentKind, SlottedRows)>> {
         let run = self.view.run.clone();
-        let kind_of = |found: &Found| run.segments[found.segment].kind;
-        let Some(kind) = found.front().map(kind_of) else { return Ok(None) };
+        let form_of = |found: &Found| {
+            let Segment { kind, packing, .. } = &run.segments[found.segment];
+            (*kind, packing.is_some())
+        };
+        let Some(first) = found.front() else { return Ok(None) };
+        let (form @ (kind, _), packing) = (form_of(first), &run.segments[first.segment].packing);
         let (mut parts, mut rows, mut bytes) = (Vec::new(), 0, 0);
         while let Some(next) = found.pop_front_if(|next| {
-            let fits = rows + next.slots.len() <= CHUNK_ROWS && bytes + next.bytes <= CHUNK_BYTES;
-            kind_of(next) == kind && (fits || rows == 0)
+            let fits =
+                rows + next.slots.len() <= CHUNK_ROWS && bytes + next.bytes <= MAX_CHUNK_BYTES;
+            form_of(next) == form && (fits || rows == 0)
         }) {
             (rows, bytes) = (rows + next.slots.len(), bytes + next.bytes);
             parts.push(self.read_block(kind, next)?);
         }
-        Ok(SlottedRows::concat(parts)?.map(|rows| (kind, rows)))
+        let rows = SlottedRows::concat(parts)?.expect("it has read the first");
+        Ok(Some((kind, if let Some(packing) = packing { packing.unpack(rows)? } else { rows })))
     }
 
     fn read_block(&mut self, kind: SegmentKind, found: Found) -> Result<SlottedRows> {

@@ -13,6 +13,7 @@ mod increment;
 mod key_set;
 mod keyed_state;
 mod merge;
+mod packing;
 mod pending_input;
 mod run;
 mod run_builder;
@@ -42,6 +43,8 @@ pub struct SpillContext {
     pub max_key_bytes: usize,
     /// The error if it takes more.
     pub key_too_large: Arc<dyn Fn() -> Error + Send + Sync>,
+    /// The columns of the operator's widest rows, each of which has a cost in every block and page.
+    pub columns: usize,
     /// Where the rest goes.
     pub file: LazySpillFile,
 }
@@ -51,14 +54,14 @@ impl Default for SpillContext {
     fn default() -> Self {
         let key_too_large = Arc::new(|| Error::internal("a key's state is too large"));
         let (max_bytes, max_key_bytes) = (usize::MAX, usize::MAX);
-        Self { max_bytes, max_key_bytes, key_too_large, file: LazySpillFile::default() }
+        Self { max_bytes, max_key_bytes, key_too_large, columns: 0, file: LazySpillFile::default() }
     }
 }
 
 impl SpillContext {
     /// The decoded bytes of a page, which is the rows of a range of slots that are read at once.
     fn page_bytes(&self) -> usize {
-        (self.max_bytes / 24).clamp(16 << 10, 512 << 10)
+        (self.max_bytes / 24).clamp(16 << 10, 512 << 10).max(self.columns << 10)
     }
 
     /// The decoded bytes of a block, which is the least that is read of a run.

@@ -6,6 +6,7 @@ use arrow::buffer::ScalarBuffer;
 use serde::{Deserialize, Serialize};
 use weirql_types::{Blob, Result, decode_rows, widen};
 
+use super::packing::Packing;
 use super::slot::{Slots, SlottedRows};
 use crate::{BatchTime, Changes, Watermark};
 
@@ -52,6 +53,8 @@ pub(super) struct RunTimes {
 pub(super) struct Segment {
     pub(super) kind: SegmentKind,
     pub(super) blocks: Vec<Block>,
+    /// Only a [`super::run_builder::RunBuilder`] packs rows, so no stored run has this.
+    pub(super) packing: Option<Arc<Packing>>,
 }
 
 pub(super) struct Block {
@@ -110,6 +113,7 @@ impl Run {
         let segment = |(table, blocks): (Option<usize>, Vec<StoredBlock>)| Segment {
             kind: table.map_or(SegmentKind::Tombstones, SegmentKind::Table),
             blocks: blocks.into_iter().map(block).collect(),
+            packing: None,
         };
         let evict = watermark.map_or(Watermark::Unset, Watermark::At);
         let saved = BatchTime { batch_id: batch, now, evict, ..BatchTime::default() };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use weirql_types::Result;
 
 use super::cursor::{Cursor, Wanted};
+use super::packing::Packing;
 use super::run::{Run, RunTimes, RunView, Segment, SegmentKind};
 use super::run_writer::BlockWriter;
 use super::slot::{Pager, SlottedRows, slots_of};
@@ -91,10 +92,16 @@ impl RunBuilder {
 
     fn flush(&mut self, mut writer: BlockWriter<'_>) -> Result<()> {
         writer.times.next_by_watermark = self.next_by_watermark;
-        for (kind, parts, _) in take(&mut self.buffer) {
+        for (kind, mut parts, _) in take(&mut self.buffer) {
+            let known =
+                self.segments.iter().filter(|it| it.kind == kind).find_map(|it| it.packing.clone());
+            let packing = known.or_else(|| Packing::of(parts.first()?).map(Arc::new));
+            if let Some(packing) = &packing {
+                parts = parts.into_iter().map(|rows| packing.pack(rows)).collect::<Result<_>>()?;
+            }
             let Some(rows) = SlottedRows::concat(parts)? else { continue };
-            let blocks = &mut self.segments.push_mut(Segment { kind, blocks: Vec::new() }).blocks;
-            writer.write(&rows.sorted()?, blocks)?;
+            let segment = self.segments.push_mut(Segment { kind, blocks: Vec::new(), packing });
+            writer.write(&rows.sorted()?, &mut segment.blocks)?;
         }
         (self.buffered_bytes, self.next_by_watermark) = (0, writer.times.next_by_watermark);
         Ok(())
@@ -125,13 +132,24 @@ mod tests {
 
     #[test]
     fn segments_stay_few_and_the_rows_of_a_key_keep_their_order() {
+        check(2, 1000);
+    }
+
+    #[test]
+    fn so_do_those_of_rows_that_are_packed() {
+        check(70, 40);
+    }
+
+    /// Adds 200 chunks of so many columns and rows. The last column numbers the rows.
+    fn check(width: usize, length: i64) {
         let (mut builder, context) =
             (RunBuilder::default(), SpillContext { max_bytes: 0, ..Default::default() });
-        for numbers in (0..200).map(|chunk| 1000 * chunk..1000 * (chunk + 1)) {
+        for numbers in (0..200).map(|chunk| length * chunk..length * (chunk + 1)) {
             let keys = Int64Array::from_iter_values(numbers.clone().map(|number| number % 777));
-            let columns = [keys, Int64Array::from_iter_values(numbers)];
-            let rows =
-                Changes::from_columns(columns.map(|it| Arc::new(it) as ArrayRef).into(), 1000);
+            let keys: ArrayRef = Arc::new(keys);
+            let mut columns = vec![keys; width - 1];
+            columns.push(Arc::new(Int64Array::from_iter_values(numbers)));
+            let rows = Changes::from_columns(columns, length as usize);
             let rows = SlottedRows::new(rows.unwrap(), 1).unwrap();
             builder.add(SegmentKind::Port(0), rows, &context).unwrap();
         }
@@ -143,13 +161,13 @@ mod tests {
         let mut found = cursor.find(&slots, Wanted::All, &mut bytes_left).unwrap().unwrap();
         let mut next = Vec::from_iter(0..777);
         while let Some((_, SlottedRows { rows, .. })) = cursor.read(&mut found).unwrap() {
-            for number in rows.rows.column(1).as_primitive::<Int64Type>().values() {
+            for number in rows.rows.column(width - 1).as_primitive::<Int64Type>().values() {
                 assert_eq!(
                     std::mem::replace(&mut next[*number as usize % 777], number + 777),
                     *number
                 );
             }
         }
-        assert!(next.iter().all(|next| *next >= 200_000));
+        assert!(next.iter().all(|next| *next >= 200 * length));
     }
 }

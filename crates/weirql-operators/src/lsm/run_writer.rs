@@ -74,7 +74,7 @@ impl<'a> RunWriter<'a> {
                 |it: &&mut Segment| it.blocks.last().is_none_or(|it| it.last <= rows.slots[0]);
             let segment = match last.filter(precedes) {
                 Some(segment) => segment,
-                None => self.segments.push_mut(Segment { kind, blocks: Vec::new() }),
+                None => self.segments.push_mut(Segment { kind, blocks: Vec::new(), packing: None }),
             };
             self.blocks.write(&rows, &mut segment.blocks)?;
         }

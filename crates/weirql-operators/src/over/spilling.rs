@@ -137,7 +137,8 @@ impl Operator for SpillingOver {
     }
 
     fn spill(&mut self, file: &Arc<SpillFile>, room: usize) -> Result<()> {
-        if self.room.replace(room).is_none() {
+        let has_grown = self.over.measure(BatchTime::default()).bytes > room as u64;
+        if self.room.replace(room).is_none() || has_grown {
             // A store frees its memory only when it is dropped, so the state moves to a new one.
             self.sorter.spill(file, room / 8)?;
             let full = std::mem::replace(&mut self.over, Over::new(self.spec.clone()));

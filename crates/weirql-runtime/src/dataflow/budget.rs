@@ -8,7 +8,7 @@ use sysinfo::{MemoryRefreshKind, ProcessRefreshKind, ProcessesToUpdate, System};
 use weirql_types::{Error, Result, lock};
 
 use super::buffers::BufferShares;
-use crate::memory_limit::MemoryLimit;
+use crate::memory_limit::{MIN_LIMIT, MemoryLimit};
 use crate::resident;
 
 /// Half of the memory of the machine, or of the control group if that has less.
@@ -110,6 +110,13 @@ impl Budget {
         let states = lock(&self.account.states);
         let others = states.iter().enumerate().filter(|(slot, _)| *slot != self.slot);
         portion(whole, others.map(|(_, bytes)| *bytes))
+    }
+
+    /// The most that one operator may hold before it can next spill. Only a limit that the user has
+    /// set makes it fail.
+    pub(super) fn ceiling(&self) -> u64 {
+        let state = |limit: u64| MemoryLimit(limit.max(MIN_LIMIT)).state();
+        self.limit.map_or(u64::MAX, |limit| state(limit) / 2 * 3)
     }
 
     /// Records the bytes that they do hold.

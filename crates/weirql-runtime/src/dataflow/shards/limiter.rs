@@ -57,6 +57,7 @@ impl StateLimiter {
         let total = self.usage.iter().sum();
         self.budget.note_state(total);
         let (room, max_room) = (self.budget.room(), self.budget.max_room());
+        let ceiling = self.budget.ceiling();
         for (Stage { shards, .. }, own) in stages.iter_mut().zip(&self.usage) {
             let room = room.saturating_sub(total - own).max(room / self.usage.len() as u64);
             let (budget, title) = (self.budget.clone(), shards.title.clone());
@@ -64,7 +65,9 @@ impl StateLimiter {
                 let what = format!("the state of one key in `{title}`");
                 budget.exceeded(&what, "keep fewer rows per key")
             });
+            shards.max_bytes = ceiling;
             shards.set_spill_context(SpillContext {
+                columns: shards.spill_context.columns,
                 max_bytes: room as usize,
                 max_key_bytes: max_room as usize,
                 key_too_large,

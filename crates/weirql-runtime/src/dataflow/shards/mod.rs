@@ -46,6 +46,8 @@ pub(super) struct Shards {
     peak: StateMetrics,
     /// As of the last call, and without what is on disk.
     memory_bytes: u64,
+    /// What that may grow to during a call, in which nothing can spill.
+    max_bytes: u64,
 }
 
 /// How rows are divided among the shards.
@@ -124,6 +126,7 @@ impl Shards {
             measure,
             peak,
             memory_bytes,
+            max_bytes: u64::MAX,
         }
     }
 
@@ -174,6 +177,8 @@ impl Shards {
         pool: &JobQueue,
         emit: Emit<'_>,
     ) -> Result<()> {
+        let widths = input.iter().flatten().map(|chunk| chunk.rows.num_columns());
+        self.spill_context.columns = widths.fold(self.spill_context.columns, usize::max);
         let is_small = input.iter().flatten().map(Changes::len).sum::<usize>() < PARALLEL_ROWS;
         let task = |chunks: Vec<Changes>| -> Task {
             let (mut chunks, mut flow) = (chunks.into_iter(), Flow::Done);
@@ -318,6 +323,9 @@ impl Shards {
             true => Ok(()),
             false => emit(meter.timed(|| spec.coalesce_output(parts))?),
         };
+        // Nothing can spill until the tasks are done. An aggregate may double as it merges a batch.
+        let most_bytes = self.max_bytes.max(2 * self.memory_bytes);
+        let bytes = |all: &[KeyedState]| all.iter().map(KeyedState::memory_bytes).sum::<u64>();
         while tasks.iter().any(Option::is_some) {
             let shards = take(&mut self.operators).into_iter().zip(take(&mut tasks));
             let jobs = shards.map(|(mut operator, mut task)| {
@@ -347,9 +355,14 @@ impl Shards {
                 tasks.push(task);
                 parts.extend(out);
             }
+            if tasks.iter().any(Option::is_some) && most_bytes < bytes(&self.operators) {
+                let error = Error::unspillable_state("what one micro-batch adds to it")
+                    .with_help("raise --memory-limit, or make its results smaller");
+                return Err(with_title(error, &self.title));
+            }
         }
         pass_on(parts)?;
-        self.memory_bytes = self.operators.iter().map(KeyedState::memory_bytes).sum();
+        self.memory_bytes = bytes(&self.operators);
         Ok(())
     }
 
