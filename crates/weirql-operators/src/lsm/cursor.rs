@@ -8,7 +8,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::{take, take_record_batch};
 use weirql_types::{MAX_CHUNK_BYTES, Result};
 
-use super::run::{RunView, Segment, SegmentKind};
+use super::run::{RunView, SegmentKind};
 use super::slot::{NO_TIMER, Slots, SlottedRows, order_of};
 use crate::{CHUNK_ROWS, Changes, Watermark};
 
@@ -189,24 +189,32 @@ impl Cursor {
         &mut self,
         found: &mut VecDeque<Found>,
     ) -> Result<Option<(SegmentKind, SlottedRows)>> {
+        let segment = found.front().map(|first| &self.view.run.segments[first.segment]);
+        let packing = segment.and_then(|segment| segment.packing.clone());
+        Ok(match (self.read_packed(found)?, packing) {
+            (Some((kind, rows)), Some(packing)) => Some((kind, packing.unpack(rows)?)),
+            (chunk, _) => chunk,
+        })
+    }
+
+    /// The same, and leaves packed rows so.
+    pub(super) fn read_packed(
+        &mut self,
+        found: &mut VecDeque<Found>,
+    ) -> Result<Option<(SegmentKind, SlottedRows)>> {
         let run = self.view.run.clone();
-        let form_of = |found: &Found| {
-            let Segment { kind, packing, .. } = &run.segments[found.segment];
-            (*kind, packing.is_some())
-        };
-        let Some(first) = found.front() else { return Ok(None) };
-        let (form @ (kind, _), packing) = (form_of(first), &run.segments[first.segment].packing);
+        let kind_of = |found: &Found| run.segments[found.segment].kind;
+        let Some(kind) = found.front().map(kind_of) else { return Ok(None) };
         let (mut parts, mut rows, mut bytes) = (Vec::new(), 0, 0);
         while let Some(next) = found.pop_front_if(|next| {
             let fits =
                 rows + next.slots.len() <= CHUNK_ROWS && bytes + next.bytes <= MAX_CHUNK_BYTES;
-            form_of(next) == form && (fits || rows == 0)
+            kind_of(next) == kind && (fits || rows == 0)
         }) {
             (rows, bytes) = (rows + next.slots.len(), bytes + next.bytes);
             parts.push(self.read_block(kind, next)?);
         }
-        let rows = SlottedRows::concat(parts)?.expect("it has read the first");
-        Ok(Some((kind, if let Some(packing) = packing { packing.unpack(rows)? } else { rows })))
+        Ok(SlottedRows::concat(parts)?.map(|rows| (kind, rows)))
     }
 
     fn read_block(&mut self, kind: SegmentKind, found: Found) -> Result<SlottedRows> {

@@ -69,6 +69,11 @@ impl SpillContext {
         (self.max_bytes / 64).clamp(4 << 10, 384 << 10)
     }
 
+    /// The same where wide rows are not packed.
+    fn unpacked_block_bytes(&self) -> usize {
+        self.block_bytes().max(self.columns << 9)
+    }
+
     /// Lets an operator with the keys of one page spill, if some key is very large.
     fn spill_if_large(&self, operator: &mut dyn Operator, time: BatchTime) -> Result<()> {
         if operator.measure(time).bytes > (self.max_bytes / 2).max(2 * self.page_bytes()) as u64 {

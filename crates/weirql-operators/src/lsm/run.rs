@@ -53,7 +53,7 @@ pub(super) struct RunTimes {
 pub(super) struct Segment {
     pub(super) kind: SegmentKind,
     pub(super) blocks: Vec<Block>,
-    /// Only a [`super::run_builder::RunBuilder`] packs rows, so no stored run has this.
+    /// It is the same for all of a kind. Only a `RunBuilder` packs rows, so no stored run has it.
     pub(super) packing: Option<Arc<Packing>>,
 }
 

@@ -72,6 +72,7 @@ impl RunBuilder {
         let Some(first) = first.map(|first| self.segments.len() - last.len() + first) else {
             return Ok(());
         };
+        let packing = self.segments[first].packing.clone();
         let run = Run::new(self.segments.split_off(first), RunTimes::default());
         let mut cursor = Cursor::new(RunView::new(Arc::new(run), slots_of(&(0..KEY_GROUPS))));
         let (slots, bytes) = (cursor.view.slots.clone(), cursor.view.size().1);
@@ -80,13 +81,13 @@ impl RunBuilder {
         while let Some((_, mut found)) =
             pager.next(|at, left| cursor.find(at, Wanted::All, left))?
         {
-            while let Some((kind, rows)) = cursor.read(&mut found)? {
+            while let Some((kind, rows)) = cursor.read_packed(&mut found)? {
                 merged.add(kind, rows)?;
             }
             merged.end_page()?;
         }
-        self.segments
-            .extend(merged.finish(BatchTime::default()).into_iter().flat_map(|it| it.segments));
+        let merged = merged.finish(BatchTime::default()).into_iter().flat_map(|run| run.segments);
+        self.segments.extend(merged.map(|segment| Segment { packing: packing.clone(), ..segment }));
         Ok(())
     }
 

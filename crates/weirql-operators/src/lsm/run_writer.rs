@@ -39,11 +39,11 @@ impl<'a> RunWriter<'a> {
         mut write: impl FnMut(&[u8]) -> Result<BlockHandle> + Send + 'a,
     ) -> Self {
         let store: Store = Box::new(move |bytes| write(bytes).map(Location::Stored));
-        Self::new(BlockWriter::new(store, context.block_bytes()))
+        Self::new(BlockWriter::new(store, context.unpacked_block_bytes()))
     }
 
     pub(super) fn to_spill_file(context: &SpillContext) -> Self {
-        Self::new(BlockWriter::to_spill_file(context, context.block_bytes()))
+        Self::new(BlockWriter::to_spill_file(context, context.unpacked_block_bytes()))
     }
 
     pub(super) fn to_memory_or_spill_file(context: &SpillContext) -> Self {

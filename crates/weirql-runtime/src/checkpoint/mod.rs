@@ -45,11 +45,10 @@ use crate::{
 
 /// Commits that weigh less than this in all are not worth a snapshot.
 const LEAST_COMPACTED: u64 = 1 << 20;
-/// The most that may wait for the end of its batch, and for the disk, and the part of a memory
-/// limit that either may take.
+/// The most that may wait for the end of its batch, and for the disk. Neither takes over half of the
+/// query's buffer.
 const BUFFERED_BYTES: u64 = 16 << 20;
 const QUEUED_BYTES: u64 = 64 << 20;
-const QUEUED_SHARE: u64 = 32;
 
 /// One query's checkpoint, locked for as long as this lives.
 pub struct Checkpoint {
@@ -105,7 +104,7 @@ impl Checkpoint {
     ) -> Result<Option<Self>> {
         let Some(directory) = &options.checkpoint else { return Ok(None) };
         let (storage, snapshot_every) = storage_of(options, directory)?;
-        let share = options.memory_limit.map_or(u64::MAX, |limit| limit / QUEUED_SHARE);
+        let share = options.context.buffer_bytes() as u64 / 2;
         let max_buffered = share.min(BUFFERED_BYTES);
         let direct = storage.clone();
         let storage = Arc::new(WriteBehind::new(wrap(storage), share.min(QUEUED_BYTES) as usize));

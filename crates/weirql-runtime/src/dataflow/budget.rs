@@ -11,6 +11,11 @@ use super::buffers::BufferShares;
 use crate::memory_limit::{MIN_LIMIT, MemoryLimit};
 use crate::resident;
 
+/// What each further query with more than a small state takes beside it: its threads, the pages that
+/// it is working on, and its snapshots.
+const QUERY_BYTES: u64 = 3 << 20;
+const SMALL_STATE_BYTES: u64 = 256 << 10;
+
 /// Half of the memory of the machine, or of the control group if that has less.
 pub fn default_memory_limit() -> u64 {
     *DEFAULT_LIMIT
@@ -152,7 +157,10 @@ impl Budget {
             all.iter().filter_map(Weak::upgrade).filter(|it| !Arc::ptr_eq(it, &self.account));
         let buffered =
             |it: Arc<Account>| it.reserved.load(Relaxed) + lock(&it.states).iter().sum::<u64>();
-        portion(MemoryLimit(self.limit()).state(), others.map(buffered))
+        let others = Vec::from_iter(others.map(buffered));
+        let busy = others.iter().filter(|bytes| **bytes > SMALL_STATE_BYTES).count() as u64;
+        let whole = MemoryLimit(self.limit()).state();
+        portion(whole - (busy * QUERY_BYTES).min(whole / 2), others.into_iter())
     }
 }
 

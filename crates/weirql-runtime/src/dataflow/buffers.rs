@@ -30,6 +30,12 @@ impl BufferShares {
     }
 }
 
+impl BufferShare {
+    pub(super) fn bytes(&self) -> usize {
+        lock(&self.shares.0)[&self.id].0.buffer_bytes()
+    }
+}
+
 impl Drop for BufferShare {
     fn drop(&mut self) {
         let mut queries = lock(&self.shares.0);

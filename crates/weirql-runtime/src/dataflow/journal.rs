@@ -7,7 +7,7 @@ use weirql_types::Result;
 
 use crate::{Journal, Record};
 
-/// Input is compacted whenever this much has gathered.
+/// Input is compacted whenever this much has gathered, or half of the query's buffer.
 const GATHERED_BYTES: usize = 8 << 20;
 
 pub(super) struct StageJournal {
@@ -17,14 +17,21 @@ pub(super) struct StageJournal {
     /// All of this batch's input so far. None once that is written as it comes.
     gathered: Option<Vec<Changes>>,
     bytes: usize,
+    max_bytes: usize,
     /// The chain outputs that are gathered. Compacted rows count as one.
     outputs: usize,
 }
 
 impl StageJournal {
-    pub(super) fn new(journal: Journal, stage: usize, spec: Arc<dyn OperatorSpec>) -> Self {
+    pub(super) fn new(
+        journal: Journal,
+        stage: usize,
+        spec: Arc<dyn OperatorSpec>,
+        buffer_bytes: usize,
+    ) -> Self {
+        let max_bytes = GATHERED_BYTES.min(buffer_bytes / 2);
         let gathered = spec.compact_input(&[]).map(|_| Vec::new());
-        Self { journal, stage, spec, gathered, bytes: 0, outputs: 0 }
+        Self { journal, stage, spec, gathered, bytes: 0, max_bytes, outputs: 0 }
     }
 
     /// Takes one chain output's rows.
@@ -33,12 +40,12 @@ impl StageJournal {
         self.bytes += rows.iter().map(Changes::bytes).sum::<usize>();
         self.outputs += usize::from(!rows.is_empty());
         gathered.extend(rows);
-        if self.bytes < GATHERED_BYTES {
+        if self.bytes < self.max_bytes {
             return Ok(());
         }
         let (before, compacted) = (self.bytes, self.take_compacted()?);
         let after: usize = compacted.iter().map(Changes::bytes).sum();
-        if after > before.min(GATHERED_BYTES) / 2 {
+        if after > before.min(self.max_bytes) / 2 {
             return self.write(port, compacted);
         }
         (self.gathered, self.bytes, self.outputs) = (Some(compacted), after, 1);
@@ -90,7 +97,7 @@ mod tests {
             *totals = (totals.0 + rows.len(), totals.1 + counts.iter().sum::<i64>());
             Ok(())
         });
-        let mut journal = StageJournal::new(journal, 0, Arc::new(spec.unwrap()));
+        let mut journal = StageJournal::new(journal, 0, Arc::new(spec.unwrap()), usize::MAX);
         for _ in 0..2 {
             for split in 0..100 {
                 let keys =

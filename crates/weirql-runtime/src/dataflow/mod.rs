@@ -106,7 +106,7 @@ pub struct Dataflow {
     pub warnings: Vec<String>,
     budget: Arc<Budget>,
     split_limiter: SplitLimiter,
-    _buffers: BufferShare,
+    buffers: BufferShare,
     share: Share,
     /// What it emits.
     pub output: Output,

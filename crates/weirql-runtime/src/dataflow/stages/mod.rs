@@ -314,8 +314,9 @@ impl Execution for Stages {
 
 impl LocalState for Stages {
     fn keep_journal(&mut self, journal: Journal) {
+        let buffer_bytes = self.flow.buffers.bytes();
         let own = |(index, stage): (usize, &Stage)| {
-            StageJournal::new(journal.clone(), index, stage.shards.spec.clone())
+            StageJournal::new(journal.clone(), index, stage.shards.spec.clone(), buffer_bytes)
         };
         self.shared.journals = self.flow.stages.iter().enumerate().map(own).collect();
     }
