@@ -316,12 +316,14 @@ impl AsOf {
         self.versions.get(key)?.visit(
             |_| false,
             |version| {
-                second = first.and(Some(version.id));
+                second = first.and(Some(version.value));
                 first = first.or(Some(version.id));
                 second.is_none()
             },
         );
-        Some((first?, self.spec.due(self.slots[VERSIONS][second?])))
+        // A version's position is its time or the negation of that, so the slot need not be read.
+        let time = self.spec.as_of_match.position(VERSIONS, second?);
+        Some((first?, self.spec.due(Slot { key, time })))
     }
 
     /// Removes the versions that no event to come can get, for the keys of these timers.

@@ -22,6 +22,10 @@ use crate::{
     BatchTime, Changes, Flow, Operator, OperatorSpec, StateChunk, StateMetrics, Watermark,
 };
 
+/// With a row of input for every so many on disk, it costs less to rewrite all the state than to
+/// pick out keys and compact later.
+const DENSE_INPUT: u64 = 4;
+
 pub(super) struct Sweep {
     time: BatchTime,
     input: Cursor,
@@ -60,7 +64,7 @@ struct Page {
 
 struct PageOperator {
     operator: Box<dyn Operator>,
-    /// The keys that the runs have, and the size of their state.
+    /// The keys that get a tombstone if they lose their state, and the size of what was loaded.
     keys: KeySet,
     loaded: StateMetrics,
 }
@@ -86,17 +90,18 @@ impl Sweep {
         let KeyedState { spec, slots, context, disk, ended, .. } = &*state;
         let runs = disk.as_ref().map_or(&[][..], |disk| &disk.runs);
         let input = RunView::new(Arc::new(pending.finish(time, None, context)?), slots.clone());
-        let due = Vec::from_iter(runs.iter().map(|view| Due::of(view, &**spec, time)));
+        let rows_on_disk = disk.as_ref().map_or(0, |disk| disk.rows.max(0) as u64);
+        let is_dense = !fits && input.size().0 > rows_on_disk / DENSE_INPUT;
+        let due = |view| if is_dense { Due::All } else { Due::of(view, &**spec, time) };
+        let due = Vec::from_iter(runs.iter().map(due));
         let whole = runs.iter().zip(&due).filter(|it| *it.1 == Due::All).map(|it| it.0);
         let bytes = whole.chain([&input]).map(|view| view.size().1).sum();
         let has_work = bytes > 0 || due.contains(&Due::Timers);
         let slots = if has_work { slots.clone() } else { slots.end..slots.end };
-        let mut reader = MergeReader::new(spec.clone(), runs, *ended, context);
-        reader.lists_keys = true;
         Ok(Self {
             time,
             input: Cursor::new(input),
-            runs: reader,
+            runs: MergeReader::new(spec.clone(), runs, *ended, context),
             due,
             pager: Pager::new(slots, bytes, context.page_bytes()),
             page: None,
@@ -163,6 +168,10 @@ impl Sweep {
         self.is_cache_full |= self.admits && !has_room;
         // A single slot may be of any size.
         let stays = self.admits && has_room && (slots.end - slots.start > 1 || state.fits());
+        // A tombstone is needed only if a run or a snapshot will be left for it to hide.
+        let is_tracked = state.tracks_changes() && self.time.evict != Watermark::End;
+        let has_tombstones = is_tracked || self.due.iter().any(|due| *due != Due::All);
+        self.runs.lists_keys = stays || has_tombstones;
         let mut apart = (!stays).then(|| state.spec.clone().start());
         let KeyedState { in_memory, disk, dirty, context, .. } = state;
         let (disk, time) = (disk.as_mut().expect("some state is on disk"), self.time);
@@ -193,6 +202,7 @@ impl Sweep {
         }
         let apart = apart.map(|mut operator| {
             operator.begin_batch(time);
+            let keys = if has_tombstones { keys } else { KeySet::new(state.spec.keys()) };
             PageOperator { operator, keys, loaded }
         });
         Ok(Some(Page { slots, apart, input, flow: Flow::Done }))
@@ -232,12 +242,7 @@ impl Sweep {
     }
 
     fn close_page(&mut self, page: Page, state: &mut KeyedState) -> Result<()> {
-        let Some(PageOperator { operator, mut keys, loaded }) = page.apart else { return Ok(()) };
-        let is_tracked = state.tracks_changes() && self.time.evict != Watermark::End;
-        if !is_tracked && self.due.iter().all(|due| *due == Due::All) {
-            // Nothing older will be left for a tombstone to hide.
-            keys.take();
-        }
+        let Some(PageOperator { operator, keys, loaded }) = page.apart else { return Ok(()) };
         let (width, after) = (state.spec.keys(), Some(self.time));
         Save { operator: &*operator, width, after, keys: &keys }
             .all(&mut |kind, rows| self.writer.add(kind, rows))?;
