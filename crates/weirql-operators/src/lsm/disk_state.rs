@@ -28,6 +28,8 @@ pub(super) struct DiskState {
     /// The rows of state that are not in memory. A restored shard knows only its share of the
     /// total, so this can fall below zero.
     pub(super) rows: i64,
+    /// How many of them the last sweep has added.
+    pub(super) growth: i64,
     /// The memory that one of them took.
     row_bytes: f64,
     /// The decoded bytes of the runs.
@@ -70,6 +72,7 @@ impl KeyedState {
             first_slot: self.slots.start,
             pending: PendingInput::default(),
             rows: 0,
+            growth: 0,
             row_bytes: 0.0,
             run_bytes: 0,
             has_emitted: false,

@@ -23,8 +23,8 @@ use crate::{
 };
 
 /// With a row of input for every so many on disk, it costs less to rewrite all the state than to
-/// pick out keys and compact later.
-const DENSE_INPUT: u64 = 4;
+/// pick out keys and compact later. New keys do not count, and are taken to be as many as last time.
+const DENSE_INPUT: i64 = 4;
 
 pub(super) struct Sweep {
     time: BatchTime,
@@ -38,6 +38,8 @@ pub(super) struct Sweep {
     /// Whether the batch has few enough keys for them to stay in memory, and whether some could not.
     admits: bool,
     is_cache_full: bool,
+    /// The rows that were on disk when it began.
+    rows_before: i64,
 }
 
 /// The input of a page, and the state of the keys that have work in it.
@@ -90,8 +92,8 @@ impl Sweep {
         let KeyedState { spec, slots, context, disk, ended, .. } = &*state;
         let runs = disk.as_ref().map_or(&[][..], |disk| &disk.runs);
         let input = RunView::new(Arc::new(pending.finish(time, None, context)?), slots.clone());
-        let rows_on_disk = disk.as_ref().map_or(0, |disk| disk.rows.max(0) as u64);
-        let is_dense = !fits && input.size().0 > rows_on_disk / DENSE_INPUT;
+        let (rows_before, growth) = disk.as_ref().map_or((0, 0), |disk| (disk.rows, disk.growth));
+        let is_dense = !fits && input.size().0 as i64 - growth > rows_before / DENSE_INPUT;
         let due = |view| if is_dense { Due::All } else { Due::of(view, &**spec, time) };
         let due = Vec::from_iter(runs.iter().map(due));
         let whole = runs.iter().zip(&due).filter(|it| *it.1 == Due::All).map(|it| it.0);
@@ -108,6 +110,7 @@ impl Sweep {
             writer: RunWriter::to_spill_file(context),
             admits: (fits || is_few(bytes, context)) && time.evict != Watermark::End,
             is_cache_full: false,
+            rows_before,
         })
     }
 
@@ -254,7 +257,7 @@ impl Sweep {
 
     /// Puts the new run in place, once the keys in memory have ended the batch too.
     pub(super) fn finish(self, state: &mut KeyedState) -> Result<()> {
-        let Self { time, input, runs, due, writer, is_cache_full, .. } = self;
+        let Self { time, input, runs, due, writer, is_cache_full, rows_before, .. } = self;
         let kept = runs.cursors.into_iter().zip(due).filter_map(|(cursor, due)| match due {
             Due::None => Some(cursor.view),
             Due::Timers => Some(RunView {
@@ -264,7 +267,8 @@ impl Sweep {
             }),
             Due::All => None,
         });
-        state.on_disk_mut().runs = kept.collect();
+        let disk = state.on_disk_mut();
+        (disk.runs, disk.growth) = (kept.collect(), (disk.rows - rows_before).max(0));
         let written =
             writer.finish(time).map(|run| RunView::new(Arc::new(run), state.slots.clone()));
         let has_written = written.is_some() || is_cache_full;
