@@ -252,7 +252,7 @@ mod tests {
         let (budget, mut sink) = (shared.budget(None), shared.reserve(None, "the sink `out`"));
         let room = budget.room();
         sink.set(default_memory_limit()).unwrap();
-        assert_eq!(budget.room(), room / 2);
+        assert_eq!(budget.room(), (room - QUERY_BYTES) / 2);
     }
 
     #[test]
