@@ -79,6 +79,12 @@ fn limited_runs(random: &mut StdRng) -> Vec<String> {
     (0..=restarts).map(flags).collect()
 }
 
+/// Sessions and the first rows of a ranking spill only by key.
+fn is_refused_as_documented(Outcome { stderr, .. }: &Outcome) -> bool {
+    stderr.contains("give it fewer rows, or a key")
+        && (stderr.contains("the state of `Top ") || stderr.contains(" by sessions on "))
+}
+
 /// Notes in `trace` what it is running.
 fn check(seed: u64, trace: &mut String) {
     let mut random = StdRng::seed_from_u64(seed);
@@ -93,7 +99,11 @@ fn check(seed: u64, trace: &mut String) {
     let expected = rows(&query, [run(&sandbox, &query, "")]);
     let runs = limited_runs(&mut random);
     trace.push_str(&format!("\nwith {runs:#?}"));
-    let found = rows(&query, runs.iter().map(|flags| run(&sandbox, &query, flags)));
+    let outcomes = Vec::from_iter(runs.iter().map(|flags| run(&sandbox, &query, flags)));
+    if outcomes.iter().any(is_refused_as_documented) {
+        return;
+    }
+    let found = rows(&query, outcomes);
     let differs = |row: &&_| expected.get(*row) != found.get(*row);
     if let Some(row) = expected.keys().chain(found.keys()).filter(differs).min() {
         panic!("{row:?} comes {:?} times, and not {:?}", found.get(row), expected.get(row));
